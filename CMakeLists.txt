@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(tensorkiln VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(cmake/dependencies.cmake)
+include(cmake/layer.cmake)
+enable_testing()
+
+# The compiler. Operators, converters and passes register themselves, so every layer's objects go into one library.
+add_library(kiln_compiler SHARED)
+set_target_properties(kiln_compiler PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(kiln_compiler PUBLIC kiln_base)
+
+foreach(folder src/ir src/schedule topi frontends/onnx src/runtime src/codegen src/passes src/driver src/loader src/cli
+               python tests bench examples)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

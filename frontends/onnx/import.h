@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/module.h"
+
+namespace kiln::onnx_frontend {
+
+struct ImportOptions {
+  /// Fixes the sizes of inputs, by name.
+  std::map<std::string, Ints> shapes;
+  /// Tensors at which to cut the graph; empty for the model's own.
+  std::vector<std::string> inputs, outputs;
+  /// Makes a Resize that misses a constraint of `upsampling` an error.
+  bool strict_resize = false;
+  Evaluator evaluator;
+};
+
+/// A file that has been read and validated. Modules imported from one file share its weights.
+class ModelFile;
+
+std::shared_ptr<const ModelFile> read_model(const std::filesystem::path& path);
+/// For a serialized ModelProto in memory.
+std::shared_ptr<const ModelFile> parse_model(std::string_view bytes);
+
+Module import_model(const ModelFile& file, const ImportOptions& options);
+
+}  // namespace kiln::onnx_frontend

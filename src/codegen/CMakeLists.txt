@@ -1,0 +1,1 @@
+kiln_layer(codegen Halide::Halide kiln_llvm xxhash)

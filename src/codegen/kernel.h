@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/expr.h"
+#include "schedule/target.h"
+
+namespace kiln {
+
+/// Where a value lives, if not densely in storage of its own.
+struct Placement {
+  /// A parameter, a constant or a result that has no placement itself. It may be the result of a later binding (a
+  /// concatenation that its operands' producers fill), so its storage lives from the first use of any value in it.
+  Expr base;
+  View view;
+};
+
+/// A function that is ready for code generation. Its bindings are `kernel` calls, Fusion::kHost operators, and others
+/// (views, and concatenations made in place) that take no work because the placements already say what they do.
+/// Operands of host operators, and the results of a function, are dense, though perhaps at an offset in a base.
+struct PlacedFunction {
+  Function function;
+  /// Covers the bodies of `if` and `loop` too.
+  std::unordered_map<Expr, Placement> placements;
+};
+
+/// Weights rearranged for one kernel.
+struct PackedWeights {
+  /// The constant that they come from, and the arrangement: equal pairs give equal bytes.
+  Expr source;
+  std::string format;
+  size_t size = 0;
+  /// Writes all `size` bytes, to memory aligned to 64 bytes. May be called from any thread.
+  std::function<void(std::byte*)> write;
+};
+
+/// A pointer that a kernel takes: to the first element of `value`, or if that is null, to `packed`.
+/// Packed weights must be aligned to 64 bytes. No pointer may be null, even for a tensor with no elements: one element
+/// must be readable there.
+struct KernelBuffer {
+  Expr value;
+  PackedWeights packed;
+};
+
+/// An object file that defines the hidden function
+///
+///   int32_t <Kernel::symbol>(void* user_context, void* const* buffers, const int64_t* scalars)
+///
+/// which gives 0 on success. It may call libm, memcpy, memset, and Halide's hooks halide_do_par_for, halide_malloc,
+/// halide_free and halide_error_out_of_memory. Parallel loops do not nest, and a task allocates through the user
+/// context that halide_do_par_for hands it.
+struct KernelObject {
+  std::string bytes;
+  /// For static shapes, the most that it has from halide_malloc at once outside parallel loops and in one task of one,
+  /// with each block rounded up to 64 bytes and 64 more added. Allocations of dynamic size are not counted.
+  int64_t shared_scratch = 0;
+  int64_t task_scratch = 0;
+};
+
+/// One `kernel` call, scheduled but not yet compiled.
+struct Kernel {
+  /// Made from a hash of everything that the code depends on: kernels with one symbol are the same code.
+  std::string symbol;
+  /// Says what it does, such as "conv_add_relu.winograd4".
+  std::string name;
+  std::vector<KernelBuffer> buffers;
+  std::vector<Dim> scalars;
+  /// The floating-point operations of the reference computes.
+  Dim flops;
+  /// The schedule as text.
+  std::string trace;
+  /// Slow. Different kernels may compile on different threads at once.
+  std::function<KernelObject()> compile;
+};
+
+/// The kernel must not be called when all its results are empty.
+Kernel lower_kernel(const Binding& call, const std::unordered_map<Expr, Placement>& placements, const Target& target);
+
+}  // namespace kiln

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/kernel.h"
+#include "ir/module.h"
+
+namespace kiln {
+
+/// The model compiled for one target and one family of input shapes.
+struct Version {
+  PlacedFunction code;
+  Target target;
+};
+
+struct LibrarySpec {
+  std::vector<Port> inputs, outputs;
+  /// A run takes the first version whose target the CPU has and whose parameters' shapes fit. The last one has the most
+  /// general shapes, and the library describes itself by it.
+  std::vector<Version> versions;
+  /// Starts the name of every exported function.
+  std::string prefix;
+  /// Where compiled kernels are kept; empty for nowhere.
+  std::filesystem::path cache;
+  /// Called from one thread at a time; may be empty.
+  std::function<void(std::string_view phase, int done, int total)> progress;
+};
+
+/// Writes the shared library at `output`, which is replaced only by a complete file.
+void build_library(LibrarySpec spec, const std::filesystem::path& output);
+
+}  // namespace kiln

@@ -1,0 +1,1 @@
+kiln_layer(schedule Halide::Halide kiln_llvm)
