@@ -4,11 +4,16 @@ execute_process(COMMAND ${KILN_PYTHON} -c "import os, sysconfig; print(os.path.r
                 OUTPUT_VARIABLE KILN_SITE_PACKAGES OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 find_package(Threads REQUIRED)
-find_package(Halide 21 REQUIRED HINTS ${KILN_SITE_PACKAGES}/halide/lib64/cmake/Halide
-             PATHS ${KILN_SITE_PACKAGES}/halide)
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+
+# Halide's own package file asks for CMake 3.28, and Debian 12 has 3.25.
+add_library(Halide::Halide SHARED IMPORTED)
+set_target_properties(Halide::Halide PROPERTIES
+  IMPORTED_LOCATION ${KILN_SITE_PACKAGES}/halide/lib64/libHalide.so
+  INTERFACE_INCLUDE_DIRECTORIES ${KILN_SITE_PACKAGES}/halide/include
+  INTERFACE_COMPILE_DEFINITIONS "HALIDE_ENABLE_RTTI;HALIDE_WITH_EXCEPTIONS")
 
 add_library(kiln_llvm INTERFACE)
 target_include_directories(kiln_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
