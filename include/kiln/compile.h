@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/error.h"
+
+namespace kiln {
+
+struct CompileOptions {
+  /// "native", "x86-64-v2", "x86-64-v3" or "x86-64-v4"; empty for "native". Given several, the library holds code for
+  /// each and runs the best that the CPU has.
+  std::vector<std::string> targets;
+  /// Shapes of inputs, by name. One shape fixes the input. Several make a specialised version for each, beside the
+  /// general one; version N takes the Nth shape of every input that has several.
+  std::map<std::string, std::vector<std::vector<int64_t>>> shapes;
+  /// Tensors at which to cut the graph; empty for the model's own inputs and outputs.
+  std::vector<std::string> inputs, outputs;
+  /// Passes to leave out, as `kiln inspect --passes` names them.
+  std::vector<std::string> disabled_passes;
+  /// Refuses a Resize or Upsample that needs the general, slower operator.
+  bool strict_resize = false;
+  /// A C identifier that starts the name of every function that the library exports.
+  std::string prefix = "kiln";
+  /// The folder of compiled kernels. Unset for $KILN_CACHE, or else tensorkiln in the user's cache folder; an empty
+  /// path for no cache.
+  std::optional<std::filesystem::path> cache;
+  /// Called from one thread at a time, though not always the caller's. An exception that it throws ends the compile.
+  std::function<void(std::string_view phase, int done, int total)> progress;
+};
+
+/// Compiles an ONNX file to the shared library `output`, and writes its C header beside it, with the extension ".h".
+///
+/// Throws Error for a fault in the model, the options or the paths. Earlier files of those names are then left as they
+/// were.
+void compile_file(const std::filesystem::path& model, const std::filesystem::path& output,
+                  const CompileOptions& options = {});
+
+/// As compile_file, for a serialized ModelProto that holds all its weights.
+void compile_bytes(std::string_view model, const std::filesystem::path& output, const CompileOptions& options = {});
+
+}  // namespace kiln
