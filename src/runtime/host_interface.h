@@ -1,0 +1,181 @@
+#pragma once
+// The contract between the host program that the compiler generates for a model, and the runtime linked beside it.
+// Both sides are built from one source tree, so it carries no version.
+//
+// The runtime is the static library `kiln_runtime`, which the compiler embeds. Only the parts that a model uses are
+// linked. It is baseline x86-64, position independent, with hidden visibility and a section for each function, and uses
+// no exceptions, RTTI or libstdc++: only those C functions that src/codegen/stubs/ lists. A function of it named
+// `kiln_export_NAME` is exported as `<prefix>_NAME`, and one named `kiln_entry_NAME` under its own name (it needs
+// default visibility), for loaders that do not know the prefix.
+
+#include <cstdint>
+#include <initializer_list>
+
+namespace kiln::runtime {
+
+/// The runtime's state for one caller. It is also the `user_context` that kernels are given.
+struct Context;
+
+inline constexpr int64_t kAlignment = 64;
+
+/// Dense and row-major. `data` is aligned to the element size and never null: one element must be readable there even
+/// if the tensor has none.
+struct Tensor {
+  void* data;
+  const int64_t* shape;
+  int32_t rank;
+  /// Numbered as in ONNX's TensorProto. A type narrower than a byte takes a byte.
+  int32_t dtype;
+
+  template <typename T>
+  [[nodiscard]] T* as() const {
+    return static_cast<T*>(data);
+  }
+  [[nodiscard]] int64_t count() const {
+    int64_t product = 1;
+    for (int32_t axis = 0; axis < rank; ++axis) product *= shape[axis];
+    return product;
+  }
+};
+
+// The tables that describe a model.
+
+struct AxisInfo {
+  /// The sizes that it may have. They are equal for a static axis.
+  int64_t lower, upper;
+  /// Null for a static axis, else a symbol's name or an expression as text. Input axes of one name must be equal.
+  const char* name;
+};
+
+struct TensorInfo {
+  const AxisInfo* axes;
+  int32_t rank;
+  int32_t dtype;
+};
+
+/// An input or output, carried by consecutive tensors as `Port` in ir/module.h describes.
+struct PortInfo {
+  const char* name;
+  int32_t first_tensor, tensor_count;
+  int32_t is_sequence, is_optional;
+};
+
+/// A kernel call or a runtime operator.
+struct StepInfo {
+  const char* name;
+  /// The names of the model's nodes that it came from.
+  const char* const* nodes;
+  int64_t node_count;
+};
+
+/// A profiled run adds to these: a step in a loop runs many times, and one with empty results not at all.
+struct StepRecord {
+  int64_t calls, nanoseconds, flops, bytes;
+};
+
+/// The model compiled for one CPU level and one family of input shapes.
+struct VersionInfo {
+  const TensorInfo* inputs;
+  const TensorInfo* outputs;
+  const StepInfo* steps;
+  int32_t step_count;
+  /// 2, 3 or 4, for x86-64-v2, v3 or v4.
+  int32_t cpu_level;
+  /// The host program's variables.
+  int64_t frame_bytes;
+  /// The part of the arena that does not depend on input shapes: all of it, if they are static.
+  int64_t arena_bytes;
+  /// The largest of KernelObject's figures of these names.
+  int64_t shared_scratch, task_scratch;
+  /// Not 0 if a run may also call `kiln_rt_allocate`, for control flow or for sizes that depend on data.
+  int64_t allocates;
+
+  /// Checks what the graph requires of the input sizes, and gives the bytes of arena that a run needs, or -1 after
+  /// `kiln_rt_fail`. The caller has checked the inputs against `inputs`, and that none has over INT32_MAX elements.
+  /// Reads only their shapes. Writes the sizes of every output tensor's axes end to end to `output_sizes`, with -1
+  /// for one that depends on data. `frame` holds `frame_bytes` and is aligned to 8; its contents do not matter.
+  int64_t (*prepare)(Context* context, void* frame, const Tensor* inputs, int64_t* output_sizes);
+  /// Follows a `prepare` of the same frame and inputs. `arena` is aligned to kAlignment. `profile` is null or has one
+  /// record for each step. Gives 0, or 1 after `kiln_rt_fail`.
+  int32_t (*run)(Context* context, void* frame, const Tensor* inputs, void* arena, StepRecord* profile);
+};
+
+struct ModelInfo {
+  const char* prefix;
+  const PortInfo* inputs;
+  const PortInfo* outputs;
+  /// A run takes the first that the CPU and the input shapes fit. The last is the most general, and describes the
+  /// model.
+  const VersionInfo* versions;
+  /// Mapped read-only from the library's file, starting on a page.
+  const void* weights;
+  int64_t weight_bytes;
+  int32_t input_count, output_count;
+  int32_t input_tensor_count, output_tensor_count;
+  int64_t version_count;
+};
+
+// What the host program defines.
+extern "C" __attribute__((visibility("hidden"))) const ModelInfo kiln_model_info;
+
+// What the runtime defines, beside Halide's hooks (see KernelObject). The host program calls these on the thread that
+// called it. One that gives null has recorded the error.
+extern "C" {
+
+/// A block aligned to kAlignment, of at least that size even if `bytes` is 0. Released blocks are kept for reuse, so
+/// that repeated runs do not reach the allocator. The runtime takes back what a failed run leaves unreleased.
+void* kiln_rt_allocate(Context* context, int64_t bytes);
+/// Ignores null.
+void kiln_rt_release(Context* context, void* block);
+
+/// Where output tensor `index` is to be written: the caller's buffer or the runtime's. Called once for each output in a
+/// run that succeeds, in any order. `shape` is valid only during the call. Like Tensor::data, it is not null when
+/// empty.
+void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int64_t bytes);
+
+/// Records an error, unless this run has one already: `message` with its first `count` "{}" replaced by `numbers`, and
+/// then `trailer` as it is (the lines that name the node and the remedy).
+void kiln_rt_fail(Context* context, const char* message, const int64_t* numbers, int32_t count, const char* trailer);
+}
+
+/// What a runtime operator is given. See `Op::runtime_rule`.
+///
+///   KILN_RUNTIME_OP(nonzero) {   // RuntimeCall::function is "nonzero"
+///     const Tensor& x = call.inputs[0];
+///     auto* indices = call.result<int64_t>(0, {x.rank, found});
+///     if (indices == nullptr) return false;
+///     ...
+///     return true;
+///   }
+///
+/// It is called even when operands are empty, and must obtain every result exactly once unless it fails. An axis of a
+/// result that the relation made a fresh symbol takes its size from that; any other must have the relation's size.
+struct OpCall {
+  Context* context;
+  const Tensor* inputs;
+  const int64_t* integers;
+  const double* reals;
+  int32_t input_count, result_count, integer_count, real_count;
+
+  /// Uninitialised storage for a result, or null after an error.
+  void* result_storage(int32_t index, const int64_t* shape, int32_t rank);
+  template <typename T>
+  T* result(int32_t index, std::initializer_list<int64_t> shape) {
+    return static_cast<T*>(result_storage(index, shape.begin(), static_cast<int32_t>(shape.size())));
+  }
+
+  /// Uninitialised memory that lasts until the operator returns, or null after an error.
+  void* temporary_storage(int64_t count, int64_t element_bytes);
+  template <typename T>
+  T* temporary(int64_t count) {
+    return static_cast<T*>(temporary_storage(count, sizeof(T)));
+  }
+
+  /// `return call.fail("k is {}, but the axis has {} elements", {k, size});` reports under the node's name.
+  bool fail(const char* message, std::initializer_list<int64_t> numbers = {});
+};
+
+}  // namespace kiln::runtime
+
+/// Defines a runtime operator, which gives false once an error is recorded.
+#define KILN_RUNTIME_OP(name) extern "C" bool kiln_op_##name(::kiln::runtime::OpCall& call)
