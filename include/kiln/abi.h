@@ -1,0 +1,197 @@
+/* The C interface of a compiled model. Valid C99 and C++. */
+#ifndef KILN_ABI_H_
+#define KILN_ABI_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Tensors are DLPack's. Where dlpack.h is neither installed nor already included, the same layout is declared here. */
+#if !defined(DLPACK_DLPACK_H_) && !defined(KILN_NO_DLPACK_H) && defined(__has_include)
+#if __has_include(<dlpack/dlpack.h>)
+#include <dlpack/dlpack.h>
+#endif
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifndef DLPACK_DLPACK_H_
+typedef enum { kDLCPU = 1 } DLDeviceType;
+typedef struct {
+  DLDeviceType device_type;
+  int32_t device_id;
+} DLDevice;
+typedef struct {
+  uint8_t code;
+  uint8_t bits;
+  uint16_t lanes;
+} DLDataType;
+typedef struct {
+  void* data;
+  DLDevice device;
+  int32_t ndim;
+  DLDataType dtype;
+  int64_t* shape;
+  int64_t* strides;
+  uint64_t byte_offset;
+} DLTensor;
+#endif
+
+/* Rises when the interface grows. Fields and functions are only ever added, at the ends of their structs. */
+#define KILN_ABI_VERSION 1
+
+/* DLDataType.code, numbered as in DLPack 1.1. An element of under 8 bits takes a byte, and lies in its low bits. */
+enum {
+  KILN_INT = 0,
+  KILN_UINT = 1,
+  KILN_FLOAT = 2,
+  KILN_BFLOAT = 4,
+  KILN_BOOL = 6,
+  KILN_FLOAT8_E4M3FN = 10,
+  KILN_FLOAT8_E4M3FNUZ = 11,
+  KILN_FLOAT8_E5M2 = 12,
+  KILN_FLOAT8_E5M2FNUZ = 13,
+  KILN_FLOAT8_E8M0FNU = 14,
+  KILN_FLOAT4_E2M1FN = 17
+};
+
+typedef enum {
+  KILN_OK = 0,
+  /* A wrong option, or a tensor of the wrong type, shape or layout. */
+  KILN_INVALID_ARGUMENT = 1,
+  KILN_UNSUPPORTED_CPU = 2,
+  KILN_OUT_OF_MEMORY = 3,
+  /* A node cannot take the sizes or the values that reached it. */
+  KILN_RUN_FAILED = 4
+} KilnStatus;
+
+/* One tensor that `run` takes or gives. */
+typedef struct {
+  const char* name;
+  DLDataType dtype;
+  int32_t ndim;
+  /* -1 for a size that is not fixed. */
+  const int64_t* shape;
+  /* For each axis, the name of a size that is not fixed, or "". */
+  const char* const* dim_names;
+} KilnTensorInfo;
+
+/* An input or output as the ONNX model declares it. A plain one is one tensor. A sequence is two: its items' elements
+ * end to end, then their shapes as int64[items, rank]. An optional is a bool of rank 0, then the tensors of its value,
+ * which are ignored when that is false. */
+typedef struct {
+  const char* name;
+  int32_t is_sequence;
+  int32_t is_optional;
+  /* Where its tensors start among the inputs or the outputs. */
+  int32_t first_tensor;
+  int32_t tensor_count;
+} KilnPort;
+
+typedef struct {
+  int32_t port_count;
+  int32_t tensor_count;
+  const KilnPort* ports;
+  const KilnTensorInfo* tensors;
+} KilnSignature;
+
+typedef struct {
+  uint32_t abi_version;
+  KilnSignature inputs;
+  KilnSignature outputs;
+  /* The CPUs that the library has code for, such as "x86-64-v4, x86-64-v3". */
+  const char* targets;
+} KilnModelInfo;
+
+/* Both functions may be called from several threads at once, and `allocate` may give NULL. */
+typedef struct {
+  void* (*allocate)(void* user, size_t size, size_t alignment);
+  void (*release)(void* user, void* memory, size_t size);
+  void* user;
+} KilnAllocator;
+
+/* `run` calls job(argument, i) once for each i from 0 to count - 1, in any order and on any threads, and returns when
+ * all have returned. `count` is at most KilnOptions.threads, and no job waits for another. */
+typedef struct {
+  void (*run)(void* user, int32_t count, void (*job)(void* argument, int32_t index), void* argument);
+  void* user;
+} KilnParallelFor;
+
+/* Zero is the default of every field. Start from kiln_default_options(). */
+typedef struct {
+  /* sizeof(KilnOptions), by which a library knows which fields the caller has. */
+  size_t size;
+  /* Counts the calling thread. By default, the CPUs that affinity and cgroup limits leave to the process. */
+  int32_t threads;
+  /* Nonzero to time every kernel. */
+  int32_t profile;
+  /* All the memory of a context, apart from its threads' stacks, comes from here. */
+  KilnAllocator allocator;
+  /* With this, the context starts no threads. */
+  KilnParallelFor parallel_for;
+} KilnOptions;
+
+/* What one kernel of the model has cost since the context was created. */
+typedef struct {
+  /* What it does, such as "conv_add_relu". */
+  const char* kernel;
+  /* The ONNX nodes that it stands for. */
+  const char* nodes;
+  int64_t calls;
+  int64_t nanoseconds;
+  int64_t flops;
+} KilnKernelProfile;
+
+/* The memory and threads of one run at a time. Each thread that runs a model needs a context of its own. */
+typedef struct KilnContext KilnContext;
+
+/* A library exports each of these as <prefix>_<name>, and <prefix>_tensorkiln_api(), which gives this table. */
+typedef struct {
+  uint32_t abi_version;
+
+  const KilnModelInfo* (*describe)(void);
+
+  /* `options` may be NULL. Even on failure, *context is something to pass to last_error and then to destroy. */
+  KilnStatus (*create)(const KilnOptions* options, KilnContext** context);
+
+  /* Tensors come in the order of describe(). They are in CPU memory, dense, row-major and aligned to their element
+   * size, and an output overlaps no other tensor.
+   *
+   * An output with `data` is the caller's buffer, and must have the type and shape of the result. One whose `data` is
+   * NULL is filled in to describe memory of the context, which lasts until the next run or destroy. */
+  KilnStatus (*run)(KilnContext* context, const DLTensor* inputs, int32_t input_count, DLTensor* outputs,
+                    int32_t output_count);
+
+  /* Why the last call with this context failed, or "". Lasts until the next call. */
+  const char* (*last_error)(const KilnContext* context);
+
+  /* Takes NULL too. */
+  void (*destroy)(KilnContext* context);
+
+  /* The bytes that a context with these options takes from its allocator to run on inputs of these types and shapes,
+   * with outputs in the caller's buffers; 0 if the model cannot take them. Reads no input's data, so it leaves out
+   * tensors whose sizes depend on data. `inputs` may be NULL if all their sizes are fixed. */
+  size_t (*memory_needed)(const KilnOptions* options, const DLTensor* inputs, int32_t input_count);
+
+  /* Sets *count and gives that many entries, in the order of execution: none unless KilnOptions.profile was set. */
+  const KilnKernelProfile* (*profile)(const KilnContext* context, int32_t* count);
+} KilnApi;
+
+static inline KilnOptions kiln_default_options(void) {
+  KilnOptions options = {sizeof(KilnOptions), 0, 0, {NULL, NULL, NULL}, {NULL, NULL}};
+  return options;
+}
+
+/* Describes `data` as the tensor `info`. With a NULL `shape` it has the shape in `info`, which must then be fixed. */
+static inline DLTensor kiln_tensor(const KilnTensorInfo* info, const void* data, const int64_t* shape) {
+  DLTensor tensor = {
+      (void*)data, {kDLCPU, 0}, info->ndim, info->dtype, (int64_t*)(shape ? shape : info->shape), NULL, 0};
+  return tensor;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KILN_ABI_H_ */

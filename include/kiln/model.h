@@ -1,0 +1,61 @@
+#pragma once
+// Loads and runs compiled models. Link kiln_loader, which needs none of the compiler.
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "kiln/abi.h"
+#include "kiln/error.h"
+
+namespace kiln {
+
+/// A loaded library. Copies share it, and any thread may use it.
+class Model {
+ public:
+  /// Loads what is at `path` now, even if an earlier file of that name is still in use. Throws Error if that is not a
+  /// complete library made by tensorkiln, or needs a newer loader.
+  explicit Model(const std::filesystem::path& path);
+
+  [[nodiscard]] const KilnApi& api() const { return *api_; }
+  [[nodiscard]] const KilnModelInfo& info() const { return *api_->describe(); }
+
+  /// The input of that name. Throws an Error that lists the inputs if there is none.
+  [[nodiscard]] const KilnPort& input(std::string_view name) const;
+
+ private:
+  std::shared_ptr<void> library_;
+  const KilnApi* api_ = nullptr;
+};
+
+/// The memory and threads with which one thread runs a model. It keeps the model loaded.
+class Context {
+ public:
+  /// Throws Error if the options are wrong, or the CPU or the memory is not enough.
+  explicit Context(Model model, const KilnOptions& options = kiln_default_options());
+
+  Context(Context&&) noexcept = default;
+  Context& operator=(Context&& other) noexcept {
+    context_ = std::move(other.context_);  // First, while the code that destroys the old one is still loaded.
+    model_ = std::move(other.model_);
+    return *this;
+  }
+
+  /// As KilnApi::run, but throws Error.
+  void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
+  /// Gives outputs that last until the next run.
+  std::vector<DLTensor> run(std::span<const DLTensor> inputs);
+
+  /// Totals over all runs; empty unless KilnOptions::profile was set.
+  [[nodiscard]] std::span<const KilnKernelProfile> profile() const;
+
+ private:
+  Model model_;
+  std::unique_ptr<KilnContext, void (*)(KilnContext*)> context_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,107 @@
+#include "kiln/model.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "loader/elf.h"
+
+namespace kiln {
+namespace {
+
+class OpenFile {
+ public:
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  explicit OpenFile(const std::filesystem::path& path) : fd_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    if (fd_ < 0) throw Error("cannot open " + path.string() + ": " + std::generic_category().message(errno));
+  }
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() { close(fd_); }
+
+  [[nodiscard]] int fd() const { return fd_; }
+
+ private:
+  int fd_;
+};
+
+/// dlopen gives the library that it already holds under a name without looking at the file. So this spells the path
+/// in a way that is particular to the file, with its inode number in binary as "./" and ".//" before the last name.
+/// A loaded file keeps its number to itself even once it is replaced.
+std::string spelling_for_inode(const std::filesystem::path& path, int file) {
+  struct stat status{};
+  fstat(file, &status);
+  const std::filesystem::path absolute = std::filesystem::absolute(path);
+  std::string spelling = absolute.parent_path().string() + "/";
+  for (ino_t bits = status.st_ino; bits != 0; bits >>= 1) spelling += (bits & 1) != 0 ? "./" : ".//";
+  return spelling + absolute.filename().string();
+}
+
+}  // namespace
+
+Model::Model(const std::filesystem::path& path) {
+  const OpenFile file(path);
+  const std::string symbol = find_api_symbol(file.fd(), path.string());
+  const std::string spelling = spelling_for_inode(path, file.fd());
+  void* const handle = dlopen(spelling.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    std::string_view reason = dlerror();
+    if (reason.starts_with(spelling + ": ")) reason.remove_prefix(spelling.size() + 2);
+    throw Error("cannot load " + path.string() + ": " + std::string(reason))
+        .help("check that it was compiled for this architecture, and that its folder is not mounted noexec");
+  }
+  library_.reset(handle, dlclose);
+
+  const auto get_api = reinterpret_cast<const KilnApi* (*)()>(dlsym(handle, symbol.c_str()));
+  if (get_api == nullptr) throw Error(path.string() + " changed while it was being loaded").help("load it again");
+  api_ = get_api();
+  if (api_->abi_version > KILN_ABI_VERSION) {
+    throw Error(path.string() + " has ABI version " + std::to_string(api_->abi_version) +
+                ", and this tensorkiln knows versions up to " + std::to_string(KILN_ABI_VERSION))
+        .help("upgrade tensorkiln, or compile the model again with this one");
+  }
+}
+
+const KilnPort& Model::input(std::string_view name) const {
+  const std::span ports(info().inputs.ports, info().inputs.port_count);
+  for (const KilnPort& port : ports)
+    if (name == port.name) return port;
+  std::string names;
+  for (const KilnPort& port : ports) names += (names.empty() ? "\"" : ", \"") + std::string(port.name) + "\"";
+  throw Error("the model has no input named \"" + std::string(name) + "\"")
+      .help(ports.empty() ? "it takes no inputs" : "its inputs are " + names);
+}
+
+Context::Context(Model model, const KilnOptions& options)
+    : model_(std::move(model)), context_(nullptr, model_.api().destroy) {
+  KilnContext* context = nullptr;
+  const KilnStatus status = model_.api().create(&options, &context);
+  context_.reset(context);
+  if (status != KILN_OK) throw Error(model_.api().last_error(context));
+}
+
+void Context::run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
+  const KilnStatus status = model_.api().run(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()),
+                                             outputs.data(), static_cast<int32_t>(outputs.size()));
+  if (status != KILN_OK) throw Error(model_.api().last_error(context_.get()));
+}
+
+std::vector<DLTensor> Context::run(std::span<const DLTensor> inputs) {
+  std::vector<DLTensor> outputs(model_.info().outputs.tensor_count);
+  run(inputs, outputs);
+  return outputs;
+}
+
+std::span<const KilnKernelProfile> Context::profile() const {
+  int32_t count = 0;
+  const KilnKernelProfile* entries = model_.api().profile(context_.get(), &count);
+  return {entries, static_cast<size_t>(count)};
+}
+
+}  // namespace kiln
