@@ -1,22 +1,32 @@
 #pragma once
 // Elementwise operators. Each operand has rank 0 or the result's rank, and each of its axes has size 1 or the result's.
 //
-//   unary    neg abs sign sqrt exp log erf tanh sigmoid relu floor ceil round not is_nan is_inf sin cos ...
-//   binary   add sub mul div pow min max equal less less_equal and or xor ...
-//   other    where(condition, a, b), cast(x), copy(x)
+//   numbers            neg abs sign relu, add sub mul div mod rem pow min max, equal less less_equal
+//   floats             sqrt exp expm1 log log1p erf tanh sigmoid floor ceil round is_nan is_inf,
+//                      sin cos tan asin acos atan sinh cosh asinh acosh atanh
+//   integers           shift_left shift_right
+//   integers and bool  not and or xor (bit by bit); bool also takes equal, min and max
+//   every type         where(condition, a, b), cast(x), bitcast(x), copy(x)
 //
-// Integer div truncates. `copy` is the identity, and takes every type.
+// Integers wrap. Their div truncates, and div, mod and rem by zero give zero. The sign of mod is the divisor's, and
+// that of rem the dividend's. `round` takes halves to even. `copy` is the identity.
 
 #include "ir/builder.h"
 
 namespace kiln {
 
+enum class ExponentRounding : uint8_t { kUp, kDown, kNearest };
+KILN_ENUM_NAMES(ExponentRounding, "up", "down", "nearest")
+
+/// For `cast` and `bitcast`.
 struct CastAttrs : dmlc::Parameter<CastAttrs> {
   DType to = DType::kF32;
   bool saturate = true;
+  ExponentRounding rounding = ExponentRounding::kUp;
   DMLC_DECLARE_PARAMETER(CastAttrs) {
     DMLC_DECLARE_FIELD(to).describe("The result's type.");
     DMLC_DECLARE_FIELD(saturate).set_default(true).describe("Whether a float8 result clamps instead of overflowing.");
+    DMLC_DECLARE_FIELD(rounding).set_default(ExponentRounding::kUp).describe("How an e8m0 result is rounded.");
   }
 };
 
