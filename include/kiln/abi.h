@@ -136,11 +136,14 @@ typedef struct {
 typedef struct {
   /* What it does, such as "conv_add_relu". */
   const char* kernel;
-  /* The ONNX nodes that it stands for. */
-  const char* nodes;
+  /* The names of the ONNX nodes that it stands for. */
+  const char* const* nodes;
+  int64_t node_count;
   int64_t calls;
   int64_t nanoseconds;
   int64_t flops;
+  /* Read and written. */
+  int64_t bytes;
 } KilnKernelProfile;
 
 /* The memory and threads of one run at a time. Each thread that runs a model needs a context of its own. */
@@ -150,6 +153,7 @@ typedef struct KilnContext KilnContext;
 typedef struct {
   uint32_t abi_version;
 
+  /* Lasts as long as the library is loaded. The first call takes memory from malloc, and gives NULL without it. */
   const KilnModelInfo* (*describe)(void);
 
   /* `options` may be NULL. Even on failure, *context is something to pass to last_error and then to destroy. */
@@ -159,7 +163,7 @@ typedef struct {
    * size, and an output overlaps no other tensor.
    *
    * An output with `data` is the caller's buffer, and must have the type and shape of the result. One whose `data` is
-   * NULL is filled in to describe memory of the context, which lasts until the next run or destroy. */
+   * NULL is filled in to describe memory of the context, which lasts until the next run and may be an input of it. */
   KilnStatus (*run)(KilnContext* context, const DLTensor* inputs, int32_t input_count, DLTensor* outputs,
                     int32_t output_count);
 
@@ -169,13 +173,18 @@ typedef struct {
   /* Takes NULL too. */
   void (*destroy)(KilnContext* context);
 
+  /* Describes the outputs that `run` would give for inputs of these types and shapes, with NULL `data` and -1 for a
+   * size that depends on data. Reads no input's data. The shapes last until the next call of this function. */
+  KilnStatus (*output_shapes)(KilnContext* context, const DLTensor* inputs, int32_t input_count, DLTensor* outputs,
+                              int32_t output_count);
+
   /* The bytes that a context with these options takes from its allocator to run on inputs of these types and shapes,
    * with outputs in the caller's buffers; 0 if the model cannot take them. Reads no input's data, so it leaves out
    * tensors whose sizes depend on data. `inputs` may be NULL if all their sizes are fixed. */
   size_t (*memory_needed)(const KilnOptions* options, const DLTensor* inputs, int32_t input_count);
 
-  /* Sets *count and gives that many entries, in the order of execution: none unless KilnOptions.profile was set. */
-  const KilnKernelProfile* (*profile)(const KilnContext* context, int32_t* count);
+  /* Sets *count and gives the kernels that have run, in order: none unless KilnOptions.profile was set. */
+  const KilnKernelProfile* (*profile)(KilnContext* context, int32_t* count);
 } KilnApi;
 
 static inline KilnOptions kiln_default_options(void) {
