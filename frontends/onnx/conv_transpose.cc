@@ -1,0 +1,154 @@
+// With stride s, the outputs whose position is r modulo s read only the taps r, r + s, r + 2s... So a transposed
+// convolution is s ordinary ones of stride 1, one for each phase r, whose results interleave:
+//
+//   conv_transpose(x, w)  =>  crop(interleave(conv(x, the phases of w as output channels)))
+//
+// That multiplies no inserted zeros, and runs on the tuned kernels.
+#include "frontends/onnx/conv.h"
+#include "ir/ops/elementwise.h"
+#include "ir/ops/movement.h"
+
+namespace kiln::onnx_frontend {
+namespace {
+
+/// `before` and `after` say how much is cut from the whole result.
+Window read_transposed_window(const Node& node, const Shape& taps, const Shape& sizes) {
+  Window window = read_explicit_window(node, taps);
+  const AutoPad auto_pad = read_auto_pad(node);
+  const bool same = auto_pad == AutoPad::kSameUpper || auto_pad == AutoPad::kSameLower;
+  const Ints extra = read_window_list(node, "output_padding", sizes.size(), 0);
+  Ints wanted;
+  if (const size_t stated = node.integers("output_shape").size(); stated > 0) {
+    // Old versions of PyTorch and Caffe2 write N and C too.
+    wanted = read_window_list(node, "output_shape", stated == sizes.size() + 2 ? stated : sizes.size(), 0);
+    wanted.erase(wanted.begin(), wanted.end() - window.rank());
+  }
+  for (int i = 0; i < window.rank(); ++i) {
+    if (same || !wanted.empty()) {
+      const Dim size = wanted.empty() ? sizes[i] * window.strides[i] : Dim(wanted[i]);
+      const Dim total = (sizes[i] - 1) * window.strides[i] + window.span(i) + extra[i] - size;
+      window.before[i] = floor_div(max(total, 0) + (auto_pad == AutoPad::kSameUpper ? 0 : 1), 2);
+      window.after[i] = total - window.before[i];
+    } else if (auto_pad == AutoPad::kValid) {
+      window.before[i] = window.after[i] = 0;
+    }
+    window.after[i] = window.after[i] - extra[i];
+  }
+  return window;
+}
+
+bool splits_into_phases(const Expr& w, const Window& window) {
+  const bool fits_rank = 2 * window.rank() + 3 <= kMaxRank;
+  return fits_rank && is_static(w.shape()) && is_static(window.before) && is_static(window.after) &&
+         window.dilations == Ints(window.rank(), 1);
+}
+
+/// [C, O / groups, taps...] to [groups * phases * O / groups, C / groups, ceil(taps / stride)...].
+Expr phase_filters(Builder& b, const Expr& w, const Window& window, int64_t groups) {
+  const int rank = window.rank();
+  const Dim group_inputs = floor_div(w.dim(0), groups);
+  Shape filler = {0, 0};
+  Shape split = {groups, group_inputs, w.dim(1)};
+  Shape starts(3, 0);
+  Shape steps(3, 1);
+  Shape shape = {groups * volume(to_shape(window.strides)) * w.dim(1), group_inputs};
+  Ints perm = {0};
+  for (int i = 0; i < rank; ++i) {
+    const Dim taps = ceil_div(window.taps[i], window.strides[i]);
+    filler.push_back(taps * window.strides[i] - window.taps[i]);
+    split.insert(split.end(), {taps, window.strides[i]});
+    starts.insert(starts.end(), {taps - 1, 0});
+    steps.insert(steps.end(), {taps.is(1) ? 1 : -1, 1});
+    shape.push_back(taps);
+    perm.push_back(4 + 2 * i);
+  }
+  perm.insert(perm.end(), {2, 1});
+  for (int i = 0; i < rank; ++i) perm.push_back(3 + 2 * i);
+
+  const Expr filled = op::pad(b, w, Shape(rank + 2, 0), filler, Expr::scalar(w.dtype(), 0));
+  const Expr reversed = op::slice(b, op::reshape(b, filled, split), starts, steps, split);
+  return op::reshape(b, op::transpose(b, reversed, perm), shape);
+}
+
+Expr phase_bias(Builder& b, const Expr& bias, const Window& window, int64_t groups) {
+  const Dim group_outputs = floor_div(bias.dim(0), groups);
+  const Shape repeated = {groups, volume(to_shape(window.strides)), group_outputs};
+  return op::reshape(b, op::expand(b, op::reshape(b, bias, {groups, 1, group_outputs}), repeated), {volume(repeated)});
+}
+
+/// [N, sizes..., groups * phases * outputs] to [N, sizes * strides..., groups * outputs].
+Expr interleave_phases(Builder& b, const Expr& y, const Ints& strides, int64_t groups, const Dim& outputs) {
+  const int rank = static_cast<int>(strides.size());
+  if (strides == Ints(rank, 1)) return y;
+  Shape split(y.shape().begin(), y.shape().end() - 1);
+  if (groups > 1) split.emplace_back(groups);
+  Ints perm = {0};
+  Shape shape = {y.dim(0)};
+  for (int i = 0; i < rank; ++i) {
+    perm.insert(perm.end(), {i + 1, static_cast<int64_t>(split.size())});
+    split.emplace_back(strides[i]);
+    shape.push_back(y.dim(i + 1) * strides[i]);
+  }
+  if (groups > 1) perm.push_back(rank + 1);
+  perm.push_back(static_cast<int64_t>(split.size()));
+  split.push_back(outputs);
+  shape.push_back(groups * outputs);
+  return op::reshape(b, op::transpose(b, op::reshape(b, y, split), perm), shape);
+}
+
+Expr convolve_by_phases(Builder& b, const Expr& x, const Expr& w, const Expr& bias, const Window& window,
+                        int64_t groups) {
+  const int rank = window.rank();
+  const Expr filters = phase_filters(b, w, window, groups);
+  Window sliding = {spatial_sizes(filters), Ints(rank, 1), Ints(rank, 1), {}, {}};
+  Shape starts = {0};
+  Shape sizes = {x.dim(0)};
+  for (int i = 0; i < rank; ++i) {
+    const int64_t stride = window.strides[i];
+    const Dim cut = window.before[i] + window.after[i];
+    const Dim whole = (x.dim(i + 1) - 1) * stride + window.taps[i];
+    b.require(less_equal(cut, whole), "the pads cut {} from a result of size {}", {cut, whole},
+              "give a larger input, or smaller pads");
+    // Windows whose phases would all be cut are not computed.
+    const Dim skipped = min(floor_div(window.before[i], stride), sliding.taps[i] - 1);
+    sliding.before.push_back(sliding.taps[i] - 1 - skipped);
+    sliding.after.push_back(max(ceil_div(window.taps[i] - window.after[i], stride) - 1, 0));
+    starts.push_back(window.before[i] - skipped * stride);
+    sizes.push_back(whole - cut);
+  }
+  starts.emplace_back(0);
+  sizes.push_back(groups * w.dim(1));
+
+  const bool pointwise = groups == 1 && sliding.taps == Shape(rank, 1) && sliding.after == Shape(rank, 0);
+  Expr y = pointwise
+               ? op::matmul(b, x, op::transpose(b, op::reshape(b, filters, {filters.dim(0), filters.dim(1)}), {1, 0}))
+               : b.call("conv", {x, filters}, conv_attrs(sliding, groups));
+  if (bias) y = op::add(b, y, phase_bias(b, bias, window, groups));
+  return op::slice(b, interleave_phases(b, y, window.strides, groups, w.dim(1)), starts, Shape(rank + 2, 1), sizes);
+}
+
+Expr convert_conv_transpose(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  const Shape taps = read_taps(node, x, node.input(1));
+  const Window window = read_transposed_window(node, taps, spatial_sizes(x)).for_image();
+  const Expr w = with_two_spatial_axes(b, node.input(1));
+  const int64_t groups = read_groups(node);
+  b.require(equal(x.dim(1), w.dim(0)), "the input has {} channels, but the weight is for {}", {x.dim(1), w.dim(0)},
+            "give an input with the weight's channels on axis 1, or export again with a weight that fits");
+  b.require(equal(floor_mod(w.dim(0), groups), 0), "{} channels do not divide into {} groups", {w.dim(0), groups},
+            "choose a group that divides the channels");
+  const Expr bias = read_bias(node, 2, w.dim(1) * groups);
+
+  const Expr image = to_image(b, x);
+  if (splits_into_phases(w, window)) {
+    return from_image(b, convolve_by_phases(b, image, w, bias, window, groups), x.rank());
+  }
+  const Expr y = b.call("conv_transpose", {image, w}, conv_attrs(window, groups));
+  return from_image(b, bias ? op::add(b, y, bias) : y, x.rank());
+}
+
+KILN_ONNX_CONVERTER("ConvTranspose", convert_conv_transpose);
+
+}  // namespace
+}  // namespace kiln::onnx_frontend

@@ -1,0 +1,213 @@
+#include <algorithm>
+
+#include "frontends/onnx/converter.h"
+#include "frontends/onnx/lp_norm.h"
+#include "ir/ops/checks.h"
+#include "ir/ops/elementwise.h"
+#include "ir/ops/linear.h"
+#include "ir/ops/movement.h"
+#include "ir/ops/reduce.h"
+
+namespace kiln::onnx_frontend {
+namespace {
+
+constexpr float kDefaultEpsilon = 1e-5F;
+
+Expr number_like(const Expr& x, double value) { return Expr::scalar(x.dtype(), value); }
+
+Ints axes_from(int first, int rank) {
+  Ints axes = identity_permutation(rank);
+  axes.erase(axes.begin(), axes.begin() + first);
+  return axes;
+}
+
+struct Moments {
+  Expr mean, variance;
+};
+
+Moments moments(Builder& b, const Expr& x, const Ints& axes) {
+  const Expr mean = op::reduce(b, x, Reducer::kMean, axes);
+  const Expr deviation = op::sub(b, x, mean);
+  return {mean, op::reduce(b, op::mul(b, deviation, deviation), Reducer::kMean, axes)};
+}
+
+Expr standard_deviation(const Node& node, const Expr& variance) {
+  Builder& b = node.builder();
+  const Expr epsilon = number_like(variance, node.real("epsilon", kDefaultEpsilon));
+  return op::elementwise(b, "sqrt", {op::add(b, variance, epsilon)});
+}
+
+/// Normalises each row of `x`, seen as having the shape `rows`.
+Expr normalize_rows(const Node& node, const Expr& x, const Shape& rows) {
+  Builder& b = node.builder();
+  NormalizeAttrs attrs;
+  attrs.epsilon = node.real("epsilon", kDefaultEpsilon);
+  return op::reshape(b, b.call("normalize", {op::reshape(b, x, rows)}, attrs), x.shape());
+}
+
+Shape flattened_from(const Shape& shape, int axis) {
+  Shape rows(shape.begin(), shape.begin() + axis);
+  rows.push_back(volume(Shape(shape.begin() + axis, shape.end())));
+  return rows;
+}
+
+/// An input with one value for each channel of `x`, in the type of `x` and shaped to broadcast against it.
+Expr per_channel(const Node& node, int index, std::string_view name, const Expr& x) {
+  Builder& b = node.builder();
+  const Expr values = node.input(index);
+  // Up to opset 8, a BatchNormalization with spatial = 0 has a value for each position too.
+  if (node.flag("spatial", true) || values.rank() != x.rank() - 1) expect_rank(values.type(), 1, name);
+  Shape shape(x.rank(), 1);
+  for (int axis = 0; axis < values.rank(); ++axis) {
+    const Dim wanted = x.rank() > 1 ? x.dim(axis + 1) : 1;
+    b.require(equal(values.dim(axis), wanted), fmt::format("{} has {{}} values for {{}} channels", name),
+              {values.dim(axis), wanted}, "give one value for each channel, on axis 1 of the input");
+    if (x.rank() > 1) shape[axis + 1] = values.dim(axis);
+  }
+  return op::reshape(b, op::cast(b, values, x.dtype()), shape);
+}
+
+Expr scale_and_shift(Builder& b, const Expr& x, const Expr& scale, const Expr& shift) {
+  return op::add(b, op::mul(b, x, scale), shift);
+}
+
+/// One multiplication and one addition of `x`, so that constant statistics fold into a convolution's weights.
+Expr batch_normalize(const Node& node, const Expr& x, const Moments& statistics) {
+  Builder& b = node.builder();
+  const Expr gamma = per_channel(node, 1, "scale", x);
+  const Expr beta = per_channel(node, 2, "B", x);
+  const Expr scale = op::div(b, gamma, standard_deviation(node, statistics.variance));
+  return scale_and_shift(b, x, scale, op::sub(b, beta, op::mul(b, statistics.mean, scale)));
+}
+
+std::vector<Expr> convert_batch_normalization(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  expect_float(x.type(), "the input");
+  expect_rank_at_least(x.type(), 1, "the input");
+  const Moments running = {per_channel(node, 3, "the mean", x), per_channel(node, 4, "the variance", x)};
+  const bool training = node.opset() >= 14 ? node.flag("training_mode") : node.wants_output(1) || node.wants_output(2);
+  if (!training) {
+    if (node.wants_output(1) || node.wants_output(2)) {
+      throw error("running statistics are outputs only in training mode").help("remove them, or set training_mode");
+    }
+    return {batch_normalize(node, x, running)};
+  }
+
+  Ints axes = {0};
+  for (int axis = node.input(3).rank() + 1; axis < x.rank(); ++axis) axes.push_back(axis);
+  const Moments current = moments(b, x, axes);
+  const double momentum = node.real("momentum", 0.9F);
+  const auto blend = [&](const Expr& old, const Expr& now) {
+    const Expr kept = op::mul(b, old, number_like(x, momentum));
+    return op::add(b, kept, op::mul(b, now, number_like(x, 1 - momentum)));
+  };
+  std::vector<Expr> results = {batch_normalize(node, x, current), blend(running.mean, current.mean),
+                               blend(running.variance, current.variance), current.mean, current.variance};
+  results.resize(std::min<size_t>(results.size(), node.output_count()));
+  const Expr model = node.input(3);
+  for (size_t i = 1; i < results.size(); ++i) {
+    results[i] = op::cast(b, op::reshape(b, results[i], model.shape()), model.dtype());
+  }
+  return results;
+}
+
+Expr broadcast_parameter(const Node& node, int index, std::string_view name, const Expr& x) {
+  Expr values = node.input(index);
+  if (values.rank() > x.rank()) {
+    throw error("{} is {}, of a higher rank than the input {}", name, values.type(), x.type()).help("reshape it");
+  }
+  for (int axis = -values.rank(); axis < 0; ++axis) {
+    node.builder().require(either(equal(values.dim(axis), 1), equal(values.dim(axis), x.dim(axis))),
+                           fmt::format("{} has size {{}} where the input has {{}}", name),
+                           {values.dim(axis), x.dim(axis)}, "give it the shape of the normalised axes");
+  }
+  return values;
+}
+
+std::vector<Expr> convert_layer_normalization(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  const int axis = node.axis(node.integer("axis", -1), x.rank());
+  const Expr normalized = normalize_rows(node, x, flattened_from(x.shape(), axis));
+  Expr y = op::mul(b, normalized, broadcast_parameter(node, 1, "Scale", x));
+  if (node.has_input(2)) y = op::add(b, y, broadcast_parameter(node, 2, "B", x));
+  if (!node.wants_output(1) && !node.wants_output(2)) return {y};
+
+  const DType stash = node.dtype("stash_type", DType::kF32);
+  const Moments statistics = moments(b, x, axes_from(axis, x.rank()));
+  const Expr inverse = op::div(b, number_like(x, 1), standard_deviation(node, statistics.variance));
+  std::vector<Expr> results = {y, op::cast(b, statistics.mean, stash), op::cast(b, inverse, stash)};
+  results.resize(node.output_count());
+  return results;
+}
+
+Expr convert_instance_normalization(Node& node) {
+  const Expr x = node.input(0);
+  expect_rank_at_least(x.type(), 2, "the input");
+  const Expr scale = per_channel(node, 1, "scale", x);
+  const Expr shift = per_channel(node, 2, "B", x);
+  return scale_and_shift(node.builder(), normalize_rows(node, x, flattened_from(x.shape(), 2)), scale, shift);
+}
+
+Expr convert_group_normalization(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  expect_rank_at_least(x.type(), 2, "the input");
+  const int64_t groups = node.integer("num_groups");
+  b.require(both(less(0, groups), equal(floor_mod(x.dim(1), groups), 0)), "{} channels do not divide into {} groups",
+            {x.dim(1), groups}, "choose a num_groups that divides the channels");
+  const Shape rows = {x.dim(0), groups, floor_div(x.dim(1), groups) * flattened_from(x.shape(), 2).back()};
+  // Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
+  const Expr scaled = node.opset() < 21 ? op::reshape(b, x, rows) : x;
+  const Expr scale = per_channel(node, 1, "scale", scaled);
+  const Expr shift = per_channel(node, 2, "bias", scaled);
+  return op::reshape(b, scale_and_shift(b, normalize_rows(node, scaled, rows), scale, shift), x.shape());
+}
+
+Expr convert_lrn(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  expect_float(x.type(), "the input");
+  const int64_t size = node.integer("size");
+  if (size < 1 || size > Dim::kMaxExtent / 2) {
+    throw error("size is {}", size).help("give the number of channels to sum over");
+  }
+  // The sum over neighbouring channels is a pool over an image whose rows are the pixels.
+  const Expr image = op::to_channels_last(b, x);
+  const Dim pixels = volume(Shape(image.shape().begin(), image.shape().end() - 1));
+  PoolAttrs attrs;
+  attrs.pooling = Pooling::kSum;
+  attrs.window = {size};
+  attrs.strides = attrs.dilations = {1};
+  attrs.before = {Dim((size - 1) / 2)};
+  attrs.after = {Dim(size / 2)};
+  const Expr squares = op::reshape(b, op::mul(b, image, image), {pixels, x.dim(1), 1});
+  const Expr sum = op::reshape(b, b.call("pool", {squares}, attrs), image.shape());
+  const Expr base = scale_and_shift(b, sum, number_like(x, node.real("alpha", 1e-4F) / static_cast<double>(size)),
+                                    number_like(x, node.real("bias", 1.0F)));
+  const Expr divisor = op::elementwise(b, "pow", {base, number_like(x, node.real("beta", 0.75F))});
+  return op::to_channels_first(b, op::div(b, image, divisor));
+}
+
+Expr convert_lp_normalization(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  const int64_t p = node.integer("p", 2);
+  if (p != 1 && p != 2) throw error("p is {}, but ONNX defines only 1 and 2", p).help("use one of them");
+  const int axis = node.axis(node.integer("axis", -1), x.rank());
+  const Expr terms = norm_terms(b, x, static_cast<double>(p));
+  const Expr norm = norm_root(b, op::reduce(b, terms, Reducer::kSum, {axis}), static_cast<double>(p));
+  const Expr zero = number_like(x, 0);
+  return op::where(b, op::elementwise(b, "equal", {norm, zero}), zero, op::div(b, x, norm));
+}
+
+KILN_ONNX_CONVERTER("BatchNormalization", convert_batch_normalization);
+KILN_ONNX_CONVERTER("LayerNormalization", convert_layer_normalization);
+KILN_ONNX_CONVERTER("InstanceNormalization", convert_instance_normalization);
+KILN_ONNX_CONVERTER("GroupNormalization", convert_group_normalization).since(18);
+KILN_ONNX_CONVERTER("LRN", convert_lrn);
+KILN_ONNX_CONVERTER("LpNormalization", convert_lp_normalization);
+
+}  // namespace
+}  // namespace kiln::onnx_frontend
