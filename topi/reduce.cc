@@ -1,0 +1,70 @@
+#include "ir/ops/reduce.h"
+
+#include <algorithm>
+
+#include "ir/ops/cumulate.h"
+#include "topi/arithmetic.h"
+#include "topi/compute.h"
+
+namespace kiln::topi {
+namespace {
+
+/// The result for no elements. Halide's limits of a float type are the infinities.
+Value identity(Reducer reducer, Halide::Type type) {
+  if (reducer == Reducer::kMax) return type.min();
+  if (reducer == Reducer::kMin) return type.max();
+  return Halide::Internal::make_const(type, reducer == Reducer::kProduct ? 1 : 0);
+}
+
+Value combine(Reducer reducer, const Value& a, const Value& b) {
+  if (reducer == Reducer::kMax) return greater_of(a, b);
+  if (reducer == Reducer::kMin) return lesser_of(a, b);
+  return reducer == Reducer::kProduct ? multiply(a, b) : add(a, b);
+}
+
+Tensor reduce(const Compute& c) {
+  const auto& attrs = c.attrs<ReduceAttrs>();
+  const Tensor& x = c.input(0);
+  std::vector<int> axes;
+  Shape extents;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (attrs.reduced[axis].is(0)) continue;
+    axes.push_back(axis);
+    extents.push_back(select(attrs.reduced[axis], x.dim(axis), 1));
+  }
+  if (axes.empty()) return x;
+
+  // The sum of narrow integers would wrap before it is divided.
+  const bool is_mean = attrs.reducer == Reducer::kMean;
+  const DType wide_integer = is_signed_integer(x.dtype()) ? DType::kI64 : DType::kU64;
+  const DType total_dtype = is_mean && is_integer(x.dtype()) ? wide_integer : x.dtype();
+  const Halide::Type total_type = halide_type(total_dtype);
+  const auto step = [=, &attrs](const Value& so_far, Indices at, const Indices& offset) {
+    for (size_t k = 0; k < axes.size(); ++k)
+      at[axes[k]] = attrs.reduced[axes[k]].is_static() ? offset[k] : at[axes[k]] + offset[k];
+    return combine(attrs.reducer, so_far, Halide::cast(total_type, x(at)));
+  };
+  Tensor total = c.pipeline().reduce("sum", total_dtype, numbered_axes("i", c.result_type().shape),
+                                     numbered_axes("r", extents), identity(attrs.reducer, total_type), step);
+  if (!is_mean) return total;
+  return c.result([=](const Indices& at) {
+    return Halide::cast(halide_type(x.dtype()), divide(total(at), Halide::cast(total_type, c.index(volume(extents)))));
+  });
+}
+KILN_COMPUTE("reduce", reduce);
+
+Tensor cumulate(const Compute& c) {
+  const auto& attrs = c.attrs<CumulateAttrs>();
+  Shape domain = c.input(0).shape();
+  domain[attrs.axis] = max(domain[attrs.axis] - 1, 0);
+  const auto step = [&attrs](const Tensor& self, const Indices& previous) -> Write {
+    Indices at = previous;
+    at[attrs.axis] += 1;
+    return {at, combine(attrs.reducer, self(previous), self(at))};
+  };
+  return c.pipeline().scatter("running", c.input(0), numbered_axes("r", domain), step);
+}
+KILN_COMPUTE("cumulate", cumulate);
+
+}  // namespace
+}  // namespace kiln::topi
