@@ -1,0 +1,204 @@
+// Creates and destroys contexts. Everything that a run with static shapes needs is reserved here.
+#include "runtime/context.h"
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#include "runtime/cpu.h"
+#include "runtime/exports.h"
+#include "runtime/validate.h"
+
+namespace kiln::runtime {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+/// KilnOptions as it was in the first version of the ABI.
+constexpr size_t kSmallestOptions = offsetof(KilnOptions, parallel_for) + sizeof(KilnParallelFor);
+
+/// Gives the caller's options with the defaults filled in, or sets `fault` and gives the defaults.
+KilnOptions resolve(const KilnOptions* given, const char*& fault) {
+  KilnOptions options = kiln_default_options();
+  if (given != nullptr && given->size < kSmallestOptions) {
+    fault = "KilnOptions.size is not set\n  help: start from kiln_default_options()";
+  } else if (given != nullptr) {
+    const size_t known = std::min(given->size, sizeof options);
+    std::memcpy(&options, given, known);
+    const auto* bytes = reinterpret_cast<const unsigned char*>(given);
+    if (std::any_of(bytes + known, bytes + given->size, [](unsigned char byte) { return byte != 0; }))
+      fault = "an option is set that is newer than this library\n  help: compile the model again";
+    if (options.threads < 0 || options.threads > kMaxThreads)
+      fault = "the number of threads must be from 1 to 1024, or 0 for the default";
+    if ((options.allocator.allocate == nullptr) != (options.allocator.release == nullptr))
+      fault = "an allocator needs both `allocate` and `release`";
+  }
+  if (fault != nullptr) options = kiln_default_options();
+  if (options.threads == 0) options.threads = std::min(available_cpus(), kMaxThreads);
+  if (options.allocator.allocate == nullptr) options.allocator = default_allocator();
+  return options;
+}
+
+size_t total_rank(const TensorInfo* tensors, int32_t count) {
+  size_t total = 0;
+  for (const TensorInfo& tensor : std::span(tensors, count)) total += tensor.rank;
+  return total;
+}
+
+bool has_static_inputs(const VersionInfo& version) {
+  for (const TensorInfo& tensor : std::span(version.inputs, kiln_model_info.input_tensor_count))
+    for (const AxisInfo& axis : std::span(tensor.axes, tensor.rank))
+      if (axis.lower != axis.upper) return false;
+  return true;
+}
+
+void lay_out_tables(Context& context, Layout& layout) {
+  const ModelInfo& model = kiln_model_info;
+  size_t frame_bytes = 0, steps = 0;
+  for (const VersionInfo& version : versions()) {
+    frame_bytes = std::max<size_t>(frame_bytes, version.frame_bytes);
+    steps += version.step_count;
+  }
+  layout.take<Context>(1);
+  context.slots = layout.take<Pool::Slot>(context.options.threads);
+  context.workers = layout.take<Worker>(context.options.threads);
+  context.inputs = layout.take<Tensor>(model.input_tensor_count);
+  context.input_sizes = layout.take<int64_t>(total_rank(versions().back().inputs, model.input_tensor_count));
+  context.frame = layout.take<std::byte>(frame_bytes);
+  context.owned_outputs = layout.take<OwnedOutput>(model.output_tensor_count);
+  for (int64_t** sizes : {&context.prepared_sizes, &context.promised_sizes, &context.owned_sizes})
+    *sizes = layout.take<int64_t>(total_rank(versions().back().outputs, model.output_tensor_count) + 1);
+  if (context.options.profile != 0) {
+    context.records = layout.take<StepRecord>(steps);
+    context.profile = layout.take<KilnKernelProfile>(steps);
+  }
+}
+
+void lay_out_workspace(Context& context, Layout& layout) {
+  int64_t shared_scratch = 0, task_scratch = 0, arena = kAlignment;
+  for (const VersionInfo& version : versions()) {
+    if (version.cpu_level > context.cpu_level) continue;
+    shared_scratch = std::max(shared_scratch, version.shared_scratch);
+    task_scratch = std::max(task_scratch, version.task_scratch);
+    if (has_static_inputs(version)) arena = std::max(arena, version.arena_bytes);
+  }
+  context.static_arena = {layout.take<std::byte>(arena), static_cast<size_t>(arena)};
+  context.caller.scratch.adopt(layout.take<std::byte>(shared_scratch), shared_scratch);
+  for (Worker& worker : std::span(context.workers, context.options.threads))
+    worker.scratch.adopt(layout.take<std::byte>(task_scratch), task_scratch);
+  layout.take<std::byte>(kAlignment);  // A vector load may pass the end of the last block.
+}
+
+size_t workspace_bytes(Context& context) {
+  Layout layout;
+  lay_out_workspace(context, layout);
+  return layout.size();
+}
+
+/// A context that has no workspace and no threads yet, or null.
+Context* new_context(const KilnOptions& options) {
+  Context sizing{.options = options};
+  Layout measure;
+  lay_out_tables(sizing, measure);
+  Region tables;
+  if (!tables.reset(options.allocator, measure.size())) return nullptr;
+  std::memset(tables.data, 0, tables.size);
+
+  auto* const context = new (tables.data) Context{.options = options, .cpu_level = cpu_level(), .tables = tables};
+  Layout layout(tables.data);
+  lay_out_tables(*context, layout);
+  context->caller.context = context;
+  for (int i = 0; i < options.threads; ++i)
+    new (&context->slots[i]) Pool::Slot{.worker_context = new (&context->workers[i]) Worker{.context = context}};
+  int64_t* shape = context->owned_sizes;
+  for (int32_t i = 0; i < kiln_model_info.output_tensor_count; ++i) {
+    new (&context->owned_outputs[i]) OwnedOutput{.shape = shape};
+    shape += versions().back().outputs[i].rank;
+  }
+  return context;
+}
+
+void delete_context(Context* context) {
+  const KilnAllocator allocator = context->options.allocator;
+  context->pool.stop();
+  for (const OwnedOutput& output : std::span(context->owned_outputs, kiln_model_info.output_tensor_count))
+    context->blocks.recycle(output.block);
+  context->blocks.release(allocator);
+  context->caller.scratch.release(allocator);
+  for (Worker& worker : std::span(context->workers, context->options.threads)) worker.scratch.release(allocator);
+  context->grown_arena.release(allocator);
+  context->workspace.release(allocator);
+  context->tables.release(allocator);
+}
+
+bool check_cpu(Context& context) {
+  const int needed = std::ranges::min(versions(), {}, &VersionInfo::cpu_level).cpu_level;
+  if (needed <= context.cpu_level) return true;
+  Message& message = context.fail(KILN_UNSUPPORTED_CPU);
+  message << "the model was compiled for x86-64-v" << needed << ", and this CPU lacks ";
+  write_missing_features(message, needed);
+  if (context.cpu_level >= 2) message << "\n  help: compile it again with --target x86-64-v" << context.cpu_level;
+  return false;
+}
+
+void start(Context& context) {
+  const size_t bytes = workspace_bytes(context);
+  if (!context.workspace.reset(context.options.allocator, bytes)) return context.fail_for_memory(bytes);
+  Layout layout(context.workspace.data);
+  lay_out_workspace(context, layout);
+  context.pool.start(context.slots, context.options.threads, context.options.parallel_for);
+  context.is_usable = true;
+}
+
+size_t memory_needed(Context& context, const DLTensor* inputs, int32_t input_count) {
+  if (!check_cpu(context)) return 0;
+  const size_t reserved = context.tables.size + workspace_bytes(context);
+  if (inputs == nullptr && has_static_inputs(versions().back())) return reserved;
+  const int64_t arena = prepare(context, inputs, input_count);
+  if (arena < 0) return 0;
+  return reserved + (static_cast<size_t>(arena) > context.static_arena.size() ? arena : 0);
+}
+
+}  // namespace
+
+void Context::fail_for_memory(size_t bytes) {
+  if (status != KILN_OK) return;
+  fail(KILN_OUT_OF_MEMORY) << "out of memory: cannot allocate " << static_cast<int64_t>(bytes) << " bytes";
+}
+
+}  // namespace kiln::runtime
+
+using namespace kiln::runtime;
+
+KilnStatus kiln_export_create(const KilnOptions* options, KilnContext** handle) {
+  if (handle == nullptr) return KILN_INVALID_ARGUMENT;
+  const char* fault = nullptr;
+  Context* const context = new_context(resolve(options, fault));
+  *handle = reinterpret_cast<KilnContext*>(context);
+  if (context == nullptr) return KILN_OUT_OF_MEMORY;
+  if (fault != nullptr)
+    context->fail(KILN_INVALID_ARGUMENT) << fault;
+  else if (check_cpu(*context))
+    start(*context);
+  return context->status;
+}
+
+void kiln_export_destroy(KilnContext* handle) {
+  if (handle != nullptr) delete_context(reinterpret_cast<Context*>(handle));
+}
+
+const char* kiln_export_last_error(const KilnContext* handle) {
+  if (handle == nullptr) return "there is no context: out of memory, or `create` was not called";
+  return reinterpret_cast<const Context*>(handle)->error.c_str();
+}
+
+size_t kiln_export_memory_needed(const KilnOptions* given, const DLTensor* inputs, int32_t input_count) {
+  const char* fault = nullptr;
+  KilnOptions options = resolve(given, fault);
+  options.allocator = default_allocator();  // The caller's may be waiting for this answer to get its memory.
+  Context* const context = fault == nullptr ? new_context(options) : nullptr;
+  if (context == nullptr) return 0;
+  const size_t bytes = memory_needed(*context, inputs, input_count);
+  delete_context(context);
+  return bytes;
+}

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kiln/abi.h"
+#include "runtime/host_interface.h"
+#include "runtime/memory.h"
+#include "runtime/message.h"
+#include "runtime/pool.h"
+
+namespace kiln::runtime {
+
+inline std::span<const VersionInfo> versions() {
+  return {kiln_model_info.versions, static_cast<size_t>(kiln_model_info.version_count)};
+}
+
+/// The `user_context` of a kernel: one for each worker of the pool, and the context itself outside parallel loops.
+struct alignas(kAlignment) Worker {
+  Context* context = nullptr;
+  ScratchStack scratch;
+};
+
+/// An output tensor whose memory the context provides.
+struct OwnedOutput {
+  void* block = nullptr;
+  /// The run before's, while that may be an input of this one.
+  void* retired = nullptr;
+  int64_t bytes = 0;
+  int64_t* shape = nullptr;
+  bool is_wanted = false;
+};
+
+struct Context {
+  /// First, because the host program passes the context as a kernel's `user_context`.
+  Worker caller;
+  KilnOptions options = {};
+  int cpu_level = 0;
+  /// False if `create` failed.
+  bool is_usable = false;
+
+  KilnStatus status = KILN_OK;
+  /// Set by any thread.
+  std::atomic<bool> scratch_failed = false;
+
+  /// Holds this struct and its arrays.
+  Region tables;
+  /// Holds the scratch stacks and the arena of static shapes.
+  Region workspace;
+  std::span<std::byte> static_arena;
+  Region grown_arena;
+  BlockCache blocks;
+
+  Pool pool;
+  Pool::Slot* slots = nullptr;
+  Worker* workers = nullptr;
+
+  /// The version for the shapes in `inputs`, or null.
+  const VersionInfo* version = nullptr;
+  Tensor* inputs = nullptr;
+  int64_t* input_sizes = nullptr;
+  void* frame = nullptr;
+
+  /// The caller's, during a run.
+  DLTensor* outputs = nullptr;
+  OwnedOutput* owned_outputs = nullptr;
+  /// The sizes of all outputs end to end: for the current run, for what `output_shapes` last gave, and for
+  /// OwnedOutput::shape. Callers hold pointers into the last two.
+  int64_t *prepared_sizes = nullptr, *promised_sizes = nullptr, *owned_sizes = nullptr;
+
+  /// One of each for every step of every version; null unless profiling.
+  StepRecord* records = nullptr;
+  KilnKernelProfile* profile = nullptr;
+
+  Message error;
+
+  void clear_error() {
+    status = KILN_OK;
+    error.clear();
+  }
+  /// Starts the error's text.
+  Message& fail(KilnStatus reason) {
+    error.clear();
+    status = reason;
+    return error;
+  }
+  void fail_for_memory(size_t bytes);
+};
+
+/// Finds the version and the arena size for these inputs, and fills `prepared_sizes`; -1 after an error.
+int64_t prepare(Context& context, const DLTensor* inputs, int32_t input_count);
+
+}  // namespace kiln::runtime

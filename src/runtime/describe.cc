@@ -1,0 +1,97 @@
+// Presents the host program's tables in the form of the public ABI.
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
+#include "runtime/context.h"
+#include "runtime/dtype.h"
+#include "runtime/exports.h"
+
+namespace kiln::runtime {
+namespace {
+
+std::atomic<KilnModelInfo*> description;
+
+/// Fills the arrays only if the layout has memory.
+KilnSignature describe_side(Layout& layout, std::span<const PortInfo> ports, std::span<const TensorInfo> tensors) {
+  size_t axes = 0;
+  for (const TensorInfo& tensor : tensors) axes += tensor.rank;
+  auto* const public_ports = layout.take<KilnPort>(ports.size());
+  auto* const public_tensors = layout.take<KilnTensorInfo>(tensors.size());
+  auto* sizes = layout.take<int64_t>(axes);
+  auto* names = layout.take<const char*>(axes);
+  if (public_ports == nullptr) return {};
+
+  for (KilnPort* next = public_ports; const PortInfo& port : ports) {
+    *next++ = {port.name, port.is_sequence, port.is_optional, port.first_tensor, port.tensor_count};
+    for (int32_t i = port.first_tensor; i < port.first_tensor + port.tensor_count; ++i) {
+      public_tensors[i] = {port.name, to_dlpack(tensors[i].dtype), tensors[i].rank, sizes, names};
+      for (const AxisInfo& axis : std::span(tensors[i].axes, tensors[i].rank)) {
+        *sizes++ = axis.name == nullptr ? axis.lower : -1;
+        *names++ = axis.name == nullptr ? "" : axis.name;
+      }
+    }
+  }
+  return {static_cast<int32_t>(ports.size()), static_cast<int32_t>(tensors.size()), public_ports, public_tensors};
+}
+
+const char* describe_targets(Layout& layout) {
+  constexpr int kCapacity = 64;
+  char* const text = layout.take<char>(kCapacity);
+  for (int level = 4, size = 0; level >= 2 && text != nullptr; --level) {
+    if (std::ranges::count(versions(), level, &VersionInfo::cpu_level) == 0) continue;
+    size += std::snprintf(text + size, kCapacity - size, "%sx86-64-v%d", size == 0 ? "" : ", ", level);
+  }
+  return text;
+}
+
+KilnModelInfo* describe(Layout& layout) {
+  const ModelInfo& model = kiln_model_info;
+  const VersionInfo& general = versions().back();
+  auto* const place = layout.take<KilnModelInfo>(1);
+  const KilnModelInfo info = {
+      KILN_ABI_VERSION,
+      describe_side(layout, std::span(model.inputs, model.input_count),
+                    std::span(general.inputs, model.input_tensor_count)),
+      describe_side(layout, std::span(model.outputs, model.output_count),
+                    std::span(general.outputs, model.output_tensor_count)),
+      describe_targets(layout),
+  };
+  if (place != nullptr) *place = info;
+  return place;
+}
+
+__attribute__((destructor)) void free_description() { std::free(description.exchange(nullptr)); }
+
+}  // namespace
+}  // namespace kiln::runtime
+
+using namespace kiln::runtime;
+
+const KilnModelInfo* kiln_export_describe() {
+  KilnModelInfo* existing = description.load();
+  if (existing != nullptr) return existing;
+  Layout measure;
+  describe(measure);
+  Layout layout(std::malloc(measure.size()));
+  KilnModelInfo* const made = describe(layout);
+  if (description.compare_exchange_strong(existing, made)) return made;
+  std::free(made);
+  return existing;
+}
+
+const KilnApi* kiln_export_tensorkiln_api() {
+  static constexpr KilnApi kApi = {
+      .abi_version = KILN_ABI_VERSION,
+      .describe = kiln_export_describe,
+      .create = kiln_export_create,
+      .run = kiln_export_run,
+      .last_error = kiln_export_last_error,
+      .destroy = kiln_export_destroy,
+      .output_shapes = kiln_export_output_shapes,
+      .memory_needed = kiln_export_memory_needed,
+      .profile = kiln_export_profile,
+  };
+  return &kApi;
+}

@@ -1,0 +1,18 @@
+#pragma once
+// The functions of KilnApi, which a library exports under its prefix.
+
+#include "kiln/abi.h"
+
+extern "C" {
+const KilnApi* kiln_export_tensorkiln_api();
+const KilnModelInfo* kiln_export_describe();
+KilnStatus kiln_export_create(const KilnOptions* options, KilnContext** handle);
+KilnStatus kiln_export_run(KilnContext* handle, const DLTensor* inputs, int32_t input_count, DLTensor* outputs,
+                           int32_t output_count);
+const char* kiln_export_last_error(const KilnContext* handle);
+void kiln_export_destroy(KilnContext* handle);
+KilnStatus kiln_export_output_shapes(KilnContext* handle, const DLTensor* inputs, int32_t input_count,
+                                     DLTensor* outputs, int32_t output_count);
+size_t kiln_export_memory_needed(const KilnOptions* options, const DLTensor* inputs, int32_t input_count);
+const KilnKernelProfile* kiln_export_profile(KilnContext* handle, int32_t* count);
+}

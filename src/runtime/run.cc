@@ -1,0 +1,185 @@
+// One run of a model, and what the host program calls during it.
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+
+#include "runtime/context.h"
+#include "runtime/cpu.h"
+#include "runtime/dtype.h"
+#include "runtime/exports.h"
+#include "runtime/validate.h"
+
+namespace kiln::runtime {
+namespace {
+
+std::span<OwnedOutput> owned_outputs(Context& context) {
+  return {context.owned_outputs, static_cast<size_t>(kiln_model_info.output_tensor_count)};
+}
+
+DLTensor describe_output(const TensorInfo& info, void* data, int64_t* shape) {
+  return {.data = data, .device = {kDLCPU, 0}, .ndim = info.rank, .dtype = to_dlpack(info.dtype), .shape = shape};
+}
+
+void* reserve_arena(Context& context, size_t bytes) {
+  if (bytes <= context.static_arena.size()) return context.static_arena.data();
+  Region& arena = context.grown_arena;
+  if (bytes <= arena.size) return arena.data;
+  // The headroom is for inputs that grow a little at each run.
+  const size_t roomy = arena.size + arena.size / 4;
+  if (roomy > bytes && arena.reset(context.options.allocator, roomy)) return arena.data;
+  if (!arena.reset(context.options.allocator, bytes)) context.fail_for_memory(bytes);
+  return arena.data;
+}
+
+/// Decides which outputs the context is to hold, and takes back the last run's unless an input may lie in one.
+void retire_owned_outputs(Context& context) {
+  uintptr_t low = UINTPTR_MAX, high = 0;
+  for (int32_t i = 0; OwnedOutput& output : owned_outputs(context)) {
+    // A caller that passes its array again as the last run left it still means the context's memory.
+    const DLTensor& given = context.outputs[i++];
+    output.is_wanted = given.data == nullptr || given.data == output.block;
+    if (output.block == nullptr) continue;
+    low = std::min(low, reinterpret_cast<uintptr_t>(output.block));
+    high = std::max(high, reinterpret_cast<uintptr_t>(output.block) + output.bytes);
+  }
+  const std::span inputs(context.inputs, kiln_model_info.input_tensor_count);
+  const bool may_be_read = std::ranges::any_of(inputs, [&](const Tensor& input) {
+    const auto address = reinterpret_cast<uintptr_t>(input.data);
+    return low <= address && address < high;
+  });
+  for (OwnedOutput& output : owned_outputs(context)) {
+    if (may_be_read)
+      output.retired = output.block;
+    else
+      context.blocks.recycle(output.block);
+    output.block = nullptr;
+  }
+}
+
+void hand_over_owned_outputs(Context& context) {
+  for (int32_t i = 0; i < kiln_model_info.output_tensor_count; ++i) {
+    OwnedOutput& output = context.owned_outputs[i];
+    context.blocks.recycle(output.retired);
+    output.retired = nullptr;
+    if (context.status != KILN_OK) output.block = nullptr;
+    if (output.block != nullptr) BlockCache::keep(output.block);
+    if (output.is_wanted) context.outputs[i] = describe_output(context.version->outputs[i], output.block, output.shape);
+  }
+}
+
+StepRecord* records_of(const Context& context, const VersionInfo& version) {
+  if (context.records == nullptr) return nullptr;
+  StepRecord* records = context.records;
+  for (const VersionInfo* earlier = versions().data(); earlier != &version; ++earlier) records += earlier->step_count;
+  return records;
+}
+
+void execute(Context& context, void* arena) {
+  const VersionInfo& version = *context.version;
+  const KernelFloatMode mode;
+  context.pool.begin();
+  const int32_t result = version.run(&context, context.frame, context.inputs, arena, records_of(context, version));
+  context.pool.end();
+  if (result == 0) return;
+  if (context.status == KILN_OK) context.fail(KILN_RUN_FAILED) << "a kernel failed";
+  if (context.scratch_failed.exchange(false)) {
+    context.status = KILN_OUT_OF_MEMORY;
+    context.error << "\n  note: out of memory for the kernel's temporaries";
+  }
+}
+
+/// The context, cleared for a new call, or null if `create` did not succeed.
+Context* begin_call(KilnContext* handle) {
+  auto* const context = reinterpret_cast<Context*>(handle);
+  if (context == nullptr || !context->is_usable) return nullptr;
+  context->clear_error();
+  return context;
+}
+
+}  // namespace
+
+int64_t prepare(Context& context, const DLTensor* inputs, int32_t input_count) {
+  if (!bind_input_shapes(context, inputs, input_count)) return -1;
+  return context.version->prepare(&context, context.frame, context.inputs, context.prepared_sizes);
+}
+
+void* kiln_rt_allocate(Context* context, int64_t bytes) {
+  void* const block = context->blocks.allocate(context->options.allocator, bytes);
+  if (block == nullptr) context->fail_for_memory(bytes);
+  return block;
+}
+
+void kiln_rt_release(Context* context, void* block) { context->blocks.recycle(block); }
+
+void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int64_t bytes) {
+  OwnedOutput& output = context->owned_outputs[index];
+  if (!output.is_wanted) return checked_output_data(*context, index, shape);
+  std::copy_n(shape, context->version->outputs[index].rank, output.shape);
+  output.bytes = bytes;
+  return output.block = kiln_rt_allocate(context, bytes);
+}
+
+void kiln_rt_fail(Context* context, const char* message, const int64_t* numbers, int32_t count, const char* trailer) {
+  if (context->status != KILN_OK) return;
+  Message& text = context->fail(KILN_RUN_FAILED);
+  for (const int64_t number : std::span(numbers, count)) {
+    const char* const hole = std::strstr(message, "{}");
+    if (hole == nullptr) break;
+    text << std::string_view(message, hole) << number;
+    message = hole + 2;
+  }
+  text << message << (trailer == nullptr ? "" : trailer);
+}
+
+}  // namespace kiln::runtime
+
+using namespace kiln::runtime;
+
+KilnStatus kiln_export_run(KilnContext* handle, const DLTensor* inputs, int32_t input_count, DLTensor* outputs,
+                           int32_t output_count) {
+  Context* const context = begin_call(handle);
+  if (context == nullptr) return KILN_INVALID_ARGUMENT;
+  if (!check_output_count(*context, outputs, output_count)) return context->status;
+  const int64_t arena_bytes = prepare(*context, inputs, input_count);
+  if (arena_bytes < 0 || !bind_input_data(*context, inputs)) return context->status;
+  void* const arena = reserve_arena(*context, arena_bytes);
+  if (arena == nullptr) return context->status;
+
+  context->outputs = outputs;
+  retire_owned_outputs(*context);
+  execute(*context, arena);
+  hand_over_owned_outputs(*context);
+  context->blocks.end_run(context->options.allocator);
+  return context->status;
+}
+
+KilnStatus kiln_export_output_shapes(KilnContext* handle, const DLTensor* inputs, int32_t input_count,
+                                     DLTensor* outputs, int32_t output_count) {
+  Context* const context = begin_call(handle);
+  if (context == nullptr) return KILN_INVALID_ARGUMENT;
+  if (!check_output_count(*context, outputs, output_count) || prepare(*context, inputs, input_count) < 0)
+    return context->status;
+  for (int32_t i = 0, offset = 0; i < kiln_model_info.output_tensor_count; ++i) {
+    const TensorInfo& info = context->version->outputs[i];
+    std::copy_n(context->prepared_sizes + offset, info.rank, context->promised_sizes + offset);
+    outputs[i] = describe_output(info, nullptr, context->promised_sizes + offset);
+    offset += info.rank;
+  }
+  return KILN_OK;
+}
+
+const KilnKernelProfile* kiln_export_profile(KilnContext* handle, int32_t* count) {
+  const auto* const context = reinterpret_cast<Context*>(handle);
+  *count = 0;
+  if (context == nullptr || context->records == nullptr) return nullptr;
+  const StepRecord* next = context->records;
+  for (const VersionInfo& version : versions()) {
+    for (const StepInfo& step : std::span(version.steps, version.step_count)) {
+      const StepRecord& record = *next++;
+      if (record.calls == 0) continue;
+      context->profile[(*count)++] = {step.name,          step.nodes,   step.node_count, record.calls,
+                                      record.nanoseconds, record.flops, record.bytes};
+    }
+  }
+  return context->profile;
+}
