@@ -67,7 +67,7 @@ class FunctionRewrite {
     const auto found = rewriter_.use_counts.find(old_value);
     if (found == rewriter_.use_counts.end()) return;
     const int readers = found->second;
-    rewriter_.use_counts.erase(found);
+    rewriter_.use_counts.erase(found);  // First, because a rule may bind the old value anew.
     replacements_[old_value] = {new_value, readers};
     add_readers(new_value, readers);
   }

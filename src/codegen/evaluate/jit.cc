@@ -1,0 +1,39 @@
+#include "codegen/evaluate/jit.h"
+
+#include <algorithm>
+
+#include "ir/elements.h"
+
+namespace kiln {
+namespace {
+
+Halide::Buffer<> wrap(DType dtype, const std::byte* data, const Ints& shape) {
+  const std::vector<int> sizes(shape.rbegin(), shape.rend());
+  return Halide::Buffer<>(halide_type(dtype), const_cast<std::byte*>(data), sizes);
+}
+
+}  // namespace
+
+std::vector<Bytes> compile_and_run(const Pipeline& pipeline, const std::vector<Expr>& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Halide::Parameter parameter = pipeline.inputs().at(i).parameter;
+    parameter.set_buffer(wrap(inputs[i].dtype(), inputs[i].bytes().view.data(), {element_count(inputs[i])}));
+  }
+  for (const StageDefinition& stage : pipeline.stages()) Halide::Func(stage.func).compute_root();
+
+  // Without bounds checks, as in a kernel: Halide cannot see that every computed index is in range.
+  Halide::Target target = Halide::get_host_target();
+  target.set_features({Halide::Target::StrictFloat, Halide::Target::NoAsserts, Halide::Target::NoBoundsQuery,
+                       Halide::Target::LargeBuffers});
+  std::vector<Bytes> outputs;
+  for (const BufferDefinition& output : pipeline.outputs()) {
+    const size_t size = volume(output.type.shape).value() * byte_size(output.type.dtype);
+    outputs.push_back(Bytes::make(size, [&](std::byte* data) {
+      Halide::Buffer<> buffer = wrap(output.type.dtype, data, to_ints(output.type.shape));
+      if (size > 0) Halide::Func(pipeline.find_stage(output.stage)->func).realize(buffer, target);
+    }));
+  }
+  return outputs;
+}
+
+}  // namespace kiln
