@@ -1,1 +1,3 @@
-kiln_layer(onnx)
+include(${PROJECT_SOURCE_DIR}/cmake/onnx_schemas.cmake)
+kiln_layer(onnx kiln_onnx_schemas)
+target_link_libraries(kiln_compiler PRIVATE kiln_onnx_schemas)

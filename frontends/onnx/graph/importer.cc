@@ -1,0 +1,189 @@
+#include "frontends/onnx/graph/importer.h"
+
+#include <algorithm>
+
+#include "frontends/onnx/model_limits.h"
+#include "ir/ops/elementwise.h"
+
+namespace kiln::onnx_frontend {
+namespace {
+
+/// An Error that already tells of its node. The nodes around that one add nothing.
+class ExplainedError : public Error {
+ public:
+  explicit ExplainedError(Error fault) : Error(std::move(fault)) {}
+};
+
+class Nesting {
+ public:
+  explicit Nesting(int& depth) : depth_(depth) {
+    // ONNX's own definitions may add a few levels to a model that is at the limit.
+    constexpr int kAllowance = 8;
+    if (depth_ > kMaxNesting + kAllowance) throw nesting_too_deep();
+    ++depth_;
+  }
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --depth_; }
+
+ private:
+  int& depth_;
+};
+
+const Value& look_up(const Scope& scope, const FreeName& read) {
+  const auto found = scope.values.find(read.name);
+  if (found == scope.values.end()) throw undefined_tensor(read, {});
+  return found->second;
+}
+
+Attributes resolve_attributes(const pb::NodeProto& node, const Frame& frame) {
+  Attributes attributes;
+  for (const pb::AttributeProto& attribute : node.attribute()) {
+    const pb::AttributeProto* value = &attribute;
+    if (!attribute.ref_attr_name().empty()) {
+      const auto given = frame.attributes.find(attribute.ref_attr_name());
+      if (given == frame.attributes.end()) continue;
+      value = given->second;
+    }
+    const auto [first, is_new] = attributes.emplace(attribute.name(), value);
+    if (!is_new && first->second->SerializeAsString() != value->SerializeAsString()) {
+      throw error("the attribute {} is given twice", quote(attribute.name())).help("remove one of the two");
+    }
+  }
+  return attributes;
+}
+
+bool is_narrow_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+
+std::vector<Value> run_converter(Node::State& state) {
+  const Converter& converter = *state.implementation.converter;
+  Node node(state);
+  std::vector<Expr> tensors = converter.body(node);
+  if (!state.results.empty()) return std::move(state.results);
+
+  for (int i = 0; converter.widens_narrow_floats && i < std::ssize(tensors); ++i) {
+    if (!tensors[i] || tensors[i].dtype() != DType::kF32 || !node.wants_output(i)) continue;
+    const std::optional<DType> tied = tied_output_type(state, i);
+    if (tied && is_narrow_float(*tied)) tensors[i] = op::cast(node.builder(), tensors[i], *tied);
+  }
+  return {tensors.begin(), tensors.end()};
+}
+
+std::string describe_input(const Node::State& node, int index) {
+  const Value& value = node.inputs[index];
+  std::string text = fmt::format("input {} is {}, {}", index, quote(node.proto.input(index)), to_string(value));
+  if (value.tensor && value.tensor.rank() <= 1) {
+    constexpr size_t kMostShown = 8;
+    const std::optional<std::vector<Dim>> elements = value.tensor.tracked();
+    if (elements && elements->size() <= kMostShown) text += fmt::format(" = [{}]", fmt::join(*elements, ", "));
+  }
+  return text;
+}
+
+Error explain(Error fault, const Node::State& node, const Span& span) {
+  constexpr int kMostShown = 8;
+  fault = std::move(fault).at(describe(span));
+  for (int i = 0; i < std::min<int>(kMostShown, static_cast<int>(node.inputs.size())); ++i) {
+    if (node.inputs[i]) fault = std::move(fault).note(describe_input(node, i));
+  }
+  if (fault.has_help()) return fault;
+  std::string remedy = "correct this node or what feeds it, and export again";
+  if (!node.inputs.empty() && node.inputs[0] && node.scope.graph == &node.importer.file.proto().graph()) {
+    remedy += ", or stop before it with --outputs " + quote(node.proto.input(0));
+  }
+  return std::move(fault).help(remedy);
+}
+
+void define_outputs(Scope& scope, const pb::NodeProto& node, std::vector<Value> results) {
+  for (int i = 0; i < node.output_size(); ++i) {
+    if (node.output(i).empty()) continue;
+    if (i >= std::ssize(results) || !results[i]) {
+      throw error("{} does not give its output {}, {}, here", node.op_type(), i, quote(node.output(i)));
+    }
+    if (results[i].tensor && results[i].tensor.rank() > kMaxRank) {
+      throw error("output {} has rank {}, past the limit of {}", i, results[i].tensor.rank(), kMaxRank);
+    }
+    // A tensor at which the graph is cut is defined already, and stays as it is.
+    scope.values.emplace(node.output(i), std::move(results[i]));
+  }
+}
+
+}  // namespace
+
+void Importer::define_initializers(Scope& scope, const Plan& plan) const {
+  const auto define = [&](const std::string& name, const auto& tensor) {
+    if (!plan.given_names_read.contains(name) || scope.values.contains(name)) return;
+    scope.values.emplace(name, file.constant(tensor, scope.frame.part_of_file));
+  };
+  for (const auto& tensor : scope.graph->initializer()) define(tensor.name(), tensor);
+  for (const auto& tensor : scope.graph->sparse_initializer()) define(tensor.values().name(), tensor);
+}
+
+void Importer::convert_nodes(Scope& scope, const Plan& plan) {
+  const Nesting nesting(depth_);
+  const Span outer_span = scope.builder.span();
+  for (const pb::NodeProto* node : plan.nodes) {
+    if (++converted_ > kMaxNodes) throw ExplainedError(too_many_nodes());
+    convert_node(scope, *node);
+  }
+  scope.builder.set_span(outer_span);
+}
+
+void Importer::convert_node(Scope& scope, const pb::NodeProto& proto) {
+  const Frame& frame = scope.frame;
+  const Implementation implementation = operators.find(proto, frame.opsets);
+  Node::State node{*this, scope, proto, implementation, frame.opsets.version(proto.domain())};
+  const bool is_users = frame.span.empty();
+  const Span span = is_users ? Span{std::make_shared<const SourceNode>(
+                                   SourceNode{frame.prefix + node_name(proto), proto.op_type(), node.opset})}
+                             : frame.span;
+  scope.builder.set_span(span);
+  try {
+    if (!implementation.obstacle.empty()) throw error("{} {}", proto.op_type(), implementation.obstacle);
+    for (const std::string& name : proto.input()) {
+      node.inputs.push_back(name.empty() ? Value() : look_up(scope, {name, &proto}));
+    }
+    while (!node.inputs.empty() && !node.inputs.back()) node.inputs.pop_back();
+    node.attributes = resolve_attributes(proto, frame);
+    if (is_users && implementation.schema != nullptr) validate(node);
+    define_outputs(scope, proto, implementation.converter != nullptr ? run_converter(node) : expand_function(node));
+  } catch (const ExplainedError&) {
+    throw;
+  } catch (Error& fault) {
+    if (is_users) throw ExplainedError(explain(std::move(fault), node, span));
+    throw std::move(fault).note(fmt::format("at a {} in ONNX's definition of {}", proto.op_type(), span[0]->op_type));
+  }
+}
+
+std::vector<Value> Importer::convert_subgraph(const pb::GraphProto& graph, Scope& outer, Closure* closure,
+                                              const std::vector<Value>& arguments) {
+  const Plan& plan = planner.plan(graph);
+  Scope scope{closure != nullptr ? closure->builder() : outer.builder, outer.frame, &graph};
+
+  // Old files list a subgraph's initializers among its inputs.
+  Names inputs;
+  for (const auto& input : graph.input()) inputs.emplace_back(input.name());
+  if (inputs.size() > arguments.size()) {
+    for (const std::string_view name : initializer_names(graph)) std::erase(inputs, name);
+  }
+  if (inputs.size() != arguments.size()) {
+    throw error("the subgraph {} has {} inputs, and must have {}", quote(graph.name()), inputs.size(),
+                arguments.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) scope.values.emplace(inputs[i], arguments[i]);
+  for (const FreeName& free : plan.free_names) {
+    const Value& value = look_up(outer, free);
+    scope.values.emplace(free.name, closure != nullptr ? closure->capture(value) : value);
+  }
+  define_initializers(scope, plan);
+  convert_nodes(scope, plan);
+
+  std::vector<Value> results;
+  for (const auto& output : graph.output()) {
+    results.push_back(look_up(scope, {output.name(), nullptr}));
+    if (!results.back()) throw undefined_tensor({output.name(), nullptr}, {});
+  }
+  return results;
+}
+
+}  // namespace kiln::onnx_frontend

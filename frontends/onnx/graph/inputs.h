@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "frontends/onnx/graph/importer.h"
+
+namespace kiln::onnx_frontend {
+
+/// An input of the module before its open sizes have symbols.
+struct Input {
+  std::string name;
+  Form form;
+  /// The model's name for the size of each axis; empty where it has none.
+  std::vector<std::string> size_names;
+
+  static Input declared(const std::string& name, const pb::TypeProto& type);
+};
+
+/// Applies ImportOptions::shapes. A named size that one input fixes is fixed in all.
+void fix_shapes(std::vector<Input>& inputs, const std::map<std::string, Ints>& shapes);
+
+/// Makes the inputs parameters of the scope's builder, and defines their names. Sizes of one name share a symbol.
+void define_inputs(Scope& scope, const std::vector<Input>& inputs);
+
+}  // namespace kiln::onnx_frontend

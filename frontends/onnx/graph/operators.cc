@@ -1,0 +1,158 @@
+#include "frontends/onnx/graph/operators.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "frontends/onnx/graph/schemas.h"
+#include "frontends/onnx/model_limits.h"
+
+namespace kiln::onnx_frontend {
+namespace {
+
+std::string qualified_name(const pb::NodeProto& node) {
+  return canonical_domain(node.domain()).empty() ? node.op_type() : node.domain() + "::" + node.op_type();
+}
+
+class OperatorCheck {
+ public:
+  OperatorCheck(const Operators& operators, Planner& planner) : operators_(operators), planner_(planner) {}
+
+  /// Gives the number of nodes that the plan expands to.
+  int64_t visit(const Plan& plan, const Opsets& opsets, int depth) {
+    if (depth > kMaxNesting) throw nesting_too_deep();
+    int64_t size = 0;
+    for (const pb::NodeProto* node : plan.nodes) {
+      const Implementation found = operators_.find(*node, opsets);
+      if (!found.obstacle.empty()) unsupported_[{qualified_name(*node), found.obstacle}].push_back(node);
+      size += 1 + (found.function != nullptr ? visit_function(*found.function, *node, depth + 1) : 0);
+      for (const auto& attribute : node->attribute()) {
+        if (attribute.has_g()) size += visit(planner_.plan(attribute.g()), opsets, depth + 1);
+      }
+      if (size > kMaxNodes) throw too_many_nodes();
+    }
+    return size;
+  }
+
+  void report() const {
+    if (unsupported_.empty()) return;
+    constexpr size_t kMostNamed = 3;
+    std::string lines;
+    for (const auto& [kind, nodes] : unsupported_) {
+      std::vector<std::string> names;
+      for (size_t i = 0; i < std::min(nodes.size(), kMostNamed); ++i) names.push_back(quote(node_name(*nodes[i])));
+      if (nodes.size() > kMostNamed) names.push_back(fmt::format("and {} more", nodes.size() - kMostNamed));
+      lines += fmt::format("\n   | {} {}: node{} {}", kind.first, kind.second, nodes.size() == 1 ? "" : "s",
+                           fmt::join(names, ", "));
+    }
+    throw error("the model has {} unsupported operator{}{}", unsupported_.size(), unsupported_.size() == 1 ? "" : "s",
+                lines)
+        .help("export again with standard operators in their place, or define them as functions in the model")
+        .help("or cut the graph around them with --inputs and --outputs");
+  }
+
+ private:
+  int64_t visit_function(const pb::FunctionProto& function, const pb::NodeProto& call, int depth) {
+    constexpr int64_t kBeingVisited = -1;
+    const auto [entry, is_new] = function_sizes_.emplace(&function, kBeingVisited);
+    if (is_new) {
+      const Plan& plan = planner_.plan(function);
+      if (!plan.free_names.empty()) {
+        throw undefined_tensor(plan.free_names.front(), {}).note("in the function " + quote(function.name()));
+      }
+      entry->second = visit(plan, operators_.opsets().with(function.opset_import()), depth);
+    }
+    if (entry->second != kBeingVisited) return entry->second;
+    throw error("the function {} is recursive: its calls form a cycle, which ONNX does not allow",
+                quote(function.name()))
+        .at(describe(call))
+        .help("write the repetition as a Loop");
+  }
+
+  const Operators& operators_;
+  Planner& planner_;
+  std::map<const pb::FunctionProto*, int64_t> function_sizes_;
+  /// By operator and obstacle.
+  std::map<std::pair<std::string, std::string>, std::vector<const pb::NodeProto*>> unsupported_;
+};
+
+}  // namespace
+
+Opsets Opsets::with(const Imports& imports) const {
+  std::map<std::string_view, int> imported;
+  for (const auto& import : imports) {
+    const std::string_view domain = canonical_domain(import.domain());
+    if (domain.empty() && (import.version() < 1 || import.version() > newest_opset())) {
+      throw error("the model imports opset {}, but the known opsets are 1 to {}", import.version(), newest_opset())
+          .help(fmt::format("export again with an opset of at most {}", newest_opset()));
+    }
+    // ONNX binds a node to the highest version of a domain that is imported more than once.
+    int& version = imported[domain];
+    version = static_cast<int>(std::clamp<int64_t>(import.version(), version, std::numeric_limits<int>::max()));
+  }
+  Opsets result = *this;
+  for (const auto& [domain, version] : imported) result.versions_[domain] = version;
+  return result;
+}
+
+Opsets Opsets::with_default(int version) const {
+  Opsets result = *this;
+  result.versions_[""] = version;
+  return result;
+}
+
+int Opsets::version(std::string_view domain) const {
+  const auto found = versions_.find(canonical_domain(domain));
+  return found == versions_.end() ? 0 : found->second;
+}
+
+Operators::Operators(const pb::ModelProto& model)
+    : opsets_(model.opset_import().empty() ? Opsets().with_default(1) : Opsets().with(model.opset_import())) {
+  for (const pb::FunctionProto& function : model.functions()) {
+    const auto [entry, is_new] =
+        functions_.try_emplace({canonical_domain(function.domain()), function.name(), function.overload()}, &function);
+    if (!is_new && entry->second->SerializeAsString() != function.SerializeAsString()) {
+      throw error("the function {} is defined twice", quote(function.name())).help("remove or rename one of the two");
+    }
+  }
+}
+
+Implementation Operators::find(const pb::NodeProto& node, const Opsets& opsets) const {
+  const std::string_view domain = canonical_domain(node.domain());
+  if (const auto local = functions_.find({domain, node.op_type(), node.overload()}); local != functions_.end()) {
+    return {.function = local->second};
+  }
+  const int opset = opsets.version(domain);
+  const Converter* converter = dmlc::Registry<Converter>::Find(qualified_name(node));
+  if (!domain.empty()) {
+    if (converter != nullptr) return {.converter = converter};
+    return {.obstacle = "is outside the standard domain, and the model does not define it"};
+  }
+  if (opset == 0) return {.obstacle = "is in the default domain, for which the model imports no opset"};
+
+  const pb::OpSchema* schema = find_schema(node.op_type(), opset);
+  if (schema == nullptr) {
+    const std::vector<int> versions = schema_versions(node.op_type());
+    if (!versions.empty()) {
+      return {.obstacle = fmt::format("needs opset {}, and the model imports opset {}", versions.front(), opset)};
+    }
+    if (converter == nullptr) return {.obstacle = "is not an operator of ONNX"};
+  }
+  if (converter != nullptr && opset >= converter->first_opset) return {.converter = converter, .schema = schema};
+  if (schema != nullptr && has_function(*schema)) return {.schema = schema};
+  if (converter == nullptr) return {.obstacle = "is not implemented"};
+  return {.obstacle =
+              fmt::format("is implemented from opset {}, and the model imports {}", converter->first_opset, opset)};
+}
+
+void check_operators(const Plan& plan, const Operators& operators, Planner& planner) {
+  OperatorCheck check(operators, planner);
+  check.visit(plan, operators.opsets(), 0);
+  check.report();
+}
+
+Error too_many_nodes() {
+  return error("the model expands to more than the limit of {} nodes", with_separators(kMaxNodes))
+      .help("write repeated parts as a Loop, or compile the model in parts with --inputs and --outputs");
+}
+
+}  // namespace kiln::onnx_frontend

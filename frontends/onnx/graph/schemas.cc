@@ -1,0 +1,86 @@
+#include "frontends/onnx/graph/schemas.h"
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <mutex>
+
+namespace kiln_onnx {
+
+#define KILN_ONNX_SCHEMA(name, version)                           \
+  class ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME(Onnx, version, name); \
+  template <>                                                     \
+  OpSchema GetOpSchema<ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME(Onnx, version, name)>();
+#include <onnx/schema_list.inc>
+#undef KILN_ONNX_SCHEMA
+
+}  // namespace kiln_onnx
+
+namespace kiln::onnx_frontend {
+namespace {
+
+struct Definition {
+  const char* name;
+  int version;
+  pb::OpSchema (*build)();
+};
+
+/// In ascending order of version.
+constexpr Definition kDefinitions[] = {
+#define KILN_ONNX_SCHEMA(name, version) \
+  {#name, version, &pb::GetOpSchema<pb::ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME(Onnx, version, name)>},
+#include <onnx/schema_list.inc>
+#undef KILN_ONNX_SCHEMA
+};
+
+using History = std::vector<const Definition*>;
+
+const std::map<std::string_view, History>& histories() {
+  static const auto by_name = [] {
+    std::map<std::string_view, History> result;
+    for (const Definition& definition : kDefinitions) result[definition.name].push_back(&definition);
+    return result;
+  }();
+  return by_name;
+}
+
+const History& history_of(std::string_view op_type) {
+  static const History none;
+  const auto found = histories().find(op_type);
+  return found == histories().end() ? none : found->second;
+}
+
+}  // namespace
+
+int newest_opset() { return std::prev(std::end(kDefinitions))->version; }
+
+std::vector<std::string> schema_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, history] : histories()) names.emplace_back(name);
+  return names;
+}
+
+std::vector<int> schema_versions(std::string_view op_type) {
+  std::vector<int> versions;
+  for (const Definition* definition : history_of(op_type)) versions.push_back(definition->version);
+  return versions;
+}
+
+const pb::OpSchema* find_schema(std::string_view op_type, int opset) {
+  const History& history = history_of(op_type);
+  const auto later = std::ranges::upper_bound(history, opset, {}, &Definition::version);
+  if (later == history.begin()) return nullptr;
+  const Definition* definition = *std::prev(later);
+
+  static std::mutex mutex;
+  static std::map<const Definition*, std::unique_ptr<pb::OpSchema>> built;
+  const std::scoped_lock lock(mutex);
+  std::unique_ptr<pb::OpSchema>& schema = built[definition];
+  if (!schema) {
+    schema = std::make_unique<pb::OpSchema>(definition->build());
+    schema->Finalize();
+  }
+  return schema.get();
+}
+
+}  // namespace kiln::onnx_frontend

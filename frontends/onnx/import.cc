@@ -1,0 +1,150 @@
+#include "frontends/onnx/import.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "frontends/onnx/graph/importer.h"
+#include "frontends/onnx/graph/inputs.h"
+#include "frontends/onnx/graph/suggest.h"
+
+namespace kiln::onnx_frontend {
+namespace {
+
+Names without_repeats(const Names& names) {
+  Names distinct;
+  std::unordered_set<std::string_view> seen;
+  std::ranges::copy_if(names, std::back_inserter(distinct), [&](auto name) { return seen.insert(name).second; });
+  return distinct;
+}
+
+Names checked_cuts(const pb::GraphProto& graph, const std::vector<std::string>& cuts, std::string_view option) {
+  if (cuts.empty()) return {};
+  const Names known = tensor_names(graph);
+  for (const std::string& name : cuts) {
+    if (std::ranges::binary_search(known, name)) continue;
+    const auto node = std::ranges::find(graph.node(), name, [](const pb::NodeProto& other) { return other.name(); });
+    const bool is_node = node != graph.node().end() && node->output_size() > 0;
+    throw error("{} names {}, which is not a tensor of the model", option, quote(name))
+        .help(is_node ? "that is a node: name its output, " + quote(node->output(0)) : suggest(name, known));
+  }
+  return without_repeats({cuts.begin(), cuts.end()});
+}
+
+/// The graph's own inputs: all, or only those that the plan reads. One that has an initializer is a weight.
+std::vector<Input> model_inputs(const pb::GraphProto& graph, const Plan& plan, bool keep_unread, const Names& cuts) {
+  const Names weights = initializer_names(graph);
+  std::unordered_set<std::string_view> skipped(weights.begin(), weights.end());
+  skipped.insert(cuts.begin(), cuts.end());
+  std::vector<Input> inputs;
+  for (const pb::ValueInfoProto& input : graph.input()) {
+    if (skipped.contains(input.name()) || !(keep_unread || plan.given_names_read.contains(input.name()))) continue;
+    inputs.push_back(Input::declared(input.name(), input.type()));
+  }
+  return inputs;
+}
+
+Plan checked_plan(Importer& importer, const Names& cuts, const Names& outputs) {
+  const pb::GraphProto& graph = importer.file.proto().graph();
+  Plan plan = importer.planner.plan_part(graph, cuts, outputs);
+  if (!plan.free_names.empty()) throw undefined_tensor(plan.free_names.front(), tensor_names(graph));
+  check_operators(plan, importer.operators, importer.planner);
+  return plan;
+}
+
+std::vector<Value> convert_graph(Importer& importer, Builder& b, const Plan& plan, const std::vector<Input>& inputs,
+                                 const Names& outputs) {
+  const Frame frame{importer.operators.opsets()};
+  Scope scope{b, frame, &importer.file.proto().graph()};
+  define_inputs(scope, inputs);
+  importer.define_initializers(scope, plan);
+  importer.convert_nodes(scope, plan);
+  std::vector<Value> values;
+  for (const std::string_view name : outputs) values.push_back(scope.values.at(name));
+  return values;
+}
+
+/// The shapes that are given for the inputs of the whole model.
+std::map<std::string, Ints> shapes_of(const std::vector<Input>& inputs, std::map<std::string, Ints> shapes) {
+  std::erase_if(shapes, [&](const auto& entry) { return std::ranges::count(inputs, entry.first, &Input::name) == 0; });
+  return shapes;
+}
+
+/// Finds the type of an inner tensor by importing what computes it, because value_info is often absent or stale.
+Input inferred_input(const ModelFile& file, const ImportOptions& options, const std::string& name) {
+  const ImportOptions lenient{.evaluator = options.evaluator};
+  Importer importer(file, lenient);
+  const Plan plan = checked_plan(importer, {}, {name});
+  std::vector<Input> inputs = model_inputs(file.proto().graph(), plan, false, {});
+  fix_shapes(inputs, shapes_of(inputs, options.shapes));
+  Builder b(options.evaluator);
+
+  Input input{name, form_of(convert_graph(importer, b, plan, inputs, {name}).front())};
+  for (std::optional<Dim>& size : input.form.outline.axes) {
+    const bool is_named =
+        size && size->kind() == Dim::Kind::kSymbol && std::ranges::any_of(inputs, [&](const Input& of) {
+          return std::ranges::count(of.size_names, size->name()) > 0;
+        });
+    input.size_names.push_back(is_named ? size->name() : "");
+    if (size && !size->is_static()) size.reset();
+  }
+  return input;
+}
+
+Input cut_input(const ModelFile& file, const ImportOptions& options, const std::string& name) {
+  const pb::GraphProto& graph = file.proto().graph();
+  const pb::TypeProto* declared = find_declared_type(graph, name);
+  if (std::ranges::any_of(graph.input(), [&](const auto& input) { return input.name() == name; })) {
+    return Input::declared(name, *declared);
+  }
+  try {
+    return inferred_input(file, options, name);
+  } catch (Error& fault) {
+    if (declared != nullptr) return Input::declared(name, *declared);
+    if (options.shapes.contains(name)) return {name, {.dtype = DType::kF32}};
+    throw std::move(fault)
+        .note(fmt::format("this is in the part that is cut off, which was read to find the type of {}", quote(name)))
+        .help("declare that tensor in value_info, or if it is float32 give its shape with --shape");
+  }
+}
+
+}  // namespace
+
+Module import_model(const ModelFile& file, const ImportOptions& options) {
+  const pb::GraphProto& graph = file.proto().graph();
+  Importer importer(file, options);
+  const Names cuts = checked_cuts(graph, options.inputs, "--inputs");
+  const Names outputs = options.outputs.empty() ? without_repeats(output_names(graph))
+                                                : checked_cuts(graph, options.outputs, "--outputs");
+  if (outputs.empty()) {
+    throw error("the model's graph has no outputs").help("export it again, or name some tensors with --outputs");
+  }
+  const Plan plan = checked_plan(importer, cuts, outputs);
+
+  const bool is_whole = options.inputs.empty() && options.outputs.empty();
+  std::vector<Input> inputs;
+  for (const std::string_view name : cuts) inputs.push_back(cut_input(file, options, std::string(name)));
+  std::ranges::move(model_inputs(graph, plan, is_whole, cuts), std::back_inserter(inputs));
+  // A shape may be given for an input that a cut has dropped.
+  std::map<std::string, Ints> shapes = options.shapes;
+  for (const auto& input : graph.input()) {
+    if (!is_whole && std::ranges::count(inputs, input.name(), &Input::name) == 0) shapes.erase(input.name());
+  }
+  fix_shapes(inputs, shapes);
+
+  Builder b(options.evaluator);
+  const std::vector<Value> values = convert_graph(importer, b, plan, inputs, outputs);
+  Module module;
+  for (const Input& input : inputs)
+    module.inputs.push_back({input.name, input.form.is_sequence, input.form.is_optional});
+  std::vector<Expr> results;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Form form = form_of(values[i]);
+    module.outputs.push_back({std::string(outputs[i]), form.is_sequence, form.is_optional});
+    flatten(b, values[i], form, results);
+  }
+  module.main = b.finish(std::move(results));
+  module.remarks = std::move(importer.remarks);
+  return module;
+}
+
+}  // namespace kiln::onnx_frontend

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+namespace kiln::onnx_frontend {
+
+/// How deep subgraphs and function calls may lie in one another. Everything that walks a body recurses this far.
+inline constexpr int kMaxNesting = 256;
+/// How many nodes a model may have once its functions are expanded.
+inline constexpr int64_t kMaxNodes = 2'000'000;
+/// Protobuf's limit. External data does not count.
+inline constexpr int64_t kMaxFileBytes = 2'147'483'647;
+/// The most that a sparse tensor may take once its zeros are filled in.
+inline constexpr int64_t kMaxSparseBytes = int64_t{1} << 31;
+
+}  // namespace kiln::onnx_frontend
