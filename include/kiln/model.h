@@ -50,6 +50,9 @@ class Context {
   /// Gives outputs that last until the next run.
   std::vector<DLTensor> run(std::span<const DLTensor> inputs);
 
+  /// As KilnApi::output_shapes, but throws Error.
+  void output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
+
   /// Totals over all runs; empty unless KilnOptions::profile was set.
   [[nodiscard]] std::span<const KilnKernelProfile> profile() const;
 

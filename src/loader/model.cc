@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <new>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -66,6 +67,7 @@ Model::Model(const std::filesystem::path& path) {
                 ", and this tensorkiln knows versions up to " + std::to_string(KILN_ABI_VERSION))
         .help("upgrade tensorkiln, or compile the model again with this one");
   }
+  if (api_->describe() == nullptr) throw std::bad_alloc();
 }
 
 const KilnPort& Model::input(std::string_view name) const {
@@ -96,6 +98,13 @@ std::vector<DLTensor> Context::run(std::span<const DLTensor> inputs) {
   std::vector<DLTensor> outputs(model_.info().outputs.tensor_count);
   run(inputs, outputs);
   return outputs;
+}
+
+void Context::output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
+  const KilnStatus status =
+      model_.api().output_shapes(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()), outputs.data(),
+                                 static_cast<int32_t>(outputs.size()));
+  if (status != KILN_OK) throw Error(model_.api().last_error(context_.get()));
 }
 
 std::span<const KilnKernelProfile> Context::profile() const {

@@ -8,3 +8,11 @@ target_compile_options(kiln_runtime PRIVATE
   -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-stack-protector -fno-lto -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS
   -fno-sanitize=all -fno-sanitize-coverage=inline-8bit-counters,indirect-calls,trace-cmp,pc-table,stack-depth
   -fno-profile-instr-generate -fno-coverage-mapping)
+
+# The compiler copies the text of the ABI into every model's header.
+set(abi_header ${PROJECT_SOURCE_DIR}/include/kiln/abi.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${abi_header})
+file(READ ${abi_header} abi_text)
+file(CONFIGURE OUTPUT abi_text.cc @ONLY
+     CONTENT "namespace kiln {\nextern const char kAbiText[] = R\"abi(@abi_text@)abi\";\n}\n")
+target_sources(kiln_compiler PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/abi_text.cc)

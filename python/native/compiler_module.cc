@@ -1,0 +1,85 @@
+// tensorkiln._compiler: kiln/compile.h for Python. _compiler.pyi describes it.
+#include "support.h"
+
+#include <cstdint>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "kiln/compile.h"
+
+namespace kiln::python {
+namespace {
+
+template <typename Convert>
+auto to_vector(PyObject* sequence, Convert convert) {
+  const Object items = own(PySequence_Tuple(sequence));
+  std::vector<decltype(convert(sequence))> result;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.get()); ++i)
+    result.push_back(convert(PyTuple_GET_ITEM(items.get(), i)));
+  return result;
+}
+
+std::string to_string(PyObject* text) {
+  return std::string(bytes_of(own(PyUnicode_AsEncodedString(text, "utf-8", "surrogateescape")).get()));
+}
+
+std::vector<int64_t> to_shape(PyObject* sizes) {
+  return to_vector(sizes, [](PyObject* size) -> int64_t {
+    const int64_t value = PyLong_AsLongLong(size);
+    if (PyErr_Occurred() != nullptr) throw PythonError();
+    return value;
+  });
+}
+
+PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
+  static const char* names[] = {"model",   "is_path",         "output",        "targets", "shapes", "inputs",
+                                "outputs", "disabled_passes", "strict_resize", "prefix",  nullptr};
+  PyObject *model = nullptr, *targets = nullptr, *shapes = nullptr, *inputs = nullptr, *outputs = nullptr;
+  PyObject *disabled_passes = nullptr, *prefix = nullptr;
+  const char* output = nullptr;
+  int is_path = 0, strict_resize = 0;
+  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpU", const_cast<char**>(names), &model, &is_path, &output,
+                                  &targets, &PyDict_Type, &shapes, &inputs, &outputs, &disabled_passes, &strict_resize,
+                                  &prefix) == 0)
+    return nullptr;
+
+  return guarded([&] {
+    CompileOptions options;
+    options.targets = to_vector(targets, to_string);
+    options.inputs = to_vector(inputs, to_string);
+    options.outputs = to_vector(outputs, to_string);
+    options.disabled_passes = to_vector(disabled_passes, to_string);
+    options.strict_resize = strict_resize != 0;
+    options.prefix = to_string(prefix);
+    PyObject *name = nullptr, *choices = nullptr;
+    for (Py_ssize_t position = 0; PyDict_Next(shapes, &position, &name, &choices) != 0;)
+      options.shapes[to_string(name)] = to_vector(choices, to_shape);
+    const std::string_view source = bytes_of(model);
+    {
+      WithoutGil released;
+      // So that Ctrl-C ends a compile.
+      options.progress = [&, caller = std::this_thread::get_id()](std::string_view, int, int) {
+        if (std::this_thread::get_id() == caller) released.check_signals();
+      };
+      if (is_path != 0)
+        compile_file(source, output, options);
+      else
+        compile_bytes(source, output, options);
+    }
+    return own(Py_NewRef(Py_None));
+  });
+}
+
+PyMethodDef functions[] = {
+    {"compile", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(compile)), METH_VARARGS | METH_KEYWORDS},
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tensorkiln._compiler", nullptr, -1, functions};
+
+}  // namespace
+}  // namespace kiln::python
+
+PyMODINIT_FUNC PyInit__compiler() { return PyModule_Create(&kiln::python::definition); }

@@ -1,0 +1,28 @@
+"""Compiles ONNX models to shared libraries, and runs them."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._compile import compile
+from ._error import Error
+from ._model import Model, load
+from ._ports import Port
+from ._session import ExecutionMode as ExecutionMode
+from ._session import GraphOptimizationLevel as GraphOptimizationLevel
+from ._session import InferenceSession, SessionOptions
+from ._session import RunOptions as RunOptions
+from ._session import get_available_providers as get_available_providers
+from ._session import get_device as get_device
+from ._session import set_default_logger_severity as set_default_logger_severity
+
+__version__ = "0.1.0"
+__all__ = ["Error", "InferenceSession", "Model", "Port", "SessionOptions", "compile", "load"]
+
+if TYPE_CHECKING:
+    from . import backend as backend
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "backend":  # It imports onnx, which is slow, and which running a model does not need.
+            return importlib.import_module(".backend", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

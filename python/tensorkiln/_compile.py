@@ -1,0 +1,129 @@
+from __future__ import annotations
+
+import copy
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ._error import Error
+from ._model import Model, StrPath, encode_path
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Shape: TypeAlias = Sequence[int]
+
+
+def _names(names: str | Iterable[str] | None, what: str) -> list[str]:
+    if names is None:
+        return []
+    result = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in result):
+        raise Error(f"{what} must be a name or a list of names, but is {names!r}")
+    return result
+
+
+def _shape_choices(name: str, given: Any) -> list[list[int]]:
+    try:
+        choices = given if len(given) > 0 and isinstance(given[0], Iterable) else [given]
+        result = [[operator.index(size) for size in shape] for shape in choices]
+        if all(0 <= size < 2**63 for shape in result for size in shape):
+            return result
+    except (TypeError, KeyError):
+        pass
+    raise Error(f'the shape of "{name}" must be a tuple of sizes or a list of such tuples, but is {given!r}')
+
+
+def _shapes(shapes: Any) -> dict[str, list[list[int]]]:
+    if shapes is None:
+        return {}
+    if not isinstance(shapes, Mapping):
+        raise Error(f"shapes must be a dict of input name to shape, but is {shapes!r}")
+    return {name: _shape_choices(name, shapes[name]) for name in _names(shapes, "each key of shapes")}
+
+
+def _temporary_folder(stack: ExitStack) -> str:
+    import tempfile  # Not at the top, where it would slow `import tensorkiln`.
+
+    return stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorkiln-"))
+
+
+def _source(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
+    """Gives a serialized model and False, or a path and True."""
+    if isinstance(model, str | os.PathLike):
+        return encode_path(model, "the model"), True
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model), False
+    if type(model).__name__ != "ModelProto":
+        raise Error(f"the model must be a path, an onnx.ModelProto or its bytes, but is a {type(model).__name__}")
+
+    import onnx
+    from google.protobuf.message import EncodeError
+
+    try:
+        serialized = model.SerializeToString()
+        if len(serialized) < 2**31:
+            return serialized, False
+    except (ValueError, EncodeError):
+        pass
+    # Protobuf holds at most 2 GB. Saving with external data empties the tensors, hence the copy.
+    path = os.path.join(_temporary_folder(stack), "model.onnx")
+    onnx.save_model(copy.deepcopy(model), path, save_as_external_data=True, convert_attribute=True)
+    return os.fsencode(path), True
+
+
+def compile(
+    model: StrPath | bytes | ModelProto,
+    output: StrPath | None = None,
+    *,
+    target: str | Iterable[str] = "native",
+    shapes: Mapping[str, Shape | Sequence[Shape]] | None = None,
+    inputs: Iterable[str] | None = None,
+    outputs: Iterable[str] | None = None,
+    tuning_log: StrPath | None = None,
+    disabled_passes: Iterable[str] | None = None,
+    strict_resize: bool = False,
+    prefix: str = "kiln",
+) -> Model:
+    """Compiles an ONNX model to a shared library, which is loaded only when it is first used.
+
+    Args:
+        model: A path, a ModelProto or its bytes.
+        output: Where to write the library, with its C header beside it. Without it, no file is left behind.
+        target: "native" or "x86-64-v2", "-v3" or "-v4". Given several, the library runs the best that the CPU has.
+        shapes: By input name. One shape fixes the input; a list makes a version for each, beside the general one.
+        inputs: Tensors at which the graph is to start, in place of its own inputs.
+        outputs: Tensors at which it is to end.
+        tuning_log: Must be None.
+        disabled_passes: Passes to leave out.
+        strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
+        prefix: Starts the name of every C function that the library exports.
+    """
+    if tuning_log is not None:
+        raise Error("tuning logs are not supported\n  help: leave out `tuning_log` to use the default schedules")
+    if not isinstance(prefix, str):
+        raise Error(f"prefix must be a C identifier, but is {prefix!r}")
+    from . import _compiler  # This loads Halide and LLVM.
+
+    with ExitStack() as stack:
+        source, is_path = _source(model, stack)
+        library = os.path.join(_temporary_folder(stack), "model.so") if output is None else output
+        _compiler.compile(
+            model=source,
+            is_path=is_path,
+            output=encode_path(library, "the output"),
+            targets=_names(target, "target"),
+            shapes=_shapes(shapes),
+            inputs=_names(inputs, "inputs"),
+            outputs=_names(outputs, "outputs"),
+            disabled_passes=_names(disabled_passes, "disabled_passes"),
+            strict_resize=strict_resize,
+            prefix=prefix,
+        )
+        compiled = Model(library)
+        compiled._hold_file()
+    if output is None:
+        compiled.path = None
+    return compiled

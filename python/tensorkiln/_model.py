@@ -1,0 +1,149 @@
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from . import _runtime
+from ._error import Error
+from ._ports import Codec, Port
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+StrPath: TypeAlias = str | os.PathLike[str]
+_MAX_THREADS = 1024
+
+
+def encode_path(path: StrPath, what: str) -> bytes:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"{what} must be a path, but is a {type(path).__name__}")
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise Error(f"{what} {os.fspath(path)!r} is not a path: it holds a null character")
+    return encoded
+
+
+def thread_count(threads: int | None) -> int:
+    """Gives 0 for the default."""
+    if threads is None:
+        return 0
+    if not isinstance(threads, int | np.integer) or not 0 <= threads <= _MAX_THREADS:
+        raise Error(f"threads must be from 1 to {_MAX_THREADS}, or None for the default, but is {threads!r}")
+    return int(threads)
+
+
+def quoted(names: Any) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+class _Library:
+    """A loaded library, with what a run needs to know about its ports."""
+
+    def __init__(self, path: bytes, threads: int) -> None:
+        self.handle = _runtime.open_library(path, threads)
+        self.inputs, self.outputs = ([Codec(port) for port in side] for side in _runtime.describe(self.handle))
+        self.output_names = [codec.port.name for codec in self.outputs]
+        self.output_dtypes = [dtype for codec in self.outputs for dtype in codec.dtypes]
+        self.has_plain_outputs = len(self.output_dtypes) == len(self.outputs)
+        self.plain_inputs = [(codec.port.name, codec.port.dtype) for codec in self.inputs if len(codec.dtypes) == 1]
+        self.has_plain_inputs = len(self.plain_inputs) == len(self.inputs)
+
+    def encode(self, feeds: Mapping[str, Any]) -> list[NDArray[Any]]:
+        # The usual case takes a fraction of a microsecond, which counts for a small model.
+        if self.has_plain_inputs and type(feeds) is dict and len(feeds) == len(self.plain_inputs):
+            arrays = []
+            for name, dtype in self.plain_inputs:
+                value = feeds.get(name)
+                if type(value) is not np.ndarray or value.dtype is not dtype:
+                    break
+                arrays.append(value)
+            else:
+                return arrays
+
+        self._check_names(feeds)
+        given = {c: c.encode(feeds[c.port.name]) for c in self.inputs if feeds.get(c.port.name) is not None}
+        sizes = {name: size for codec, tensors in given.items() for name, size in codec.named_sizes(tensors)}
+        return [tensor for codec in self.inputs for tensor in given.get(codec) or codec.encode_absent(sizes)]
+
+    def _check_names(self, feeds: Mapping[str, Any]) -> None:
+        ports = {codec.port.name: codec.port for codec in self.inputs}
+        remedy = f"\n  help: the model's inputs are {quoted(ports)}" if ports else "\n  help: the model takes no inputs"
+        if not isinstance(feeds, Mapping):
+            raise Error(f"inputs must be a dict of name to array, but are a {type(feeds).__name__}{remedy}")
+        if unknown := [name for name in feeds if name not in ports]:
+            raise Error(f"the model has no input named {quoted(unknown)}{remedy}")
+        if missing := [name for name, port in ports.items() if feeds.get(name) is None and not port.is_optional]:
+            raise Error(f"no value was given for input {quoted(missing)}{remedy}")
+
+
+class Model:
+    """A compiled model, from `compile` or `load`. Any number of threads may run it at once."""
+
+    __module__ = "tensorkiln"
+
+    def __init__(self, path: StrPath, threads: int | None = None) -> None:
+        #: Where the library was written; None if `compile` was given no output.
+        self.path: Path | None = Path(path)
+        self._location = os.path.abspath(path)
+        self._threads = thread_count(threads)
+        self._file: int | None = None
+
+    def _hold_file(self) -> None:
+        """Makes sure that what is at the path now is what gets loaded, even if it is replaced or removed by then."""
+        self._file = os.open(self._location, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file)
+
+    @cached_property
+    def _library(self) -> _Library:
+        location = self._location
+        if self._file is not None:
+            is_there = os.path.exists(location) and os.path.samestat(os.stat(location), os.fstat(self._file))
+            location = location if is_there else f"/proc/self/fd/{self._file}"
+        return _Library(os.fsencode(location), self._threads)
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return tuple(codec.port for codec in self._library.inputs)
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return tuple(codec.port for codec in self._library.outputs)
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives the outputs by name, in the graph's order, as new arrays.
+
+        A sequence is a list of arrays, and an absent optional is None.
+        """
+        library = self._library
+        tensors = _runtime.run(library.handle, library.encode(feeds), library.output_dtypes)
+        if library.has_plain_outputs:
+            return dict(zip(library.output_names, tensors))  # noqa: B905 (a keyword argument makes zip slow)
+        rest = iter(tensors)
+        return {codec.port.name: codec.decode(rest) for codec in library.outputs}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.path is None:
+            raise Error("a model with no file cannot be pickled or copied\n  help: give `compile` an output path")
+        return Model, (self._location, self._threads)
+
+    def __repr__(self) -> str:
+        return f"<tensorkiln.Model {self.path or 'with no file'}>"
+
+
+def load(path: StrPath, threads: int | None = None, on: str | None = None) -> Model:
+    """Loads a library that `compile` or `kiln compile` wrote, and checks that this CPU can run it.
+
+    `threads` is how many work on one run: by default, one for each CPU that the process may use.
+    """
+    if on is not None:
+        raise Error(f"running on {on!r} is not supported\n  help: leave out `on`, and load the library on that machine")
+    encode_path(path, "the library")
+    model = Model(path, threads)
+    _runtime.reserve(model._library.handle)
+    return model

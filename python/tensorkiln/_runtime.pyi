@@ -1,0 +1,15 @@
+from typing import Any, NewType, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Library = NewType("Library", object)
+# DLPack's type code, the bits of an element, and for each axis its size or its name.
+Tensor: TypeAlias = tuple[int, int, list[int | str]]
+# The name, whether it is a sequence, whether it is optional, and the tensors that carry it.
+Port: TypeAlias = tuple[str, int, int, list[Tensor]]
+
+def open_library(path: bytes, threads: int, /) -> Library: ...
+def describe(library: Library, /) -> tuple[list[Port], list[Port]]: ...
+def reserve(library: Library, /) -> None: ...
+def run(library: Library, inputs: list[NDArray[Any]], output_types: list[np.dtype[Any]], /) -> list[NDArray[Any]]: ...
