@@ -7,6 +7,7 @@ find_package(Threads REQUIRED)
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(GTest REQUIRED)
 
 # Halide's own package file asks for CMake 3.28, and Debian 12 has 3.25.
 add_library(Halide::Halide SHARED IMPORTED)

@@ -1,1 +1,1 @@
-kiln_layer(driver nlohmann_json::nlohmann_json)
+kiln_layer(driver Halide::Halide)

@@ -1,0 +1,126 @@
+"""Times tensorkiln beside ONNX Runtime and OpenVINO on any models, in float32, with the outputs checked.
+
+    bench/race.py resnet50.onnx yolov5s.onnx@images=4x3x640x640 --threads 1 2 --json results.json
+
+Each engine has its own process, bound to the same CPUs. They take turns in short rounds while the others are stopped,
+so that a noisy machine slows all alike and nobody's idle threads spin in another's time. The lead is the median, over
+the rounds, of the faster peer's time divided by ours.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from entrants import OURS, Entry, add_common_arguments, describe_setting
+
+ROUND_SECONDS = 0.25
+FEWEST_RUNS = 3
+TOLERANCE = 1e-3
+
+
+def serve(engine: str, entry: Entry, threads: int, pipe: Connection) -> None:
+    """Sends the outputs, and then the median time of a round whenever it is asked."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    run = entry.open(engine, threads)
+    pipe.send([np.array(output) for output in run(entry.feeds)])
+    while pipe.recv():
+        run(entry.feeds)
+        times: list[float] = []
+        deadline = time.perf_counter() + ROUND_SECONDS
+        while len(times) < FEWEST_RUNS or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            run(entry.feeds)
+            times.append(time.perf_counter() - start)
+        pipe.send(statistics.median(times))
+
+
+class Racer:
+    """An engine in a process that is stopped between its turns."""
+
+    def __init__(self, engine: str, entry: Entry, threads: int, cleanup: ExitStack) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        process = context.Process(target=serve, args=(engine, entry, threads, theirs))
+        process.start()
+        cleanup.callback(process.join)
+        cleanup.callback(process.kill)
+        theirs.close()
+        assert process.pid is not None
+        self.pid = process.pid
+        try:
+            self.outputs: list[np.ndarray] = self.pipe.recv()
+        except EOFError:
+            sys.exit(f"error: {engine} cannot run {entry.model}")
+        os.kill(self.pid, signal.SIGSTOP)
+
+    def time_round(self) -> float:
+        os.kill(self.pid, signal.SIGCONT)
+        self.pipe.send(True)
+        seconds: float = self.pipe.recv()
+        os.kill(self.pid, signal.SIGSTOP)
+        return seconds
+
+
+def agree(got: np.ndarray, want: np.ndarray) -> bool:
+    if got.shape != want.shape or want.size == 0 or want.dtype.kind != "f":
+        return np.array_equal(got, want)
+    return np.allclose(got, want, TOLERANCE, TOLERANCE * float(np.median(np.abs(want))), equal_nan=True)
+
+
+def race(entry: Entry, peers: list[str], threads: int, rounds: int) -> dict[str, Any]:
+    with ExitStack() as cleanup:
+        racers = {engine: Racer(engine, entry, threads, cleanup) for engine in [OURS, *peers]}
+        turns = [{engine: racer.time_round() for engine, racer in racers.items()} for _ in range(rounds)]
+    milliseconds = {engine: 1e3 * statistics.median(turn[engine] for turn in turns) for engine in racers}
+    rival = min(peers, key=lambda peer: milliseconds[peer])
+    pairs = zip(racers[OURS].outputs, racers[peers[0]].outputs, strict=True)
+    return {
+        "threads": threads,
+        "ms": milliseconds,
+        "lead": statistics.median(turn[rival] / turn[OURS] for turn in turns),
+        "outputs_match": all(agree(got, want) for got, want in pairs),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_common_arguments(parser)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+
+    results = []
+    for job in args.jobs:
+        with tempfile.TemporaryDirectory() as folder:
+            entry = Entry.prepare(job, Path(folder), args.target)
+            for threads in args.threads:
+                result = {"model": job.name, **race(entry, args.peers, threads, args.rounds)}
+                results.append(result)
+                times = "  ".join(f"{engine} {ms:9.3f} ms" for engine, ms in result["ms"].items())
+                verdict = "" if result["outputs_match"] else f"  OUTPUTS DIFFER from {args.peers[0]}'s"
+                print(f"{job.name:24} {threads} thread(s)  {times}  lead {result['lead']:.2f}x{verdict}", flush=True)
+
+    for threads in args.threads:
+        leads = [result["lead"] for result in results if result["threads"] == threads]
+        print(f"{threads} thread(s): geometric mean {statistics.geometric_mean(leads):.2f}x, lowest {min(leads):.2f}x")
+    if args.json:
+        args.json.write_text(
+            json.dumps(describe_setting(args.target, args.peers) | {"results": results}, indent=1) + "\n"
+        )
+    return 0 if all(result["outputs_match"] for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,161 @@
+#include <cerrno>
+#include <cstdlib>
+
+#include "cli/commands.h"
+#include "cli/feeds.h"
+#include "cli/model_file.h"
+#include "cli/peak.h"
+#include "cli/report.h"
+#include "cli/tensors.h"
+#include "cli/timing.h"
+#include "ir/diagnostic.h"
+#include "runtime/cpu.h"
+
+namespace kiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Without --profile.
+constexpr size_t kListedKernels = 20;
+constexpr size_t kListedNodes = 6;
+
+struct Peaks {
+  double flops = 0, bytes = 0;
+};
+
+struct Measurement {
+  std::vector<std::pair<std::string, TensorView>> inputs;
+  int threads = 0;
+  RunTimes times;
+  std::vector<KernelTime> kernels;
+  std::optional<Peaks> peaks;
+};
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() : path_((fs::temp_directory_path() / "kiln-XXXXXX").string()) {
+    if (mkdtemp(path_.data()) == nullptr) {
+      throw error("cannot make a folder in {}: {}", quote(fs::temp_directory_path().string()),
+                  std::generic_category().message(errno))
+          .help("set TMPDIR to a folder that you may write to");
+    }
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] fs::path path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+Model open_model(const BenchArguments& arguments) {
+  if (is_library(arguments.model, arguments.compiler_flag)) return Model(arguments.model);
+  const TemporaryFolder folder;
+  compile_with_progress(arguments.model, folder.path() / "model.so", arguments.options);
+  return Model(folder.path() / "model.so");
+}
+
+/// A fused kernel may stand for hundreds of nodes. JSON lists them all.
+std::string nodes_text(const std::vector<std::string>& nodes) {
+  const auto listed = std::span(nodes).first(std::min(nodes.size(), kListedNodes));
+  const std::string rest =
+      nodes.size() > listed.size() ? fmt::format(" and {} more", nodes.size() - listed.size()) : "";
+  return printable(fmt::format("{}{}", fmt::join(listed, ", "), rest));
+}
+
+double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+void print_kernels(const std::vector<KernelTime>& kernels, const std::optional<Peaks>& peaks) {
+  double total = 0;
+  for (const KernelTime& kernel : kernels) total += kernel.seconds;
+  const size_t listed = peaks ? kernels.size() : std::min(kernels.size(), kListedKernels);
+
+  std::vector<std::vector<std::string>> rows{{"time", "share"}};
+  if (peaks) rows.back().insert(rows.back().end(), {"GFLOP/s", "of peak", "GB/s", "of peak"});
+  rows.back().insert(rows.back().end(), {"kernel", "nodes"});
+  for (const KernelTime& kernel : std::span(kernels).first(listed)) {
+    auto& row = rows.emplace_back();
+    row.push_back(duration_text(kernel.seconds));
+    row.push_back(fmt::format("{:.1f}%", 100 * ratio(kernel.seconds, total)));
+    const auto add_rate = [&](double amount, double peak) {
+      row.push_back(fmt::format("{:.1f}", ratio(amount, kernel.seconds) / 1e9));
+      row.push_back(fmt::format("{:.0f}%", 100 * ratio(amount, kernel.seconds) / peak));
+    };
+    if (peaks) {
+      add_rate(kernel.flops, peaks->flops);
+      add_rate(kernel.bytes, peaks->bytes);
+    }
+    row.push_back(kernel.kernel);
+    row.push_back(nodes_text(kernel.nodes));
+  }
+  print_table(rows, peaks ? ">>>>>><<" : ">><<");
+  if (listed < kernels.size()) fmt::print("  and {} faster kernels, which --profile lists\n", kernels.size() - listed);
+}
+
+void print_measurement(const Measurement& measured) {
+  for (const auto& [name, tensor] : measured.inputs) fmt::print("input {}  {}\n", printable(name), tensor.type_text());
+  const RunTimes& times = measured.times;
+  fmt::print("median {}, spread {} to {} (10th to 90th percentile), fastest {}; {} runs on {} thread{}\n",
+             duration_text(times.median), duration_text(times.p10), duration_text(times.p90),
+             duration_text(times.fastest), times.runs, measured.threads, measured.threads == 1 ? "" : "s");
+  if (measured.peaks) {
+    fmt::print("measured peaks: {:.1f} GFLOP/s, and {:.1f} GB/s from memory\n", measured.peaks->flops / 1e9,
+               measured.peaks->bytes / 1e9);
+  }
+  if (measured.kernels.empty()) return;
+  fmt::print("\n");
+  print_kernels(measured.kernels, measured.peaks);
+}
+
+Json measurement_json(const Measurement& measured) {
+  const RunTimes& times = measured.times;
+  Json report = {{"inputs", Json::array()},           {"threads", measured.threads}, {"runs", times.runs},
+                 {"median_ms", times.median * 1e3},   {"p10_ms", times.p10 * 1e3},   {"p90_ms", times.p90 * 1e3},
+                 {"fastest_ms", times.fastest * 1e3}, {"kernels", Json::array()}};
+  for (const auto& [name, tensor] : measured.inputs) {
+    report["inputs"].push_back({{"name", name}, {"dtype", type_name(tensor.dtype)}, {"shape", tensor.shape}});
+  }
+  for (const KernelTime& kernel : measured.kernels) {
+    report["kernels"].push_back({{"kernel", kernel.kernel},
+                                 {"nodes", kernel.nodes},
+                                 {"ms", kernel.seconds * 1e3},
+                                 {"gflops", ratio(kernel.flops, kernel.seconds) / 1e9},
+                                 {"gbytes_per_second", ratio(kernel.bytes, kernel.seconds) / 1e9}});
+  }
+  if (measured.peaks) {
+    report["peaks"] = {{"gflops", measured.peaks->flops / 1e9}, {"gbytes_per_second", measured.peaks->bytes / 1e9}};
+  }
+  return report;
+}
+
+}  // namespace
+
+void bench_command(const BenchArguments& arguments) {
+  const Model model = open_model(arguments);
+  const Feeds feeds(model, arguments.feeds, true, arguments.options.shapes);
+
+  Measurement measured;
+  for (const KilnPort& port : ports(model.info().inputs)) {
+    for (TensorView& item : port_items(port, feeds.tensors())) measured.inputs.emplace_back(port.name, std::move(item));
+  }
+  measured.threads = arguments.threads > 0 ? arguments.threads : runtime::available_cpus();
+  measured.times = time_runs(model, feeds.tensors(), measured.threads, arguments.runs);
+  measured.kernels = time_kernels(model, feeds.tensors(), measured.threads, (measured.times.runs + 1) / 2);
+  if (arguments.profile) {
+    measured.peaks = Peaks{measure_peak_flops(measured.threads), measure_peak_bandwidth(measured.threads)};
+  }
+
+  if (arguments.json) {
+    print_json(measurement_json(measured));
+  } else {
+    print_measurement(measured);
+  }
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,177 @@
+#include "cli/feeds.h"
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <random>
+
+#include "cli/tensors.h"
+#include "ir/type.h"
+
+namespace kiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// For a dynamic axis other than the batch. It suits image models that halve their input five times, and text models.
+constexpr int64_t kGuessedSize = 224;
+
+/// Names and paths may both hold "=", so the longest name that fits wins.
+std::pair<const KilnPort*, fs::path> split_argument(const Model& model, const std::string& argument) {
+  const auto inputs = ports(model.info().inputs);
+  const KilnPort* named = nullptr;
+  for (const KilnPort& port : inputs) {
+    const bool is_longer = named == nullptr || std::strlen(port.name) > std::strlen(named->name);
+    if (is_longer && argument.starts_with(std::string(port.name) + "=")) named = &port;
+  }
+  if (named != nullptr) return {named, argument.substr(std::strlen(named->name) + 1)};
+
+  const size_t equals = argument.find('=');
+  if (equals != std::string::npos) return {&model.input(argument.substr(0, equals)), argument.substr(equals + 1)};
+  if (inputs.size() == 1) return {&inputs.front(), argument};
+  throw error("the model has {} inputs, and {} is not said to be for any", inputs.size(), quote(argument))
+      .help("write --input NAME=FILE; `kiln inspect` lists the names");
+}
+
+std::string read_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes;
+  std::vector<char> block(size_t{1} << 16);
+  while (file) {
+    file.read(block.data(), static_cast<std::streamsize>(block.size()));
+    bytes.append(block.data(), file.gcount());
+  }
+  if (!file.eof()) throw error("{}", std::generic_category().message(errno)).help("give the path of a .npy file");
+  return bytes;
+}
+
+NpyArray read_array(const fs::path& path, const KilnPort& port, DLDataType dtype) {
+  NpyArray array;
+  try {
+    array = parse_npy(read_file(path));
+  } catch (const Error& fault) {
+    throw error("cannot read {} for the input {}: {}", quote(path.string()), quote(port.name), fault.what());
+  }
+  if (!holds(array.type, dtype)) {
+    throw error("the input {} takes {} elements, but {} holds {}", quote(port.name), type_name(dtype),
+                quote(path.string()), type_name(array.type))
+        .help("convert the array with astype before saving it");
+  }
+  return array;
+}
+
+NpyArray zeros(const KilnTensorInfo& info, std::vector<int64_t> shape) {
+  const Dim count = volume(to_shape(shape));
+  if (count.value() > Dim::kMaxExtent) {
+    throw error("the shape [{}] for the input {} has more than {} elements", fmt::join(shape, ", "), quote(info.name),
+                with_separators(Dim::kMaxExtent))
+        .help("give a smaller one with --shape");
+  }
+  const NpyType type = npy_type(info.dtype);
+  return {type, std::move(shape), std::vector<std::byte>(count.value() * type.item_size)};
+}
+
+std::vector<int64_t> fill_in_sizes(const KilnTensorInfo& info, int64_t first, int64_t others) {
+  std::vector<int64_t> shape(info.shape, info.shape + info.ndim);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] < 0) shape[axis] = axis == 0 ? first : others;
+  }
+  return shape;
+}
+
+template <typename T, typename Draw>
+void fill(NpyArray& array, Draw draw) {
+  for (size_t at = 0; at < array.data.size(); at += sizeof(T)) {
+    const T value = static_cast<T>(draw());
+    std::memcpy(&array.data[at], &value, sizeof(T));
+  }
+}
+
+/// Floats lie between 0 and 1, or are 0 if C++ lacks their type. Integers are 1, which is a valid token, mask, count
+/// and divisor.
+NpyArray made_up(const KilnTensorInfo& info, std::vector<int64_t> shape, std::mt19937& random) {
+  NpyArray array = zeros(info, std::move(shape));
+  const auto uniform = [&] { return std::generate_canonical<float, 24>(random); };
+  if (array.type == NpyType{'f', 2}) fill<_Float16>(array, uniform);
+  if (array.type == NpyType{'f', 4}) fill<float>(array, uniform);
+  if (array.type == NpyType{'f', 8}) fill<double>(array, uniform);
+  if (info.dtype.code == KILN_INT || info.dtype.code == KILN_UINT || info.dtype.code == KILN_BOOL) {
+    for (size_t at = 0; at < array.data.size(); at += array.type.item_size) array.data[at] = std::byte{1};
+  }
+  return array;
+}
+
+/// Adds the two tensors that carry a sequence.
+void add_sequence(const KilnPort& port, const KilnTensorInfo* info, const std::vector<NpyArray>& items,
+                  std::vector<NpyArray>& arrays) {
+  const int64_t declared_rank = info[1].shape[1];
+  int64_t rank = std::max<int64_t>(declared_rank, 0);
+  for (const NpyArray& item : items) rank = std::max(rank, std::ssize(item.shape));
+  NpyArray elements = zeros(info[0], {0});
+  std::vector<int64_t> sizes;
+  for (const NpyArray& item : items) {
+    if (declared_rank >= 0 && std::ssize(item.shape) != declared_rank) {
+      throw error("the items of the input {} have rank {}, but one has the shape [{}]", quote(port.name), declared_rank,
+                  fmt::join(item.shape, ", "));
+    }
+    elements.data.insert(elements.data.end(), item.data.begin(), item.data.end());
+    sizes.insert(sizes.end(), item.shape.begin(), item.shape.end());
+    sizes.insert(sizes.end(), rank - item.shape.size(), kPastRank);
+  }
+  elements.shape = {std::ssize(elements.data) / elements.type.item_size};
+  NpyArray shapes = zeros(info[1], {std::ssize(items), rank});
+  fill<int64_t>(shapes, [size = sizes.begin()]() mutable { return *size++; });
+  arrays.push_back(std::move(elements));
+  arrays.push_back(std::move(shapes));
+}
+
+}  // namespace
+
+Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool make_up, const Shapes& shapes) {
+  const KilnSignature& inputs = model.info().inputs;
+  for (const auto& [name, choices] : shapes) static_cast<void>(model.input(name));
+  std::map<const KilnPort*, std::vector<NpyArray>> given;
+  for (const std::string& argument : arguments) {
+    const auto [port, file] = split_argument(model, argument);
+    if (port->is_sequence == 0 && given.contains(port)) {
+      throw error("the input {} is given twice", quote(port->name)).help("give one file for each input");
+    }
+    given[port].push_back(read_array(file, *port, inputs.tensors[value_tensor(*port)].dtype));
+    files_.push_back(file);
+  }
+
+  std::mt19937 random(1);
+  for (const KilnPort& port : ports(inputs)) {
+    std::vector<NpyArray>& items = given[&port];
+    const KilnTensorInfo& info = inputs.tensors[value_tensor(port)];
+    if (port.is_optional != 0) {
+      arrays_.push_back(zeros(inputs.tensors[port.first_tensor], {}));
+      arrays_.back().data.front() = static_cast<std::byte>(!items.empty());
+    }
+    if (port.is_sequence != 0) {
+      add_sequence(port, &info, items, arrays_);
+    } else if (!items.empty()) {
+      arrays_.push_back(std::move(items.front()));
+    } else if (port.is_optional != 0) {
+      arrays_.push_back(zeros(info, fill_in_sizes(info, 0, 0)));
+    } else if (make_up) {
+      const auto chosen = shapes.find(port.name);
+      arrays_.push_back(made_up(
+          info, chosen != shapes.end() ? chosen->second.front() : fill_in_sizes(info, 1, kGuessedSize), random));
+    } else {
+      throw error("the input {} is missing", quote(port.name))
+          .help("give it with --input NAME=FILE.npy, or use --random");
+    }
+  }
+
+  for (size_t index = 0; index < arrays_.size(); ++index) {
+    NpyArray& array = arrays_[index];
+    tensors_.push_back({.data = array.data.data(),
+                        .device = {kDLCPU, 0},
+                        .ndim = static_cast<int32_t>(array.shape.size()),
+                        .dtype = inputs.tensors[index].dtype,
+                        .shape = array.shape.data()});
+  }
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,142 @@
+#include "driver/inspect.h"
+
+#include "cli/commands.h"
+#include "cli/model_file.h"
+#include "cli/report.h"
+#include "cli/tensors.h"
+#include "driver/plan.h"
+#include "frontends/onnx/reference.h"
+#include "ir/text.h"
+#include "kiln/model.h"
+#include "runtime/dtype.h"
+
+namespace kiln::cli {
+namespace {
+
+/// `shape` has a number for each fixed size, and a name or an expression for any other.
+Json port_json(const std::string& name, bool is_sequence, bool is_optional, DLDataType dtype, const Json& shape) {
+  return {{"name", name},
+          {"dtype", type_name(dtype)},
+          {"shape", is_sequence ? Json() : shape},
+          {"sequence", is_sequence},
+          {"optional", is_optional}};
+}
+
+Json ports_json(const std::vector<Port>& ports, const std::vector<Expr>& tensors) {
+  Json list = Json::array();
+  size_t first = 0;
+  for (const Port& port : ports) {
+    const Expr& value = tensors.at(first + (port.is_optional ? 1 : 0));
+    Json shape = Json::array();
+    for (const Dim& size : value.shape())
+      shape.push_back(size.is_static() ? Json(size.value()) : Json(to_string(size)));
+    list.push_back(port_json(port.name, port.is_sequence, port.is_optional,
+                             runtime::to_dlpack(static_cast<int32_t>(value.dtype())), shape));
+    first += port.tensor_count();
+  }
+  return list;
+}
+
+Json ports_json(const KilnSignature& signature) {
+  Json list = Json::array();
+  for (const KilnPort& port : ports(signature)) {
+    const KilnTensorInfo& value = signature.tensors[value_tensor(port)];
+    Json shape = Json::array();
+    for (int axis = 0; axis < value.ndim; ++axis) {
+      shape.push_back(value.shape[axis] >= 0 ? Json(value.shape[axis]) : Json(value.dim_names[axis]));
+    }
+    list.push_back(port_json(port.name, port.is_sequence != 0, port.is_optional != 0, value.dtype, shape));
+  }
+  return list;
+}
+
+Json describe_library(const InspectArguments& arguments) {
+  const Model model(arguments.model);
+  const KilnModelInfo& info = model.info();
+  return {{"inputs", ports_json(info.inputs)}, {"outputs", ports_json(info.outputs)}, {"targets", info.targets}};
+}
+
+Json describe_onnx(const InspectArguments& arguments) {
+  const Module module =
+      compile_until(arguments.model, arguments.after.value_or(std::string(kImportStage)), arguments.options);
+  Json report = {{"inputs", ports_json(module.inputs, module.main.params)},
+                 {"outputs", ports_json(module.outputs, module.main.results)},
+                 {"remarks", Json::array()}};
+  for (const Remark& remark : module.remarks) {
+    report["remarks"].push_back({{"node", describe(remark.span)}, {"text", remark.text}});
+  }
+  if (arguments.after) report["ir"] = print(module.main);
+  return report;
+}
+
+std::string text_of(const Json& value) {
+  return value.is_string() ? printable(value.get<std::string>()) : value.dump();
+}
+
+void print_ports(const std::string& title, const Json& ports) {
+  std::vector<std::vector<std::string>> rows;
+  for (const Json& port : ports) {
+    std::vector<std::string> sizes;
+    for (const Json& size : port["shape"]) sizes.push_back(text_of(size));
+    const std::string dtype = port["dtype"];
+    const std::string type =
+        port["sequence"].get<bool>() ? "sequence of " + dtype : fmt::format("{}[{}]", dtype, fmt::join(sizes, ", "));
+    rows.push_back({text_of(port["name"]), (port["optional"].get<bool>() ? "optional " : "") + type});
+  }
+  fmt::print("{}:\n", title);
+  print_table(rows, "<<");
+}
+
+void print_description(const Json& report) {
+  print_ports("inputs", report["inputs"]);
+  print_ports("outputs", report["outputs"]);
+  if (report.contains("targets")) fmt::print("targets: {}\n", text_of(report["targets"]));
+  if (report.contains("remarks") && !report["remarks"].empty()) {
+    fmt::print("remarks:\n");
+    for (const Json& remark : report["remarks"]) {
+      fmt::print("  {}: {}\n", text_of(remark["node"]), text_of(remark["text"]));
+    }
+  }
+  if (report.contains("ir")) fmt::print("\n{}", report["ir"].get<std::string>());
+}
+
+void print_passes(bool as_json) {
+  Json list = Json::array();
+  std::vector<std::vector<std::string>> rows;
+  for (const PassInfo& pass : list_passes()) {
+    list.push_back({{"name", pass.name}, {"description", pass.description}});
+    rows.push_back({pass.name, pass.description});
+  }
+  if (as_json) {
+    print_json({{"passes", list}});
+  } else {
+    print_table(rows, "<<");
+  }
+}
+
+void print_operators(bool as_json) {
+  const std::string markdown = onnx_frontend::operator_reference();
+  if (as_json) {
+    print_json({{"markdown", markdown}});
+  } else {
+    fmt::print("{}", markdown);
+  }
+}
+
+}  // namespace
+
+void inspect_command(const InspectArguments& arguments) {
+  if (arguments.passes) return print_passes(arguments.json);
+  if (arguments.operators) return print_operators(arguments.json);
+
+  const bool has_shapes = !arguments.options.shapes.empty();
+  const bool compiled = is_library(arguments.model, has_shapes ? "--shape" : arguments.compiler_flag);
+  const Json report = compiled ? describe_library(arguments) : describe_onnx(arguments);
+  if (arguments.json) {
+    print_json(report);
+  } else {
+    print_description(report);
+  }
+}
+
+}  // namespace kiln::cli

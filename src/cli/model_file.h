@@ -1,0 +1,19 @@
+#pragma once
+// For the subcommands that take either an ONNX file or a compiled library.
+
+#include <filesystem>
+#include <string>
+
+#include "kiln/compile.h"
+
+namespace kiln::cli {
+
+/// Goes by the file's first bytes. Throws Error if it is a library and `compiler_flag`, which would have no effect on
+/// one, is not empty.
+bool is_library(const std::filesystem::path& path, const std::string& compiler_flag);
+
+/// compile_file, with a progress bar.
+void compile_with_progress(const std::filesystem::path& model, const std::filesystem::path& output,
+                           CompileOptions options);
+
+}  // namespace kiln::cli

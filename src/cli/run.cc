@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <cmath>
+#include <deque>
+
+#include "cli/commands.h"
+#include "cli/feeds.h"
+#include "cli/file_names.h"
+#include "cli/report.h"
+#include "cli/tensors.h"
+#include "driver/files.h"
+#include "ir/diagnostic.h"
+
+namespace kiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kShownElements = 5;
+
+struct Result {
+  std::string name;
+  TensorView tensor;
+  /// Empty unless it was written.
+  fs::path file;
+};
+
+/// The items of a sequence become results of their own, named "name.0", "name.1" and so on.
+std::vector<Result> name_results(const Model& model, const std::vector<DLTensor>& outputs) {
+  std::vector<Result> results;
+  for (const KilnPort& port : ports(model.info().outputs)) {
+    int index = 0;
+    for (TensorView& item : port_items(port, outputs)) {
+      results.push_back(
+          {port.is_sequence != 0 ? fmt::format("{}.{}", port.name, index++) : port.name, std::move(item), {}});
+    }
+  }
+  return results;
+}
+
+void write_results(std::vector<Result>& results, const fs::path& folder, const std::vector<fs::path>& inputs) {
+  std::error_code code;
+  fs::create_directories(folder, code);
+  if (code) {
+    throw error("cannot make the folder {}: {}", quote(folder.string()), code.message())
+        .help("give --output a folder that you may write to");
+  }
+  std::vector<std::string> names;
+  for (const Result& result : results) names.push_back(result.name);
+  const std::vector<std::string> files = npy_file_names(names);
+
+  std::deque<StagedFile> staged;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const TensorView& tensor = results[i].tensor;
+    results[i].file = folder / files[i];
+    check_output_path(results[i].file, inputs);
+    staged.emplace_back(results[i].file).write({npy_header(npy_type(tensor.dtype), tensor.shape), tensor.bytes()});
+  }
+  for (const StagedFile& file : staged) file.commit();
+}
+
+/// A small tensor in full, and of a larger one the largest elements: a classifier's predictions.
+std::string summary(const TensorView& tensor) {
+  const int64_t count = tensor.count();
+  if (count == 0 || !tensor.element(0)) return {};
+  std::vector<std::string> parts;
+  if (count <= kShownElements) {
+    for (int64_t i = 0; i < count; ++i) parts.push_back(fmt::format("{:.6g}", *tensor.element(i)));
+    return fmt::format("{}", fmt::join(parts, ", "));
+  }
+
+  std::vector<std::pair<double, int64_t>> largest;
+  int64_t nans = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const double value = *tensor.element(i);
+    if (std::isnan(value)) {
+      ++nans;
+      continue;
+    }
+    largest.insert(std::ranges::find_if(largest, [&](const auto& kept) { return value > kept.first; }), {value, i});
+    if (std::ssize(largest) > kShownElements) largest.pop_back();
+  }
+  for (const auto& [value, index] : largest) parts.push_back(fmt::format("{:.6g} at {}", value, index));
+  if (nans > 0) parts.push_back(fmt::format("{} NaN", nans));
+  return fmt::format("largest: {}", fmt::join(parts, ", "));
+}
+
+void print_results(const std::vector<Result>& results) {
+  for (const Result& result : results) {
+    fmt::print("{}  {}{}\n", printable(result.name), result.tensor.type_text(),
+               result.file.empty() ? "" : "  -> " + printable(result.file.string()));
+    if (const std::string text = summary(result.tensor); !text.empty()) fmt::print("  {}\n", text);
+  }
+}
+
+Json results_json(const std::vector<Result>& results) {
+  Json outputs = Json::array();
+  for (const Result& result : results) {
+    outputs.push_back({{"name", result.name},
+                       {"dtype", type_name(result.tensor.dtype)},
+                       {"shape", result.tensor.shape},
+                       {"file", result.file.empty() ? Json() : Json(result.file.string())}});
+  }
+  return {{"outputs", outputs}};
+}
+
+}  // namespace
+
+void run_command(const RunArguments& arguments) {
+  const Model model(arguments.library);
+  const Feeds feeds(model, arguments.feeds, arguments.random);
+  KilnOptions options = kiln_default_options();
+  options.threads = arguments.threads;
+  Context context(model, options);
+
+  std::vector<Result> results = name_results(model, context.run(feeds.tensors()));
+  if (!arguments.output.empty()) write_results(results, arguments.output, feeds.files());
+  if (arguments.json) {
+    print_json(results_json(results));
+  } else {
+    print_results(results);
+  }
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,70 @@
+#include "cli/timing.h"
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+
+namespace kiln::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kBudget = std::chrono::seconds(2);
+constexpr int kFewestRuns = 10;
+constexpr int kMostRuns = 100'000;
+constexpr int kWarmUpRuns = 2;
+
+/// The first runs fault in the weights and the arena, and start the threads.
+Context warm_context(const Model& model, std::span<const DLTensor> inputs, int threads, bool profile) {
+  KilnOptions options = kiln_default_options();
+  options.threads = threads;
+  options.profile = profile ? 1 : 0;
+  Context context(model, options);
+  for (int run = 0; run < kWarmUpRuns; ++run) context.run(inputs);
+  return context;
+}
+
+}  // namespace
+
+RunTimes time_runs(const Model& model, std::span<const DLTensor> inputs, int threads, int runs) {
+  Context context = warm_context(model, inputs, threads, false);
+  std::vector<double> times;
+  const auto deadline = Clock::now() + kBudget;
+  const auto wants_more = [&] {
+    const auto done = std::ssize(times);
+    return runs > 0 ? done < runs : done < kFewestRuns || (done < kMostRuns && Clock::now() < deadline);
+  };
+  while (wants_more()) {
+    const auto start = Clock::now();
+    context.run(inputs);
+    times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+  }
+
+  std::ranges::sort(times);
+  const auto percentile = [&](size_t percent) { return times[((times.size() - 1) * percent + 50) / 100]; };
+  return {static_cast<int>(times.size()), times.front(), percentile(10), percentile(50), percentile(90)};
+}
+
+std::vector<KernelTime> time_kernels(const Model& model, std::span<const DLTensor> inputs, int threads, int runs) {
+  Context context = warm_context(model, inputs, threads, true);
+  const std::vector<KilnKernelProfile> warm_up(context.profile().begin(), context.profile().end());
+  for (int run = 0; run < runs; ++run) context.run(inputs);
+
+  std::vector<KernelTime> kernels;
+  const std::span<const KilnKernelProfile> totals = context.profile();
+  for (size_t i = 0; i < totals.size(); ++i) {
+    const auto each_run = [&](int64_t KilnKernelProfile::* field) {
+      return static_cast<double>(totals[i].*field - warm_up.at(i).*field) / runs;
+    };
+    if (totals[i].calls == 0) continue;
+    kernels.push_back({totals[i].kernel,
+                       {totals[i].nodes, totals[i].nodes + totals[i].node_count},
+                       each_run(&KilnKernelProfile::nanoseconds) * 1e-9,
+                       each_run(&KilnKernelProfile::flops),
+                       each_run(&KilnKernelProfile::bytes)});
+  }
+  std::ranges::sort(kernels, std::greater<>(), &KernelTime::seconds);
+  return kernels;
+}
+
+}  // namespace kiln::cli

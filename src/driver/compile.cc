@@ -1,0 +1,103 @@
+#include "kiln/compile.h"
+
+#include <memory>
+#include <utility>
+
+#include "codegen/header.h"
+#include "codegen/library.h"
+#include "driver/errors.h"
+#include "driver/files.h"
+#include "driver/import.h"
+#include "driver/plan.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+using ModelFilePtr = std::shared_ptr<const onnx_frontend::ModelFile>;
+
+void report(const CompileOptions& options, std::string_view phase, size_t done, size_t total) {
+  if (options.progress) options.progress(phase, static_cast<int>(done), static_cast<int>(total));
+}
+
+/// Gives the header's path.
+fs::path check_outputs(const fs::path& library, const fs::path& input) {
+  check_output_path(library, {input});
+  fs::path header = fs::path(library).replace_extension(".h");
+  if (header == library) {
+    throw error("the library {} would have the same name as its header", quote(library.string()))
+        .help("end the output's name with .so");
+  }
+  check_output_path(header, {input});
+  return header;
+}
+
+/// The file goes when this returns, so that a weight lives only as long as a module uses it.
+std::vector<Module> import_versions(const std::function<ModelFilePtr()>& read, const Plan& plan,
+                                    const CompileOptions& options) {
+  report(options, "reading the model", 0, plan.shape_sets.size());
+  const ModelFilePtr file = read();
+  std::vector<Module> modules;
+  for (const auto& shapes : plan.shape_sets) {
+    modules.push_back(import_version(*file, shapes, options));
+    report(options, "reading the model", modules.size(), plan.shape_sets.size());
+  }
+  return modules;
+}
+
+/// Each pass's input is dropped as soon as its result exists, and with it the weights that the pass replaced.
+std::vector<Version> optimize_versions(std::vector<Module> modules, const Plan& plan, const CompileOptions& options) {
+  const size_t steps = plan.targets.size() * modules.size() * (plan.passes.size() + 1);
+  size_t done = 0;
+  report(options, "optimizing", done, steps);
+  std::vector<Version> versions;
+  for (const Target& target : plan.targets) {
+    for (Module& module : modules) {
+      Function function = &target == &plan.targets.back() ? std::exchange(module.main, {}) : module.main;
+      for (const Pass* pass : plan.passes) {
+        function = pass->body(function, target);
+        report(options, "optimizing", ++done, steps);
+      }
+      versions.push_back({place(function, plan.use_views), target});
+      report(options, "optimizing", ++done, steps);
+    }
+  }
+  return versions;
+}
+
+/// `input` is the model's path, if it has one.
+void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, const fs::path& output,
+             const CompileOptions& options) try {
+  const Plan plan = make_plan(options);
+  const StagedFile header(check_outputs(output, input));
+  const StagedFile library(output);
+
+  std::vector<Module> modules = import_versions(read, plan, options);
+  const std::string declarations = header_text(options.prefix, modules.back());
+  LibrarySpec spec{.inputs = modules.back().inputs,
+                   .outputs = modules.back().outputs,
+                   .prefix = options.prefix,
+                   .cache = plan.cache,
+                   .progress = options.progress};
+  spec.versions = optimize_versions(std::move(modules), plan, options);
+  build_library(std::move(spec), library.path());
+
+  // Both files are complete before either replaces an earlier one.
+  header.write({declarations});
+  library.commit();
+  header.commit();
+} catch (...) {
+  rethrow_as_kiln_error();
+}
+
+}  // namespace
+
+void compile_file(const fs::path& model, const fs::path& output, const CompileOptions& options) {
+  compile([&] { return onnx_frontend::read_model(model); }, model, output, options);
+}
+
+void compile_bytes(std::string_view model, const fs::path& output, const CompileOptions& options) {
+  compile([&] { return onnx_frontend::parse_model(model); }, {}, output, options);
+}
+
+}  // namespace kiln

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "codegen/evaluate.h"
+#include "frontends/onnx/import.h"
+#include "kiln/compile.h"
+
+namespace kiln {
+
+/// The model with the inputs in `shapes` fixed, cut and checked as `options` say.
+inline Module import_version(const onnx_frontend::ModelFile& file, const std::map<std::string, Ints>& shapes,
+                             const CompileOptions& options) {
+  return onnx_frontend::import_model(file, {.shapes = shapes,
+                                            .inputs = options.inputs,
+                                            .outputs = options.outputs,
+                                            .strict_resize = options.strict_resize,
+                                            .evaluator = evaluate_constants});
+}
+
+}  // namespace kiln

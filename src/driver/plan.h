@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "kiln/compile.h"
+#include "passes/pass.h"
+
+namespace kiln {
+
+/// Stands among the passes' names for placing values as views of one another.
+inline constexpr std::string_view kViewsPass = "views";
+
+/// What a user's options ask for, once they have been checked.
+struct Plan {
+  /// The best first.
+  std::vector<Target> targets;
+  /// One for each version of the model: the specialised ones, then the general one.
+  std::vector<std::map<std::string, Ints>> shape_sets;
+  /// Those that are not disabled, in order.
+  std::vector<const Pass*> passes;
+  bool use_views = true;
+  /// Empty for none.
+  std::filesystem::path cache;
+};
+
+Plan make_plan(const CompileOptions& options);
+
+struct PassInfo {
+  std::string name;
+  std::string description;
+};
+
+/// Everything that can be disabled, in the order in which it runs.
+std::vector<PassInfo> list_passes();
+/// Throws an Error that lists the passes unless `name` is one.
+void require_pass(const std::string& name);
+
+}  // namespace kiln

@@ -1,0 +1,179 @@
+"""Runs the tests in the onnx wheel through tensorkiln.backend, on every core, and holds them to passing.txt.
+
+`--update` runs them all and rewrites that list.
+"""
+
+import argparse
+import collections
+import json
+import multiprocessing
+import os
+import queue
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+PASSING = Path(__file__).resolve().with_name("passing.txt")
+DATA = Path(onnx.__file__).parent / "backend/test/data"
+SETS = {"onnx": ["node"], "onnx-other": ["pytorch-converted", "pytorch-operator", "simple"]}
+LEAST_SHARE_OF_NODE_TESTS = 0.9
+TIMEOUT_SECONDS = 600
+
+Verdict = tuple[str, str]
+
+
+def find_tests(folders: list[str]) -> list[str]:
+    """A test's name is its path below DATA."""
+    return [f"{name}/{model.parent.name}" for name in folders for model in sorted(DATA.glob(f"{name}/*/model.onnx"))]
+
+
+def read_value(path: Path, value: onnx.ValueInfoProto) -> Any:
+    data = path.read_bytes()
+    if value.type.HasField("sequence_type"):
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
+    if value.type.HasField("optional_type"):
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
+    return numpy_helper.to_array(onnx.TensorProto.FromString(data))
+
+
+def read_values(folder: Path, stem: str, values: list[onnx.ValueInfoProto]) -> list[Any]:
+    paths = [folder / f"{stem}_{index}.pb" for index in range(len(values))]
+    return [read_value(path, value) for path, value in zip(paths, values, strict=True) if path.exists()]
+
+
+def assert_same(got: Any, want: Any, rtol: float, atol: float) -> None:
+    if want is None or got is None:
+        assert got is want, "only one of the two is absent"
+    elif isinstance(want, list):
+        assert len(got) == len(want), f"{len(got)} values, not {len(want)}"
+        for got_item, want_item in zip(got, want, strict=True):
+            assert_same(got_item, want_item, rtol, atol)
+    else:
+        got = np.asarray(got)
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), (
+            f"{got.dtype}{got.shape}, not {want.dtype}{want.shape}"
+        )
+        if "float" in want.dtype.name:
+            rtol = max(rtol, 2**-6) if want.dtype.name == "bfloat16" else rtol  # As in ONNX's own runner.
+            np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol)
+        else:
+            assert np.array_equal(got, want), f"{np.sum(got != want)} of {want.size} values differ"
+
+
+def judge(test: str) -> Verdict:
+    import tensorkiln.backend
+
+    folder = DATA / test
+    settings = json.loads((folder / "data.json").read_text()) if (folder / "data.json").exists() else {}
+    model = onnx.load(folder / "model.onnx")
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    try:
+        prepared = tensorkiln.backend.prepare(model)
+        data_sets = sorted(folder.glob("test_data_set_*"))
+        assert data_sets, "it has no data"
+        for data in [*data_sets, data_sets[0]]:  # The second run shows state that the first one left.
+            got = list(prepared.run(read_values(data, "input", inputs)))
+            want = read_values(data, "output", list(model.graph.output))
+            assert_same(got, want, settings.get("rtol", 1e-3), settings.get("atol", 1e-7))
+    except tensorkiln.Error as error:
+        return "refused", str(error)
+    except AssertionError as error:
+        return "wrong", str(error)
+    except Exception as error:
+        return "crashed", repr(error)
+    return "pass", ""
+
+
+def serve(pipe: Connection) -> None:
+    while True:
+        pipe.send(judge(pipe.recv()))
+
+
+def work_through(pending: queue.SimpleQueue[str], verdicts: dict[str, Verdict], printing: threading.Lock) -> None:
+    """Keeps one process for as long as it lives, because loading the compiler takes longer than most tests."""
+    context = multiprocessing.get_context("spawn")
+    while not pending.empty():
+        ours, theirs = context.Pipe()
+        process = context.Process(target=serve, args=(theirs,), daemon=True)
+        process.start()
+        theirs.close()
+        is_alive = True
+        while is_alive:
+            try:
+                test = pending.get_nowait()
+            except queue.Empty:
+                break
+            try:
+                ours.send(test)
+                is_alive = ours.poll(TIMEOUT_SECONDS)
+                verdicts[test] = ours.recv() if is_alive else ("hung", f"no answer in {TIMEOUT_SECONDS} s")
+            except (EOFError, ConnectionError):
+                process.join()
+                is_alive, verdicts[test] = False, ("crashed", f"exit status {process.exitcode}")
+            verdict, detail = verdicts[test]
+            if verdict != "pass":
+                with printing:
+                    print(f"{verdict:8} {test}: {' '.join(detail.split())[:300]}", flush=True)
+        process.kill()
+        process.join()
+
+
+def run_tests(tests: list[str], jobs: int) -> dict[str, Verdict]:
+    pending: queue.SimpleQueue[str] = queue.SimpleQueue()
+    for test in tests:
+        pending.put(test)
+    verdicts: dict[str, Verdict] = {}
+    printing = threading.Lock()
+    with ThreadPoolExecutor(jobs) as pool:
+        for worker in [pool.submit(work_through, pending, verdicts, printing) for _ in range(jobs)]:
+            worker.result()
+    return verdicts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", help="run only the tests whose names hold one of these")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--listed", action="store_true", help="run only the tests on the list")
+    which.add_argument("--unlisted", choices=SETS, help="print the names in this set that are off the list, and stop")
+    which.add_argument("--update", action="store_true", help="bring the list into line with the tests that are run")
+    args = parser.parse_args()
+
+    listed = set(PASSING.read_text().split())
+    if args.unlisted:
+        print(*(Path(test).name for test in find_tests(SETS[args.unlisted]) if test not in listed), sep="\n")
+        return 0
+
+    tests = sorted(listed) if args.listed else find_tests([folder for folders in SETS.values() for folder in folders])
+    tests = [test for test in tests if not args.patterns or any(pattern in test for pattern in args.patterns)]
+    verdicts = run_tests(tests, args.jobs)
+    counts = collections.Counter(verdict for verdict, _ in verdicts.values())
+    print(f"{len(tests)} tests: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+
+    passed = {test for test, (verdict, _) in verdicts.items() if verdict == "pass"}
+    if args.update:
+        listed = (listed - set(tests)) | passed
+        PASSING.write_text("".join(f"{test}\n" for test in sorted(listed)))
+    if gained := passed - listed:
+        print(f"{len(gained)} tests pass that are not on the list; --update adds them")
+    if lost := (listed & set(tests)) - passed:
+        print(f"{len(lost)} tests on the list no longer pass: {' '.join(sorted(lost))}")
+
+    node_tests = set(find_tests(SETS["onnx"]))
+    share = len(listed & node_tests) / len(node_tests)
+    print(f"the list has {len(listed & node_tests)} of the {len(node_tests)} node tests, {share:.1%}")
+    is_sound = bool(tests) and not lost and counts["crashed"] + counts["hung"] == 0
+    return 0 if is_sound and share >= LEAST_SHARE_OF_NODE_TESTS else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,92 @@
+#include "driver/plan.h"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+namespace kiln {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::ThrowsMessage;
+using ShapeSet = std::map<std::string, Ints>;
+
+TEST(Plan, PutsTheBestTargetFirstAndDropsRepeats) {
+  std::vector<std::string> names;
+  for (const Target& target : make_plan({.targets = {"x86-64-v2", "x86-64-v4", "x86-64-v3", "x86-64-v4"}}).targets) {
+    names.push_back(target.name());
+  }
+  EXPECT_THAT(names, ElementsAre("x86-64-v4", "x86-64-v3", "x86-64-v2"));
+}
+
+TEST(Plan, OneShapeFixesAnInput) {
+  EXPECT_THAT(make_plan({}).shape_sets, ElementsAre(ShapeSet{}));
+  EXPECT_THAT(make_plan({.shapes = {{"x", {{1, 3}}}}}).shape_sets, ElementsAre(ShapeSet{{"x", {1, 3}}}));
+}
+
+TEST(Plan, SeveralShapesArePairedAndComeBeforeTheGeneralVersion) {
+  const Plan plan =
+      make_plan({.shapes = {{"ids", {{1, 8}, {4, 16}}}, {"mask", {{1, 8}, {4, 16}}}, {"bias", {{2, 2}}}}});
+  EXPECT_THAT(plan.shape_sets,
+              ElementsAre(ShapeSet{{"ids", {1, 8}}, {"mask", {1, 8}}, {"bias", {2, 2}}},
+                          ShapeSet{{"ids", {4, 16}}, {"mask", {4, 16}}, {"bias", {2, 2}}}, ShapeSet{{"bias", {2, 2}}}));
+}
+
+TEST(Plan, RefusesShapesThatCannotBePaired) {
+  const CompileOptions options{.shapes = {{"a", {{1, 1}, {1, 2}}}, {"b", {{1, 1}, {1, 2}, {1, 3}}}}};
+  EXPECT_THAT([&] { make_plan(options); }, ThrowsMessage<Error>(HasSubstr("\"b\" has 3 shapes, but \"a\" has 2")));
+}
+
+TEST(Plan, RefusesImpossibleSizes) {
+  for (const int64_t size : {int64_t{-1}, int64_t{1} << 31}) {
+    const CompileOptions options{.shapes = {{"x", {{1, size}}}}};
+    EXPECT_THAT([&] { make_plan(options); }, ThrowsMessage<Error>(HasSubstr(std::to_string(size))));
+  }
+}
+
+TEST(Plan, EveryListedPassCanBeDisabled) {
+  const Plan whole = make_plan({});
+  EXPECT_TRUE(whole.use_views);
+  EXPECT_EQ(list_passes().size(), whole.passes.size() + 1);
+  for (const Pass* pass : whole.passes) {
+    EXPECT_THAT(make_plan({.disabled_passes = {pass->name}}).passes, Not(Contains(pass)));
+  }
+  EXPECT_FALSE(make_plan({.disabled_passes = {"views"}}).use_views);
+}
+
+TEST(Plan, AnUnknownPassIsRefusedWithTheKnownOnes) {
+  EXPECT_THAT([] { make_plan({.disabled_passes = {"fastest"}}); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("\"fastest\""), HasSubstr("views"))));
+}
+
+TEST(Plan, ThePrefixMustBeAnIdentifier) {
+  EXPECT_NO_THROW(make_plan({.prefix = "yolo_v5"}));
+  for (const char* prefix : {"", "5x", "a-b", "a b", "é"}) EXPECT_THROW(make_plan({.prefix = prefix}), Error) << prefix;
+}
+
+TEST(PlanDeathTest, FindsTheCacheFolder) {
+  const auto print_folders = [] {
+    const auto print = [](const CompileOptions& options) {
+      fmt::print(stderr, "<{}>", make_plan(options).cache.string());
+    };
+    clearenv();
+    print({});
+    setenv("HOME", "/home/a", 1);
+    print({});
+    setenv("XDG_CACHE_HOME", "/xdg", 1);
+    print({});
+    setenv("KILN_CACHE", "/chosen", 1);
+    print({});
+    print({.cache = ""});
+    std::_Exit(0);
+  };
+  // In a process of its own, to leave this one's environment alone.
+  EXPECT_EXIT(print_folders(), testing::ExitedWithCode(0), "<></home/a/.cache/tensorkiln></xdg/tensorkiln></chosen><>");
+}
+
+}  // namespace
+}  // namespace kiln
