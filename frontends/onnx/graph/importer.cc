@@ -100,9 +100,6 @@ void define_outputs(Scope& scope, const pb::NodeProto& node, std::vector<Value> 
     if (i >= std::ssize(results) || !results[i]) {
       throw error("{} does not give its output {}, {}, here", node.op_type(), i, quote(node.output(i)));
     }
-    if (results[i].tensor && results[i].tensor.rank() > kMaxRank) {
-      throw error("output {} has rank {}, past the limit of {}", i, results[i].tensor.rank(), kMaxRank);
-    }
     // A tensor at which the graph is cut is defined already, and stays as it is.
     scope.values.emplace(node.output(i), std::move(results[i]));
   }

@@ -1,7 +1,6 @@
 #include "frontends/onnx/graph/inputs.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "frontends/onnx/graph/packing.h"
 #include "frontends/onnx/graph/suggest.h"
@@ -84,13 +83,14 @@ void check_size(const Input& input) {
   }
 }
 
-/// Gives each size name a symbol that prints as an identifier, and as that name itself where it is one.
+/// Gives each size a symbol, under the model's own name for it where that is possible.
 class SymbolTable {
  public:
   explicit SymbolTable(const std::vector<Input>& inputs) {
     for (const Input& input : inputs) {
       for (const std::string& name : input.size_names) {
-        if (name == identifier(name) && taken_.insert(name).second) symbols_.emplace(name, Dim::symbol(name));
+        if (!name.empty() && name == usable(name) && taken_.insert(name).second)
+          symbols_.emplace(name, Dim::symbol(name));
       }
     }
   }
@@ -103,15 +103,15 @@ class SymbolTable {
   }
 
  private:
-  static std::string identifier(std::string text) {
-    std::ranges::replace_if(text, [](unsigned char c) { return c >= 0x80 || std::isalnum(c) == 0; }, '_');
-    if (text.empty() || std::isdigit(static_cast<unsigned char>(text[0])) != 0) text.insert(0, "_");
+  /// '#' marks the symbols that the compiler makes, and names reach the C interface as C strings.
+  static std::string usable(std::string text) {
+    std::ranges::replace_if(text, [](char letter) { return letter == '#' || letter == '\0'; }, '_');
     return text;
   }
 
   Dim unique(const std::string& text) {
-    std::string name = identifier(text);
-    while (!taken_.insert(name).second) name = fmt::format("{}_{}", identifier(text), taken_.size() + attempts_++);
+    std::string name = usable(text);
+    while (!taken_.insert(name).second) name = fmt::format("{}_{}", usable(text), taken_.size() + attempts_++);
     return Dim::symbol(name);
   }
 

@@ -135,12 +135,6 @@ Sequence erase_item(Builder& b, const Sequence& sequence, const Dim& position) {
 }
 
 Expr stack_items(Builder& b, const Sequence& sequence) {
-  if (!sequence.is_packed()) {
-    std::vector<Expr> layers;
-    layers.reserve(sequence.items.size());
-    for (const Expr& item : sequence.items) layers.push_back(op::unsqueeze(b, item, 0));
-    return op::concat(b, std::move(layers), 0);
-  }
   std::optional<Shape> shape = sequence.packed_outline.shape();
   if (!shape) {
     // The row of zeros gives a shape when there are no items.

@@ -20,7 +20,7 @@ void require_none(Builder& b, const Expr& faults, const std::string& message, co
 Expr item_at(Builder& b, const Sequence& sequence, const Dim& position);
 Sequence insert_item(Builder& b, const Sequence& sequence, const Dim& position, const Expr& item);
 Sequence erase_item(Builder& b, const Sequence& sequence, const Dim& position);
-/// Stacks items of one shape on a new first axis. They must be known to have one rank.
+/// Stacks the items of a packed sequence on a new first axis. They must be known to have one rank.
 Expr stack_items(Builder& b, const Sequence& sequence);
 /// Gives a packed sequence whose items are known to have `rank`, with a guard that they do.
 Sequence assume_rank(Builder& b, const Sequence& sequence, int rank);

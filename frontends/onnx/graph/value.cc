@@ -38,6 +38,7 @@ std::string to_string(const Value& value) {
 Expr bool_constant(bool value) { return Expr::scalar(DType::kBool, value ? 1 : 0); }
 
 std::optional<bool> known_truth(const Expr& condition) {
+  if (!condition) return std::nullopt;
   const std::optional<std::vector<Dim>> elements = condition.tracked();
   if (!elements || !elements->at(0).is_static()) return std::nullopt;
   return !elements->at(0).is(0);
