@@ -18,11 +18,13 @@ function(kiln_add_precompiled_header kind)
   add_library(${target} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cc)
   target_link_libraries(${target} PRIVATE kiln_base Halide::Halide)
   target_precompile_headers(${target} PRIVATE ${ARGN})
-  # The file holds absolute paths. So it must not come from ccache, and ccache must hash a summary in its place.
+  # The file holds absolute paths. So it must not come from ccache, and ccache must hash a summary in its place. The
+  # headers in it are hashed anyway, as dependencies of each object.
   set_target_properties(${target} PROPERTIES CXX_COMPILER_LAUNCHER "" EXPORT_COMPILE_COMMANDS OFF)
-  file(SHA256 ${KILN_SITE_PACKAGES}/halide/include/Halide.h halide)
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CMakeFiles/${target}.dir/cmake_pch.hxx.pch.sum
-       CONTENT "${ARGN} ${halide} ${fmt_VERSION} ${nlohmann_json_VERSION} ${GTest_VERSION}\n")
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CMakeFiles/${target}.dir/cmake_pch.hxx.pch.sum CONTENT "${ARGN}\n")
+  # Compiling waits for a custom target that it depends on, but not for a library.
+  add_custom_target(${target}_ready)
+  add_dependencies(${target}_ready ${target})
 endfunction()
 
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
@@ -30,16 +32,18 @@ if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
                      <nlohmann/json.hpp>)
   kiln_add_precompiled_header(compiler ${common_headers})
   kiln_add_precompiled_header(test ${common_headers} <gmock/gmock.h>)
+  target_link_libraries(kiln_test_headers PRIVATE GTest::gmock)
   kiln_unoptimized(kiln_test_headers)
 endif()
 
-# `kind` is "compiler" or "test".
+# `kind` is "compiler", or "test" for a target that is also kiln_unoptimized.
 function(kiln_precompiled_headers target kind)
   if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
     return()
   endif()
-  target_precompile_headers(${target} REUSE_FROM kiln_${kind}_headers)
-  # The header was compiled with -fPIC, and a program would get -fPIE.
+  # REUSE_FROM would add a path that ccache cannot make relative. The header has -fPIC, and a program would get -fPIE.
+  set(header ${PROJECT_BINARY_DIR}/CMakeFiles/kiln_${kind}_headers.dir/cmake_pch.hxx.pch)
+  target_compile_options(${target} PRIVATE -fPIC -include-pch ${header})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-  target_compile_options(${target} PRIVATE -fPIC)
+  add_dependencies(${target} kiln_${kind}_headers_ready)
 endfunction()
