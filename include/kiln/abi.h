@@ -78,8 +78,8 @@ typedef struct {
 } KilnTensorInfo;
 
 /* An input or output as the ONNX model declares it. A plain one is one tensor. A sequence is two: its items' elements
- * end to end, then their shapes as int64[items, rank]. An optional is a bool of rank 0, then the tensors of its value,
- * which are ignored when that is false. */
+ * end to end, then their shapes as int64[items, rank], where -1 fills the row of an item of lower rank. An optional is
+ * a bool of rank 0, then the tensors of its value. When that is false they hold zeros, and their free sizes are 0. */
 typedef struct {
   const char* name;
   int32_t is_sequence;

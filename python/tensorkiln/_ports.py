@@ -107,8 +107,7 @@ class Codec:
 
     def encode_absent(self, named_sizes: dict[str, int]) -> list[NDArray[Any]]:
         """The value is ignored, but its shape must still agree with the other inputs'."""
-        unknown = 0 if self.port.is_sequence else 1
-        shapes = [[named_sizes.get(n, unknown) if isinstance(n, str) else n for n in s] for s in self._value_shapes]
+        shapes = [[named_sizes.get(n, 0) if isinstance(n, str) else n for n in s] for s in self._value_shapes]
         return [np.array(False), *(np.zeros(s, dtype) for s, dtype in zip(shapes, self.dtypes[1:], strict=True))]
 
     def _encode_sequence(self, value: Any) -> list[NDArray[Any]]:
@@ -117,13 +116,13 @@ class Codec:
             raise Error(f"{what} is a sequence and must be a list of arrays, but is a {type(value).__name__}")
         items = [to_array(item, self.port.dtype, f"item {i} of {what}") for i, item in enumerate(value)]
         rank = self._value_shapes[1][1]
-        if isinstance(rank, str):
-            rank = items[0].ndim if items else 0
         for i, item in enumerate(items):
-            if item.ndim != rank:
+            if isinstance(rank, int) and item.ndim != rank:
                 raise Error(f"item {i} of {what} must have rank {rank}, but has the shape {list(item.shape)}")
+        width = rank if isinstance(rank, int) else max((item.ndim for item in items), default=0)
+        shapes = [item.shape + (-1,) * (width - item.ndim) for item in items]
         elements = np.concatenate([item.ravel() for item in items]) if items else np.empty(0, self.port.dtype)
-        return [elements, np.array([item.shape for item in items], np.int64).reshape(len(items), rank)]
+        return [elements, np.array(shapes, np.int64).reshape(len(items), width)]
 
     def decode(self, tensors: Iterator[NDArray[Any]]) -> Any:
         """Takes this port's tensors from the iterator."""
@@ -132,6 +131,6 @@ class Codec:
             return None
         if not self.port.is_sequence:
             return own[0]
-        shapes = own[1].tolist()
+        shapes = [[size for size in row if size >= 0] for row in own[1].tolist()]
         bounds = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
         return [own[0][start:end].reshape(shape) for (start, end), shape in zip(bounds, shapes, strict=True)]

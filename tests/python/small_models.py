@@ -1,0 +1,39 @@
+"""Models for tests of the interfaces, where what is computed hardly matters."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper, parser
+
+
+def parse(graph: str, **weights: np.ndarray) -> onnx.ModelProto:
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> graph {graph}')
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
+    return model
+
+
+def adder() -> onnx.ModelProto:
+    return parse("(float[n, 3] a, float[n, 3] b) => (float[n, 3] sum) { sum = Add(a, b) }")
+
+
+def scaler(factor: float, size: int = 3) -> onnx.ModelProto:
+    return parse(f"(float[{size}] x) => (float[{size}] y) {{ y = Mul(x, k) }}", k=np.array(factor, np.float32))
+
+
+def finder() -> onnx.ModelProto:
+    return parse("(int64[n] x) => (int64[1, found] at) { at = NonZero(x) }")
+
+
+def classifier() -> onnx.ModelProto:
+    """Has enough work for parallel loops and for scratch memory."""
+    random = np.random.default_rng(0)
+    model = parse(
+        """(float[1, 32, 48, 48] image) => (float[1, 32] scores) {
+            features = Conv <pads = [1, 1, 1, 1]> (image, w)
+            active = Relu(features)
+            pooled = GlobalAveragePool(active)
+            scores = Flatten(pooled)
+        }""",
+        w=random.normal(size=(32, 32, 3, 3)).astype(np.float32) / 16,
+    )
+    model.graph.node[0].name = "conv"
+    return model

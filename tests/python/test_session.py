@@ -1,0 +1,62 @@
+"""The interfaces that others defined: ONNX Runtime's session and ONNX's backend."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from numpy.testing import assert_array_equal
+from onnx.backend.base import Backend
+
+import small_models
+import tensorkiln
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def script(ort: Any, model: str | bytes) -> list[Any]:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+    session = ort.InferenceSession(model, sess_options=options, providers=["CPUExecutionProvider"])
+    feeds = {session.get_inputs()[0].name: X}
+    return [
+        [(arg.name, arg.type, arg.shape) for arg in session.get_inputs() + session.get_outputs()],
+        [(y.dtype, y.tolist()) for y in session.run(None, feeds)],
+        [y.tolist() for y in session.run(output_names=["whole", "y"], input_feed=feeds, run_options=ort.RunOptions())],
+        session.get_providers(),
+        session.get_modelmeta().custom_metadata_map,
+    ]
+
+
+def test_an_onnx_runtime_script_runs_with_only_its_import_changed(tmp_path: Path) -> None:
+    graph = "(float[n, 3] x) => (float[n, 3] y, int64[n, 3] whole) { y = Neg(x) whole = Cast <to = 7> (x) }"
+    model = small_models.parse(graph)
+    onnx.helper.set_model_props(model, {"labels": "cat, dog"})
+    onnx.save(model, tmp_path / "model.onnx")
+    for source in (str(tmp_path / "model.onnx"), model.SerializeToString()):
+        assert script(tensorkiln, source) == script(onnxruntime, source)
+
+
+def test_a_session_warns_of_other_providers_and_refuses_unknown_outputs() -> None:
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        session = tensorkiln.InferenceSession(small_models.adder(), providers=[("CUDAExecutionProvider", {})])
+    with pytest.raises(tensorkiln.Error, match='no output named "total"\n.*"sum"'):
+        session.run(["total"], {"a": X, "b": X})
+
+
+def test_the_backend_runs_models_and_nodes() -> None:
+    backend = tensorkiln.backend
+    assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+    prepared: Any = backend.prepare(small_models.adder(), "CPU", rtol=1e-3)
+    assert_array_equal(prepared.run([X, X])[0], 2 * X)
+    assert_array_equal(prepared.run({"a": X, "b": X})["sum"], 2 * X)
+    assert_array_equal(backend.run_node(onnx.helper.make_node("Sub", ["p", "q"], ["r"]), [X, 2 * X])[0], -X)
+    with pytest.raises(tensorkiln.Error, match="3 inputs were given"):
+        prepared.run([X, X, X])
+    with pytest.raises(tensorkiln.Error, match="CUDA"):
+        backend.prepare(small_models.adder(), "CUDA")
+    assert isinstance(backend, Backend)
