@@ -72,7 +72,8 @@ void check_static_limits(const TensorType& type) {
 }
 
 void require_dynamic_limits(Builder& b, const TensorType& type, const std::vector<Expr>& operands) {
-  if (is_static(type.shape)) return;
+  const auto has_shape = [&](const Expr& x) { return x.shape() == type.shape; };
+  if (is_static(type.shape) || std::ranges::any_of(operands, has_shape)) return;
   for (const Dim& size : type.shape) {
     const auto has_size = [&](const Expr& x) { return std::ranges::find(x.shape(), size) != x.shape().end(); };
     if (size.is_static() || std::ranges::any_of(operands, has_size)) continue;

@@ -30,7 +30,11 @@ std::vector<Bytes> compile_and_run(const Pipeline& pipeline, const std::vector<E
     const size_t size = volume(output.type.shape).value() * byte_size(output.type.dtype);
     outputs.push_back(Bytes::make(size, [&](std::byte* data) {
       Halide::Buffer<> buffer = wrap(output.type.dtype, data, to_ints(output.type.shape));
-      if (size > 0) Halide::Func(pipeline.find_stage(output.stage)->func).realize(buffer, target);
+      try {
+        if (size > 0) Halide::Func(pipeline.find_stage(output.stage)->func).realize(buffer, target);
+      } catch (const Halide::Error& fault) {
+        throw InternalError(fmt::format("Halide could not compute a constant: {}", fault.what()));
+      }
     }));
   }
   return outputs;
