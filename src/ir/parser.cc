@@ -1,5 +1,5 @@
 // Reads the text that printer.cc describes. The function holds exactly the bindings written: nothing is folded, and no
-// guard is added.
+// guard is added. An attribute that is a single float is read by dmlc, which may round its last bit the other way.
 
 #include <algorithm>
 #include <map>
@@ -128,7 +128,12 @@ class Parser {
   static std::vector<TensorType> infer(const Binding& call) {
     Builder discarded;
     Relation relation(discarded, call);
-    return call.op->body(relation);
+    try {
+      return call.op->body(relation);
+    } catch (const std::logic_error&) {
+      // A relation may rely on what every converter ensures, but a text can say anything.
+      throw error("the operands and attributes of {} do not fit together", call.op->name);
+    }
   }
 
   /// A written type wins where it may be the inferred one, because it names the symbols that the call defines.

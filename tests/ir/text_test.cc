@@ -9,6 +9,7 @@
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/reduce.h"
 
 namespace kiln {
 namespace {
@@ -17,8 +18,9 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-TEST(Text, EveryConstructReadsBack) {
-  const std::string text = R"ir(fn(%"input:0": f32["batch size", 2], %c: bool[], %k: i64[1]) {
+constexpr int kDamagedTexts = 1000;
+
+constexpr const char* kEveryConstruct = R"ir(fn(%"input:0": f32["batch size", 2], %c: bool[], %k: i64[1]) {
   guard() {condition="(\"batch size\" >= 1)", help="", message="needs {} \"rows\",\x0anot 0", numbers=[1]}
   read_dims(%k) {symbols=[k#1[:]]}
   %0: i64[2] = from_dims() {dtype=i64, elements=[max(k#1[:], 0), 3], shape=[2]}
@@ -33,8 +35,8 @@ TEST(Text, EveryConstructReadsBack) {
   return %2, %0, %half
 }
 )ir";
-  EXPECT_EQ(print(parse_function(text)), text);
-}
+
+TEST(Text, EveryConstructReadsBack) { EXPECT_EQ(print(parse_function(kEveryConstruct)), kEveryConstruct); }
 
 TEST(Text, InfersTypesAndSkipsComments) {
   EXPECT_THAT(print(parse_function("fn(%x: f32[n, 2]) { // rows\n %y = transpose(%x) {perm=[1, 0]} return %y }")),
@@ -111,15 +113,52 @@ Expr random_step(Builder& b, const Expr& x, std::mt19937& random) {
   }
 }
 
+Function random_function(unsigned seed) {
+  std::mt19937 random(seed);
+  Builder b;
+  Expr x = b.parameter({DType::kF32, {Dim::symbol("n"), 4, Dim::symbol("a \"long\" axis", 1, 100)}}, "x");
+  for (int i = 0; i < 8; ++i) x = random_step(b, x, random);
+  return b.finish({x});
+}
+
 TEST(Text, RandomFunctionsReadBack) {
   for (unsigned seed = 0; seed < 200; ++seed) {
-    std::mt19937 random(seed);
-    Builder b;
-    Expr x = b.parameter({DType::kF32, {Dim::symbol("n"), 4, Dim::symbol("a \"long\" axis", 1, 100)}}, "x");
-    for (int i = 0; i < 8; ++i) x = random_step(b, x, random);
-    const std::string text = print(b.finish({x}), true);
+    const std::string text = print(random_function(seed), true);
     ASSERT_EQ(print(parse_function(text), true), text) << seed;
   }
+}
+
+TEST(Text, AFloatAttributeReadsBackToWithinRounding) {
+  std::mt19937 random(2);
+  for (int i = 0; i < 300; ++i) {
+    const float epsilon = std::ldexp(static_cast<float>(random()), -i / 4);
+    const std::string text = fmt::format("fn(%x: f32[2]) {{ %y = normalize(%x) {{epsilon={}}} return %y }}", epsilon);
+    const Function read = parse_function(print(parse_function(text)));
+    ASSERT_FLOAT_EQ(read.bindings[0].attrs.as<NormalizeAttrs>().epsilon, epsilon) << text;
+  }
+}
+
+TEST(Text, DamagedTextIsReadOrRefused) {
+  constexpr std::string_view kLetters = "0123456789-*/+()[]{},:%\"\\$<= n";
+  std::mt19937 random(3);
+  int refused = 0;
+  for (int round = 0; round < kDamagedTexts; ++round) {
+    std::string text = kEveryConstruct;
+    if (round % 2 == 0) text = print(random_function(round), true);
+    for (unsigned edits = 1 + random() % 2; edits > 0; --edits) {
+      text.replace(random() % text.size(), random() % 3, random() % 2, kLetters[random() % kLetters.size()]);
+    }
+    Function function;
+    try {
+      function = parse_function(text);
+    } catch (const Error&) {
+      ++refused;
+      continue;
+    }
+    ASSERT_NO_THROW(parse_function(print(function, true))) << text;
+  }
+  EXPECT_GT(refused, kDamagedTexts / 2);
+  EXPECT_LT(refused, kDamagedTexts);
 }
 
 }  // namespace
