@@ -26,7 +26,7 @@ def output_of(*command: str | Path) -> str:
 
 def read_includes() -> dict[Path, list[Path]]:
     """Gives the files of ours that each built source file reads, itself among them."""
-    includes = {}
+    includes: dict[Path, list[Path]] = {}
     for record in output_of("ninja", "-C", BUILD, "-t", "deps").split("\n\n"):
         heading, *lines = record.strip().splitlines() or [""]
         if not heading.endswith("(VALID)"):

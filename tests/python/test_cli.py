@@ -62,7 +62,7 @@ def test_run_matches_the_reference(digits: Path, tmp_path: Path) -> None:
     assert (output["name"], output["dtype"], output["shape"]) == ("probabilities", "float32", [8, 10])
     got = np.load(tmp_path / "new/folder/probabilities.npy")
     (want,) = ReferenceEvaluator(str(DIGITS / "model.onnx")).run(None, {"image": np.load(DIGITS / "images.npy")})
-    np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-6)
+    np.testing.assert_allclose(got, np.asarray(want), rtol=1e-3, atol=1e-6)
     np.testing.assert_array_equal(got.argmax(1), np.load(DIGITS / "labels.npy"))
 
 
