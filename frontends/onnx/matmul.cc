@@ -45,8 +45,15 @@ Expr convert_gemm(Node& node) {
   return op::cast(b, y, product.dtype());
 }
 
+Expr convert_det(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  return op::cast(b, b.call("determinant", {op::cast(b, x, DType::kF64)}), x.dtype());
+}
+
 KILN_ONNX_CONVERTER("MatMul", convert_matmul);
 KILN_ONNX_CONVERTER("Gemm", convert_gemm);
+KILN_ONNX_CONVERTER("Det", convert_det).since(11);
 
 }  // namespace
 }  // namespace kiln::onnx_frontend

@@ -81,7 +81,7 @@ std::vector<Expr> convert_max_pool(Node& node) {
 }
 
 /// How many elements each window averages: a pool over ones. The padding of ceil_mode never counts.
-Expr window_counts(Builder& b, const PoolSite& site, bool count_padding) {
+Expr averaged_counts(Builder& b, const PoolSite& site, bool count_padding) {
   PoolAttrs attrs = site.attrs;
   Shape counted = {1};
   bool all_full = true;
@@ -105,7 +105,7 @@ Expr convert_average_pool(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   const PoolSite site = read_pool(node, x, Pooling::kSum);
-  const Expr counts = window_counts(b, site, node.flag("count_include_pad"));
+  const Expr counts = averaged_counts(b, site, node.flag("count_include_pad"));
   return from_image(b, op::div(b, b.call("pool", {site.image}, site.attrs), counts), x.rank());
 }
 

@@ -4,6 +4,7 @@
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/sizes.h"
 
 namespace kiln::onnx_frontend {
 namespace {
@@ -11,10 +12,8 @@ namespace {
 /// Past any size, and exact as a float.
 constexpr float kTooLarge = 0x1p40F;
 
-Dim checked_size(Builder& b, const Dim& size, int64_t axis) {
-  b.require(both(less_equal(0, size), less_equal(size, Dim::kMaxExtent)), "axis {} would be resized to {} elements",
-            {axis, size}, "give sizes from 0 to 2,147,483,647");
-  return size;
+Dim checked_axis_size(Builder& b, const Dim& size, int64_t axis) {
+  return checked_size(b, size, fmt::format("the new size of axis {}", axis));
 }
 
 /// floor(size * scale), with the product rounded to float32 as ONNX Runtime does it: 10 * 0.7f is 7, though 0.7f is
@@ -40,7 +39,7 @@ Dim scaled_size_at_run_time(Builder& b, const Dim& size, const Expr& scale, int6
   const Dim scaled = b.to_dims(op::cast(b, op::where(b, valid, product, number(-1)), DType::kI64)).at(0);
   b.require(less_equal(0, scaled), "the scale of axis {} is not positive, or is too large", {axis},
             "give positive, finite scales");
-  return clamp(checked_size(b, scaled, axis), 0, Dim::kMaxExtent);
+  return checked_axis_size(b, scaled, axis);
 }
 
 /// `to / from`, if that is the same at every size.
@@ -89,17 +88,17 @@ std::vector<ResizedAxis> axes_from_scales(Builder& b, const Shape& shape, const 
     } else {
       one.scale = op::cast(b, element_of(b, scales, static_cast<int64_t>(i)), DType::kF32);
     }
-    one.size = size ? checked_size(b, *size, axes[i]) : scaled_size_at_run_time(b, from, one.scale, axes[i]);
+    one.size = size ? checked_axis_size(b, *size, axes[i]) : scaled_size_at_run_time(b, from, one.scale, axes[i]);
     one.scale = op::cast(b, one.scale, real);
     resized.push_back(one);
   }
   return resized;
 }
 
-std::vector<ResizedAxis> axes_from_sizes(Builder& b, const Shape& shape, const Ints& axes, const Shape& sizes,
+std::vector<ResizedAxis> axes_from_sizes(Builder& b, const Shape& shape, const Ints& axes, Shape sizes,
                                          AspectPolicy policy, DType real) {
   std::vector<ResizedAxis> resized;
-  for (size_t i = 0; i < axes.size(); ++i) checked_size(b, sizes[i], axes[i]);
+  for (size_t i = 0; i < axes.size(); ++i) sizes[i] = checked_axis_size(b, sizes[i], axes[i]);
   if (policy == AspectPolicy::kStretch) {
     for (size_t i = 0; i < axes.size(); ++i) {
       resized.push_back(axis_from_ratio(b, axes[i], sizes[i], sizes[i], shape[axes[i]], real));
@@ -118,7 +117,7 @@ std::vector<ResizedAxis> axes_from_sizes(Builder& b, const Shape& shape, const I
     from = select(better, shape[axes[i]], from);
   }
   for (const int64_t axis : axes) {
-    const Dim size = checked_size(b, floor_div(2 * to * shape[axis] + from, 2 * from), axis);
+    const Dim size = checked_axis_size(b, floor_div(2 * to * shape[axis] + from, 2 * from), axis);
     resized.push_back(axis_from_ratio(b, axis, size, to, from, real));
   }
   return resized;

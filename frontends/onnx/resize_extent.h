@@ -19,7 +19,7 @@ std::vector<ResizedAxis> axes_from_scales(Builder& b, const Shape& shape, const 
                                           DType real);
 
 enum class AspectPolicy : uint8_t { kStretch, kNotLarger, kNotSmaller };
-std::vector<ResizedAxis> axes_from_sizes(Builder& b, const Shape& shape, const Ints& axes, const Shape& sizes,
+std::vector<ResizedAxis> axes_from_sizes(Builder& b, const Shape& shape, const Ints& axes, Shape sizes,
                                          AspectPolicy policy, DType real);
 
 /// An element of a vector, with rank 0.

@@ -1,5 +1,6 @@
 #include "frontends/onnx/window.h"
 
+#include "ir/ops/checks.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
 
@@ -74,6 +75,15 @@ Window read_window(const Node& node, Shape taps, const Shape& sizes) {
     window.after[i] = (total.is_static() ? total : window.span(i) - 1) - window.before[i];
   }
   return window;
+}
+
+Shape window_counts(Builder& b, const Window& window, const Shape& sizes) {
+  Shape counts;
+  for (int i = 0; i < window.rank(); ++i) {
+    const Dim padding = window.before[i] + window.after[i];
+    counts.push_back(count_windows(b, sizes[i], padding, window.span(i), window.strides[i]));
+  }
+  return counts;
 }
 
 Shape spatial_sizes(const Expr& x) {

@@ -26,6 +26,8 @@ Ints read_window_list(const Node& node, std::string_view attribute, size_t count
 Window read_explicit_window(const Node& node, Shape taps);
 /// Reads them for a window that slides over `sizes`, with the padding that auto_pad asks for.
 Window read_window(const Node& node, Shape taps, const Shape& sizes);
+/// How many windows fit on each axis. Requires that one does.
+Shape window_counts(Builder& b, const Window& window, const Shape& sizes);
 
 /// The sizes after N and C, of which there must be at least one.
 Shape spatial_sizes(const Expr& x);

@@ -1,15 +1,11 @@
 #pragma once
-// Checks on operands that several type relations make.
+// Checks on an operand's rank, element type and size. `role` names the operand in the message.
 
 #include <string_view>
 
-#include "ir/op.h"
+#include "ir/ops/operands.h"
 
 namespace kiln {
-
-inline void expect_operands(const Relation& rel, int count) {
-  if (rel.arg_count() != count) throw error("the operator takes {} operands, but has {}", count, rel.arg_count());
-}
 
 inline void expect_rank(const TensorType& type, int rank, std::string_view role) {
   if (type.rank() != rank) {
@@ -39,6 +35,14 @@ inline void expect_dtype(const TensorType& type, DType dtype, std::string_view r
   if (type.dtype != dtype) {
     throw error("{} must hold {}, but is {}", role, dtype, type).help("cast it before this node");
   }
+}
+
+/// How many windows fit an axis. `checker`, a Relation or a Builder, requires that one does.
+template <typename Checker>
+Dim count_windows(Checker& checker, const Dim& size, const Dim& padding, const Dim& span, int64_t stride) {
+  checker.require(less_equal(span, size + padding), "a window that spans {} does not fit a size of {} with {} of padding",
+                  {span, size, padding}, "give a larger input");
+  return floor_div(size + padding - span, stride) + 1;
 }
 
 }  // namespace kiln

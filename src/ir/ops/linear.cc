@@ -14,7 +14,7 @@ DMLC_REGISTER_PARAMETER(PoolAttrs);
 namespace {
 
 TensorType matmul_relation(Relation& rel) {
-  expect_operands(rel, 2);
+  require_operands(rel, 2);
   const TensorType& a = rel.tensor(0);
   const TensorType& b = rel.tensor(1);
   expect_number(a, "the first factor");
@@ -53,16 +53,12 @@ void check_window(const TensorType& x, const WindowAttrs& attrs) {
 
 template <typename WindowAttrs>
 Dim window_count(Relation& rel, const WindowAttrs& attrs, int i, const Dim& taps) {
-  const Dim& size = rel.tensor(0)[i + 1];
   const Dim span = (taps - 1) * attrs.dilations[i] + 1;
-  const Dim padding = attrs.before[i] + attrs.after[i];
-  rel.require(less_equal(span, size + padding), "a window that spans {} does not fit a size of {} with {} of padding",
-              {span, size, padding}, "give a larger input");
-  return floor_div(size + padding - span, attrs.strides[i]) + 1;
+  return count_windows(rel, rel.tensor(0)[i + 1], attrs.before[i] + attrs.after[i], span, attrs.strides[i]);
 }
 
 const ConvAttrs& checked_conv_attrs(Relation& rel) {
-  expect_operands(rel, 2);
+  require_operands(rel, 2);
   const auto& attrs = rel.attrs<ConvAttrs>();
   const TensorType& x = rel.tensor(0);
   const TensorType& w = rel.tensor(1);
@@ -119,12 +115,12 @@ Shape pooled_shape(Relation& rel) {
 }
 
 TensorType pool_relation(Relation& rel) {
-  expect_operands(rel, 1);
+  require_operands(rel, 1);
   return {rel.tensor(0).dtype, pooled_shape(rel)};
 }
 
 TensorType pool_argmax_relation(Relation& rel) {
-  expect_operands(rel, 2);
+  require_operands(rel, 2);
   const Shape shape = pooled_shape(rel);
   const TensorType& x = rel.tensor(0);
   const TensorType& labels = rel.tensor(1);

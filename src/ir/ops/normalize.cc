@@ -10,7 +10,7 @@ DMLC_REGISTER_PARAMETER(NormalizeAttrs);
 namespace {
 
 TensorType softmax_relation(Relation& rel) {
-  expect_operands(rel, 1);
+  require_operands(rel, 1);
   expect_float(rel.tensor(0), "the input");
   expect_rank_at_least(rel.tensor(0), rel.attrs<SoftmaxAttrs>().axis + 1, "the input");
   return rel.tensor(0);
@@ -23,7 +23,7 @@ std::optional<Attrs> permute_softmax(const Binding& call, const Ints& perm) {
 }
 
 TensorType normalize_relation(Relation& rel) {
-  expect_operands(rel, 1);
+  require_operands(rel, 1);
   expect_float(rel.tensor(0), "the input");
   expect_rank_at_least(rel.tensor(0), 1, "the input");
   return rel.tensor(0);

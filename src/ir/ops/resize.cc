@@ -20,7 +20,7 @@ void require_source(Relation& rel, const Dim& from, const Dim& to) {
 }
 
 TensorType upsampling_relation(Relation& rel) {
-  expect_operands(rel, 1);
+  require_operands(rel, 1);
   const auto& attrs = rel.attrs<UpsamplingAttrs>();
   const TensorType& x = rel.tensor(0);
   expect_rank(x, 4, "the input");
@@ -34,7 +34,7 @@ TensorType upsampling_relation(Relation& rel) {
 
 TensorType resize_relation(Relation& rel) {
   const auto& attrs = rel.attrs<ResizeAttrs>();
-  expect_operands(rel, attrs.coordinates == Coordinates::kCrop ? 4 : 2);
+  require_operands(rel, attrs.coordinates == Coordinates::kCrop ? 4 : 2);
   TensorType type = rel.tensor(0);
   expect_rank_at_least(type, attrs.axis + 1, "the input");
   if (attrs.method != Interpolation::kNearest) expect_float(type, "the input");
