@@ -1,0 +1,93 @@
+// The coefficients are minimax fits. tests/topi/math_test.cc holds each function to the error that math.h states.
+#include "topi/math.h"
+
+#include <cmath>
+#include <initializer_list>
+
+namespace kiln::topi {
+namespace {
+
+bool is_single(const Value& x) { return x.type() == Halide::Float(32); }
+
+bool is_number(const Value& x) {
+  const auto constant = Halide::Internal::as_const_float(x);
+  return constant && !std::isnan(*constant);
+}
+
+/// The highest power comes first.
+Value polynomial(const Value& x, std::initializer_list<float> coefficients) {
+  Value sum;
+  for (const float coefficient : coefficients) sum = sum.defined() ? sum * x + coefficient : Value(coefficient);
+  return sum;
+}
+
+/// Keeps NaN, and still takes one instruction for each bound.
+Value limited(const Value& x, float low, float high) {
+  const Value raised = Halide::select(x < low, low, x);
+  return Halide::select(high < raised, high, raised);
+}
+
+}  // namespace
+
+Value exp(const Value& x) {
+  if (!is_single(x)) return libm("exp", {x});
+  // exp(x) = 2^(n - 1) * 2 exp(r), with n = round(x / ln 2). Adding 1.5 * 2^23 rounds, and leaves the exponent field of
+  // 2^(n - 1) in the low bits. That field is 0 at the lower limit, and the product overflows at the upper one.
+  constexpr float kRounder = 12582912.0F + 126;
+  const Value bounded = limited(x, -87.3F, 88.8F);
+  const Value shifted = bounded * 1.44269504F + kRounder;
+  const Value n = shifted - kRounder;
+  const Value r = (bounded - n * 0.693359375F) + n * 2.12194440e-4F;
+  const Value power = Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(shifted) << 23);
+  return polynomial(r, {0.01658040784F, 0.0837961808F, 0.33335277F, 0.999982968F, 1.999999412F, 2}) * power;
+}
+
+Value erf(const Value& x) {
+  if (!is_single(x)) return libm("erf", {x});
+  // At 4.25 the quotient is past 1, so the result there is exactly 1.
+  const Value bounded = limited(x, -4.25F, 4.25F);
+  const Value square = bounded * bounded;
+  const Value above =
+      polynomial(square, {1.98674539e-06F, 0.000284567143F, 0.00388345299F, 0.0531020757F, 0.193547766F, 1.12837914F});
+  const Value below =
+      polynomial(square, {3.74198577e-05F, 0.00118559537F, 0.0152074695F, 0.115351093F, 0.504859797F, 1});
+  return limited(bounded * above / below, -1, 1);
+}
+
+Value tanh(const Value& x) {
+  if (!is_single(x)) return libm("tanh", {x});
+  const Value bounded = limited(x, -10, 10);
+  const Value square = bounded * bounded;
+  const Value above = polynomial(square, {1.33543739e-08F, 2.06088753e-05F, 0.00349557554F, 0.13381015F, 1});
+  const Value below = polynomial(square, {7.77644083e-07F, 0.000328561425F, 0.0258769343F, 0.467143306F, 1});
+  return limited(bounded * above / below, -1, 1);
+}
+
+Value sigmoid(const Value& x) {
+  const Value one = constant_like(x, 1);
+  return one / (one + topi::exp(constant_like(x, 0) - x));
+}
+
+Value libm(const std::string& name, const std::vector<Value>& args) {
+  const Halide::Type type = args.at(0).type();
+  return Halide::Internal::Call::make(type, is_single(args[0]) ? name + "f" : name, args,
+                                      Halide::Internal::Call::PureExtern);
+}
+
+Value maximum(const Value& a, const Value& b) {
+  if (a.type().is_bool()) return a || b;
+  if (!a.type().is_float()) return Halide::max(a, b);
+  if (is_number(b)) return Halide::select(a < b, b, a);
+  return Halide::select(Halide::is_nan(b), b, Halide::select(a < b, b, a));
+}
+
+Value minimum(const Value& a, const Value& b) {
+  if (a.type().is_bool()) return a && b;
+  if (!a.type().is_float()) return Halide::min(a, b);
+  if (is_number(b)) return Halide::select(b < a, b, a);
+  return Halide::select(Halide::is_nan(b), b, Halide::select(b < a, b, a));
+}
+
+Value constant_like(const Value& like, double value) { return Halide::Internal::make_const(like.type(), value); }
+
+}  // namespace kiln::topi
