@@ -107,6 +107,39 @@ Input cut_input(const ModelFile& file, const ImportOptions& options, const std::
   }
 }
 
+bool has_declared_rank(const pb::GraphProto& graph, std::string_view name, const Value& value) {
+  const pb::TypeProto* type = find_declared_type(graph, name);
+  if (type == nullptr || !value.tensor || !type->tensor_type().has_shape()) return true;
+  return type->tensor_type().shape().dim_size() == value.tensor.rank();
+}
+
+/// Gives the inputs that lack a rank the only one with which the graph imports and its outputs are as declared.
+void settle_missing_ranks(const ModelFile& file, const ImportOptions& options, const Plan& plan,
+                          std::vector<Input>& inputs, const Names& outputs) {
+  constexpr size_t kHighestTried = 6;
+  if (std::ranges::none_of(inputs, &Input::lacks_rank)) return;
+  std::vector<std::vector<Input>> fitting;
+  for (size_t rank = 0; rank <= kHighestTried && fitting.size() < 2; ++rank) {
+    std::vector<Input> trial = inputs;
+    for (Input& input : trial) {
+      if (input.lacks_rank()) input.set_rank(rank);
+    }
+    Importer importer(file, options);
+    Builder b(options.evaluator);
+    std::vector<Value> values;
+    try {
+      values = convert_graph(importer, b, plan, trial, outputs);
+    } catch (const Error&) {
+      continue;
+    }
+    const auto as_declared = [&](std::string_view name, const Value& value) {
+      return has_declared_rank(file.proto().graph(), name, value);
+    };
+    if (std::ranges::equal(outputs, values, as_declared)) fitting.push_back(std::move(trial));
+  }
+  if (fitting.size() == 1) inputs = std::move(fitting.front());
+}
+
 }  // namespace
 
 Module import_model(const ModelFile& file, const ImportOptions& options) {
@@ -130,6 +163,7 @@ Module import_model(const ModelFile& file, const ImportOptions& options) {
     if (!is_whole && std::ranges::count(inputs, input.name(), &Input::name) == 0) shapes.erase(input.name());
   }
   fix_shapes(inputs, shapes);
+  settle_missing_ranks(file, options, plan, inputs, outputs);
 
   Builder b(options.evaluator);
   const std::vector<Value> values = convert_graph(importer, b, plan, inputs, outputs);

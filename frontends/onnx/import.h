@@ -31,4 +31,7 @@ std::shared_ptr<const ModelFile> parse_model(std::string_view bytes);
 
 Module import_model(const ModelFile& file, const ImportOptions& options);
 
+/// The files of external data that imports have read so far, with links resolved.
+std::vector<std::filesystem::path> external_files(const ModelFile& file);
+
 }  // namespace kiln::onnx_frontend

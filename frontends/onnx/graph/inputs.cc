@@ -1,6 +1,7 @@
 #include "frontends/onnx/graph/inputs.h"
 
 #include <algorithm>
+#include <set>
 
 #include "frontends/onnx/graph/packing.h"
 #include "frontends/onnx/graph/suggest.h"
@@ -36,10 +37,7 @@ void fix_shape(Input& input, const Ints& shape, std::map<std::string, FixedSize>
   };
   Outline& outline = input.form.outline;
   if (std::ssize(shape) > kMaxRank) throw misfit(fmt::format("the limit is rank {}", kMaxRank)).help("merge some axes");
-  if (outline.kind != Outline::Kind::kRanked) {
-    outline = {Outline::Kind::kRanked, std::vector<std::optional<Dim>>(shape.size())};
-    input.size_names.resize(shape.size());
-  }
+  if (outline.kind != Outline::Kind::kRanked) input.set_rank(shape.size());
   const std::string declared = "the model declares " + declared_shape(input);
   if (shape.size() != outline.axes.size()) {
     throw misfit(fmt::format("it has rank {}, not {}", outline.axes.size(), shape.size()))
@@ -68,8 +66,9 @@ void fix_shape(Input& input, const Ints& shape, std::map<std::string, FixedSize>
 }
 
 void check_size(const Input& input) {
-  if (input.form.outline.kind != Outline::Kind::kRanked && !input.form.is_sequence) {
-    throw error("the model does not declare the rank of its input {}", quote(input.name))
+  if (input.lacks_rank()) {
+    throw error("the model does not declare the rank of its input {}, and the graph does not settle it",
+                quote(input.name))
         .help("give its shape with --shape, with -1 for each size that varies");
   }
   int64_t elements = 1;
@@ -144,11 +143,16 @@ Input Input::declared(const std::string& name, const pb::TypeProto& type) {
     throw std::move(fault).at("input " + quote(name));
   }
   for (const auto& dim : innermost_tensor(type).shape().dim()) {
-    // The items of a sequence may differ in a size that has a name, and an absent optional has no sizes.
-    const bool is_shared = !input.form.is_sequence && !input.form.is_optional && !is_placeholder(dim.dim_param());
+    // The items of a sequence may differ in a size that has a name.
+    const bool is_shared = !input.form.is_sequence && !is_placeholder(dim.dim_param());
     input.size_names.push_back(is_shared ? dim.dim_param() : "");
   }
   return input;
+}
+
+void Input::set_rank(size_t rank) {
+  form.outline = {Outline::Kind::kRanked, std::vector<std::optional<Dim>>(rank)};
+  size_names.assign(rank, "");
 }
 
 void fix_shapes(std::vector<Input>& inputs, const std::map<std::string, Ints>& shapes) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +16,9 @@ struct Input {
   std::vector<std::string> size_names;
 
   static Input declared(const std::string& name, const pb::TypeProto& type);
+  [[nodiscard]] bool lacks_rank() const { return !form.is_sequence && form.outline.kind != Outline::Kind::kRanked; }
+  /// Leaves every size open.
+  void set_rank(size_t rank);
 };
 
 /// Applies ImportOptions::shapes. A named size that one input fixes is fixed in all.
