@@ -31,6 +31,6 @@ struct LibrarySpec {
 };
 
 /// Writes the shared library at `output`, which is replaced only by a complete file.
-void build_library(LibrarySpec spec, const std::filesystem::path& output);
+void build_library(const LibrarySpec& spec, const std::filesystem::path& output);
 
 }  // namespace kiln

@@ -80,7 +80,7 @@ void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, c
                    .cache = plan.cache,
                    .progress = options.progress};
   spec.versions = optimize_versions(std::move(modules), plan, options);
-  build_library(std::move(spec), library.path());
+  build_library(spec, library.path());
 
   // Both files are complete before either replaces an earlier one.
   header.write({declarations});

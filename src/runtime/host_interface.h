@@ -5,8 +5,7 @@
 // The runtime is the static library `kiln_runtime`, which the compiler embeds. Only the parts that a model uses are
 // linked. It is baseline x86-64, position independent, with hidden visibility and a section for each function, and uses
 // no exceptions, RTTI or libstdc++: only those C functions that src/codegen/stubs/ lists. A function of it named
-// `kiln_export_NAME` is exported as `<prefix>_NAME`, and one named `kiln_entry_NAME` under its own name (it needs
-// default visibility), for loaders that do not know the prefix.
+// `kiln_export_NAME` is exported as `<prefix>_NAME`.
 
 #include <cstdint>
 #include <initializer_list>

@@ -1,0 +1,236 @@
+#include "codegen/host/function_writer.h"
+
+#include "ir/ops/host.h"
+
+namespace kiln::host {
+
+using Kind = Storage::Kind;
+using runtime::kContextSlot;
+
+void FunctionWriter::write_guards(const std::vector<const Binding*>& guards) {
+  for (const Binding* guard : guards) {
+    const auto& attrs = guard->attrs.as<GuardAttrs>();
+    const std::vector<Term> numbers = frame_.terms(attrs.numbers);
+    frame_.check(frame_.value(attrs.condition), attrs.message, numbers, error_trailer(guard->span, attrs.help));
+    emitter_.split_point();
+  }
+}
+
+void FunctionWriter::write_main(const std::vector<Term>& params) {
+  write_steps(params);
+  const std::vector<Expr>& results = plan_.function->results;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (plan_.copied[i]) copy(output_buffer(static_cast<int64_t>(i)), results[i]);
+    emitter_.split_point();
+  }
+  end_storage(plan_.ending);
+}
+
+void FunctionWriter::write_steps(const std::vector<Term>& params) {
+  for (size_t i = 0; i < params.size(); ++i) addresses_.emplace(plan_.function->params[i], params[i]);
+  for (const Step& step : plan_.steps) {
+    const Binding& call = *step.call;
+    for (const Expr& result : call.results) {
+      if (frame_.knows(result.shape())) frame_.check_shape(result.shape(), call.span);
+    }
+    for (const Expr& base : step.starting) start_storage(base, call.span);
+    if (step.kernel) {
+      write_kernel(step);
+    } else {
+      flush();
+      if (call.is("read_dims")) {
+        write_read_dims(call);
+      } else if (call.is("if")) {
+        write_if(step);
+      } else if (call.is("loop")) {
+        write_loop(step);
+      } else {
+        write_runtime_op(call);
+      }
+    }
+    write_guards(step.guards);
+    end_storage(step.ending);
+    emitter_.split_point();
+  }
+  flush();
+}
+
+// Sizes and allocations are emitted at once, and so run before the kernels that are still gathered. That is safe
+// because they depend on no kernel: whatever reads a tensor or gives back memory flushes first.
+void FunctionWriter::write_kernel(const Step& step) {
+  using runtime::KernelStep;
+  const Kernel& kernel = *step.kernel;
+  std::vector<Term> arguments;
+  Dim bytes;
+  for (const KernelBuffer& buffer : kernel.buffers) {
+    if (buffer.value) {
+      frame_.check_shape(buffer.value.shape(), step.call->span);
+      arguments.push_back(address(buffer.value));
+      bytes = bytes + bytes_of(buffer.value);
+    } else {
+      arguments.push_back({.first = program_.weight_base, .constant = program_.weights.add(buffer.packed)});
+      bytes = bytes + static_cast<int64_t>(buffer.packed.size);
+    }
+  }
+  for (const Dim& scalar : kernel.scalars) arguments.push_back(frame_.term(scalar));
+  Dim elements;
+  for (const Expr& result : step.call->results) elements = elements + volume(result.shape());
+
+  Record<KernelStep> row{{.buffer_count = static_cast<int32_t>(kernel.buffers.size()),
+                          .scalar_count = static_cast<int32_t>(kernel.scalars.size()),
+                          .scratch = frame_.scratch(arguments.size()),
+                          .result_elements = frame_.term(elements),
+                          .cost = add_profiled_step(kernel.name, *step.call, kernel.flops, bytes)}};
+  row.point(&KernelStep::function, emitter_.function_address(kernel.symbol));
+  row.point(&KernelStep::arguments, emitter_.data(arguments));
+  gathered_.push_back(std::move(row));
+}
+
+void FunctionWriter::flush() {
+  if (gathered_.empty()) return;
+  Emitter& e = emitter_;
+  e.require(e.call("kiln_host_run_kernels", {e.frame(), e.table(gathered_), e.number(std::ssize(gathered_))}));
+  gathered_.clear();
+}
+
+void FunctionWriter::write_read_dims(const Binding& call) {
+  const DType dtype = call.args.at(0).dtype();
+  const int bits = dtype == DType::kBool ? 8 : bit_width(dtype);
+  Term element = address(call.args[0]);
+  std::vector<Frame::Observation> observations;
+  for (const Dim& symbol : call.attrs.as<ReadDimsAttrs>().symbols) {
+    Value value = emitter_.read(emitter_.load(element), bits, is_signed_integer(dtype));
+    if (dtype == DType::kBool) value = emitter_.compare(Comparison::kNotEqual, value, emitter_.number(0));
+    observations.push_back({symbol, frame_.keep(value)});
+    element.constant += byte_size(dtype);
+    emitter_.split_point();
+  }
+  frame_.bind(observations, call.span);
+}
+
+void FunctionWriter::write_runtime_op(const Binding& call) {
+  using runtime::OpOperand;
+  using runtime::OpStep;
+  ensure(static_cast<bool>(call.op->runtime_rule), "the host program cannot run " + call.op->name);
+  const RuntimeCall rule = call.op->runtime_rule(call);
+  Emitter& e = emitter_;
+  program_.allocates = true;
+
+  std::vector<Record<OpOperand>> operands;
+  Dim bytes;
+  const auto add_operand = [&](const Expr& value, TensorSlots slots, bool has_storage) {
+    std::vector<Term> shape;
+    for (const Dim& size : value.shape()) shape.push_back(frame_.term(frame_.knows({size}) ? size : Dim(-1)));
+    if (has_storage) {
+      frame_.check_shape(value.shape(), call.span);
+      bytes = bytes + bytes_of(value);
+    }
+    operands.push_back({{.data = has_storage ? address(value) : Term{},
+                         .rank = value.rank(),
+                         .dtype = static_cast<int32_t>(value.dtype()),
+                         .element_bytes = byte_size(value.dtype()),
+                         .slots = slots.address}});
+    operands.back().point(&OpOperand::shape, e.data(shape));
+  };
+  const std::vector<TensorSlots> inputs = reserve_slots(call.args);
+  const std::vector<TensorSlots> results = reserve_slots(call.results);
+  for (size_t i = 0; i < inputs.size(); ++i) add_operand(call.args[i], inputs[i], true);
+  for (size_t i = 0; i < results.size(); ++i) {
+    add_operand(call.results[i], results[i], plan_.storage.at(call.results[i]).kind != Kind::kReturned);
+  }
+
+  constexpr size_t kSlotsPerTensor = sizeof(runtime::Tensor) / sizeof(int64_t);
+  Record<OpStep> row{{.input_count = static_cast<int32_t>(inputs.size()),
+                      .result_count = static_cast<int32_t>(results.size()),
+                      .integer_count = static_cast<int32_t>(rule.integers.size()),
+                      .real_count = static_cast<int32_t>(rule.reals.size()),
+                      .scratch = frame_.scratch(inputs.size() * kSlotsPerTensor + rule.integers.size()),
+                      .cost = add_profiled_step(call.op->name, call, 0, bytes)}};
+  row.point(&OpStep::function, e.function_address("kiln_op_" + rule.function));
+  row.point(&OpStep::operands, e.table(operands)).point(&OpStep::integers, e.data(frame_.terms(rule.integers)));
+  row.point(&OpStep::reals, e.data(rule.reals)).point(&OpStep::trailer, e.text(error_trailer(call.span)));
+  e.require(e.call("kiln_host_run_op", {e.frame(), e.table<OpStep>({row})}));
+  accept(call.results, results, call.span);
+}
+
+runtime::StepCost FunctionWriter::add_profiled_step(std::string name, const Binding& call, const Dim& flops,
+                                                    const Dim& bytes) {
+  program_.steps.push_back({std::move(name), &call.span});
+  return {std::ssize(program_.steps) - 1, frame_.term(flops), frame_.term(bytes)};
+}
+
+Term FunctionWriter::address(const Expr& value) {
+  const auto placed = program_.placements.find(value);
+  if (placed == program_.placements.end()) return base_address(value);
+  // An empty view may lie past the end of its base, where no element can be read.
+  const Dim offset = select(equal(volume(value.shape()), 0), 0, placed->second.view.offset);
+  const Term bytes = frame_.term(offset * byte_size(value.dtype()));
+  const Term base = base_address(placed->second.base);
+  return {base.first, bytes.first, base.constant + bytes.constant};
+}
+
+Term FunctionWriter::base_address(const Expr& base) {
+  if (base.is_constant()) return {.first = program_.weight_base, .constant = program_.weights.add(base)};
+  if (const auto found = addresses_.find(base); found != addresses_.end()) return found->second;
+  const Storage& storage = plan_.storage.at(base);
+  if (storage.kind == Kind::kRegion) return {.first = program_.regions + static_cast<Slot>(storage.index)};
+  ensure(storage.kind == Kind::kStatic, "a value is used before it has storage");
+  return {.first = program_.arena, .constant = arena_offset_ + storage.index};
+}
+
+void FunctionWriter::start_storage(const Expr& base, const Span& span) {
+  const Storage& storage = plan_.storage.at(base);
+  if (storage.kind != Kind::kHeap && storage.kind != Kind::kOutput) return;
+  frame_.check_shape(base.shape(), span);
+  Value block = storage.kind == Kind::kHeap ? allocate(frame_.value(bytes_of(base))) : output_buffer(storage.index);
+  addresses_[base] = {.first = frame_.keep(block)};
+}
+
+void FunctionWriter::end_storage(const std::vector<Expr>& bases) {
+  for (const Expr& base : bases) {
+    const Kind kind = plan_.storage.at(base).kind;
+    if (kind != Kind::kHeap && kind != Kind::kReturned) continue;
+    flush();
+    release(emitter_.load(addresses_.at(base)));
+  }
+}
+
+Value FunctionWriter::output_buffer(int64_t index) {
+  const Expr& result = plan_.function->results[index];
+  frame_.check_shape(result.shape(), {});
+  const TensorSlots slots = reserve_slots({result})[0];
+  store_sizes(slots, result.shape());
+  Emitter& e = emitter_;
+  Value shape = e.offset(e.frame(), slots.size(0) * static_cast<int64_t>(sizeof(int64_t)));
+  return e.require(
+      e.call("kiln_rt_output", {e.load(kContextSlot), e.number(index), shape, frame_.value(bytes_of(result))}));
+}
+
+Value FunctionWriter::allocate(Value bytes) {
+  program_.allocates = true;
+  return emitter_.require(emitter_.call("kiln_rt_allocate", {emitter_.load(kContextSlot), bytes}));
+}
+
+void FunctionWriter::release(Value block) { emitter_.call("kiln_rt_release", {emitter_.load(kContextSlot), block}); }
+
+void FunctionWriter::copy(Value destination, const Expr& source) {
+  emitter_.call("memcpy", {destination, emitter_.load(address(source)), frame_.value(bytes_of(source))});
+}
+
+std::vector<TensorSlots> FunctionWriter::reserve_slots(const std::vector<Expr>& tensors) {
+  std::vector<TensorSlots> slots;
+  slots.reserve(tensors.size());
+  for (const Expr& tensor : tensors) slots.push_back({frame_.reserve(1 + tensor.shape().size())});
+  return slots;
+}
+
+void FunctionWriter::accept(const std::vector<Expr>& values, const std::vector<TensorSlots>& slots, const Span& span) {
+  std::vector<Frame::Observation> sizes;
+  for (size_t i = 0; i < values.size(); ++i) {
+    addresses_[values[i]] = {.first = slots[i].address};
+    for (int axis = 0; axis < values[i].rank(); ++axis) sizes.push_back({values[i].dim(axis), slots[i].size(axis)});
+  }
+  frame_.bind(sizes, span);
+}
+
+}  // namespace kiln::host

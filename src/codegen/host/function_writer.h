@@ -1,0 +1,94 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "codegen/host/frame.h"
+#include "codegen/host/plan.h"
+#include "codegen/link/weights.h"
+
+namespace kiln::host {
+
+/// What the functions of one version share while they are written.
+struct Program {
+  Emitter& emitter;
+  Weights& weights;
+  const Placements& placements;
+  Frame frame{emitter};
+  Slot arena = frame.reserve();
+  Slot weight_base = frame.reserve();
+  /// The first of the slots that hold the addresses of the arena's regions.
+  Slot regions = runtime::kZeroSlot;
+
+  struct ProfiledStep {
+    std::string name;
+    const Span* span;
+  };
+  std::vector<ProfiledStep> steps;
+  bool allocates = false;
+};
+
+/// Consecutive slots that hold a tensor's address and then its sizes.
+struct TensorSlots {
+  Slot address;
+
+  [[nodiscard]] Slot size(int axis) const { return address + 1 + axis; }
+};
+
+/// Writes the code of one FunctionPlan where the Emitter stands.
+class FunctionWriter {
+ public:
+  /// The function's part of the arena starts at `arena_offset`.
+  FunctionWriter(Program& program, const FunctionPlan& plan, int64_t arena_offset)
+      : program_(program), plan_(plan), arena_offset_(arena_offset) {}
+
+  void write_guards(const std::vector<const Binding*>& guards);
+  /// Runs the steps and fills the caller's output buffers. The parameters' symbols are defined, and the guards on entry
+  /// checked, already.
+  void write_main(const std::vector<Term>& params);
+
+ private:
+  // Steps and storage, in function_writer.cc.
+  void write_steps(const std::vector<Term>& params);
+  void write_kernel(const Step& step);
+  void write_read_dims(const Binding& call);
+  void write_runtime_op(const Binding& call);
+  /// Runs the kernels that have been gathered into a table so far.
+  void flush();
+  runtime::StepCost add_profiled_step(std::string name, const Binding& call, const Dim& flops, const Dim& bytes);
+  Term address(const Expr& value);
+  Term base_address(const Expr& base);
+  void start_storage(const Expr& base, const Span& span);
+  void end_storage(const std::vector<Expr>& bases);
+  Value output_buffer(int64_t index);
+  Value allocate(Value bytes);
+  void release(Value block);
+  void copy(Value destination, const Expr& source);
+  std::vector<TensorSlots> reserve_slots(const std::vector<Expr>& tensors);
+  /// Makes `values` the tensors that `slots` hold.
+  void accept(const std::vector<Expr>& values, const std::vector<TensorSlots>& slots, const Span& span);
+
+  // `if` and `loop`, in control_flow.cc.
+  struct Loop;
+  void write_if(const Step& step);
+  void write_loop(const Step& step);
+  void write_trip(const Loop& loop, Value body);
+  void stack_scanned(const Loop& loop, size_t index);
+  /// A procedure that runs a body on `params` and leaves blocks that its caller then owns in `results`.
+  Value body_procedure(const Step& step, const FunctionPlan& body, const std::vector<TensorSlots>& params,
+                       const std::vector<TensorSlots>& results);
+  void store_tensor(TensorSlots slots, const Expr& value);
+  void store_sizes(TensorSlots slots, const Shape& shape);
+
+  Program& program_;
+  Emitter& emitter_ = program_.emitter;
+  Frame& frame_ = program_.frame;
+  const FunctionPlan& plan_;
+  int64_t arena_offset_;
+  /// Of the parameters, and of the bases outside the arena.
+  std::unordered_map<Expr, Term> addresses_;
+  std::vector<Record<runtime::KernelStep>> gathered_;
+};
+
+}  // namespace kiln::host

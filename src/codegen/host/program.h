@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "codegen/host/plan.h"
+#include "codegen/library.h"
+#include "codegen/link/weights.h"
+
+namespace kiln::host {
+
+struct VersionPlan {
+  FunctionPlan main;
+  /// The largest of its kernels' figures.
+  int64_t shared_scratch = 0;
+  int64_t task_scratch = 0;
+};
+
+/// The object file that defines `kiln_model_info` and all that it points to (see runtime/host_interface.h), from one
+/// plan for each version. Adds the weights that the program reads to `weights`, in order of use.
+std::string compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans, Weights& weights);
+
+}  // namespace kiln::host

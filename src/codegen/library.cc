@@ -1,0 +1,135 @@
+#include "codegen/library.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "codegen/host/program.h"
+#include "codegen/link/linker.h"
+#include "codegen/object_cache.h"
+#include "codegen/parallel.h"
+
+namespace kiln {
+namespace {
+
+/// The distinct kernels of a library, in order of first use.
+class KernelSet {
+ public:
+  explicit KernelSet(const std::filesystem::path& cache) : cache_(cache) {}
+
+  /// Takes the kernel's `compile`, and keeps it only if it will be needed: it holds a whole pipeline.
+  void add(Kernel& kernel, size_t version) {
+    auto compile = std::exchange(kernel.compile, {});
+    const auto [found, is_new] = indices_.try_emplace(kernel.symbol, entries_.size());
+    if (is_new) {
+      Entry& entry = entries_.emplace_back(kernel.symbol);
+      if (auto cached = cache_.find(kernel.symbol)) {
+        entry.object = std::move(*cached);
+      } else {
+        entry.compile = std::move(compile);
+        missing_.push_back(found->second);
+      }
+    }
+    std::vector<size_t>& versions = entries_[found->second].versions;
+    if (versions.empty() || versions.back() != version) versions.push_back(version);
+  }
+
+  [[nodiscard]] size_t missing_count() const { return missing_.size(); }
+
+  void compile_missing(const std::function<void(size_t)>& on_progress) {
+    const auto compile = [&](size_t index) {
+      Entry& entry = entries_[missing_[index]];
+      entry.object = std::exchange(entry.compile, {})();
+      cache_.store(entry.symbol, entry.object);
+    };
+    run_in_parallel(missing_.size(), compile, on_progress);
+  }
+
+  void add_scratch_to(std::vector<host::VersionPlan>& plans) const {
+    for (const Entry& entry : entries_) {
+      for (const size_t version : entry.versions) {
+        plans[version].shared_scratch = std::max(plans[version].shared_scratch, entry.object.shared_scratch);
+        plans[version].task_scratch = std::max(plans[version].task_scratch, entry.object.task_scratch);
+      }
+    }
+  }
+
+  [[nodiscard]] std::vector<std::string_view> objects() const {
+    std::vector<std::string_view> objects;
+    objects.reserve(entries_.size());
+    for (const Entry& entry : entries_) objects.emplace_back(entry.object.bytes);
+    return objects;
+  }
+
+ private:
+  struct Entry {
+    explicit Entry(std::string name) : symbol(std::move(name)) {}
+
+    std::string symbol;
+    std::function<KernelObject()> compile;
+    KernelObject object;
+    std::vector<size_t> versions;
+  };
+
+  ObjectCache cache_;
+  std::vector<Entry> entries_;
+  std::unordered_map<std::string, size_t> indices_;
+  std::vector<size_t> missing_;
+};
+
+/// Starts a phase, and gives the function that reports how much of it is done.
+std::function<void(size_t)> start_phase(const LibrarySpec& spec, std::string_view phase, size_t total) {
+  if (!spec.progress || total == 0) return [](size_t) {};
+  const auto report = [&spec, phase, total](size_t done) {
+    spec.progress(phase, static_cast<int>(done), static_cast<int>(total));
+  };
+  report(0);
+  return report;
+}
+
+std::vector<host::VersionPlan> plan_versions(const LibrarySpec& spec, KernelSet& kernels) {
+  const auto is_kernel = [](const Binding& call) { return call.is("kernel"); };
+  size_t total = 0;
+  for (const Version& version : spec.versions)
+    total += std::ranges::count_if(version.code.function.bindings, is_kernel);
+  const auto report = start_phase(spec, "scheduling kernels", total);
+
+  size_t done = 0;
+  std::vector<host::VersionPlan> plans;
+  for (const Version& version : spec.versions) {
+    const auto lower = [&](const Binding& call) {
+      Kernel kernel = lower_kernel(call, version.code.placements, version.target);
+      kernels.add(kernel, plans.size());
+      report(std::min(++done, total));  // Those in bodies are not in the total.
+      return kernel;
+    };
+    plans.push_back({host::plan_function(version.code, lower)});
+  }
+  return plans;
+}
+
+}  // namespace
+
+void build_library(const LibrarySpec& spec, const std::filesystem::path& output) {
+  ensure(!spec.versions.empty(), "a library needs a version");
+  OutputFile file(output, std::filesystem::perms::all);  // First, so that a bad path costs no compile.
+
+  KernelSet kernels(spec.cache);
+  std::vector<host::VersionPlan> plans = plan_versions(spec, kernels);
+  kernels.compile_missing(start_phase(spec, "compiling kernels", kernels.missing_count()));
+  kernels.add_scratch_to(plans);
+
+  const auto report_linked = start_phase(spec, "linking", 1);
+  Weights weights;
+  const std::string host_program = host::compile_host_program(spec, plans, weights);
+  std::vector<std::string_view> objects = kernels.objects();
+  objects.emplace_back(host_program);
+  std::string image = link_library(objects, spec.prefix);
+  const int64_t weight_offset = enlarge_weight_section(image, weights.size());
+  file.write(0, std::as_bytes(std::span(image)));
+  report_linked(1);
+
+  weights.write(file, weight_offset, start_phase(spec, "packing weights", weights.count()));
+  file.commit();
+}
+
+}  // namespace kiln

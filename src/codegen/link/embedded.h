@@ -1,0 +1,14 @@
+#pragma once
+// Files that the build makes and puts inside the compiler.
+
+#include <string_view>
+#include <vector>
+
+namespace kiln {
+
+/// The static library of src/runtime.
+std::string_view runtime_archive();
+/// Shared libraries with the names and symbols of the system's, and no code: see src/codegen/stubs.
+std::vector<std::string_view> stub_libraries();
+
+}  // namespace kiln

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "codegen/kernel.h"
+#include "codegen/link/output_file.h"
+
+namespace kiln {
+
+/// The linker puts a section of this name after all others, so no distance between code and data grows with it.
+inline constexpr const char* kWeightSection = ".lrodata";
+inline constexpr int64_t kWeightSectionAlignment = 4096;
+
+/// Lays out a library's weights in the order in which they are added. Equal ones are stored once, whichever kernel or
+/// version they come from.
+class Weights {
+ public:
+  /// These give the offset, a multiple of 64.
+  int64_t add(const Expr& constant);
+  int64_t add(const PackedWeights& packed);
+  /// Leaves room to read an element of an empty tensor at the end.
+  [[nodiscard]] int64_t size() const;
+  [[nodiscard]] size_t count() const { return entries_.size(); }
+
+  /// Packs on every CPU, holding one tensor in memory on each. `on_progress` is told how many of `count` are done.
+  void write(const OutputFile& file, int64_t start, const std::function<void(size_t)>& on_progress) const;
+
+ private:
+  struct Entry {
+    /// With no `write`, the source as it is.
+    PackedWeights weights;
+    int64_t offset;
+  };
+
+  /// Equal for constants with equal bytes.
+  size_t content_id(const Expr& constant);
+  int64_t find_or_append(std::string arrangement, const PackedWeights& weights);
+
+  std::vector<Entry> entries_;
+  std::map<std::pair<size_t, std::string>, int64_t> offsets_;
+  std::unordered_map<Expr, size_t> content_ids_;
+  std::unordered_multimap<uint64_t, Expr> contents_by_hash_;
+  int64_t end_ = 0;
+};
+
+}  // namespace kiln

@@ -1,0 +1,95 @@
+#include "runtime/steps.h"
+
+#include <cstring>
+#include <ctime>
+
+namespace kiln::runtime {
+namespace {
+
+int64_t now_in_nanoseconds() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
+}  // namespace
+
+StepTimer::StepTimer(const int64_t* frame, const StepCost& cost) {
+  if (frame[kProfileSlot] == 0) return;
+  record_ = to_pointer<StepRecord>(frame[kProfileSlot]) + cost.record;
+  record_->calls += 1;
+  record_->flops += evaluate(frame, cost.flops);
+  record_->bytes += evaluate(frame, cost.bytes);
+  start_ = now_in_nanoseconds();
+}
+
+StepTimer::~StepTimer() {
+  if (record_ != nullptr) record_->nanoseconds += now_in_nanoseconds() - start_;
+}
+
+int64_t kiln_host_run_kernels(int64_t* frame, const KernelStep* steps, int64_t count) {
+  Context* context = context_of(frame);
+  for (const KernelStep* step = steps; step != steps + count; ++step) {
+    if (evaluate(frame, step->result_elements) == 0) continue;
+    int64_t* arguments = frame + step->scratch;
+    for (int32_t i = 0; i < step->buffer_count + step->scalar_count; ++i) {
+      arguments[i] = evaluate(frame, step->arguments[i]);
+    }
+    const StepTimer timer(frame, step->cost);
+    const int64_t status =
+        step->function(context, reinterpret_cast<void* const*>(arguments), arguments + step->buffer_count);
+    if (status != 0) {
+      kiln_rt_fail(context, "a kernel stopped with status {}", &status, 1, "");
+      return 0;
+    }
+  }
+  return 1;
+}
+
+int64_t kiln_host_fail(int64_t* frame, const Failure* failure) {
+  int64_t* numbers = frame + failure->scratch;
+  for (int64_t i = 0; i < failure->count; ++i) numbers[i] = evaluate(frame, failure->numbers[i]);
+  kiln_rt_fail(context_of(frame), failure->message, numbers, static_cast<int32_t>(failure->count), failure->trailer);
+  return 0;
+}
+
+int64_t kiln_host_append(int64_t* frame, int64_t stack, int64_t count, const void* item, int64_t bytes) {
+  int64_t& block = frame[stack];
+  int64_t& capacity = frame[stack + 1];
+  const int64_t used = count * bytes;
+  if (used + bytes > capacity) {
+    capacity = 2 * (used + bytes);
+    void* larger = kiln_rt_allocate(context_of(frame), capacity);
+    if (larger == nullptr) return 0;
+    std::memcpy(larger, to_pointer<void>(block), used);
+    kiln_rt_release(context_of(frame), to_pointer<void>(block));
+    block = reinterpret_cast<int64_t>(larger);
+  }
+  std::memcpy(to_pointer<char>(block) + used, item, bytes);
+  return 1;
+}
+
+int64_t kiln_host_sum(const int64_t* frame, const Multiple* terms, int64_t count, int64_t constant) {
+  __int128 sum = constant;
+  for (const Multiple* term = terms; term != terms + count; ++term) {
+    const __int128 product = static_cast<__int128>(term->coefficient) * frame[term->slot];
+    if (__builtin_add_overflow(sum, product, &sum)) return product > 0 ? INT64_MAX : INT64_MIN;
+  }
+  if (sum > INT64_MAX) return INT64_MAX;
+  return sum < INT64_MIN ? INT64_MIN : static_cast<int64_t>(sum);
+}
+
+int64_t kiln_host_multiply(int64_t a, int64_t b) {
+  int64_t product = 0;
+  if (!__builtin_mul_overflow(a, b, &product)) return product;
+  return (a < 0) == (b < 0) ? INT64_MAX : INT64_MIN;
+}
+
+int64_t kiln_host_floor_divide(int64_t a, int64_t b) {
+  if (b == 0) return 0;
+  if (b == -1) return kiln_host_multiply(a, -1);  // INT64_MIN / -1 traps.
+  const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
+  return a / b - (rounded_up ? 1 : 0);
+}
+
+}  // namespace kiln::runtime

@@ -1,0 +1,125 @@
+#pragma once
+// The routines that the host program calls for work that is the same in every model, and the tables that it hands them.
+// A table row costs far less to compile than the code that it stands for.
+
+#include <cstdint>
+
+#include "runtime/host_interface.h"
+
+namespace kiln::runtime {
+
+/// The frame is an array of int64_t that holds every size and address that the host program computes.
+using Slot = int32_t;
+
+inline constexpr Slot kZeroSlot = 0;
+inline constexpr Slot kContextSlot = 1;
+inline constexpr Slot kProfileSlot = 2;
+inline constexpr Slot kFirstFreeSlot = 3;
+
+/// A size or an address: `frame[first] + frame[second] + constant`.
+struct Term {
+  Slot first = kZeroSlot;
+  Slot second = kZeroSlot;
+  int64_t constant = 0;
+};
+
+/// `coefficient * frame[slot]`.
+struct Multiple {
+  int64_t slot;
+  int64_t coefficient;
+};
+
+/// What a profiled run records of a step, and where.
+struct StepCost {
+  int64_t record;
+  Term flops, bytes;
+};
+
+struct KernelStep {
+  int32_t (*function)(void* user_context, void* const* buffers, const int64_t* scalars);
+  /// The buffers, then the scalars.
+  const Term* arguments;
+  int32_t buffer_count, scalar_count;
+  /// The first of the slots in which the arguments are gathered.
+  int64_t scratch;
+  /// The kernel is skipped if this is 0.
+  Term result_elements;
+  StepCost cost;
+};
+
+struct OpOperand {
+  /// For a result, 0 asks for a new block.
+  Term data;
+  /// For a result, -1 leaves an axis to the operator.
+  const Term* shape;
+  int32_t rank, dtype;
+  int64_t element_bytes;
+  /// The first of `1 + rank` slots that receive its address and sizes.
+  int64_t slots;
+};
+
+struct OpStep {
+  bool (*function)(OpCall&);
+  /// The inputs, then the results.
+  const OpOperand* operands;
+  const Term* integers;
+  const double* reals;
+  /// The lines that name the node in an error.
+  const char* trailer;
+  int32_t input_count, result_count, integer_count, real_count;
+  /// The first of the slots in which the inputs' Tensors and the integers are gathered.
+  int64_t scratch;
+  StepCost cost;
+};
+
+struct Failure {
+  const char* message;
+  const char* trailer;
+  const Term* numbers;
+  int64_t count;
+  /// The first of the slots in which the numbers are gathered.
+  int64_t scratch;
+};
+
+inline int64_t evaluate(const int64_t* frame, const Term& term) {
+  return frame[term.first] + frame[term.second] + term.constant;
+}
+
+template <typename T>
+T* to_pointer(int64_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): the frame holds addresses as integers.
+}
+
+inline Context* context_of(const int64_t* frame) { return to_pointer<Context>(frame[kContextSlot]); }
+
+/// Adds the time from its construction to its destruction to a step's record, if the run is profiled.
+class StepTimer {
+ public:
+  StepTimer(const int64_t* frame, const StepCost& cost);
+  StepTimer(const StepTimer&) = delete;
+  StepTimer& operator=(const StepTimer&) = delete;
+  ~StepTimer();
+
+ private:
+  StepRecord* record_ = nullptr;
+  int64_t start_ = 0;
+};
+
+// Every argument and result is 64 bits wide. One that can fail gives 0 once it has recorded the error.
+extern "C" {
+int64_t kiln_host_run_kernels(int64_t* frame, const KernelStep* steps, int64_t count);
+int64_t kiln_host_run_op(int64_t* frame, const OpStep* step);
+int64_t kiln_host_fail(int64_t* frame, const Failure* failure);
+
+/// Copies `bytes` to the end of `frame[stack]`, a block of `frame[stack + 1]` bytes that holds `count` such items
+/// already and is replaced by a larger one when full.
+int64_t kiln_host_append(int64_t* frame, int64_t stack, int64_t count, const void* item, int64_t bytes);
+
+/// These saturate. An operand that a `select` discards may overflow harmlessly, and a saturated size is refused.
+int64_t kiln_host_sum(const int64_t* frame, const Multiple* terms, int64_t count, int64_t constant);
+int64_t kiln_host_multiply(int64_t a, int64_t b);
+/// Division by zero gives zero.
+int64_t kiln_host_floor_divide(int64_t a, int64_t b);
+}
+
+}  // namespace kiln::runtime
