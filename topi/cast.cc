@@ -29,10 +29,9 @@ Value wrap_to(Halide::Type type, const Value& x) {
 /// Truncates. Out of range, where C++ and LLVM promise nothing, it gives the nearer limit, and for NaN the lower.
 Value truncate_to(Halide::Type type, const Value& x) {
   const double end = std::ldexp(1.0, type.bits() - (type.is_int() ? 1 : 0));
-  const Value too_large = x >= constant_like(x, end);
   const Value in_range = x < constant_like(x, end) && x > constant_like(x, type.is_int() ? -end : 0);
   const Value truncated = Halide::cast(type, select(in_range, x, constant_like(x, 0)));
-  return select(in_range, truncated, too_large, type.max(), type.min());
+  return select(in_range, truncated, x > constant_like(x, 0), type.max(), type.min());
 }
 
 Value to_integer(const Value& x, DType to) {

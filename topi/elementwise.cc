@@ -61,7 +61,8 @@ bool declare_arithmetic() {
 bool declare_logic() {
   binary("equal", [](const Value& a, const Value& b) { return a == b; });
   binary("less", [](const Value& a, const Value& b) { return a < b; });
-  binary("less_equal", [](const Value& a, const Value& b) { return a <= b; });
+  // Halide turns a <= b into !(b < a), which holds for NaN.
+  binary("less_equal", [](const Value& a, const Value& b) { return a.type().is_float() ? a < b || a == b : a <= b; });
   unary("is_nan", [](const Value& x) { return Halide::is_nan(x); });
   unary("is_inf", [](const Value& x) { return Halide::is_inf(x); });
   unary("not", [](const Value& x) { return x.type().is_bool() ? !x : ~x; });

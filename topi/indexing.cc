@@ -2,16 +2,17 @@
 
 #include "ir/ops/movement.h"
 #include "topi/arithmetic.h"
+#include "topi/clamp.h"
 #include "topi/compute.h"
 
 namespace kiln::topi {
 namespace {
 
-/// An index that is data, as a position that is safe to read on an axis of `size` elements.
-Value position(const Compute& c, const Value& index, const Dim& size) {
+/// An index that is data, as a position that is safe to read on that axis of operand 0.
+Value position(const Compute& c, const Value& index, int axis) {
   const Value narrow = Halide::reinterpret(Halide::Int(32), Halide::cast<uint32_t>(index));
-  const Value counted = narrow + select(narrow < 0, c.index(size), 0);
-  return Halide::clamp(counted, 0, c.index(max(size - 1, 0)));
+  const Value counted = narrow + select(narrow < 0, c.index(c.input(0).dim(axis)), 0);
+  return clamp_to_axis(c, counted, c.input(0), axis);
 }
 
 Tensor gather(const Compute& c) {
@@ -20,7 +21,7 @@ Tensor gather(const Compute& c) {
     const auto begin = at.begin() + axis;
     const auto end = begin + c.input(1).rank();
     const Value index = c.input(1)(Indices(begin, end));
-    at.insert(at.erase(begin, end), position(c, index, c.input(0).dim(axis)));
+    at.insert(at.erase(begin, end), position(c, index, axis));
     return c.input(0)(at);
   });
 }
@@ -29,7 +30,7 @@ KILN_COMPUTE("gather", gather);
 /// The element of operand 0 that the index at `at` addresses.
 Indices addressed_element(const Compute& c, const Indices& at, int axis) {
   Indices element = at;
-  element[axis] = position(c, c.input(1)(at), c.input(0).dim(axis));
+  element[axis] = position(c, c.input(1)(at), axis);
   return element;
 }
 
@@ -42,7 +43,7 @@ Indices addressed_in_slice(const Compute& c, const Indices& at, int batch_axes) 
   Indices element(at.begin(), at.begin() + batch_axes);
   for (int k = 0; k < indices.dim(-1).value(); ++k) {
     row.back() = k;
-    element.push_back(position(c, indices(row), c.input(0).dim(batch_axes + k)));
+    element.push_back(position(c, indices(row), batch_axes + k));
   }
   element.insert(element.end(), slice_begin, at.end());
   return element;
@@ -63,14 +64,11 @@ Value combine(Combiner combiner, const Value& old, const Value& update) {
 Tensor scatter_by(const Compute& c, Addressing addressed, int axis) {
   const Tensor& updates = c.input(2);
   const Combiner combiner = c.attrs<ScatterAttrs>().combiner;
-  // A single update has no axes, and an update needs a domain.
-  const Shape domain = updates.rank() == 0 ? Shape{1} : updates.shape();
-  const auto write = [=](const Tensor& self, Indices step) -> Write {
-    step.resize(updates.rank());
+  const auto write = [=](const Tensor& self, const Indices& step) -> Write {
     const Indices at = addressed(c, step, axis);
     return {at, combiner == Combiner::kReplace ? updates(step) : combine(combiner, self(at), updates(step))};
   };
-  return c.pipeline().scatter("scattered", c.input(0), numbered_axes("r", domain), write);
+  return c.pipeline().scatter("scattered", c.input(0), numbered_axes("r", updates.shape()), write);
 }
 
 Tensor gather_elements(const Compute& c) { return gather_by(c, addressed_element); }

@@ -1,6 +1,7 @@
 #include "ir/ops/movement.h"
 
 #include "ir/ops/sizes.h"
+#include "topi/clamp.h"
 #include "topi/compute.h"
 
 namespace kiln::topi {
@@ -14,10 +15,6 @@ Value read_if_not_empty(const Compute& c, const Tensor& x, Indices at, const Dim
   if (!has_elements.is(1))
     for (Value& index : at) index *= c.index(has_elements);
   return x(at);
-}
-
-Value clamp_to_axis(const Compute& c, const Value& index, const Dim& size) {
-  return Halide::max(Halide::min(index, c.index(size - 1)), 0);
 }
 
 Tensor reshape(const Compute& c) {
@@ -84,7 +81,7 @@ Tensor concat(const Compute& c) {
     Dim start = 0;
     for (const Tensor& part : c.inputs()) {
       Indices source = at;
-      source[axis] = clamp_to_axis(c, at[axis] - c.index(start), part.dim(axis));
+      source[axis] = clamp_to_axis(c, at[axis] - c.index(start), part, axis);
       const Value element = read_if_not_empty(c, part, source, less(0, part.dim(axis)));
       value = value.defined() ? select(at[axis] < c.index(start), value, element) : element;
       start = start + part.dim(axis);
@@ -96,11 +93,11 @@ KILN_COMPUTE("concat", concat);
 
 /// The element that stands at `index` of an axis which is continued past both ends.
 Value continued_index(const Compute& c, PadMode mode, const Value& index, const Dim& size, const Dim& reach) {
-  if (mode == PadMode::kEdge) return clamp_to_axis(c, index, size);
-  if (mode == PadMode::kWrap) return clamp_to_axis(c, index % c.index(size), size);
+  if (mode == PadMode::kEdge) return Halide::max(Halide::min(index, c.index(size - 1)), 0);
+  if (mode == PadMode::kWrap) return index % c.index(size);
   const Value period = c.index(2 * size - 2);
   const Value phase = less(reach, size).is(1) ? Halide::max(index, -index) : index % period;
-  return clamp_to_axis(c, Halide::min(phase, period - phase), size);
+  return Halide::min(phase, period - phase);
 }
 
 Tensor pad_with_constant(const Compute& c) {
@@ -113,7 +110,7 @@ Tensor pad_with_constant(const Compute& c) {
       if (attrs.before[axis].is(0) && attrs.after[axis].is(0)) continue;
       const Value index = at[axis] - c.index(attrs.before[axis]);
       inside = inside && index >= 0 && index < c.index(x.dim(axis));
-      at[axis] = clamp_to_axis(c, index, x.dim(axis));
+      at[axis] = clamp_to_axis(c, index, x, axis);
       has_elements = both(has_elements, less(0, x.dim(axis)));
     }
     return select(inside, read_if_not_empty(c, x, at, has_elements), c.input(1)({}));
@@ -131,7 +128,8 @@ Tensor pad(const Compute& c) {
       if (before.is(0) && after.is(0)) continue;
       const Dim kept = x.dim(axis) + min(before, 0) + min(after, 0);
       const Value index = at[axis] - c.index(max(before, 0));
-      at[axis] = continued_index(c, attrs.mode, index, kept, max(before, after)) - c.index(min(before, 0));
+      const Value source = continued_index(c, attrs.mode, index, kept, max(before, after)) - c.index(min(before, 0));
+      at[axis] = clamp_to_axis(c, source, x, axis);
     }
     return x(at);
   });

@@ -58,7 +58,7 @@ Error volume_mismatch(const Expr& x, const Shape& target) {
   const std::string wanted = with_separators(volume(target).value());
   Error mismatch = error("Reshape cannot turn {} elements into {}", given, wanted)
                        .note(fmt::format("the data {} has {} elements", x.type(), given))
-                       .note(fmt::format("the shape {} has {} elements", target, wanted));
+                       .note(fmt::format("the shape {} has {} elements", shape_text(target), wanted));
   const std::optional<size_t> axis = suspect_axis(x.shape(), target);
   if (!axis) return std::move(mismatch).help("give a shape with as many elements as the data, or -1 for one size");
   const Dim fitting = volume_ratio(x.shape(), all_but(target, *axis));

@@ -35,7 +35,8 @@ Shape result_shape(Relation& rel, int arity) {
     const Shape& operand = rel.tensor(k).shape;
     if (operand.empty()) continue;
     if (shape.empty()) shape = operand;
-    if (shape.size() != operand.size()) throw error("operands of shapes {} and {} differ in rank", shape, operand);
+    if (shape.size() != operand.size())
+      throw error("operands of shapes {} and {} differ in rank", shape_text(shape), shape_text(operand));
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (operand[axis].is(1) || operand[axis] == shape[axis]) continue;
       if (shape[axis].is(1)) {

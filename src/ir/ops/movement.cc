@@ -121,7 +121,7 @@ KILN_OP("pad", pad_relation)
 TensorType iota_relation(Relation& rel) {
   require_operands(rel, 0);
   const Shape& shape = rel.attrs<ShapeAttrs>().shape;
-  if (shape.size() != 1 || shape[0].upper_bound() < 0) throw error("iota needs one size, got {}", shape);
+  if (shape.size() != 1 || shape[0].upper_bound() < 0) throw error("iota needs one size, got {}", shape_text(shape));
   return {DType::kI64, shape};
 }
 

@@ -64,6 +64,8 @@ Dim checked_size(Builder& b, const Dim& dim, std::string_view what) {
   return clamp(dim, 0, Dim::kMaxExtent);
 }
 
+std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
 std::string shape_placeholders(size_t rank) {
   return fmt::format("[{}]", fmt::join(std::vector<std::string_view>(rank, "{}"), ", "));
 }

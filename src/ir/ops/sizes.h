@@ -21,6 +21,9 @@ Dim within_index_range(const Dim& dim);
 /// Requires that `dim` can be the size of an axis, and gives it with bounds that say so. `what` names it in the error.
 Dim checked_size(Builder& b, const Dim& dim, std::string_view what);
 
+/// "[1, 3, height]".
+std::string shape_text(const Shape& shape);
+
 /// "[{}, {}]", which shows a shape of that rank in the message of a guard.
 std::string shape_placeholders(size_t rank);
 

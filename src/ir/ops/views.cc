@@ -30,7 +30,7 @@ SliceAttrs slice_attrs(Shape starts, Shape steps, Shape sizes) {
 
 void refuse_negative_sizes(const Shape& shape) {
   if (std::ranges::any_of(shape, [](const Dim& size) { return size.upper_bound() < 0; }))
-    throw error("the shape {} has a negative size", shape);
+    throw error("the shape {} has a negative size", shape_text(shape));
 }
 
 TensorType reshape_relation(Relation& rel) {
