@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
+#include "driver/files.h"
 
 namespace kiln::cli {
 
@@ -14,7 +15,7 @@ void compile_command(const CompileArguments& arguments) {
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
   const std::string library = arguments.output.string();
-  const std::string header = std::filesystem::path(library).replace_extension(".h").string();
+  const std::string header = header_path(library).string();
   const uintmax_t bytes = std::filesystem::file_size(library);
   if (arguments.json) {
     print_json({{"library", library}, {"header", header}, {"bytes", bytes}, {"seconds", elapsed.count()}});

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <deque>
 
 #include "cli/commands.h"
 #include "cli/feeds.h"
@@ -48,14 +47,13 @@ void write_results(std::vector<Result>& results, const fs::path& folder, const s
   for (const Result& result : results) names.push_back(result.name);
   const std::vector<std::string> files = npy_file_names(names);
 
-  std::deque<StagedFile> staged;
   for (size_t i = 0; i < results.size(); ++i) {
-    const TensorView& tensor = results[i].tensor;
     results[i].file = folder / files[i];
     check_output_path(results[i].file, inputs);
-    staged.emplace_back(results[i].file).write({npy_header(npy_type(tensor.dtype), tensor.shape), tensor.bytes()});
   }
-  for (const StagedFile& file : staged) file.commit();
+  for (const auto& [name, tensor, file] : results) {
+    write_file(file, {npy_header(npy_type(tensor.dtype), tensor.shape), tensor.bytes()});
+  }
 }
 
 /// A small tensor in full, and of a larger one the largest elements: a classifier's predictions.

@@ -5,6 +5,7 @@
 
 #include "codegen/header.h"
 #include "codegen/library.h"
+#include "codegen/link/output_file.h"
 #include "driver/errors.h"
 #include "driver/files.h"
 #include "driver/import.h"
@@ -20,26 +21,20 @@ void report(const CompileOptions& options, std::string_view phase, size_t done, 
   if (options.progress) options.progress(phase, static_cast<int>(done), static_cast<int>(total));
 }
 
-/// Gives the header's path.
-fs::path check_outputs(const fs::path& library, const fs::path& input) {
-  check_output_path(library, {input});
-  fs::path header = fs::path(library).replace_extension(".h");
-  if (header == library) {
+void check_outputs(const fs::path& library, const std::vector<fs::path>& inputs) {
+  check_output_path(library, inputs);
+  if (header_path(library) == library) {
     throw error("the library {} would have the same name as its header", quote(library.string()))
         .help("end the output's name with .so");
   }
-  check_output_path(header, {input});
-  return header;
+  check_output_path(header_path(library), inputs);
 }
 
-/// The file goes when this returns, so that a weight lives only as long as a module uses it.
-std::vector<Module> import_versions(const std::function<ModelFilePtr()>& read, const Plan& plan,
+std::vector<Module> import_versions(const onnx_frontend::ModelFile& file, const Plan& plan,
                                     const CompileOptions& options) {
-  report(options, "reading the model", 0, plan.shape_sets.size());
-  const ModelFilePtr file = read();
   std::vector<Module> modules;
   for (const auto& shapes : plan.shape_sets) {
-    modules.push_back(import_version(*file, shapes, options));
+    modules.push_back(import_version(file, shapes, options));
     report(options, "reading the model", modules.size(), plan.shape_sets.size());
   }
   return modules;
@@ -69,22 +64,25 @@ std::vector<Version> optimize_versions(std::vector<Module> modules, const Plan& 
 void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, const fs::path& output,
              const CompileOptions& options) try {
   const Plan plan = make_plan(options);
-  const StagedFile header(check_outputs(output, input));
-  const StagedFile library(output);
+  check_outputs(output, {input});
 
-  std::vector<Module> modules = import_versions(read, plan, options);
+  report(options, "reading the model", 0, plan.shape_sets.size());
+  ModelFilePtr file = read();
+  std::vector<Module> modules = import_versions(*file, plan, options);
+  check_outputs(output, onnx_frontend::external_files(*file));
+  file.reset();  // From here on, a weight lives only as long as a function uses it.
+
+  // Both files are complete before either replaces an earlier one.
+  OutputFile header(header_path(output), kDataPermissions);
   const std::string declarations = header_text(options.prefix, modules.back());
+  header.write(0, std::as_bytes(std::span(declarations)));
   LibrarySpec spec{.inputs = modules.back().inputs,
                    .outputs = modules.back().outputs,
                    .prefix = options.prefix,
                    .cache = plan.cache,
                    .progress = options.progress};
   spec.versions = optimize_versions(std::move(modules), plan, options);
-  build_library(spec, library.path());
-
-  // Both files are complete before either replaces an earlier one.
-  header.write({declarations});
-  library.commit();
+  build_library(spec, output);
   header.commit();
 } catch (...) {
   rethrow_as_kiln_error();

@@ -193,6 +193,14 @@ def test_bad_input_is_status_1_and_leaves_the_library(negate: Path, tmp_path: Pa
     assert "negate.onnx" in kiln("run", negate, status=1)
 
 
+def test_the_output_may_not_replace_external_weights(tmp_path: Path) -> None:
+    model, weights = tmp_path / "m.onnx", tmp_path / "weights.bin"
+    onnx.save(onnx.load(DIGITS / "model.onnx"), model, save_as_external_data=True, location=weights.name)
+    before = weights.read_bytes()
+    assert "also an input" in kiln("compile", model, "-o", weights, status=1)
+    assert weights.read_bytes() == before
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
