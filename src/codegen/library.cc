@@ -123,7 +123,7 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output)
   const std::string host_program = host::compile_host_program(spec, plans, weights);
   std::vector<std::string_view> objects = kernels.objects();
   objects.emplace_back(host_program);
-  std::string image = link_library(objects, spec.prefix);
+  std::string image = link_library(objects, spec.prefix, output.parent_path());
   const int64_t weight_offset = enlarge_weight_section(image, weights.size());
   file.write(0, std::as_bytes(std::span(image)));
   report_linked(1);

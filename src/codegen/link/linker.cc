@@ -4,15 +4,14 @@
 #include <llvm/Object/Archive.h>
 #include <llvm/Object/ArchiveWriter.h>
 #include <llvm/Support/raw_ostream.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <cerrno>
-#include <list>
+#include <cstdlib>
 #include <mutex>
 #include <system_error>
 
 #include "codegen/link/embedded.h"
+#include "codegen/link/output_file.h"
 #include "ir/diagnostic.h"
 
 LLD_HAS_DRIVER(elf)
@@ -20,35 +19,38 @@ LLD_HAS_DRIVER(elf)
 namespace kiln {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr std::string_view kExportMarker = "kiln_export_";
 
-/// lld reads its inputs by path. These have one, without a temporary folder to need or to leave behind.
-class MemoryFile {
+/// lld takes its inputs and output by path. This holds them for the few milliseconds of a link.
+class Workspace {
  public:
-  explicit MemoryFile(std::string_view bytes) : descriptor_(memfd_create("kiln", MFD_CLOEXEC)) {
-    if (descriptor_ < 0) fail(errno);
-    llvm::raw_fd_ostream out(descriptor_, false, true);
-    out << bytes;
-    const std::error_code problem = out.error();
-    out.clear_error();
-    const int code = problem ? problem.value() : (access(path().c_str(), R_OK) == 0 ? 0 : errno);
-    if (code == 0) return;
-    close(descriptor_);
-    fail(code);
+  explicit Workspace(const fs::path& parent) : folder_(fs::absolute(parent / ".kiln-link-XXXXXX")) {
+    if (mkdtemp(folder_.data()) != nullptr) return;
+    throw error("cannot write in {}: {}", quote(parent.string()), std::generic_category().message(errno))
+        .help("choose a folder that has room and that you may write to");
   }
-  MemoryFile(const MemoryFile&) = delete;
-  MemoryFile& operator=(const MemoryFile&) = delete;
-  ~MemoryFile() { close(descriptor_); }
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  ~Workspace() {
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+  }
 
-  [[nodiscard]] std::string path() const { return fmt::format("/proc/self/fd/{}", descriptor_); }
+  std::string new_path() { return fmt::format("{}/{}", folder_, file_count_++); }
+
+  std::string add(std::string_view bytes) {
+    std::string path = new_path();
+    OutputFile file(path, fs::perms::owner_all);
+    file.write(0, std::as_bytes(std::span(bytes)));
+    file.commit();
+    return path;
+  }
 
  private:
-  [[noreturn]] static void fail(int code) {
-    throw error("cannot hand the linker its inputs: {}", std::generic_category().message(code))
-        .help("compiling needs /proc, a few free file descriptors and memory for the code");
-  }
-
-  int descriptor_;
+  std::string folder_;
+  int file_count_ = 0;
 };
 
 template <typename T>
@@ -57,7 +59,7 @@ T expect(llvm::Expected<T> value) {
   return std::move(*value);
 }
 
-/// One archive takes one file descriptor, however many kernels there are.
+/// One file is quicker to write than one for each kernel.
 std::unique_ptr<llvm::MemoryBuffer> bundle(const std::vector<std::string_view>& objects) {
   std::vector<llvm::NewArchiveMember> members;
   members.reserve(objects.size());
@@ -77,26 +79,28 @@ std::vector<std::string> exported_names() {
   return names;
 }
 
-std::string run_lld(const std::vector<std::string>& arguments) {
+void run_lld(const std::vector<std::string>& arguments) {
   static std::mutex mutex;  // lld keeps state in globals.
   const std::lock_guard lock(mutex);
   std::vector<const char*> argv;
   argv.reserve(arguments.size());
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
-  std::string image;
   std::string problems;
-  llvm::raw_string_ostream image_stream(image);
   llvm::raw_string_ostream problem_stream(problems);
-  const lld::Result result = lld::lldMain(argv, image_stream, problem_stream, {{lld::Gnu, &lld::elf::link}});
-  if (result.retCode != 0) throw InternalError("the library does not link:\n" + problems);
-  return image;
+  const lld::Result result = lld::lldMain(argv, llvm::nulls(), problem_stream, {{lld::Gnu, &lld::elf::link}});
+  if (result.retCode == 0) return;
+  if (problems.find(std::generic_category().message(ENOSPC)) != std::string::npos) {
+    throw error("cannot write the library: the disk is full").help("make room there, or write to another file system");
+  }
+  throw InternalError("the library does not link:\n" + problems);
 }
 
 }  // namespace
 
-std::string link_library(const std::vector<std::string_view>& objects, const std::string& prefix) {
-  std::list<MemoryFile> files;
-  const auto file = [&](std::string_view bytes) { return files.emplace_back(bytes).path(); };
+std::string link_library(const std::vector<std::string_view>& objects, const std::string& prefix,
+                         const fs::path& folder) {
+  Workspace files(folder);
+  const std::string output = files.new_path();
 
   std::string aliases;
   std::string exports;
@@ -106,7 +110,7 @@ std::string link_library(const std::vector<std::string_view>& objects, const std
   }
   std::vector<std::string> arguments{"ld.lld",
                                      "--shared",
-                                     "--output=-",
+                                     "--output=" + output,
                                      "--threads=1",
                                      "--gc-sections",
                                      "--no-undefined",
@@ -115,15 +119,16 @@ std::string link_library(const std::vector<std::string_view>& objects, const std
                                      "-znow",
                                      "-znoexecstack",
                                      "-zlrodata-after-bss",
-                                     "--version-script=" + file("{ global: " + exports + "local: *; };"),
+                                     "--version-script=" + files.add("{ global: " + exports + "local: *; };"),
                                      "--whole-archive",
-                                     file(bundle(objects)->getBuffer()),
+                                     files.add(bundle(objects)->getBuffer()),
                                      "--no-whole-archive",
-                                     file(aliases),
-                                     file(runtime_archive()),
+                                     files.add(aliases),
+                                     files.add(runtime_archive()),
                                      "--as-needed"};
-  for (const std::string_view stub : stub_libraries()) arguments.push_back(file(stub));
-  return run_lld(arguments);
+  for (const std::string_view stub : stub_libraries()) arguments.push_back(files.add(stub));
+  run_lld(arguments);
+  return expect(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(output)))->getBuffer().str();
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,8 +9,10 @@
 namespace kiln {
 
 /// Links the object files and the runtime into the image of a shared library that exports the ABI under `prefix`.
-/// Needs no file or program of this machine. Calls from several threads take turns.
-std::string link_library(const std::vector<std::string_view>& objects, const std::string& prefix);
+/// Needs nothing of this machine but a `folder` to write in, which it leaves as it was.
+/// Calls from several threads take turns.
+std::string link_library(const std::vector<std::string_view>& objects, const std::string& prefix,
+                         const std::filesystem::path& folder);
 
 /// Makes the placeholder weight section of a linked image `size` bytes long, and moves it past the end of the image.
 /// Gives the file offset at which the weights then belong. This way the linker never holds them in memory.
