@@ -115,7 +115,7 @@ const TensorType& Tensor::type() const { return state_->type; }
 Value Tensor::operator()(const Indices& at) const {
   ensure(static_cast<int>(at.size()) == rank(), "a tensor is read with the wrong number of indices");
   // Readers of one element share one expression, or a chain of diamonds would double at every link.
-  const auto same = [](const Value& a, const Value& b) { return hi::graph_equal(a, b); };
+  const auto same = [](const Value& a, const Value& b) { return a.same_as(b) || (hi::is_const(a) && hi::equal(a, b)); };
   if (state_->last_value.defined() && std::ranges::equal(at, state_->last_at, same)) return state_->last_value;
   Indices narrow;
   for (const Value& index : at) narrow.push_back(Halide::cast<int32_t>(index));

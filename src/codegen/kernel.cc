@@ -1,0 +1,75 @@
+#include "codegen/kernel.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "codegen/kernel_builder.h"
+#include "codegen/kernel_object.h"
+#include "ir/ops/linear.h"
+
+namespace kiln {
+namespace {
+
+/// Part of every kernel's symbol. Raise it when the same pipeline and trace come to give other code.
+constexpr int kCodeGeneratorRevision = 1;
+
+struct ScheduledPipeline {
+  Pipeline pipeline;
+  Schedule schedule{pipeline};
+};
+
+Dim flops_of(const Binding& call) {
+  const Dim elements = volume(call.result().shape());
+  if (call.is("matmul")) return 2 * elements * call.args[0].dim(-1);
+  if (call.is("conv")) return 2 * elements * volume({call.args[1].shape().begin() + 1, call.args[1].shape().end()});
+  if (call.is("pool")) return elements * volume(to_shape(call.attrs.as<PoolAttrs>().window));
+  if (call.op->fusion_class == Fusion::kAnchor) return volume(call.args[0].shape());
+  return call.op->fusion_class == Fusion::kElementwise && !call.is("copy") ? elements : Dim(0);
+}
+
+std::string name_of(const Function& body, const std::string& variant) {
+  constexpr size_t kMostNamed = 5;
+  std::vector<std::string_view> ops;
+  for (const Binding& call : body.bindings) {
+    if (ops.size() < kMostNamed) ops.emplace_back(call.op->name);
+  }
+  return fmt::format("{}{}{}", fmt::join(ops, "_"), variant.empty() ? "" : ".", variant);
+}
+
+/// Halide's errors are not std::exceptions, and are never the user's fault.
+template <typename Action>
+auto reporting_halide_errors(const Span& span, const Action& action) {
+  try {
+    return action();
+  } catch (const Halide::Error& failure) {
+    throw InternalError(fmt::format("Halide refused the kernel of {}: {}", describe(span), failure.what()));
+  }
+}
+
+}  // namespace
+
+Kernel lower_kernel(const Binding& call, const std::unordered_map<Expr, Placement>& placements, const Target& target) {
+  const auto code = std::make_shared<ScheduledPipeline>();
+  KernelBuilder builder(call, placements, target, code->pipeline, code->schedule);
+  const std::string variant = reporting_halide_errors(call.span, [&] { return builder.build(); });
+
+  const std::string identity =
+      fmt::format("{} halide {}.{} {}\n{}{}", kCodeGeneratorRevision, HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
+                  target.name(), code->pipeline.text(), code->schedule.trace()) +
+      std::to_string(code->pipeline.scalars().size());
+  const XXH128_hash_t hash = XXH3_128bits(identity.data(), identity.size());
+  Kernel kernel{.symbol = fmt::format("kiln_kernel_{:016x}{:016x}", hash.high64, hash.low64),
+                .name = name_of(*call.bodies[0], variant),
+                .buffers = builder.buffers(),
+                .trace = code->schedule.trace()};
+  for (const auto& scalar : code->pipeline.scalars()) kernel.scalars.push_back(scalar.first);
+  for (const Binding& inner : call.bodies[0]->bindings) kernel.flops = kernel.flops + flops_of(inner);
+  kernel.compile = [code, target, symbol = kernel.symbol, span = call.span] {
+    const auto emit = [&] { return emit_bitcode(code->pipeline, code->schedule, target); };
+    return assemble_kernel(reporting_halide_errors(span, emit), symbol, target);
+  };
+  return kernel;
+}
+
+}  // namespace kiln

@@ -1,0 +1,133 @@
+#include "codegen/kernel_bitcode.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+namespace kiln {
+namespace {
+
+namespace hi = Halide::Internal;
+using HalideTarget = Halide::Target;
+
+HalideTarget halide_target(const Target& target) {
+  // StrictFloat, because otherwise Halide and LLVM assume that no value is NaN or infinite.
+  HalideTarget result(HalideTarget::Linux, HalideTarget::X86, 64,
+                      {HalideTarget::SSE41, HalideTarget::NoRuntime, HalideTarget::NoAsserts,
+                       HalideTarget::NoBoundsQuery, HalideTarget::StrictFloat, HalideTarget::UserContext});
+  if (target.isa >= Target::Isa::kX86V3) {
+    result.set_features({HalideTarget::AVX, HalideTarget::AVX2, HalideTarget::FMA, HalideTarget::F16C});
+  }
+  if (target.isa >= Target::Isa::kX86V4) result.set_features({HalideTarget::AVX512, HalideTarget::AVX512_Skylake});
+  return result;
+}
+
+/// Every buffer starts at index 0. Saying so with a constraint would not do: Halide's bounds for an index can be wider
+/// than its values, and it drops the code after a check that it can prove false.
+class ZeroOrigins : public hi::IRMutator {
+  using IRMutator::visit;
+  Halide::Expr visit(const hi::Call* call) override {
+    return call->name == hi::Call::buffer_get_min ? Halide::Expr(0) : IRMutator::visit(call);
+  }
+};
+
+class ScratchMeter : public hi::IRVisitor {
+ public:
+  int64_t shared = 0, task = 0;
+
+ private:
+  using IRVisitor::visit;
+  void visit(const hi::For* loop) override {
+    if (loop->for_type != hi::ForType::Parallel) return IRVisitor::visit(loop);
+    const hi::ScopedValue<int64_t*> peak(peak_, &task);
+    const hi::ScopedValue<int64_t> live(live_, 0);
+    IRVisitor::visit(loop);
+  }
+  void visit(const hi::Allocate* allocation) override {
+    const int64_t elements = allocation->constant_allocation_size();
+    const int64_t bytes = (elements + allocation->padding) * allocation->type.bytes();
+    const bool on_heap = elements > 0 && !hi::can_allocation_fit_on_stack(bytes);
+    const hi::ScopedValue<int64_t> live(live_, live_ + (on_heap ? (bytes + 63) / 64 * 64 + 128 : 0));
+    *peak_ = std::max(*peak_, live_);
+    IRVisitor::visit(allocation);
+  }
+
+  int64_t* peak_ = &shared;
+  int64_t live_ = 0;
+};
+
+/// Runs after Halide's own passes.
+class LastPass : public hi::IRMutator {
+ public:
+  explicit LastPass(const Schedule& schedule) : schedule_(schedule) {}
+
+  using IRMutator::mutate;
+  hi::Stmt mutate(const hi::Stmt& lowered) override {
+    hi::Stmt result = ZeroOrigins().mutate(lowered);
+    for (const Prefetch& prefetch : schedule_.prefetches()) result = insert_prefetch(result, prefetch);
+    result.accept(&scratch);
+    return result;
+  }
+
+  ScratchMeter scratch;
+
+ private:
+  const Schedule& schedule_;
+};
+
+/// Halide's LLVM is hidden from ours, so bitcode leaves it only through a path. This one is in memory.
+class MemoryFile {
+ public:
+  MemoryFile() : descriptor_(memfd_create("kernel", MFD_CLOEXEC)) {
+    if (descriptor_ < 0) throw error("cannot make a temporary file").help("raise the limit on open files (ulimit -n)");
+  }
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+  ~MemoryFile() { close(descriptor_); }
+
+  [[nodiscard]] std::string path() const { return fmt::format("/proc/self/fd/{}", descriptor_); }
+  [[nodiscard]] std::string contents() const {
+    std::ostringstream bytes;
+    bytes << std::ifstream(path(), std::ios::binary).rdbuf();
+    return bytes.str();
+  }
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace
+
+KernelBitcode emit_bitcode(const Pipeline& pipeline, const Schedule& schedule, const Target& target) {
+  using Halide::Argument;
+  std::vector<Argument> arguments{{"__user_context", Argument::InputScalar, Halide::type_of<void*>(), 0, {}}};
+  for (const BufferDefinition& input : pipeline.inputs()) {
+    arguments.emplace_back(input.name, Argument::InputBuffer, input.parameter.type(), 1, Halide::ArgumentEstimates());
+  }
+  for (const auto& [dim, scalar] : pipeline.scalars()) {
+    arguments.emplace_back(scalar.name(), Argument::InputScalar, scalar.type(), 0, Halide::ArgumentEstimates());
+  }
+  std::vector<hi::Function> outputs;
+  for (const BufferDefinition& output : pipeline.outputs()) {
+    outputs.push_back(pipeline.find_stage(output.stage)->func.function());
+  }
+
+  const std::string name = "kiln_pipeline";
+  LastPass last_pass(schedule);
+  const Halide::Module module = hi::lower(outputs, name, halide_target(target), arguments,
+                                          Halide::LinkageType::External, {}, false, {&last_pass});
+  const MemoryFile file;
+  module.compile({{Halide::OutputFileType::bitcode, file.path()}});
+  return {.bytes = file.contents(),
+          .name = name,
+          .inputs = static_cast<int>(pipeline.inputs().size()),
+          .scalars = static_cast<int>(pipeline.scalars().size()),
+          .outputs = static_cast<int>(outputs.size()),
+          .shared_scratch = last_pass.scratch.shared,
+          .task_scratch = last_pass.scratch.task};
+}
+
+}  // namespace kiln

@@ -1,0 +1,179 @@
+#include "codegen/kernel_builder.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "topi/compute.h"
+#include "topi/x86/generic.h"
+
+namespace kiln {
+namespace {
+
+bool is_elementwise(const Binding& call) { return call.op->fusion_class == Fusion::kElementwise; }
+
+/// A constant of one element becomes part of the code.
+std::optional<Value> as_immediate(const Expr& value) {
+  if (!value.is_constant() || !volume(value.shape()).is(1)) return std::nullopt;
+  if (value.dtype() == DType::kF32) return Value(value.elements<float>()[0]);
+  if (value.dtype() == DType::kI64) return Value(value.elements<int64_t>()[0]);
+  return std::nullopt;
+}
+
+}  // namespace
+
+KernelBuilder::KernelBuilder(const Binding& call, const std::unordered_map<Expr, Placement>& placements,
+                             const Target& target, Pipeline& pipeline, Schedule& schedule)
+    : call_(call),
+      body_(*call.bodies.at(0)),
+      placements_(placements),
+      target_(target),
+      pipeline_(pipeline),
+      schedule_(schedule) {
+  for (size_t i = 0; i < body_.params.size(); ++i) outer_[body_.params[i]] = call.args.at(i);
+  for (size_t i = 0; i < body_.results.size(); ++i) outer_[body_.results[i]] = call.results.at(i);
+  for (const Binding& inner : body_.bindings) {
+    if (inner.op->fusion_class == Fusion::kAnchor) head_ = &inner;
+  }
+}
+
+const Expr& KernelBuilder::outer(const Expr& value) const { return value.is_constant() ? value : outer_.at(value); }
+
+Shape KernelBuilder::strides_of(const Expr& value) const {
+  const auto placed = placements_.find(outer(value));
+  Shape strides = placed == placements_.end() ? dense_strides(value.shape()) : placed->second.view.strides;
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    if (value.dim(axis).is(1)) strides[axis] = 0;
+  }
+  return strides;
+}
+
+Tensor KernelBuilder::input(const Expr& value) {
+  if (const auto immediate = as_immediate(value)) {
+    return {value.type(), [element = *immediate](const Indices&) { return element; }};
+  }
+  const auto [entry, is_new] = inputs_.try_emplace(value);
+  if (is_new) {
+    entry->second = pipeline_.input(value.type(), strides_of(value));
+    input_buffers_.push_back({.value = outer(value)});
+  }
+  return entry->second;
+}
+
+Tensor KernelBuilder::packed_operand(int index, const std::string& format, const Ints& shape, Pack pack) {
+  const Expr source = head_->args.at(index);
+  const TensorType type{DType::kF32, to_shape(shape)};
+  const auto write = [source, pack = std::move(pack)](std::byte* packed) {
+    pack(source.elements<float>().data(), reinterpret_cast<float*>(packed));
+  };
+  const size_t size = volume(type.shape).value() * sizeof(float);
+  input_buffers_.push_back({.packed = {source, fmt::format("{} {}", format, shape), size, write}});
+  return pipeline_.input(type, dense_strides(type.shape));
+}
+
+std::vector<KernelBuffer> KernelBuilder::buffers() const {
+  std::vector<KernelBuffer> all = input_buffers_;
+  for (const Expr& result : call_.results) all.push_back({.value = result});
+  return all;
+}
+
+std::vector<Expr> KernelBuilder::elementwise_inputs() const {
+  std::vector<Expr> inputs;
+  for (const Binding& call : body_.bindings) {
+    if (!is_elementwise(call)) continue;
+    for (const Expr& arg : call.args) {
+      if (arg.rank() > 0 && (arg.is_constant() || outer_.contains(arg))) inputs.push_back(arg);
+    }
+  }
+  return inputs;
+}
+
+bool KernelBuilder::axes_merge(int first, int last) const {
+  std::vector<Expr> buffers = elementwise_inputs();
+  buffers.push_back(body_.results.front());
+  return std::ranges::all_of(buffers, [&](const Expr& buffer) {
+    return topi::evenly_spaced(body_.results.front().shape(), strides_of(buffer), first, last);
+  });
+}
+
+std::vector<Tensor> KernelBuilder::evaluate(Tensors known) {
+  const auto tensors_of = [&](const std::vector<Expr>& values) {
+    std::vector<Tensor> tensors;
+    tensors.reserve(values.size());
+    for (const Expr& value : values) tensors.push_back(known.contains(value) ? known.at(value) : input(value));
+    return tensors;
+  };
+  for (const Binding& call : body_.bindings) {
+    if (known.contains(call.result())) continue;
+    const std::vector<Tensor> results = topi::compute(pipeline_, call, tensors_of(call.args));
+    for (size_t i = 0; i < results.size(); ++i) known[call.results[i]] = results[i];
+  }
+  return tensors_of(body_.results);
+}
+
+Value KernelBuilder::epilogue(const Value& head_value, const Indices& at) {
+  const Tensor known(head_->result().type(), [head_value](const Indices&) { return head_value; });
+  return evaluate({{head_->result(), known}}).front()(at);
+}
+
+void KernelBuilder::tiled_output(const Axes& domain, const std::function<Write(const Indices&)>& write) {
+  const Expr& result = body_.results.front();
+  pipeline_.tiled_output("out", result.type(), strides_of(result), domain, [&](const Indices& point) {
+    Write finished = write(point);
+    finished.value = epilogue(finished.value, finished.at);
+    return finished;
+  });
+}
+
+/// Runs of axes that every buffer stores evenly become one loop, so that a short last axis still fills the vectors.
+void KernelBuilder::add_elementwise_output(const Tensor& result, int& read_axis) {
+  const Shape strides = strides_of(body_.results.front());
+  std::vector<Shape> runs;
+  Shape merged_shape, merged_strides;
+  for (int first = 0, last = 0; first < result.rank(); first = ++last) {
+    while (last + 1 < result.rank() && axes_merge(first, last + 1)) ++last;
+    runs.emplace_back(result.shape().begin() + first, result.shape().begin() + last + 1);
+    int innermost = last;
+    while (innermost > first && result.dim(innermost).is(1)) --innermost;
+    merged_shape.push_back(volume(runs.back()));
+    merged_strides.push_back(strides[innermost]);
+    for (const Expr& source : elementwise_inputs()) {
+      if (source.shape() == result.shape() && strides_of(source)[innermost].is(1) && !strides[innermost].is(1)) {
+        read_axis = static_cast<int>(runs.size()) - 1;
+      }
+    }
+  }
+  const Tensor merged({result.dtype(), merged_shape}, [&](const Indices& at) {
+    Indices whole;
+    for (size_t run = 0; run < runs.size(); ++run) {
+      std::ranges::copy(topi::merged_position(pipeline_, runs[run], at[run], true), std::back_inserter(whole));
+    }
+    return result(whole);
+  });
+  pipeline_.output("out", merged, merged_strides, numbered_axes("axis", merged_shape));
+}
+
+void KernelBuilder::build_reference() {
+  const std::vector<Tensor> results = evaluate({});
+  int read_axis = -1;
+  if (std::ranges::all_of(body_.bindings, is_elementwise)) {
+    add_elementwise_output(results.front(), read_axis);
+  } else {
+    for (size_t i = 0; i < results.size(); ++i) {
+      pipeline_.output("out", results[i], strides_of(body_.results[i]), numbered_axes("axis", results[i].shape()));
+    }
+  }
+  topi::schedule_generic(pipeline_, schedule_, target_, read_axis);
+}
+
+std::string KernelBuilder::build() {
+  const auto is_empty = [](const Expr& value) { return volume(value.shape()).is(0); };
+  // A variant's lanes are float32, and its tiles need something to cover.
+  const bool tunable = head_ != nullptr && head_->results.size() == 1 && head_->result().dtype() == DType::kF32 &&
+                       !is_empty(head_->result()) && std::ranges::none_of(head_->args, is_empty);
+  const topi::Variant* variant = tunable ? topi::Variant::apply(*this) : nullptr;
+  if (variant == nullptr) build_reference();
+  schedule_.finish();
+  return variant == nullptr ? "" : variant->name;
+}
+
+}  // namespace kiln

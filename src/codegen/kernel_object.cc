@@ -1,0 +1,122 @@
+#include "codegen/kernel_object.h"
+
+#include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <cstddef>
+
+namespace kiln {
+namespace {
+
+std::unique_ptr<llvm::TargetMachine> machine_for(const Target& target) {
+  static const bool initialised = [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    return true;
+  }();
+  std::string failure;
+  const llvm::Triple triple(target.triple());
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, failure);
+  ensure(initialised && backend != nullptr, failure);
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      triple, target.name(), "", {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+/// Halide has kept the arithmetic exact. The one liberty taken is that a multiply may fuse with an add.
+void allow_fused_multiply_add(llvm::Function& function) {
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    const unsigned code = instruction.getOpcode();
+    if (code == llvm::Instruction::FMul || code == llvm::Instruction::FAdd || code == llvm::Instruction::FSub) {
+      instruction.setHasAllowContract(true);
+    }
+  }
+}
+
+void retarget(llvm::Function& function, const Target& target) {
+  function.removeFnAttr("target-features");
+  function.removeFnAttr("reciprocal-estimates");
+  function.addFnAttr("target-cpu", target.name());
+  function.addFnAttr("tune-cpu", target.name());
+  function.addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes()));
+  function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes()));
+}
+
+llvm::Function* add_entry_point(llvm::Module& module, const KernelBitcode& bitcode, const std::string& symbol) {
+  llvm::IRBuilder<> ir(module.getContext());
+  llvm::Type* pointer = ir.getPtrTy();
+  auto* entry = llvm::Function::Create(llvm::FunctionType::get(ir.getInt32Ty(), {pointer, pointer, pointer}, false),
+                                       llvm::Function::ExternalLinkage, symbol, module);
+  entry->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  ir.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", entry));
+
+  const auto load = [&](llvm::Type* type, int argument, int index) {
+    return ir.CreateLoad(type, ir.CreateConstGEP1_32(type, entry->getArg(argument), index));
+  };
+  // Shapes are compiled in, but a read of one may survive unused, so it must not fault.
+  auto* shape_type = llvm::ArrayType::get(ir.getInt8Ty(), sizeof(halide_dimension_t) * kMaxRank);
+  auto* no_shape = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal("no_shape", shape_type));
+  no_shape->setInitializer(llvm::Constant::getNullValue(shape_type));
+  no_shape->setLinkage(llvm::GlobalValue::PrivateLinkage);
+  no_shape->setConstant(true);
+  no_shape->setAlignment(llvm::Align(8));
+  const auto buffer = [&](int index) {
+    llvm::AllocaInst* record = ir.CreateAlloca(llvm::ArrayType::get(ir.getInt64Ty(), sizeof(halide_buffer_t) / 8));
+    ir.CreateMemSet(record, ir.getInt8(0), sizeof(halide_buffer_t), llvm::Align(8));
+    ir.CreateStore(load(pointer, 1, index),
+                   ir.CreateConstGEP1_32(ir.getInt8Ty(), record, offsetof(halide_buffer_t, host)));
+    ir.CreateStore(no_shape, ir.CreateConstGEP1_32(ir.getInt8Ty(), record, offsetof(halide_buffer_t, dim)));
+    return record;
+  };
+
+  std::vector<llvm::Value*> arguments{entry->getArg(0)};
+  for (int i = 0; i < bitcode.inputs; ++i) arguments.push_back(buffer(i));
+  for (int i = 0; i < bitcode.scalars; ++i) arguments.push_back(load(ir.getInt64Ty(), 2, i));
+  for (int i = 0; i < bitcode.outputs; ++i) arguments.push_back(buffer(bitcode.inputs + i));
+  llvm::Function* pipeline = module.getFunction(bitcode.name);
+  ensure(pipeline != nullptr && pipeline->arg_size() == arguments.size(), "Halide's function has other arguments");
+  ir.CreateRet(ir.CreateCall(pipeline, arguments));
+  return entry;
+}
+
+}  // namespace
+
+KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& symbol, const Target& target) {
+  llvm::LLVMContext context;
+  auto parsed = llvm::parseBitcodeFile(llvm::MemoryBufferRef(bitcode.bytes, symbol), context);
+  if (!parsed) throw InternalError("cannot read Halide's bitcode: " + llvm::toString(parsed.takeError()));
+  llvm::Module& module = **parsed;
+  const auto machine = machine_for(target);
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+
+  const llvm::Function* entry = add_entry_point(module, bitcode, symbol);
+  for (llvm::Function& function : module) {
+    if (function.isDeclaration()) continue;
+    if (&function != entry) {
+      function.setLinkage(llvm::GlobalValue::InternalLinkage);
+      function.setComdat(nullptr);
+    }
+    retarget(function, target);
+    allow_fused_multiply_add(function);
+  }
+
+  llvm::SmallVector<char, 0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  ensure(!machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile),
+         "LLVM cannot write objects for " + target.name());
+  passes.run(module);
+  return {.bytes = std::string(bytes.begin(), bytes.end()),
+          .shared_scratch = bitcode.shared_scratch,
+          .task_scratch = bitcode.task_scratch};
+}
+
+}  // namespace kiln

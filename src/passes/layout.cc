@@ -1,0 +1,64 @@
+// Moves transposes towards the outputs, until they meet and cancel:
+//
+//   transpose(relu(transpose(x, p)), inverse p)  =>  relu(x)
+//
+// Convolutions and pools are channels-last in the IR, and converters wrap each in two transposes. After this pass a
+// network is channels-last from its first convolution to its last, and the transposes that remain are views.
+
+#include "ir/ops/movement.h"
+#include "ir/rewrite.h"
+#include "passes/pass.h"
+
+namespace kiln {
+namespace {
+
+using Results = std::optional<std::vector<Expr>>;
+
+Expr transposed(Rewriter& rewriter, const Expr& x, const Ints& perm) {
+  const Binding* earlier = rewriter.producer_if(x, "transpose");
+  if (earlier == nullptr) return op::transpose(rewriter, x, perm);
+  return op::transpose(rewriter, earlier->args[0], permute<Ints>(earlier->attrs.as<TransposeAttrs>().perm, perm));
+}
+
+/// The transpose to move past `call`: that of its first operand that has one and is not merely broadcast.
+const Binding* leading_transpose(const Binding& call, const Rewriter& rewriter) {
+  for (const Expr& arg : call.args) {
+    if (call.op->fusion_class == Fusion::kElementwise && arg.shape() != call.result().shape()) continue;
+    if (const Binding* transpose = rewriter.producer_if(arg, "transpose")) return transpose;
+  }
+  return nullptr;
+}
+
+Results sink_transpose(const Binding& call, Rewriter& rewriter) {
+  if (call.is("transpose")) {
+    if (rewriter.producer_if(call.args[0], "transpose") == nullptr) return std::nullopt;
+    return {{transposed(rewriter, call.args[0], call.attrs.as<TransposeAttrs>().perm)}};
+  }
+  const bool elementwise = call.op->fusion_class == Fusion::kElementwise;
+  if (call.results.size() != 1 || (!elementwise && !call.op->permute_rule)) return std::nullopt;
+  const Binding* transpose = leading_transpose(call, rewriter);
+  if (transpose == nullptr) return std::nullopt;
+
+  const Ints perm = transpose->attrs.as<TransposeAttrs>().perm;
+  const Ints undo = inverse_permutation(perm);
+  const std::optional<Attrs> attrs = elementwise ? call.attrs : call.op->permute_rule(call, undo);
+  if (!attrs) return std::nullopt;
+  std::vector<Expr> args;
+  args.reserve(call.args.size());
+  for (const Expr& arg : call.args) args.push_back(arg.rank() == 0 ? arg : transposed(rewriter, arg, undo));
+  // The result's type is given, not inferred again: where sizes are equal only by a guard, either could be chosen.
+  const Expr moved = Expr::variable({call.result().dtype(), permute(call.result().shape(), undo)});
+  rewriter.append({.op = call.op, .args = std::move(args), .attrs = *attrs, .results = {moved}, .span = call.span});
+  return {{op::transpose(rewriter, moved, perm)}};
+}
+
+Function choose_layout(const Function& function, const Target& target) {
+  // Constants that have been transposed to match their readers are folded again.
+  return dmlc::Registry<Pass>::Find("fold-constants")->body(rewrite(function, sink_transpose), target);
+}
+
+KILN_PASS("layout", 350, choose_layout)
+    .describe("Cancels transposes, so that a network stays channels-last throughout.");
+
+}  // namespace
+}  // namespace kiln

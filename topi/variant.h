@@ -1,0 +1,61 @@
+#pragma once
+
+#include <dmlc/registry.h>
+
+#include <functional>
+#include <string>
+
+#include "ir/op.h"
+#include "schedule/schedule.h"
+#include "schedule/target.h"
+
+namespace kiln::topi {
+
+/// A kernel as a variant sees it: one heavy call, and the elementwise calls fused after it.
+class FusedCall {
+ public:
+  virtual ~FusedCall() = default;
+
+  [[nodiscard]] virtual const Binding& head() const = 0;
+  [[nodiscard]] virtual const Target& target() const = 0;
+  virtual Pipeline& pipeline() = 0;
+  virtual Schedule& schedule() = 0;
+
+  virtual Tensor operand(int index) = 0;
+  [[nodiscard]] virtual Shape operand_strides(int index) const = 0;
+  /// Rearranges a constant float32 operand at compile time. `format` names the arrangement, and `pack` fills all of it.
+  using Pack = std::function<void(const float* source, float* packed)>;
+  virtual Tensor packed_operand(int index, const std::string& format, const Ints& shape, Pack pack) = 0;
+
+  /// Whether the result's axes [first, last] are evenly spaced in every buffer that the epilogue touches, so that they
+  /// can be addressed as one (see merged_position).
+  [[nodiscard]] virtual bool axes_merge(int first, int last) const = 0;
+  /// The kernel's result at `at`, given the head's.
+  virtual Value epilogue(const Value& head_value, const Indices& at) = 0;
+  /// Defines the stage "out", as Pipeline::tiled_output does. The value of `write` is the head's.
+  virtual void tiled_output(const Axes& domain, const std::function<Write(const Indices&)>& write) = 0;
+};
+
+/// The position in `shape` of the element with the row-major number `flat`. Where the axes are known to merge, it all
+/// goes into one index, which then overruns its axis to the right address, and no division is needed.
+Indices merged_position(Pipeline& pipeline, const Shape& shape, const Value& flat, bool axes_merge);
+/// Whether a buffer's axes [first, last] are evenly spaced.
+bool evenly_spaced(const Shape& shape, const Shape& strides, int first, int last);
+
+/// Stages and a schedule for one operator that are faster than its reference compute, for the calls that they suit.
+/// The function either defines the whole kernel, or touches nothing and gives false.
+struct Variant : dmlc::FunctionRegEntryBase<Variant, std::function<bool(FusedCall&)>> {
+  std::string op;
+  /// An operator's variants are tried in rising order of this.
+  int position = 0;
+
+  static Variant& declare(const std::string& op, const std::string& name, int position,
+                          std::function<bool(FusedCall&)> build);
+  /// The one that took the call, or null.
+  static const Variant* apply(FusedCall& call);
+};
+
+}  // namespace kiln::topi
+
+#define KILN_VARIANT(op, name, position, build) \
+  KILN_REGISTRATION = ::kiln::topi::Variant::declare(op, name, position, build)

@@ -1,0 +1,216 @@
+#include "topi/x86/generic.h"
+
+#include <algorithm>
+
+namespace kiln::topi {
+namespace {
+
+namespace hi = Halide::Internal;
+using Kind = StageDefinition::Kind;
+
+constexpr int64_t kCyclesWorthThreads = 6000;
+constexpr int64_t kEnoughTasks = 16;
+constexpr int64_t kMostTasks = 256;
+constexpr int64_t kMostUnrolledSteps = 9;
+
+/// Finds out whether a stage is read, and whether only at the reader's own position.
+class Reads : public hi::IRGraphVisitor {
+ public:
+  Reads(const StageDefinition& reader, const StageDefinition& source) : reader_(reader), source_(source) {
+    if (reader.initial.defined()) reader.initial.accept(this);
+    if (!reader.update) return;
+    reader.update->value.accept(this);
+    for (const Value& index : reader.update->at) index.accept(this);
+    if (reader.update->condition.defined()) reader.update->condition.accept(this);
+  }
+
+  bool any = false;
+  bool only_in_place = true;
+
+ private:
+  using IRGraphVisitor::visit;
+  void visit(const hi::Call* call) override {
+    IRGraphVisitor::visit(call);
+    if (call->call_type != hi::Call::Halide || call->name != source_.name) return;
+    any = true;
+    only_in_place &= call->args.size() == reader_.axes.size();
+    for (size_t i = 0; only_in_place && i < call->args.size(); ++i) {
+      const Axis& axis = reader_.axes[reader_.axes.size() - 1 - i];
+      const auto* variable = call->args[i].as<hi::Variable>();
+      only_in_place = axis.extent == source_.axes[source_.axes.size() - 1 - i].extent &&
+                      (axis.extent.is(1) || (variable != nullptr && variable->name == axis.name));
+    }
+  }
+
+  const StageDefinition& reader_;
+  const StageDefinition& source_;
+};
+
+Names names_of(const Axes& axes) {
+  Names names;
+  for (const Axis& axis : axes) names.push_back(axis.name);
+  return names;
+}
+
+/// A size that is not known counts as large.
+Dim nominal_volume(const Axes& axes) {
+  double product = 1;
+  for (const Axis& axis : axes) product *= static_cast<double>(axis.extent.value_or(128));
+  return static_cast<int64_t>(std::min(product, 1e9));
+}
+
+class GenericScheduler {
+ public:
+  GenericScheduler(Pipeline& pipeline, Schedule& schedule, const Target& target)
+      : pipeline_(pipeline), schedule_(schedule), lanes_(target.float_lanes()) {}
+
+  void run(int read_axis) {
+    const StageDefinition* first_output = pipeline_.find_stage(pipeline_.outputs().front().stage);
+    const StageDefinition* accumulator = private_reduction(*first_output);
+    for (const StageDefinition& stage : pipeline_.stages()) {
+      if (&stage == accumulator) continue;
+      if (&stage == first_output) {
+        schedule_map(schedule_.stage(stage.name), accumulator, read_axis);
+        continue;
+      }
+      schedule_map(schedule_.stage(stage.name).initial(), nullptr, -1);
+      if (stage.kind == Kind::kReduce) schedule_reduction(stage);
+    }
+  }
+
+ private:
+  /// The one reduction that `reader` alone reads, each element at its own position.
+  [[nodiscard]] const StageDefinition* private_reduction(const StageDefinition& reader) const {
+    for (const StageDefinition& source : pipeline_.stages()) {
+      if (source.kind != Kind::kReduce || source.axes.empty()) continue;
+      const Reads reads(reader, source);
+      const bool shared = std::ranges::any_of(pipeline_.stages(), [&](const StageDefinition& other) {
+        return &other != &reader && &other != &source && Reads(other, source).any;
+      });
+      if (reads.any && reads.only_in_place && !shared) return &source;
+    }
+    return nullptr;
+  }
+
+  /// The axis along which the stage's buffer is contiguous, or -1 if it has a single element.
+  [[nodiscard]] int vector_axis(const StageDefinition& stage) const {
+    const auto output = std::ranges::find(pipeline_.outputs(), stage.name, &BufferDefinition::stage);
+    int innermost = -1;
+    for (int axis = 0; axis < std::ssize(stage.axes); ++axis) {
+      if (stage.axes[axis].extent.is(1)) continue;
+      if (output != pipeline_.outputs().end() && output->strides[axis].is(1)) return axis;
+      innermost = axis;
+    }
+    return innermost;
+  }
+
+  /// How many elements of an axis to take at once: whole vectors where there are enough.
+  [[nodiscard]] int64_t width_for(const Dim& extent, int64_t vectors) const {
+    if (!extent.is_static()) return lanes_;
+    if (extent.value() < lanes_) return std::max<int64_t>(extent.value(), 1);
+    while (vectors > 1 && extent.value() % (vectors * lanes_) != 0) --vectors;
+    return vectors * lanes_;
+  }
+
+  void schedule_map(Stage stage, const StageDefinition* accumulator, int read_axis) {
+    const StageDefinition& definition = stage.definition();
+    const int axis = vector_axis(definition);
+    if (axis < 0) return;
+    const Axis& along = definition.axes[axis];
+    const bool transposes = read_axis >= 0 && read_axis != axis && along.extent.value_or(lanes_) >= lanes_;
+    // Several vectors hide a reduction's latency, and use whole cache lines in a transpose.
+    const int64_t width = width_for(along.extent, accumulator != nullptr ? 4 : transposes ? 2 : 1);
+    const Tail tail = safe_tail(along.extent, width, /*may_recompute=*/true);
+    stage.split(along.name, "vector", "lane", width, tail);
+
+    Axes loops;
+    for (int i = 0; i < std::ssize(definition.axes); ++i) {
+      if (i != axis && !(transposes && i == read_axis)) loops.push_back(definition.axes[i]);
+    }
+    loops.push_back({"vector", ceil_div(along.extent, width)});
+    if (transposes) loops.push_back(definition.axes[read_axis]);
+    Names order = names_of(loops);
+    order.emplace_back("lane");
+    stage.reorder(order);
+    stage.vectorize("lane");
+
+    const Dim steps = accumulator != nullptr ? nominal_volume(accumulator->domain) : Dim(1);
+    const std::string innermost = parallelize(stage, loops, floor_div(nominal_volume(definition.axes) * steps, 2));
+    if (accumulator == nullptr) return;
+
+    Stage sum = schedule_.stage(accumulator->name);
+    sum.compute_at(stage, innermost);
+    const std::string& lane = accumulator->axes[axis].name;
+    Names update_order = names_of(accumulator->domain);
+    update_order.emplace_back("lane");
+    const Tail inner_tail = tail == Tail::kGuard ? Tail::kGuard : Tail::kNone;
+    sum.initial().split(lane, "vector", "lane", width, inner_tail).vectorize("lane");
+    sum.split(lane, "vector", "lane", width, inner_tail);
+    Names outer = names_of(accumulator->axes);
+    outer[axis] = "vector";
+    update_order.insert(update_order.begin(), outer.begin(), outer.end());
+    sum.reorder(update_order).vectorize("lane");
+    if (steps.value() <= kMostUnrolledSteps && !accumulator->domain.empty()) sum.unroll(names_of(accumulator->domain));
+  }
+
+  void schedule_reduction(const StageDefinition& definition) {
+    const int axis = vector_axis(definition);
+    if (axis < 0) return;
+    Stage stage = schedule_.stage(definition.name);
+    const Axis& along = definition.axes[axis];
+    const int64_t width = width_for(along.extent, 4);
+    stage.split(along.name, "vector", "lane", width, safe_tail(along.extent, width, /*may_recompute=*/false));
+    Axes loops = definition.axes;
+    loops.erase(loops.begin() + axis);
+    loops.push_back({"vector", ceil_div(along.extent, width)});
+    Names order = names_of(loops);
+    for (const Axis& step : definition.domain) order.push_back(step.name);
+    order.emplace_back("lane");
+    stage.reorder(order).vectorize("lane");
+    parallelize(stage, loops, floor_div(nominal_volume(definition.axes) * nominal_volume(definition.domain), 2));
+  }
+
+  Pipeline& pipeline_;
+  Schedule& schedule_;
+  int64_t lanes_;
+};
+
+}  // namespace
+
+std::string parallelize(Stage& stage, const Axes& loops, const Dim& work) {
+  if (work.value_or(kCyclesWorthThreads) < kCyclesWorthThreads) return loops.back().name;
+  // An outer loop of unknown size is often a batch of 1, so it does not count towards the tasks.
+  std::string task;
+  int64_t tasks = 1;
+  std::string innermost = loops.back().name;
+  size_t unknown = 0;
+  for (const Axis& loop : loops) {
+    if (tasks >= kEnoughTasks || unknown == 2) break;
+    const bool last = &loop == &loops.back();
+    if (loop.extent.is(1) && task.empty() && !last) continue;
+    std::string taken = loop.name;
+    const int64_t extent = loop.extent.value_or(1);
+    if (loop.extent.is_static() ? tasks * extent > kMostTasks : last) {
+      // A task of a few cycles would cost more to hand out than to do.
+      const int64_t pieces = std::max<int64_t>(2 * kEnoughTasks / tasks, 1);
+      const int64_t factor = loop.extent.is_static() ? (extent + pieces - 1) / pieces : 128;
+      taken = loop.name + "_outer";
+      stage.split(loop.name, taken, loop.name + "_inner", factor, safe_tail(loop.extent, factor, false));
+      if (last) innermost = loop.name + "_inner";
+    }
+    const bool was_innermost = taken == innermost;
+    if (!task.empty()) stage.fuse(task, taken, "with_" + taken);
+    task = task.empty() ? taken : "with_" + taken;
+    if (was_innermost) innermost = task;
+    tasks *= extent;
+    unknown += loop.extent.is_static() ? 0 : 1;
+  }
+  stage.parallel(task);
+  return innermost;
+}
+
+void schedule_generic(Pipeline& pipeline, Schedule& schedule, const Target& target, int read_axis) {
+  GenericScheduler(pipeline, schedule, target).run(read_axis);
+}
+
+}  // namespace kiln::topi
