@@ -9,7 +9,7 @@ namespace kiln::host {
 namespace {
 
 TEST(StaticArena, LiveBlocksNeverOverlap) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(1);
   StaticArena arena;
   std::map<int64_t, int64_t> live;
   int64_t live_bytes = 0;
