@@ -198,12 +198,13 @@ Tensor Pipeline::map(const std::string& name, DType dtype, const Axes& axes, con
 }
 
 Tensor Pipeline::reduce(const std::string& name, DType dtype, const Axes& axes, const Axes& domain,
-                        const Value& initial, const Step& step) {
+                        const Value& initial, const Step& step, const Condition& taken) {
   StageDefinition& stage = declare(name, dtype, axes);
   stage.kind = StageDefinition::Kind::kReduce;
   define_initial(stage, Halide::cast(halide_type(dtype), initial));
   const Indices at = variables_of(axes);
-  define_update(stage, {at, step(stage.func(innermost_first(at)), at, open_domain(stage, domain))});
+  const Indices point = open_domain(stage, domain);
+  define_update(stage, {at, step(stage.func(innermost_first(at)), at, point), taken ? taken(at, point) : Value()});
   return reader_of(*this, stage);
 }
 

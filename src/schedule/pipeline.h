@@ -107,8 +107,10 @@ class Pipeline {
   /// Stage names are made unique by a suffix.
   Tensor map(const std::string& name, DType dtype, const Axes& axes, const Tensor::Body& body);
   using Step = std::function<Value(const Value& so_far, const Indices& at, const Indices& step)>;
+  /// Steps for which `taken` is false are skipped.
+  using Condition = std::function<Value(const Indices& at, const Indices& step)>;
   Tensor reduce(const std::string& name, DType dtype, const Axes& axes, const Axes& domain, const Value& initial,
-                const Step& step);
+                const Step& step, const Condition& taken = {});
   /// Starts as `initial`. `write` may read the stage itself through `self`; its indices must be clamped.
   using Scatter = std::function<Write(const Tensor& self, const Indices& step)>;
   Tensor scatter(const std::string& name, const Tensor& initial, const Axes& domain, const Scatter& write);

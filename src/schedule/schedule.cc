@@ -73,7 +73,7 @@ Stage& Stage::peel_borders(const std::string& loop) {
 }
 
 Stage& Stage::compute_at(const Stage& consumer, const std::string& loop) {
-  const Halide::LoopLevel level(consumer.definition_->func, consumer.loop_named(loop), consumer.update_ ? 1 : 0);
+  const Halide::LoopLevel level(consumer.definition_->func, consumer.loop_named(loop));
   Halide::Func(definition_->func).compute_at(level);
   schedule_->placed_.insert(definition_->name);
   return record(fmt::format("compute_at {}.{}", consumer.definition_->name, loop));

@@ -1,0 +1,90 @@
+// Depthwise convolution: a vector of channels for several neighbouring pixels at once, so that their windows share
+// loads. The input is read where it is, and masks stand for the padding.
+#include <algorithm>
+
+#include "topi/x86/generic.h"
+#include "topi/x86/tile.h"
+#include "topi/x86/window.h"
+
+namespace kiln::topi {
+namespace {
+
+/// Enough pixels to hide the latency of the sums, and few enough to leave registers for a row of weights.
+int64_t choose_pixels(const Conv2d& conv, const Target& target) {
+  const int64_t most = std::clamp<int64_t>(target.vector_registers() - conv.x.taps - 3, 4, 10);
+  const int64_t width = conv.x.output.value_or(8 * 64);
+  int64_t best = 1;
+  const auto cost = [&](int64_t pixels) { return ceil_divide(width, pixels) * (pixels + 3); };
+  for (int64_t pixels = 2; pixels <= std::min(conv.x.output.is_static() ? most : 8, width); ++pixels) {
+    if (cost(pixels) <= cost(best)) best = pixels;
+  }
+  return best;
+}
+
+/// The weights as [vector, ky, kx, lane].
+Tensor pack_taps(FusedCall& call, const Conv2d& conv, const Columns& channels) {
+  const int64_t taps = conv.y.taps * conv.x.taps;
+  const auto pack = [=](const float* source, float* packed) {
+    for (int64_t vector = 0; vector < channels.panels(); ++vector) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        for (int64_t lane = 0; lane < channels.tile.lanes; ++lane)
+          *packed++ = source[channels.packed_column(vector, lane) * taps + tap];
+      }
+    }
+  };
+  return call.packed_operand(1, "depthwise", {channels.panels(), conv.y.taps, conv.x.taps, channels.tile.lanes}, pack);
+}
+
+bool depthwise(FusedCall& call) {
+  constexpr int64_t kMostUnrolledTaps = 11;
+  const std::optional<Conv2d> found = Conv2d::from(call.head());
+  if (!found || found->groups == 1 || found->groups != found->channels || found->filters != found->channels)
+    return false;
+  const Conv2d& conv = *found;
+  Pipeline& pipeline = call.pipeline();
+  Schedule& schedule = call.schedule();
+  const int64_t pixels = schedule.knob("pixels", choose_pixels(conv, call.target()));
+  const int64_t lanes = std::min<int64_t>(call.target().float_lanes(), conv.channels);
+  const Columns channels{conv.channels, {pixels, 1, lanes}};
+
+  const Tensor input = call.operand(0);
+  const Tensor weights = pack_taps(call, conv, channels);
+  const Axes axes{{"image", conv.batch},         {"y", conv.y.output}, {"tile", ceil_div(conv.x.output, pixels)},
+                  {"vector", channels.panels()}, {"pixel", pixels},    {"lane", lanes}};
+  const bool fits = conv.x.output.lower_bound() >= pixels;
+  const auto column = [&](const Indices& at) {
+    return fits ? row_of(pipeline, at[2], at[4], pixels, conv.x.output) : at[2] * static_cast<int>(pixels) + at[4];
+  };
+  const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+    const Value y = conv.y.source(pipeline, at[1], step[0]);
+    const Value x = conv.x.source(pipeline, column(at), step[1]);
+    const Value element =
+        input({at[0], conv.y.clamped(pipeline, y), conv.x.clamped(pipeline, x), channels.column(at[3], 0, at[5])});
+    return so_far + masked(element, conv.x.inside(pipeline, x)) * weights({at[3], step[0], step[1], at[5]});
+  };
+  const auto row_exists = [&](const Indices& at, const Indices& step) {
+    return conv.y.inside(pipeline, conv.y.source(pipeline, at[1], step[0]));
+  };
+  const Tensor sum =
+      pipeline.reduce("sum", DType::kF32, axes, {{"ky", conv.y.taps}, {"kx", conv.x.taps}}, 0, step_of, row_exists);
+  call.tiled_output(axes, [&](const Indices& at) {
+    return Write{.at = {at[0], at[1], column(at), channels.column(at[3], 0, at[5])},
+                 .value = sum(at),
+                 .condition = fits ? Value() : column(at) < pipeline.index(conv.x.output)};
+  });
+
+  Stage out = schedule.stage("out");
+  out.unroll({"pixel"}).vectorize("lane");
+  parallelize(out, {axes[0], axes[1]},
+              floor_div(volume(call.head().result().shape()) * conv.y.taps * conv.x.taps, lanes));
+  Stage sums = schedule.stage("sum");
+  sums.compute_tile_at(out, "vector", 4).reorder({"ky", "kx", "pixel", "lane"}).unroll({"pixel"}).vectorize("lane");
+  if (conv.x.taps <= kMostUnrolledTaps) sums.reorder({"pixel", "kx"}).unroll({"kx"});
+  sums.initial().unroll({"pixel"}).vectorize("lane");
+  return true;
+}
+
+KILN_VARIANT("conv", "depthwise", 20, depthwise);
+
+}  // namespace
+}  // namespace kiln::topi

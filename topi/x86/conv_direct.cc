@@ -1,0 +1,227 @@
+// Any two-dimensional convolution, as a matrix product over a padded copy of a strip of input rows.
+//
+// The copy is a small share of the work, and leaves the inner loop with no border to test and constant offsets,
+// however the input is stored. A channels-first image is copied plane by plane, so it needs no transpose.
+#include <algorithm>
+
+#include "topi/x86/generic.h"
+#include "topi/x86/tile.h"
+#include "topi/x86/window.h"
+
+namespace kiln::topi {
+namespace {
+
+struct DirectPlan {
+  Tile tile;
+  /// Output rows in a strip.
+  int64_t strip_rows = 1;
+  /// Tiles run on from one row to the next. That wastes less of a narrow image, but costs a division for each pixel.
+  bool wraps = false;
+  bool planar = false;
+  bool panels_outside = false;
+  /// Too few strips to share out: they are padded first, and the threads share the panels of weights too.
+  bool shares_panels = false;
+};
+
+DirectPlan plan_direct(const Conv2d& conv, const Shape& input_strides, const Target& target) {
+  const int64_t height = conv.likely(conv.y.output);
+  const int64_t width = conv.likely(conv.x.output);
+  const int64_t depth = conv.channels / conv.groups * conv.y.taps * conv.x.taps;
+  const int64_t group_filters = conv.filters / conv.groups;
+  DirectPlan plan;
+  plan.planar = (conv.channels == 1 || !input_strides[3].is(1)) && !conv.x.input.is(1);
+  plan.panels_outside = depth * conv.filters * 4 > target.l2_bytes / 2;
+  plan.wraps = depth >= 128 && (conv.x.output.is_static() || plan.panels_outside);
+
+  const auto strip_bytes = [&](int64_t rows) {
+    return (conv.y.span(rows) * conv.x.span(width)).value() * conv.channels * 4;
+  };
+  const int64_t budget = plan.panels_outside ? target.l2_bytes * 3 / 4 : target.l2_bytes / 4;
+  int64_t rows = 1;
+  while (rows < height && (strip_bytes(rows + 1) <= budget || rows * width < 48)) ++rows;
+  int64_t strips = ceil_divide(height, rows);
+  if (!plan.panels_outside) strips = std::max(strips, std::min({height, height * width / 64, int64_t{8}}));
+  plan.shares_panels = strips * conv.batch.value_or(1) < 6 || (plan.panels_outside && !conv.y.output.is_static());
+  if (!plan.shares_panels && strips % 2 == 1 && strips < height) ++strips;
+  plan.strip_rows = ceil_divide(height, strips);
+  plan.tile = choose_tile(target, plan.wraps ? conv.x.output * plan.strip_rows : conv.x.output, group_filters);
+  return plan;
+}
+
+/// The weights as [group and panel, ky, kx, channel, position], or with the channel first for a planar input.
+Tensor pack_filters(FusedCall& call, const Conv2d& conv, const Columns& columns, bool planar) {
+  const int64_t channels = conv.channels / conv.groups;
+  const int64_t taps = conv.y.taps * conv.x.taps;
+  const int64_t width = columns.tile.width();
+  const auto pack = [=, groups = conv.groups](const float* source, float* packed) {
+    Ints offsets(width);
+    for (int64_t panel = 0; panel < groups * columns.panels(); ++panel) {
+      const int64_t first = panel / columns.panels() * columns.count;
+      for (int64_t i = 0; i < width; ++i)
+        offsets[i] = (first + columns.packed_column(panel % columns.panels(), i)) * channels * taps;
+      for (int64_t step = 0; step < channels * taps; ++step) {
+        const int64_t within = planar ? step : step % channels * taps + step / channels;
+        for (const int64_t offset : offsets) *packed++ = source[offset + within];
+      }
+    }
+  };
+  const std::string format =
+      fmt::format("filters of {} lanes, {} groups, planar {}", columns.tile.lanes, conv.groups, planar);
+  return call.packed_operand(1, format, {conv.groups * columns.panels(), taps * channels, width}, pack);
+}
+
+class DirectConv {
+ public:
+  DirectConv(FusedCall& call, const Conv2d& conv)
+      : call_(call),
+        pipeline_(call.pipeline()),
+        conv_(conv),
+        plan_(plan_direct(conv, call.operand_strides(0), call.target())),
+        columns_{conv.filters / conv.groups, plan_.tile},
+        image_strips_(ceil_div(conv.y.output, plan_.strip_rows)),
+        row_tiles_(ceil_div(conv.x.output, plan_.tile.rows)),
+        strips_{"strip", conv.batch * image_strips_},
+        panels_{"panel", conv.groups * columns_.panels()},
+        tiles_{"tile", plan_.wraps ? ceil_div(conv.x.output * plan_.strip_rows, plan_.tile.rows)
+                                   : row_tiles_ * plan_.strip_rows} {}
+
+  void build() {
+    const Tensor padded = define_padded();
+    const Tensor weights = pack_filters(call_, conv_, columns_, plan_.planar);
+    const std::string weight_buffer = pipeline_.inputs().back().name;
+    define_output(define_sum(padded, weights));
+    schedule(weight_buffer, weights.dim(1).value() * weights.dim(2).value());
+  }
+
+ private:
+  [[nodiscard]] Value image_of(const Value& strip) const {
+    return conv_.batch.is(1) ? Value(0) : strip / pipeline_.index(image_strips_);
+  }
+  [[nodiscard]] Value first_row_of(const Value& strip) const {
+    return (conv_.batch.is(1) ? strip : strip % pipeline_.index(image_strips_)) * static_cast<int>(plan_.strip_rows);
+  }
+  /// The row within its strip, and the column, of one pixel of a tile.
+  [[nodiscard]] std::pair<Value, Value> pixel_of(const Value& tile, const Value& row) const {
+    const Value width = pipeline_.index(conv_.x.output);
+    if (plan_.wraps) {
+      const Value pixel = row_of(pipeline_, tile, row, plan_.tile.rows, conv_.x.output * plan_.strip_rows);
+      return {pixel / width, pixel % width};
+    }
+    const Value across = pipeline_.index(row_tiles_);
+    return {tile / across, row_of(pipeline_, tile % across, row, plan_.tile.rows, conv_.x.output)};
+  }
+
+  Tensor define_padded() {
+    const Tensor input = call_.operand(0);
+    const Axis y{"y", conv_.y.span(plan_.strip_rows)};
+    const Axis x{"x", conv_.x.span(conv_.x.output)};
+    const Axis channel{"channel", conv_.channels};
+    const bool planar = plan_.planar;
+    const Axes axes = planar ? Axes{strips_, channel, y, x} : Axes{strips_, y, x, channel};
+    return pipeline_.map("padded", DType::kF32, axes, [&](const Indices& at) {
+      const Value row = conv_.y.source(pipeline_, first_row_of(at[0]), 0) + at[planar ? 2 : 1];
+      const Value column = at[planar ? 3 : 2] - pipeline_.index(conv_.x.before);
+      const Value value = masked(input({image_of(at[0]), conv_.y.clamped(pipeline_, row),
+                                        conv_.x.clamped(pipeline_, Halide::likely(column)), at[planar ? 1 : 3]}),
+                                 conv_.y.inside(pipeline_, row));
+      if (!planar) return masked(value, conv_.x.inside(pipeline_, column));
+      return Halide::select(column < 0 || column >= pipeline_.index(conv_.x.input), 0.0F, Halide::likely(value));
+    });
+  }
+
+  Tensor define_sum(const Tensor& padded, const Tensor& weights) {
+    const int64_t channels = conv_.channels / conv_.groups;
+    const Axis ky{"ky", conv_.y.taps};
+    const Axis kx{"kx", conv_.x.taps};
+    const Axis k{"k", channels};
+    const bool planar = plan_.planar;
+    const Axes domain = planar ? Axes{k, ky, kx} : Axes{ky, kx, k};
+    const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+      const auto [row, column] = pixel_of(at[2], at[3]);
+      const Value y =
+          row * static_cast<int>(conv_.y.stride) + step[planar ? 1 : 0] * static_cast<int>(conv_.y.dilation);
+      const Value x =
+          column * static_cast<int>(conv_.x.stride) + step[planar ? 2 : 1] * static_cast<int>(conv_.x.dilation);
+      Value channel = step[planar ? 0 : 2];
+      if (conv_.groups > 1) channel += at[1] / static_cast<int>(columns_.panels()) * static_cast<int>(channels);
+      const Value flat_step =
+          (step[0] * pipeline_.index(domain[1].extent) + step[1]) * pipeline_.index(domain[2].extent) + step[2];
+      return so_far + padded(planar ? Indices{at[0], channel, y, x} : Indices{at[0], y, x, channel}) *
+                          weights({at[1], flat_step, at[4] * static_cast<int>(plan_.tile.lanes) + at[5]});
+    };
+    return pipeline_.reduce("sum", DType::kF32, with_tile_axes({strips_, panels_, tiles_}, plan_.tile), domain, 0,
+                            step_of);
+  }
+
+  void define_output(const Tensor& sum) {
+    Axes domain = with_tile_axes({strips_, panels_, tiles_}, plan_.tile);
+    domain.back().extent = columns_.stored_lanes();
+    call_.tiled_output(domain, [&](const Indices& at) {
+      const auto [row, x] = pixel_of(at[2], at[3]);
+      const Value y = first_row_of(at[0]) + row;
+      const auto panels = static_cast<int>(columns_.panels());
+      const Value filter = conv_.groups == 1 ? columns_.column(at[1], at[4], at[5])
+                                             : at[1] / panels * static_cast<int>(columns_.count) +
+                                                   columns_.column(at[1] % panels, at[4], at[5]);
+      Write write{.at = {image_of(at[0]), y, x, filter}, .value = sum(at)};
+      if (image_strips_ * plan_.strip_rows != conv_.y.output) {
+        // The first test skips whole tiles.
+        const Value height = pipeline_.index(conv_.y.output);
+        write.condition = first_row_of(at[0]) + pixel_of(at[2], 0).first < height;
+        if (plan_.wraps) write.condition = write.condition && y < height;
+      }
+      return write;
+    });
+  }
+
+  void schedule(const std::string& weight_buffer, int64_t panel_size) {
+    Schedule& schedule = call_.schedule();
+    record_tile(schedule, plan_.tile);
+    schedule.knob("strip_rows", plan_.strip_rows);
+    Stage out = schedule.stage("out");
+    Stage padded = schedule.stage("padded");
+    out.unroll({"row", "vector"}).vectorize("lane");
+    if (!plan_.panels_outside) out.reorder({"strip", "tile", "panel"});
+
+    const Axes& padded_axes = padded.definition().axes;
+    const Axis& innermost = padded_axes.back();
+    const int64_t width = std::min(innermost.extent.value_or(plan_.tile.lanes), plan_.tile.lanes);
+    padded.split(innermost.name, "vectors", "lane", width, safe_tail(innermost.extent, width, true)).vectorize("lane");
+    if (plan_.planar) padded.peel_borders("vectors");
+
+    const Dim cycles =
+        floor_div(strips_.extent * panels_.extent * tiles_.extent * panel_size * plan_.tile.rows, 2 * plan_.tile.lanes);
+    std::string tile_loop = plan_.panels_outside ? "tile" : "panel";
+    if (plan_.shares_panels) {
+      parallelize(padded, {padded_axes[0], padded_axes[1]}, floor_div(cycles, 32));
+      if (plan_.panels_outside) {
+        out.fuse("strip", "panel", "task").parallel("task");
+      } else {
+        parallelize(out, {strips_, tiles_}, cycles);
+      }
+    } else {
+      out.parallel("strip");
+      padded.compute_tile_at(out, "strip", 1);
+    }
+    schedule_accumulator(schedule, out, tile_loop, plan_.tile, plan_.panels_outside ? weight_buffer : "", panel_size);
+  }
+
+  FusedCall& call_;
+  Pipeline& pipeline_;
+  const Conv2d& conv_;
+  DirectPlan plan_;
+  Columns columns_;
+  Dim image_strips_, row_tiles_;
+  Axis strips_, panels_, tiles_;
+};
+
+bool direct(FusedCall& call) {
+  const std::optional<Conv2d> conv = Conv2d::from(call.head());
+  if (conv) DirectConv(call, *conv).build();
+  return conv.has_value();
+}
+
+KILN_VARIANT("conv", "direct", 40, direct);
+
+}  // namespace
+}  // namespace kiln::topi

@@ -1,0 +1,239 @@
+// Winograd's convolution for 3x3 and 5x5 windows: a tile of outputs from a quarter or so of the multiplications.
+//
+// The image's tiles are taken a block at a time. A block's inputs are transformed once; then for each panel of filters
+// there is one small matrix product for each point of the transform, and the results are transformed back straight
+// into the epilogue. Nothing but the block and the weights passes through the caches.
+#include <algorithm>
+
+#include "topi/x86/tile.h"
+#include "topi/x86/window.h"
+#include "topi/x86/winograd_plan.h"
+#include "topi/x86/winograd_transform.h"
+
+namespace kiln::topi {
+namespace {
+
+/// G w G^T for one panel of filters and one channel, as [a][b][position].
+void transform_filters(const std::vector<std::vector<double>>& matrix, const std::vector<float>& taps, int64_t width,
+                       std::vector<float>& half, float* packed, int64_t point_stride) {
+  const auto side = std::ssize(matrix);
+  const auto count = std::ssize(matrix[0]);
+  const auto weigh = [&](const std::vector<double>& row, const float* from, int64_t stride, int64_t size, float* to) {
+    std::fill_n(to, size, 0.0F);
+    for (int64_t tap = 0; tap < count; ++tap) {
+      const auto factor = static_cast<float>(row[tap]);
+      for (int64_t i = 0; factor != 0 && i < size; ++i) to[i] += factor * from[tap * stride + i];
+    }
+  };
+  for (int64_t a = 0; a < side; ++a) {
+    weigh(matrix[a], taps.data(), count * width, count * width, half.data());
+    for (int64_t b = 0; b < side; ++b)
+      weigh(matrix[b], half.data(), width, width, packed + (a * side + b) * point_stride);
+  }
+}
+
+/// The transformed weights as [panel, point, channel, position].
+Tensor pack_filters(FusedCall& call, const Conv2d& conv, const Columns& columns, const WinogradTransform& transform) {
+  const int64_t width = columns.tile.width();
+  const int64_t points = transform.points() * transform.points();
+  const auto pack = [=, channels = conv.channels, window = conv.x.taps * conv.y.taps](const float* source,
+                                                                                      float* packed) {
+    std::vector<float> taps(window * width), half(taps.size());
+    for (int64_t panel = 0; panel < columns.panels(); ++panel) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        for (int64_t i = 0; i < width; ++i) {
+          const float* filter = source + (columns.packed_column(panel, i) * channels + channel) * window;
+          for (int64_t tap = 0; tap < window; ++tap) taps[tap * width + i] = filter[tap];
+        }
+        transform_filters(transform.weight_matrix(), taps, width, half,
+                          packed + (panel * points * channels + channel) * width, channels * width);
+      }
+    }
+  };
+  return call.packed_operand(1, fmt::format("winograd of {} lanes", columns.tile.lanes),
+                             {columns.panels(), points, conv.channels, width}, pack);
+}
+
+class WinogradConv {
+ public:
+  WinogradConv(FusedCall& call, const Conv2d& conv, const WinogradPlan& plan)
+      : call_(call),
+        pipeline_(call.pipeline()),
+        conv_(conv),
+        plan_(plan),
+        transform_(plan.size, conv.x.taps),
+        side_(static_cast<int>(transform_.points())),
+        lanes_(static_cast<int>(plan.tile.lanes)),
+        block_size_(static_cast<int>(plan.groups * plan.tile.rows)),
+        filters_{conv.filters, plan.tile},
+        grid_{conv.batch, ceil_div(conv.y.output, plan.size), ceil_div(conv.x.output, plan.size)},
+        blocks_{"block", ceil_div(volume(grid_), block_size_)},
+        panels_{"panel", filters_.panels()} {}
+
+  void build() {
+    const Tensor inputs = define_inputs();
+    const Tensor weights = pack_filters(call_, conv_, filters_, transform_);
+    const std::string weight_buffer = pipeline_.inputs().back().name;
+    define_output(define_products(inputs, weights));
+    schedule(weight_buffer);
+  }
+
+ private:
+  template <typename Element>
+  [[nodiscard]] std::vector<Value> along_side(const Element& element) const {
+    std::vector<Value> values;
+    values.reserve(side_);
+    for (int i = 0; i < side_; ++i) values.push_back(element(i));
+    return values;
+  }
+  /// The image, and the first output row and column, of a tile. Past the last tile, the last.
+  [[nodiscard]] Indices origin_of(const Value& block, const Value& tile) const {
+    Indices at = merged_position(pipeline_, grid_,
+                                 Halide::min(block * block_size_ + tile, pipeline_.index(volume(grid_)) - 1), false);
+    for (const int axis : {1, 2}) {
+      at[axis] =
+          Halide::unsafe_promise_clamped(at[axis], 0, pipeline_.index(grid_[axis]) - 1) * static_cast<int>(plan_.size);
+    }
+    return at;
+  }
+  /// Element `offset` of a tile's inputs along an axis: where to read it, and whether it is real rather than padding.
+  /// Most offsets are known to be inside for every tile, and need neither a clamp nor a mask.
+  [[nodiscard]] std::pair<Value, Value> locate(const WindowAxis& axis, const Value& origin, int offset) const {
+    Value position = axis.source(pipeline_, origin, offset);
+    Value inside = Halide::Internal::const_true();
+    Value clamped = position;
+    if (less_equal(axis.before, offset) != 1) {
+      inside = position >= 0;
+      clamped = Halide::max(clamped, 0);
+    }
+    const Dim last_origin =
+        axis.output.is_static() ? (ceil_div(axis.output, plan_.size) - 1) * plan_.size : axis.output - 1;
+    if (less(last_origin + offset - axis.before, axis.input) != 1) {
+      inside = inside && position < pipeline_.index(axis.input);
+      clamped = Halide::clamp(position, 0, pipeline_.index(axis.input) - 1);
+    }
+    return {clamped, inside};
+  }
+
+  /// B^T d B, as [block, a, b, tile, channel].
+  Tensor define_inputs() {
+    const Tensor input = call_.operand(0);
+    const Axis tile{"tile", block_size_}, a{"a", side_}, b{"b", side_}, channel{"channel", conv_.channels};
+    const Tensor columns =
+        pipeline_.map("input_columns", DType::kF32, {blocks_, tile, b, a, channel}, [&](const Indices& at) {
+          const Indices origin = origin_of(at[0], at[1]);
+          const Value x = Halide::mux(at[2], along_side([&](int i) { return locate(conv_.x, origin[2], i).first; }));
+          return Halide::mux(at[3], transform_.transform_input(along_side([&](int i) {
+            const auto [y, inside] = locate(conv_.y, origin[1], i);
+            return masked(input({origin[0], y, x, at[4]}), inside);
+          })));
+        });
+    return pipeline_.map("inputs", DType::kF32, {blocks_, a, b, tile, channel}, [&](const Indices& at) {
+      const Indices origin = origin_of(at[0], at[3]);
+      return Halide::mux(at[2], transform_.transform_input(along_side([&](int i) {
+        return masked(columns({at[0], at[3], i, at[1], at[4]}), locate(conv_.x, origin[2], i).second);
+      })));
+    });
+  }
+
+  /// As [block, panel, a, b, group, row, vector, lane].
+  Tensor define_products(const Tensor& inputs, const Tensor& weights) {
+    const Axes axes =
+        with_tile_axes({blocks_, panels_, {"a", side_}, {"b", side_}, {"group", plan_.groups}}, plan_.tile);
+    const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+      return so_far + inputs({at[0], at[2], at[3], at[4] * static_cast<int>(plan_.tile.rows) + at[5], step[0]}) *
+                          weights({at[1], at[2] * side_ + at[3], step[0], at[6] * lanes_ + at[7]});
+    };
+    return pipeline_.map("products", DType::kF32, axes,
+                         pipeline_.reduce("sum", DType::kF32, axes, {{"k", conv_.channels}}, 0, step_of));
+  }
+
+  /// A^T m A.
+  void define_output(const Tensor& products) {
+    const Axes outer{
+        blocks_, panels_, {"group", plan_.groups}, {"row", plan_.tile.rows}, {"vector", plan_.tile.vectors}};
+    Axes axes = outer;
+    axes.insert(axes.end(), {{"b", side_}, {"y", plan_.size}, {"lane", lanes_}});
+    const Tensor columns = pipeline_.map("output_columns", DType::kF32, axes, [&](const Indices& at) {
+      return Halide::mux(at[6], transform_.transform_output(along_side([&](int i) {
+        return products({at[0], at[1], i, at[5], at[2], at[3], at[4], at[7]});
+      })));
+    });
+    Axes domain = outer;
+    domain.insert(domain.end(), {{"y", plan_.size}, {"x", plan_.size}, {"lane", filters_.stored_lanes()}});
+    call_.tiled_output(domain, [&](const Indices& at) {
+      const Value tile = at[2] * static_cast<int>(plan_.tile.rows) + at[3];
+      const Indices origin = origin_of(at[0], tile);
+      Write write{.at = {origin[0], origin[1] + at[5], origin[2] + at[6], filters_.column(at[1], at[4], at[7])},
+                  .value = Halide::mux(at[6], transform_.transform_output(along_side([&](int i) {
+                    return columns({at[0], at[1], at[2], at[3], at[4], i, at[5], at[7]});
+                  })))};
+      const auto require = [&](bool always, const Value& condition) {
+        if (!always) write.condition = write.condition.defined() ? write.condition && condition : condition;
+      };
+      require(blocks_.extent * block_size_ == volume(grid_),
+              at[0] * block_size_ + tile < pipeline_.index(volume(grid_)));
+      require(grid_[1] * plan_.size == conv_.y.output, write.at[1] < pipeline_.index(conv_.y.output));
+      require(grid_[2] * plan_.size == conv_.x.output, write.at[2] < pipeline_.index(conv_.x.output));
+      return write;
+    });
+  }
+
+  void schedule(const std::string& weight_buffer) {
+    Schedule& schedule = call_.schedule();
+    schedule.knob("size", plan_.size);
+    schedule.knob("groups", plan_.groups);
+    record_tile(schedule, plan_.tile);
+    Stage out = schedule.stage("out");
+    Stage inputs = schedule.stage("inputs");
+    Stage products = schedule.stage("products");
+    out.unroll({"x"}).vectorize("lane");
+    schedule.stage("output_columns").compute_tile_at(out, "vector", 5).unroll({"b", "y"}).vectorize("lane");
+
+    inputs.split("channel", "vector", "lane", lanes_, safe_tail(conv_.channels, lanes_, true));
+    inputs.reorder({"block", "tile", "vector", "a", "b", "lane"}).unroll({"b"}).vectorize("lane");
+    schedule.stage("input_columns").compute_at(inputs, "vector").unroll({"b", "a"}).vectorize("channel");
+    // A tile's points are written together, so planes a power of two apart would evict each other.
+    constexpr int64_t kFloatsInLine = 16;
+    inputs.pad_storage("tile", block_size_ | 1);
+    if (conv_.channels % (8 * kFloatsInLine) == 0) inputs.pad_storage("channel", conv_.channels + kFloatsInLine);
+
+    if (plan_.shares_panels) {
+      inputs.fuse("block", "tile", "task").parallel("task");
+      out.fuse("block", "panel", "task").parallel("task");
+    } else {
+      out.parallel("block");
+      inputs.compute_tile_at(out, "block", 1);
+    }
+    products.compute_tile_at(out, plan_.shares_panels ? "task" : "panel", 2)
+        .unroll({"row", "vector"})
+        .vectorize("lane");
+    if (block_size_ * plan_.tile.width() % (8 * kFloatsInLine) == 0) products.pad_storage("group", plan_.groups + 1);
+    const int64_t panel_size = conv_.channels * plan_.tile.width();
+    const bool streams = 4 * panel_size * side_ * side_ * filters_.panels() > call_.target().l2_bytes / 2;
+    schedule_accumulator(schedule, products, "group", plan_.tile, streams ? weight_buffer : "", panel_size);
+  }
+
+  FusedCall& call_;
+  Pipeline& pipeline_;
+  const Conv2d& conv_;
+  WinogradPlan plan_;
+  WinogradTransform transform_;
+  int side_, lanes_, block_size_;
+  Columns filters_;
+  Shape grid_;
+  Axis blocks_, panels_;
+};
+
+bool winograd(FusedCall& call) {
+  const std::optional<Conv2d> conv = Conv2d::from(call.head());
+  if (!conv || !call.operand_strides(0)[3].is(1)) return false;
+  const std::optional<WinogradPlan> plan = plan_winograd(*conv, call.target());
+  if (plan) WinogradConv(call, *conv, *plan).build();
+  return plan.has_value();
+}
+
+KILN_VARIANT("conv", "winograd", 30, winograd);
+
+}  // namespace
+}  // namespace kiln::topi

@@ -1,0 +1,181 @@
+// Matrix products: dense layers and 1x1 convolutions with packed weights, and products of two computed tensors.
+#include <algorithm>
+
+#include "ir/ops/linear.h"
+#include "topi/x86/generic.h"
+#include "topi/x86/tile.h"
+
+namespace kiln::topi {
+namespace {
+
+Shape leading(const Shape& shape, int dropped) { return {shape.begin(), shape.end() - dropped}; }
+
+/// Operand 1 as [panel, k, position], from a constant whose element (k, n) is at k * k_stride + n * n_stride.
+Tensor pack_panels(FusedCall& call, const Columns& columns, int64_t depth, int64_t k_stride, int64_t n_stride) {
+  const int64_t width = columns.tile.width();
+  const auto pack = [=](const float* source, float* packed) {
+    Ints offsets(width);
+    for (int64_t panel = 0; panel < columns.panels(); ++panel) {
+      for (int64_t i = 0; i < width; ++i) offsets[i] = columns.packed_column(panel, i) * n_stride;
+      for (int64_t k = 0; k < depth; ++k) {
+        for (const int64_t offset : offsets) *packed++ = source[k * k_stride + offset];
+      }
+    }
+  };
+  const std::string format = fmt::format("panels of {} lanes, strides {} {}", columns.tile.lanes, k_stride, n_stride);
+  return call.packed_operand(1, format, {columns.panels(), depth, width}, pack);
+}
+
+/// result[rows..., n] = sum over k of x[rows..., k] * w[k, n].
+void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
+  Pipeline& pipeline = call.pipeline();
+  Schedule& schedule = call.schedule();
+  const Shape& result = call.head().result().shape();
+  const Shape row_shape = leading(result, 1);
+  const int last_row_axis = static_cast<int>(row_shape.size()) - 1;
+  const Dim rows = volume(row_shape);
+  const int64_t depth = call.head().args[0].dim(-1).value();
+  const Tile tile = choose_tile(call.target(), rows, result.back());
+  const Columns columns{result.back().value(), tile};
+  record_tile(schedule, tile);
+
+  // Weights that fit the second-level cache stream past each tile of rows, which keeps reads and writes in order.
+  // Larger ones are taken a panel at a time, over a block of rows that fits there.
+  const int64_t cache = call.target().l2_bytes;
+  const bool panels_outside = schedule.knob("panels_outside", depth * columns.count * 4 > cache / 2 ? 1 : 0) != 0;
+  const Dim tiles = ceil_div(rows, tile.rows);
+  int64_t block = 1;
+  if (panels_outside) {
+    block = std::max<int64_t>(cache / 2 / (tile.rows * depth * 4), 12);
+    if (tiles.is_static())
+      block = ceil_divide(tiles.value(), std::max<int64_t>((tiles.value() + block / 2) / block, 1));
+    schedule.knob("block", block);
+  }
+  const Dim blocks = ceil_div(tiles, block);
+
+  const Tensor x = call.operand(0);
+  const Tensor weights = pack_panels(call, columns, depth, k_stride, n_stride);
+  const std::string weight_buffer = pipeline.inputs().back().name;
+  const auto position = [&](const Value& tile_index, const Value& row, const Value& last, bool merged) {
+    Indices at = merged_position(pipeline, row_shape, row_of(pipeline, tile_index, row, tile.rows, rows), merged);
+    at.push_back(last);
+    return at;
+  };
+  const bool x_merges = evenly_spaced(x.shape(), call.operand_strides(0), 0, last_row_axis);
+  const Tensor sum =
+      pipeline.reduce("sum", DType::kF32, with_tile_axes({{"tile", blocks * block}, {"panel", columns.panels()}}, tile),
+                      {{"k", depth}}, 0, [&](const Value& so_far, const Indices& at, const Indices& step) {
+                        return so_far + x(position(at[0], at[2], step[0], x_merges)) *
+                                            weights({at[1], step[0], at[3] * static_cast<int>(tile.lanes) + at[4]});
+                      });
+
+  const bool result_merges = call.axes_merge(0, last_row_axis);
+  Axes domain = with_tile_axes({{"block", blocks}, {"panel", columns.panels()}, {"tile", block}}, tile);
+  domain.back().extent = columns.stored_lanes();
+  call.tiled_output(domain, [&](const Indices& at) {
+    const Value tile_index = at[0] * static_cast<int>(block) + at[2];
+    return Write{.at = position(tile_index, at[3], columns.column(at[1], at[4], at[5]), result_merges),
+                 .value = sum({tile_index, at[1], at[3], at[4], at[5]}),
+                 .condition = blocks * block == tiles ? Value() : tile_index < pipeline.index(tiles)};
+  });
+
+  Stage out = schedule.stage("out");
+  out.unroll({"row", "vector"}).vectorize("lane");
+  const Dim cycles = floor_div(rows * depth * columns.count, rows.is(1) ? 4 : 2 * tile.lanes);
+  if (panels_outside && !blocks.is_static()) {
+    out.fuse("block", "panel", "task").parallel("task");
+  } else {
+    parallelize(out, {domain[0], domain[1]}, cycles);
+  }
+  schedule_accumulator(schedule, out, "tile", tile, panels_outside && block > 1 ? weight_buffer : "",
+                       depth * tile.width());
+}
+
+bool dense(FusedCall& call) {
+  const Expr& weights = call.head().args[1];
+  if (!weights.is_constant() || weights.rank() != 2 || !call.head().args[0].dim(-1).is_static()) return false;
+  build_dense(call, weights.dim(1).value(), 1);
+  return true;
+}
+
+bool pointwise(FusedCall& call) {
+  const Binding& conv = call.head();
+  const auto& attrs = conv.attrs.as<ConvAttrs>();
+  const Expr& weights = conv.args[1];
+  const auto all_are = [](const auto& values, int64_t wanted) {
+    return std::ranges::all_of(values, [&](const Dim& value) { return value.is(wanted); });
+  };
+  if (!weights.is_constant() || attrs.groups != 1 || !conv.args[0].dim(-1).is_static()) return false;
+  if (!all_are(Shape(weights.shape().begin() + 2, weights.shape().end()), 1)) return false;
+  if (!all_are(attrs.strides, 1) || !all_are(attrs.before, 0) || !all_are(attrs.after, 0)) return false;
+  build_dense(call, 1, weights.dim(1).value());
+  return true;
+}
+
+/// Both operands are computed, as in attention, so each panel of the right one is packed just before it is used.
+bool batched(FusedCall& call) {
+  Pipeline& pipeline = call.pipeline();
+  Schedule& schedule = call.schedule();
+  const TensorType& result = call.head().result().type();
+  const Shape batch_shape = leading(result.shape, 2);
+  const Dim rows = result[-2];
+  const Dim count = result[-1];
+  const Dim depth = call.head().args[0].dim(-1);
+  const Tile tile = choose_tile(call.target(), rows, count);
+  const auto lanes = static_cast<int>(tile.lanes);
+  record_tile(schedule, tile);
+
+  const Tensor left = call.operand(0);
+  const Tensor right = call.operand(1);
+  const auto position = [&](const Value& batch, const Value& first, const Value& second, int rank) {
+    Indices at = rank == 2 ? Indices() : merged_position(pipeline, batch_shape, batch, false);
+    at.insert(at.end(), {first, second});
+    return at;
+  };
+  const auto column = [&](const Value& panel, const Value& vector, const Value& lane) {
+    if (count.is_static()) return Columns{count.value(), tile}.column(panel, vector, lane);
+    return (panel * static_cast<int>(tile.vectors) + vector) * lanes + lane;
+  };
+  const Axis batches{"batch", volume(batch_shape)};
+  const Axis panels{"panel", ceil_div(count, tile.width())};
+  const Axis tiles{"tile", ceil_div(rows, tile.rows)};
+
+  // An axis of size 1 has no stride, so an operand broadcasts by itself.
+  const Tensor packed =
+      pipeline.map("packed", DType::kF32, {batches, panels, {"k", depth}, {"vector", tile.vectors}, {"lane", lanes}},
+                   [&](const Indices& at) {
+                     Value n = column(at[1], at[3], at[4]);
+                     if (count.lower_bound() < lanes || !count.is_static())
+                       n = Halide::min(n, pipeline.index(count) - 1);
+                     return right(position(at[0], at[2], n, right.rank()));
+                   });
+  const Tensor sum = pipeline.reduce("sum", DType::kF32, with_tile_axes({batches, panels, tiles}, tile), {{"k", depth}},
+                                     0, [&](const Value& so_far, const Indices& at, const Indices& step) {
+                                       const Value m = row_of(pipeline, at[2], at[3], tile.rows, rows);
+                                       return so_far + left(position(at[0], m, step[0], left.rank())) *
+                                                           packed({at[0], at[1], step[0], at[4], at[5]});
+                                     });
+  Axes domain = with_tile_axes({batches, panels, tiles}, tile);
+  domain.back().extent = std::min(count.value_or(lanes), tile.lanes);
+  call.tiled_output(domain, [&](const Indices& at) {
+    const Value n = column(at[1], at[4], at[5]);
+    return Write{.at = position(at[0], row_of(pipeline, at[2], at[3], tile.rows, rows), n, result.rank()),
+                 .value = sum(at),
+                 .condition = count.is_static() ? Value() : n < pipeline.index(count)};
+  });
+
+  Stage out = schedule.stage("out");
+  out.unroll({"row", "vector"}).vectorize("lane");
+  const std::string panel_loop =
+      parallelize(out, {batches, panels}, floor_div(volume(result.shape) * depth, 2 * lanes));
+  schedule.stage("packed").compute_tile_at(out, panel_loop, 2).unroll({"vector"}).vectorize("lane");
+  schedule_accumulator(schedule, out, "tile", tile);
+  return true;
+}
+
+KILN_VARIANT("matmul", "dense", 10, dense);
+KILN_VARIANT("matmul", "batched", 20, batched);
+KILN_VARIANT("conv", "pointwise", 10, pointwise);
+
+}  // namespace
+}  // namespace kiln::topi

@@ -1,0 +1,105 @@
+#include "topi/x86/tile.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace kiln::topi {
+namespace {
+
+constexpr int64_t kMostVectors = 8;
+constexpr int64_t kMostRows = 12;
+
+}  // namespace
+
+double Tile::step_cycles() const {
+  // Two multiply-adds and two loads a cycle, and four cycles before a sum can be added to again. Loads also cost a
+  // little when they are not the limit, a weight (which comes from further away) more than a broadcast.
+  const auto accumulators = static_cast<double>(rows * vectors);
+  const auto loads = static_cast<double>(rows + vectors);
+  return std::max({accumulators / 2, loads / 2, 4.4}) + 0.02 * loads + 0.1 * static_cast<double>(vectors);
+}
+
+std::vector<Tile> possible_tiles(const Target& target) {
+  // Without FMA the product needs a register of its own.
+  const int64_t spare = target.isa == Target::Isa::kX86V2 ? 2 : 1;
+  std::vector<Tile> tiles;
+  for (int64_t vectors = 1; vectors <= kMostVectors; ++vectors) {
+    for (int64_t rows = 1; rows <= kMostRows; ++rows) {
+      const int64_t held = rows == 1 ? 0 : vectors;
+      if (rows * vectors + held + spare <= target.vector_registers())
+        tiles.push_back({rows, vectors, target.float_lanes()});
+    }
+  }
+  return tiles;
+}
+
+Tile choose_tile(const Target& target, const Dim& rows, const Dim& columns) {
+  constexpr int64_t kLarge = 4096;
+  Tile best;
+  double least = std::numeric_limits<double>::infinity();
+  for (const Tile& tile : possible_tiles(target)) {
+    if (tile.rows > rows.value_or(kLarge)) continue;
+    const int64_t tiles =
+        ceil_divide(rows.value_or(kLarge), tile.rows) * ceil_divide(columns.value_or(kLarge), tile.width());
+    const double cycles = static_cast<double>(tiles) * tile.step_cycles();
+    if (cycles < least) {
+      least = cycles;
+      best = tile;
+    }
+  }
+  return best;
+}
+
+void record_tile(Schedule& schedule, const Tile& tile) {
+  schedule.knob("rows", tile.rows);
+  schedule.knob("vectors", tile.vectors);
+}
+
+Value Columns::column(const Value& panel, const Value& vector, const Value& lane) const {
+  Value first = panel * static_cast<int>(tile.width()) + vector * static_cast<int>(tile.lanes);
+  if (count % tile.width() != 0) first = Halide::min(first, static_cast<int>(count - stored_lanes()));
+  return first + lane;
+}
+
+int64_t Columns::packed_column(int64_t panel, int64_t position) const {
+  const int64_t lane = position % tile.lanes;
+  return std::min(std::min(panel * tile.width() + position - lane, count - stored_lanes()) + lane, count - 1);
+}
+
+Value row_of(Pipeline& pipeline, const Value& tile, const Value& within, int64_t rows, const Dim& count) {
+  const Value first = tile * static_cast<int>(rows);
+  if (count.lower_bound() >= rows) return Halide::min(first, pipeline.index(count) - static_cast<int>(rows)) + within;
+  return Halide::min(first + within, pipeline.index(count) - 1);
+}
+
+Axes with_tile_axes(Axes outer, const Tile& tile) {
+  outer.insert(outer.end(), {{"row", tile.rows}, {"vector", tile.vectors}, {"lane", tile.lanes}});
+  return outer;
+}
+
+void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::string& loop, const Tile& tile,
+                          const std::string& weights, int64_t panel_size) {
+  Stage sum = schedule.stage("sum");
+  const StageDefinition& definition = sum.definition();
+  sum.compute_tile_at(consumer, loop, static_cast<int>(definition.axes.size()) - 3);
+  sum.initial().unroll({"row", "vector"}).vectorize("lane");
+  Names order;
+  for (const Axis& step : definition.domain) order.push_back(step.name);
+  order.insert(order.end(), {"row", "vector", "lane"});
+  sum.reorder(order).unroll({"row", "vector"}).vectorize("lane");
+
+  const Axis& depth = definition.domain.back();
+  if (!depth.extent.is_static()) return;
+  const int64_t steps = depth.extent.value();
+  if (steps <= 5) {
+    sum.unroll({depth.name});
+    return;
+  }
+  const int64_t unrolled = steps % 4 == 0 ? 4 : steps % 3 == 0 ? 3 : steps % 2 == 0 ? 2 : 1;
+  sum.split(depth.name, "steps", "step", unrolled, Tail::kNone).unroll({"step"});
+  constexpr int64_t kFloatsInLine = 16;
+  if (!weights.empty())
+    sum.prefetch(weights, "steps", panel_size, loop, ceil_divide(unrolled * tile.width(), kFloatsInLine));
+}
+
+}  // namespace kiln::topi

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/ops/linear.h"
+#include "topi/variant.h"
+
+namespace kiln::topi {
+
+/// One spatial axis of a convolution or pool.
+struct WindowAxis {
+  Dim input, output, before, after;
+  int64_t taps = 1, stride = 1, dilation = 1;
+
+  /// The input elements that `outputs` neighbouring windows cover.
+  [[nodiscard]] Dim span(const Dim& outputs) const { return (outputs - 1) * stride + (taps - 1) * dilation + 1; }
+  /// Where a tap of a window falls in the input, which may be in the padding.
+  [[nodiscard]] Value source(Pipeline& pipeline, const Value& window, const Value& tap) const {
+    return window * static_cast<int>(stride) + tap * static_cast<int>(dilation) - pipeline.index(before);
+  }
+  [[nodiscard]] Value inside(Pipeline& pipeline, const Value& position) const {
+    return position >= 0 && position < pipeline.index(input);
+  }
+  [[nodiscard]] Value clamped(Pipeline& pipeline, const Value& position) const {
+    return Halide::clamp(position, 0, pipeline.index(input) - 1);
+  }
+  [[nodiscard]] bool is_padded() const { return !before.is(0) || !after.is(0); }
+};
+
+/// A two-dimensional convolution with constant weights, which is what the tuned variants take.
+struct Conv2d {
+  Dim batch;
+  WindowAxis y, x;
+  int64_t channels, filters, groups;
+
+  static std::optional<Conv2d> from(const Binding& call) {
+    const Expr& input = call.args[0];
+    const Expr& weights = call.args[1];
+    if (input.rank() != 4 || !weights.is_constant() || !input.dim(3).is_static()) return std::nullopt;
+    const auto& attrs = call.attrs.as<ConvAttrs>();
+    const auto axis = [&](int i) {
+      return WindowAxis{input.dim(i + 1),           call.result().dim(i + 1), attrs.before[i],   attrs.after[i],
+                        weights.dim(i + 2).value(), attrs.strides[i],         attrs.dilations[i]};
+    };
+    return Conv2d{input.dim(0), axis(0), axis(1), input.dim(3).value(), weights.dim(0).value(), attrs.groups};
+  }
+
+  /// A likely size for an axis that is not known: networks trade resolution for channels.
+  [[nodiscard]] int64_t likely(const Dim& size) const {
+    return size.value_or(std::clamp<int64_t>(6144 / std::max(channels, filters), 16, 192));
+  }
+};
+
+/// `value` where `condition` holds and 0 elsewhere. With a condition that all lanes share, LLVM would make a branch of
+/// a select.
+inline Value masked(const Value& value, const Value& condition) {
+  return Halide::reinterpret<float>(Halide::reinterpret<int32_t>(value) & Halide::select(condition, -1, 0));
+}
+
+}  // namespace kiln::topi

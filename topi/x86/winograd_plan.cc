@@ -1,0 +1,81 @@
+#include "topi/x86/winograd_plan.h"
+
+#include <algorithm>
+
+namespace kiln::topi {
+namespace {
+
+// Bytes that one core gets in a cycle, while it also computes.
+constexpr double kSharedCacheBytes = 24;
+constexpr double kMemoryBytes = 7;
+
+double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t tiles, const Target& target) {
+  const auto side = static_cast<double>(plan.size + conv.x.taps - 1);
+  const double points = side * side;
+  const auto channels = static_cast<double>(conv.channels);
+  const auto lanes = static_cast<double>(plan.tile.lanes);
+  const auto panels = static_cast<double>(ceil_divide(conv.filters, plan.tile.width()));
+  const double filters = panels * static_cast<double>(plan.tile.width());
+  const int64_t groups = ceil_divide(tiles, plan.tile.rows);
+  const int64_t blocks = ceil_divide(groups, plan.groups);
+  const auto computed = static_cast<double>(groups * plan.tile.rows);
+  const auto cache = static_cast<double>(target.l2_bytes);
+
+  const double products = points * static_cast<double>(groups) * panels * (channels + 4) * plan.tile.step_cycles();
+  const double transforms = computed * points * side * (0.5 * channels + 0.4 * filters) / lanes;
+  const double weight_bytes = 4 * points * channels * filters;
+  const double block_bytes = 4 * points * static_cast<double>(plan.groups * plan.tile.rows) *
+                             (channels + static_cast<double>(plan.tile.width()));
+  double cycles = products + transforms;
+  // The first block gets the weights from memory, which its own arithmetic partly hides.
+  const double first_products = products / static_cast<double>(blocks);
+  cycles += std::max(weight_bytes / kMemoryBytes - 0.7 * first_products, 0.0);
+  if (weight_bytes + block_bytes > 0.8 * cache)
+    cycles += 0.4 * static_cast<double>(blocks) * weight_bytes / kSharedCacheBytes;
+  const double spilled = std::clamp(block_bytes / cache - 0.5, 0.0, 1.0);
+  cycles += spilled * 0.4 * 4 * points * computed * channels * (panels + 4) / kSharedCacheBytes;
+  // With two threads, one waits while the other does an odd last block.
+  if (!plan.shares_panels)
+    cycles *=
+        1 + 0.5 * (static_cast<double>(ceil_divide(blocks, 2) * 2 * plan.groups) / static_cast<double>(groups) - 1);
+  return plan.shares_panels ? cycles * 1.03 : cycles;
+}
+
+}  // namespace
+
+std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& target) {
+  const auto is_plain = [&](const WindowAxis& axis) {
+    return axis.stride == 1 && axis.dilation == 1 && axis.taps == conv.x.taps;
+  };
+  if (conv.groups != 1 || !is_plain(conv.y) || !is_plain(conv.x) || conv.channels < target.float_lanes())
+    return std::nullopt;
+  if (conv.x.taps != 3 && conv.x.taps != 5) return std::nullopt;
+  const int64_t batch = conv.batch.value_or(1);
+  const int64_t height = conv.likely(conv.y.output);
+  const int64_t width = conv.likely(conv.x.output);
+  const bool known = conv.y.output.is_static() && conv.x.output.is_static();
+
+  WinogradPlan best;
+  for (const int64_t side : {4, 5, 6}) {
+    const int64_t size = side - conv.x.taps + 1;
+    if (size < 2) continue;
+    const int64_t tiles = batch * ceil_divide(height, size) * ceil_divide(width, size);
+    for (const Tile& tile : possible_tiles(target)) {
+      for (int64_t groups = 1; groups <= std::min<int64_t>(ceil_divide(tiles, tile.rows), 20); ++groups) {
+        const int64_t blocks = ceil_divide(tiles, groups * tile.rows);
+        WinogradPlan plan{size, tile, groups, blocks < (known ? 4 : 8)};
+        plan.cycles = estimate_cycles(conv, plan, tiles, target);
+        if (plan.cycles < best.cycles) best = plan;
+      }
+    }
+  }
+  const Tile tile = choose_tile(target, height * width, conv.filters);
+  const auto steps = static_cast<double>(conv.channels * conv.x.taps * conv.y.taps);
+  const double direct = std::max(
+      steps * tile.step_cycles() *
+          static_cast<double>(batch * ceil_divide(height * width, tile.rows) * ceil_divide(conv.filters, tile.width())),
+      4 * steps * static_cast<double>(conv.filters) / kMemoryBytes);
+  return best.cycles < 0.95 * direct ? std::optional(best) : std::nullopt;
+}
+
+}  // namespace kiln::topi

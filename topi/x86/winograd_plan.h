@@ -1,0 +1,25 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+
+#include "topi/x86/tile.h"
+#include "topi/x86/window.h"
+
+namespace kiln::topi {
+
+struct WinogradPlan {
+  /// The side of a tile of outputs.
+  int64_t size = 0;
+  Tile tile;
+  /// Register tiles in a block.
+  int64_t groups = 0;
+  /// Too few blocks to share out: they are transformed first, and the threads share the panels of weights too.
+  bool shares_panels = false;
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+/// The cheapest way to do `conv` by Winograd's method; empty if the direct convolution should be as fast.
+std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& target);
+
+}  // namespace kiln::topi
