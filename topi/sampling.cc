@@ -102,7 +102,7 @@ struct BinSample {
     const Value clamped = Halide::select(near, Halide::clamp(position, real(0), real(size - 1)), real(0));
     const Value share = clamped - Halide::floor(clamped);
     taken = real(sample) < count;
-    index[0] = clamp_index(Halide::cast<int32_t>(clamped), size);
+    index[0] = clamp_index(to_index(Halide::floor(clamped)), size);
     index[1] = clamp_index(index[0] + 1, size);
     weight[0] = Halide::select(near, 1 - share, real(0));
     weight[1] = share;
