@@ -5,8 +5,10 @@
 #include <benchmark/benchmark.h>
 #include <unistd.h>
 
+#include <array>
+#include <chrono>
+#include <cstring>
 #include <filesystem>
-#include <memory>
 #include <random>
 
 #include "cli/peak.h"
@@ -62,12 +64,13 @@ void time_layer(benchmark::State& state, std::string_view op, const Ints& input,
   Context context(model, options);
   context.run(inputs);
   const double peak = cli::measure_peak_flops(1);
+  const auto start = std::chrono::steady_clock::now();
   for ([[maybe_unused]] auto iteration : state) context.run(inputs);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
-  const auto flops = static_cast<double>(2 * volume(y.shape()).value() * depth);
-  state.counters["GFLOP"] = {flops / 1e9, benchmark::Counter::kIsIterationInvariantRate};
-  // As a rate, this is operations a second over the peak's.
-  state.counters["percent_of_peak"] = {100 * flops / peak, benchmark::Counter::kIsIterationInvariantRate};
+  const double rate = static_cast<double>(2 * volume(y.shape()).value() * depth * state.iterations()) / elapsed.count();
+  state.counters["GFLOP/s"] = rate / 1e9;
+  state.counters["percent_of_peak"] = 100 * rate / peak;
 }
 
 void time_convolution(benchmark::State& state, int64_t size, int64_t in, int64_t out, int64_t window, int64_t stride,

@@ -5,16 +5,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <thread>
 #include <vector>
+
+#include "runtime/cpu.h"
 
 namespace kiln::cli {
 namespace {
 
 // Two units with a latency of up to five cycles need ten independent sums; twelve still fit in sixteen registers.
 constexpr int kChains = 12;
-constexpr int64_t kSteps = 4'000'000;
-constexpr int kTrials = 7;
+// A burst takes about a millisecond, so that some run without being interrupted even on a busy machine.
+constexpr int64_t kSteps = 500'000;
+constexpr int kBursts = 100;
+constexpr int kSweeps = 7;
 constexpr size_t kStreamBytes = size_t{512} << 20;
 
 template <int Lanes>
@@ -62,39 +67,46 @@ uint64_t read_lines(const uint64_t* words, size_t count) {
   return total;
 }
 
-/// The shortest time in which all threads finish: whatever else the machine is doing can only lengthen it.
-double best_seconds(int threads, const std::function<void(int thread)>& work) {
+/// The shortest time that `work` takes: whatever else the machine is doing can only lengthen it.
+double best_seconds(int trials, const std::function<void()>& work) {
   std::chrono::duration<double> best = std::chrono::hours(1);
-  for (int trial = 0; trial < kTrials; ++trial) {
+  for (int trial = 0; trial < trials; ++trial) {
     const auto start = std::chrono::steady_clock::now();
-    {
-      std::vector<std::jthread> others;
-      for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
-      work(0);
-    }
+    work();
     best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
   }
   return best.count();
+}
+
+void on_each_thread(int threads, const std::function<void(int thread)>& work) {
+  std::vector<std::jthread> others;
+  for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
+  work(0);
 }
 
 }  // namespace
 
 double measure_peak_flops(int threads) {
   const Arithmetic arithmetic = widest_arithmetic();
-  const double seconds = best_seconds(threads, [&](int) {
+  const auto burst = [&] {
     volatile float opaque = 0.5F;
     opaque = arithmetic.run(opaque);
+  };
+  // Each thread is timed by itself, so threads that share a CPU would each claim all of it.
+  std::vector<double> rates(std::min(threads, runtime::available_cpus()));
+  on_each_thread(static_cast<int>(rates.size()), [&](int thread) {
+    rates[thread] = 2.0 * arithmetic.lanes * kChains * kSteps / best_seconds(kBursts, burst);
   });
-  return 2.0 * arithmetic.lanes * kChains * kSteps * threads / seconds;
+  return std::accumulate(rates.begin(), rates.end(), 0.0);
 }
 
 double measure_peak_bandwidth(int threads) {
   const std::vector<uint64_t> words(kStreamBytes / sizeof(uint64_t), 1);
   const size_t share = words.size() / threads;
-  const double seconds = best_seconds(threads, [&](int thread) {
+  const auto read_share = [&](int thread) {
     [[maybe_unused]] volatile const uint64_t kept = read_lines(words.data() + share * thread, share);
-  });
-  return static_cast<double>(kStreamBytes) / seconds;
+  };
+  return static_cast<double>(kStreamBytes) / best_seconds(kSweeps, [&] { on_each_thread(threads, read_share); });
 }
 
 }  // namespace kiln::cli
