@@ -18,7 +18,7 @@ struct CompileOptions {
   /// each and runs the best that the CPU has.
   std::vector<std::string> targets;
   /// Shapes of inputs, by name. One shape fixes the input. Several make a specialised version for each, beside the
-  /// general one; version N takes the Nth shape of every input that has several.
+  /// general one; version N takes the Nth shape of every input that has several. A size of -1 is left open.
   std::map<std::string, std::vector<std::vector<int64_t>>> shapes;
   /// Tensors at which to cut the graph; empty for the model's own inputs and outputs.
   std::vector<std::string> inputs, outputs;

@@ -29,7 +29,7 @@ def _shape_choices(name: str, given: Any) -> list[list[int]]:
     try:
         choices = given if len(given) > 0 and isinstance(given[0], Iterable) else [given]
         result = [[operator.index(size) for size in shape] for shape in choices]
-        if all(0 <= size < 2**63 for shape in result for size in shape):
+        if all(-1 <= size < 2**63 for shape in result for size in shape):
             return result
     except (TypeError, KeyError):
         pass

@@ -71,9 +71,10 @@ NpyArray zeros(const KilnTensorInfo& info, std::vector<int64_t> shape) {
   return {type, std::move(shape), std::vector<std::byte>(count.value() * type.item_size)};
 }
 
-std::vector<int64_t> fill_in_sizes(const KilnTensorInfo& info, int64_t first, int64_t others) {
-  std::vector<int64_t> shape(info.shape, info.shape + info.ndim);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
+/// Takes each size that `shape` leaves open from the model, or failing that from `first` or `others`.
+Ints fill_in_sizes(const KilnTensorInfo& info, Ints shape, int64_t first, int64_t others) {
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] < 0 && axis < info.ndim) shape[axis] = info.shape[axis];
     if (shape[axis] < 0) shape[axis] = axis == 0 ? first : others;
   }
   return shape;
@@ -153,11 +154,10 @@ Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool
     } else if (!items.empty()) {
       arrays_.push_back(std::move(items.front()));
     } else if (port.is_optional != 0) {
-      arrays_.push_back(zeros(info, fill_in_sizes(info, 0, 0)));
+      arrays_.push_back(zeros(info, fill_in_sizes(info, Ints(info.ndim, -1), 0, 0)));
     } else if (make_up) {
-      const auto chosen = shapes.find(port.name);
-      arrays_.push_back(made_up(
-          info, chosen != shapes.end() ? chosen->second.front() : fill_in_sizes(info, 1, kGuessedSize), random));
+      const Ints shape = shapes.contains(port.name) ? shapes.at(port.name).front() : Ints(info.ndim, -1);
+      arrays_.push_back(made_up(info, fill_in_sizes(info, shape, 1, kGuessedSize), random));
     } else {
       throw error("the input {} is missing", quote(port.name))
           .help("give it with --input NAME=FILE.npy, or use --random");

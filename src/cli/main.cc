@@ -29,7 +29,7 @@ void add_shape(const std::string& text, CompileOptions& options) {
   for (const char* at = text.data() + equals + 1; at != end;) {
     if (!shape.empty() && *at++ != 'x') throw malformed();
     const auto [next, failure] = std::from_chars(at, end, shape.emplace_back());
-    if (failure != std::errc() || shape.back() < 0) throw malformed();
+    if (failure != std::errc() || shape.back() < -1) throw malformed();
     at = next;
   }
   options.shapes[text.substr(0, equals)].push_back(std::move(shape));
@@ -47,7 +47,8 @@ void add_compiler_options(CLI::App& command, CompileOptions& options) {
   };
   command
       .add_option_function<std::vector<std::string>>(
-          "--shape", add_shapes, "Fix an input's sizes. Repeat for specialised versions beside the general one")
+          "--shape", add_shapes,
+          "Fix an input's sizes, but for any -1. Repeat for specialised versions beside the general one")
       ->type_name("NAME=1x3x224x224")
       ->allow_extra_args(false);
   for (CLI::Option* option : {

@@ -24,10 +24,9 @@ std::vector<Target> best_first(const std::vector<std::string>& names) {
 
 void check_sizes(const std::string& input, const Ints& shape) {
   for (const int64_t size : shape) {
-    if (size < 0 || size > Dim::kMaxExtent) {
+    if (size < -1 || size > Dim::kMaxExtent) {
       throw error("the shape [{}] given for the input {} has the size {}", fmt::join(shape, ", "), quote(input), size)
-          .help(fmt::format("give sizes from 0 to {}, or no shape to leave the input dynamic",
-                            with_separators(Dim::kMaxExtent)));
+          .help(fmt::format("give sizes from 0 to {}, or -1 to leave an axis open", with_separators(Dim::kMaxExtent)));
     }
   }
 }

@@ -42,7 +42,7 @@ TEST(Plan, RefusesShapesThatCannotBePaired) {
 }
 
 TEST(Plan, RefusesImpossibleSizes) {
-  for (const int64_t size : {int64_t{-1}, int64_t{1} << 31}) {
+  for (const int64_t size : {int64_t{-2}, int64_t{1} << 31}) {
     const CompileOptions options{.shapes = {{"x", {{1, size}}}}};
     EXPECT_THAT([&] { make_plan(options); }, ThrowsMessage<Error>(HasSubstr(std::to_string(size))));
   }

@@ -135,6 +135,7 @@ def test_several_shapes_and_targets_make_one_library(negate: Path, tmp_path: Pat
 
 def test_inspect_shows_shapes_and_cuts(negate: Path) -> None:
     assert "x  float32[n, 3]" in kiln("inspect", negate)
+    assert "x  float32[n, 3]" in kiln("inspect", negate, "--shape", "x=-1x3")
     report = kiln_json("inspect", negate, "--shape", "x=5x3", "--outputs", "t,y")
     assert [(port["name"], port["shape"]) for port in report["outputs"]] == [("t", [5, 3]), ("y", [5, 3])]
     assert [port["name"] for port in kiln_json("inspect", negate, "--inputs", "t")["inputs"]] == ["t"]
@@ -211,7 +212,7 @@ def test_the_output_may_not_replace_external_weights(tmp_path: Path) -> None:
         "compile m.onnx -o m.so --shape 1x3",
         "compile m.onnx -o m.so --shape x=1x",
         "compile m.onnx -o m.so --shape x=1,3",
-        "compile m.onnx -o m.so --shape x=-1x3",
+        "compile m.onnx -o m.so --shape x=-2x3",
         "run m.so --threads 0",
         "bench m.so --runs many",
         "inspect",
