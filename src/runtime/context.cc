@@ -1,9 +1,10 @@
 // Creates and destroys contexts. Everything that a run with static shapes needs is reserved here.
 #include "runtime/context.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <new>
 
 #include "runtime/cpu.h"
@@ -146,7 +147,9 @@ void start(Context& context) {
   if (!context.workspace.reset(context.options.allocator, bytes)) return context.fail_for_memory(bytes);
   Layout layout(context.workspace.data);
   lay_out_workspace(context, layout);
-  context.pool.start(context.slots, context.options.threads, context.options.parallel_for);
+  context.pool.start(context.slots, context.options.threads, run_tasks, context.options.parallel_for);
+  // File systems that can will then read and map the weights in huge pages.
+  madvise(const_cast<void*>(kiln_model_info.weights), kiln_model_info.weight_bytes, MADV_HUGEPAGE);
   context.is_usable = true;
 }
 

@@ -10,18 +10,13 @@
 #include "runtime/memory.h"
 #include "runtime/message.h"
 #include "runtime/pool.h"
+#include "runtime/worker.h"
 
 namespace kiln::runtime {
 
 inline std::span<const VersionInfo> versions() {
   return {kiln_model_info.versions, static_cast<size_t>(kiln_model_info.version_count)};
 }
-
-/// The `user_context` of a kernel: one for each worker of the pool, and the context itself outside parallel loops.
-struct alignas(kAlignment) Worker {
-  Context* context = nullptr;
-  ScratchStack scratch;
-};
 
 /// An output tensor whose memory the context provides.
 struct OwnedOutput {
@@ -42,8 +37,8 @@ struct Context {
   bool is_usable = false;
 
   KilnStatus status = KILN_OK;
-  /// Set by any thread.
-  std::atomic<bool> scratch_failed = false;
+  /// The size of a kernel's temporary that could not be had. Set by any thread.
+  std::atomic<size_t> refused_scratch = 0;
 
   /// Holds this struct and its arrays.
   Region tables;

@@ -93,6 +93,10 @@ void ScratchStack::pop(const KilnAllocator& allocator, void* block) {
   }
 }
 
+void ScratchStack::clear(const KilnAllocator& allocator) {
+  while (top_ != nullptr) pop(allocator, top_ + 1);
+}
+
 struct alignas(kAlignment) BlockCache::Header {
   Header* next;
   /// What points at it while it is in use; null if it is idle or kept.

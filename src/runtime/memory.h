@@ -49,6 +49,8 @@ class ScratchStack {
   void adopt(std::byte* memory, size_t size) { base_ = memory, capacity_ = size; }
   void* push(const KilnAllocator& allocator, size_t bytes);
   void pop(const KilnAllocator& allocator, void* block);
+  /// Frees every block.
+  void clear(const KilnAllocator& allocator);
   void release(const KilnAllocator& allocator) { grown_.release(allocator); }
 
  private:

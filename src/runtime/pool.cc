@@ -59,9 +59,10 @@ constexpr bool is_empty(uint64_t range) { return first_of(range) == end_of(range
 
 }  // namespace
 
-void Pool::start(Slot* slots, int count, const KilnParallelFor& parallel_for) {
+void Pool::start(Slot* slots, int count, RunTasks run_tasks, const KilnParallelFor& parallel_for) {
   slots_ = slots;
   count_ = count;
+  run_tasks_ = run_tasks;
   parallel_for_ = parallel_for;
   if (count > 1 && parallel_for.run == nullptr) start_threads();
 }
@@ -102,11 +103,7 @@ void Pool::begin() {
 
 int Pool::run(Task task, int first, int count, uint8_t* closure) {
   const int workers = std::min(count_, count);
-  if (workers <= 1) {
-    for (int i = 0; i < count; ++i)
-      if (const int result = task(slots_[0].worker_context, first + i, closure)) return result;
-    return 0;
-  }
+  if (workers <= 1) return run_tasks_(slots_[0].worker_context, task, first, count, closure);
 
   pending_.store(count, std::memory_order_relaxed);
   const auto boundary = [&](int64_t worker) { return static_cast<uint32_t>((worker * count + workers - 1) / workers); };
@@ -142,11 +139,9 @@ uint32_t Pool::drain(Slot& slot, void* worker_context, bool from_end) {
     // If `range` is from an earlier loop and yet matches, the claim is as good: nothing else is read before it.
     if (!slot.unclaimed.compare_exchange_weak(range, rest, std::memory_order_acquire, std::memory_order_relaxed))
       continue;
-    const Task task = slot.task;
-    uint8_t* const closure = slot.closure;
     const int start = slot.first_index + static_cast<int>(from_end ? end - size : first);
-    for (int index = start; index < start + static_cast<int>(size); ++index)
-      if (const int result = task(worker_context, index, closure)) failure_.store(result, std::memory_order_relaxed);
+    if (const int result = run_tasks_(worker_context, slot.task, start, static_cast<int>(size), slot.closure))
+      failure_.store(result, std::memory_order_relaxed);
     done += size;
     range = rest;
   }

@@ -18,6 +18,8 @@ namespace kiln::runtime {
 class Pool {
  public:
   using Task = int (*)(void* worker_context, int index, uint8_t* closure);
+  /// Calls a task for consecutive indices, and gives its first result that is not 0, or else 0.
+  using RunTasks = int (*)(void* worker_context, Task task, int first, int count, uint8_t* closure);
 
   /// A worker's share of the current loop. Everything that it needs in order to start is in one cache line.
   struct alignas(64) Slot {
@@ -37,7 +39,7 @@ class Pool {
   };
 
   /// The caller of `run` is worker 0. If the system refuses a thread, the pool goes on with those that it has.
-  void start(Slot* slots, int count, const KilnParallelFor& parallel_for);
+  void start(Slot* slots, int count, RunTasks run_tasks, const KilnParallelFor& parallel_for);
   void stop();
 
   /// Brackets a series of loops, between which the threads stay awake longer. After a fork, `begin` starts new ones.
@@ -60,6 +62,7 @@ class Pool {
 
   Slot* slots_ = nullptr;
   int count_ = 1;
+  RunTasks run_tasks_ = nullptr;
   KilnParallelFor parallel_for_ = {};
   /// The process in which the threads run; 0 if there are none.
   pid_t process_ = 0;

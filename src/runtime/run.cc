@@ -78,14 +78,12 @@ void execute(Context& context, void* arena) {
   const VersionInfo& version = *context.version;
   const KernelFloatMode mode;
   context.pool.begin();
-  const int32_t result = version.run(&context, context.frame, context.inputs, arena, records_of(context, version));
+  const int result = context.caller.attempt(
+      [&] { return version.run(&context, context.frame, context.inputs, arena, records_of(context, version)); });
   context.pool.end();
   if (result == 0) return;
+  if (const size_t bytes = context.refused_scratch.exchange(0)) context.fail_for_memory(bytes);
   if (context.status == KILN_OK) context.fail(KILN_RUN_FAILED) << "a kernel failed";
-  if (context.scratch_failed.exchange(false)) {
-    context.status = KILN_OUT_OF_MEMORY;
-    context.error << "\n  note: out of memory for the kernel's temporaries";
-  }
 }
 
 /// The context, cleared for a new call, or null if `create` did not succeed.

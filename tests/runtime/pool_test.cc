@@ -23,7 +23,12 @@ class TestPool {
   explicit TestPool(int threads, const KilnParallelFor& parallel_for = {}) : slots_(threads), numbers_(threads) {
     std::iota(numbers_.begin(), numbers_.end(), 0);
     for (int i = 0; i < threads; ++i) slots_[i].worker_context = &numbers_[i];
-    pool_.start(slots_.data(), threads, parallel_for);
+    const auto run_tasks = [](void* worker, Pool::Task task, int first, int count, uint8_t* closure) {
+      int result = 0;
+      for (int i = 0; i < count && result == 0; ++i) result = task(worker, first + i, closure);
+      return result;
+    };
+    pool_.start(slots_.data(), threads, run_tasks, parallel_for);
   }
   ~TestPool() { pool_.stop(); }
 

@@ -25,7 +25,7 @@ void write_header(std::string& image, size_t offset, const Header& header) {
 
 int64_t enlarge_weight_section(std::string& image, int64_t size) {
   const auto file = read_header<Elf64_Ehdr>(image, 0);
-  const size_t start = (image.size() + kWeightSectionAlignment - 1) / kWeightSectionAlignment * kWeightSectionAlignment;
+  size_t start = (image.size() + kWeightSectionAlignment - 1) / kWeightSectionAlignment * kWeightSectionAlignment;
 
   size_t segment_at = 0;
   for (size_t i = 0; i < file.e_phnum; ++i) {
@@ -33,6 +33,9 @@ int64_t enlarge_weight_section(std::string& image, int64_t size) {
     if (read_header<Elf64_Phdr>(image, at).p_type == PT_LOAD) segment_at = at;
   }
   auto segment = read_header<Elf64_Phdr>(image, segment_at);
+  // A file is mapped in huge pages only where its offsets and its addresses agree within one.
+  constexpr int64_t kHugePage = 2 << 20;
+  if (size >= 2 * kHugePage) start += (segment.p_vaddr - start) % kHugePage;
 
   const auto names = read_header<Elf64_Shdr>(image, file.e_shoff + size_t{file.e_shstrndx} * file.e_shentsize);
   for (size_t i = 0; i < file.e_shnum; ++i) {

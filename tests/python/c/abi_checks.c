@@ -1,5 +1,6 @@
-/* Checks of the C ABI, one for each argument of main. test_c_api.py builds it against three models:
- *   net: fixed shapes;  add: a[n, 3] + b[n, 3];  find: the indices of the nonzero elements of int64[n]. */
+/* Checks of the C ABI, one for each argument of main. test_c_api.py builds it against these models:
+ *   net: fixed shapes;  flexible: net for any height and width;  add: a[n, 3] + b[n, 3];
+ *   find: the indices of the nonzero elements of int64[n]. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 
 #include "add.h"
 #include "find.h"
+#include "flexible.h"
 #include "net.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
@@ -155,21 +157,30 @@ static void an_output_may_be_the_next_input(void) {
   CHECK(allocated_bytes == 0);
 }
 
-static void running_out_of_memory_is_an_error(void) {
-  const int64_t values[] = {0, 7, 0, 9};
-  const KilnOptions options = with_allocator(1);
-  KilnStatus status = KILN_OUT_OF_MEMORY;
-  for (allowed_allocations = 0; status != KILN_OK; ++allowed_allocations) {
-    allocations = 0;
+/* Refuses each allocation in turn, and gives how many the run made. */
+static int starve(const KilnApi* api, int threads, DLTensor input) {
+  const KilnOptions options = with_allocator(threads);
+  for (int allowed = 0;; ++allowed) {
+    allocations = 0, allowed_allocations = allowed;
     KilnContext* context = NULL;
     DLTensor output = {0};
-    status = find_create(&options, &context);
-    if (status == KILN_OK) status = run_find(context, values, 4, &output);
-    CHECK(status == KILN_OK || (status == KILN_OUT_OF_MEMORY && strstr(find_last_error(context), "out of memory")));
-    find_destroy(context);
+    const KilnStatus created = api->create(&options, &context);
+    const int in_create = allocations;
+    const KilnStatus status = created == KILN_OK ? api->run(context, &input, 1, &output, 1) : created;
+    CHECK(status == KILN_OK || (status == KILN_OUT_OF_MEMORY && strstr(api->last_error(context), "out of memory")));
+    allowed_allocations = 1 << 30;
+    CHECK(created != KILN_OK || api->run(context, &input, 1, &output, 1) == KILN_OK);
+    api->destroy(context);
     CHECK(allocated_bytes == 0);
+    if (status == KILN_OK) return allowed - in_create;
   }
-  CHECK(allowed_allocations > 3);
+}
+
+static void running_out_of_memory_is_an_error(void) {
+  const int64_t values[] = {0, 7, 0, 9}, count = 4;
+  CHECK(starve(find_tensorkiln_api(), 1, kiln_tensor(find_describe()->inputs.tensors, values, &count)) > 0);
+  const DLTensor input = kiln_tensor(net_describe()->inputs.tensors, image, NULL);
+  for (int threads = 1; threads <= 3; threads += 2) printf("%d\n", starve(flexible_tensorkiln_api(), threads, input));
 }
 
 static void threads_share_a_model(void) {
