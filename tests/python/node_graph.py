@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-import tensorkiln
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+import tensorkiln
 
 Array = NDArray[Any]
 Feeds = Mapping[str, Array]

@@ -5,9 +5,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
+
 import tensorkiln
 from node_graph import Array, NodeGraph, assert_same, ints, ramp
-from onnx import TensorProto, helper
 
 SPECIALS = np.array([-np.inf, -30, -2.5, -1, -1e-4, -0.0, 0, 1e-4, 0.5, 1.5, 2.5, 30, np.inf, np.nan], np.float32)
 FLOAT8 = [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2, ml_dtypes.float8_e5m2fnuz]

@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import TensorProto
+
 import tensorkiln
 from node_graph import Array, NodeGraph, assert_same, ints, ramp
-from onnx import TensorProto
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
