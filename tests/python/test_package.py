@@ -250,7 +250,7 @@ def test_shapes_fix_or_specialise_inputs() -> None:
         ({"model": 7}, "must be a path"),
         ({"model": "no\0path"}, "null character"),
         ({"shapes": {"a": "2x3"}}, 'shape of "a"'),
-        ({"shapes": {"a": (-1, 3)}}, 'shape of "a"'),
+        ({"shapes": {"a": (-2, 3)}}, 'shape of "a"'),
         ({"shapes": {"c": (2, 3)}}, '"c"'),
         ({"target": "z80"}, "z80"),
         ({"outputs": [3]}, "outputs must be a name"),
