@@ -4,6 +4,7 @@
 
 #include "codegen/evaluate.h"
 #include "ir/elements.h"
+#include "ir/ops/host.h"
 #include "ir/rewrite.h"
 #include "passes/pass.h"
 
@@ -20,7 +21,38 @@ int64_t total_bytes(const std::vector<Expr>& values) {
   return total;
 }
 
-std::optional<std::vector<Expr>> fold(const Binding& call, Rewriter& /*rewriter*/) {
+std::optional<std::vector<Expr>> fold(const Binding& call, Rewriter& rewriter);
+
+/// Moves the constants that are passed to the bodies of an `if` or a `loop` into them, where they can be packed.
+std::optional<std::vector<Expr>> sink_constants(Binding call, Rewriter& rewriter) {
+  const int first_passed = call.is("if") ? 1 : 0;
+  const int first_invariant = call.is("if") ? 1 : 2 + call.attrs.as<LoopAttrs>().carried;
+  const auto invariants = std::span(call.args).subspan(first_invariant);
+  if (std::ranges::none_of(invariants, &Expr::is_constant)) return std::nullopt;
+
+  for (FunctionPtr& shared : call.bodies) {
+    Function body = *shared;
+    std::unordered_map<Expr, Expr> constants;
+    for (int i = first_invariant; i < std::ssize(call.args); ++i) {
+      if (call.args[i].is_constant()) constants.emplace(body.params[i - first_passed], call.args[i]);
+    }
+    const auto substitute = [&](Expr& value) {
+      if (const auto found = constants.find(value); found != constants.end()) value = found->second;
+    };
+    std::erase_if(body.params, [&](const Expr& param) { return constants.contains(param); });
+    for (Binding& binding : body.bindings) std::ranges::for_each(binding.args, substitute);
+    std::ranges::for_each(body.results, substitute);
+    shared = std::make_shared<const Function>(rewrite(body, fold));
+  }
+  call.args.erase(std::remove_if(call.args.begin() + first_invariant, call.args.end(), std::mem_fn(&Expr::is_constant)),
+                  call.args.end());
+  std::vector<Expr> results = call.results;
+  rewriter.append(std::move(call));
+  return results;
+}
+
+std::optional<std::vector<Expr>> fold(const Binding& call, Rewriter& rewriter) {
+  if (call.is("if") || call.is("loop")) return sink_constants(call, rewriter);
   const auto has_static_shape = [](const Expr& value) { return is_static(value.shape()); };
   if (!std::ranges::all_of(call.args, &Expr::is_constant) || !std::ranges::all_of(call.results, has_static_shape)) {
     return std::nullopt;

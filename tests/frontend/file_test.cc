@@ -156,8 +156,9 @@ TEST_F(ExternalData, StaysInTheModelsFolder) {
   write_weights("outside.bin");
   fs::create_symlink(root_ / "outside.bin", root_ / "model/link.bin");
   fs::create_directory_symlink(root_, root_ / "model/up");
-  for (const std::string location : {"../outside.bin", "a/../../outside.bin", "link.bin", "up/outside.bin"}) {
-    EXPECT_THAT(refusal_for(location), mentions(location, "the model's folder"));
+  for (const std::string location :
+       {"../outside.bin", "a/../../outside.bin", "..\\outside.bin", "link.bin", "up/outside.bin"}) {
+    EXPECT_THAT(refusal_for(location), mentions(quote(location), "the model's folder"));
   }
   EXPECT_THAT(refusal_for(root_ / "outside.bin"), mentions("absolute"));
 }

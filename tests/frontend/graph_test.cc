@@ -43,6 +43,11 @@ TEST(Graph, RefusesWiringThatHasNoMeaning) {
   EXPECT_THAT(refusal(from_x_to_y("z = Abs(x)")), mentions("output \"y\""));
 }
 
+TEST(Graph, AcceptsARepeatedInitializerOnlyIfItIsTheSame) {
+  EXPECT_EQ(result_type(imported(model_of("g () => (w) <float[1] w = {1}, float[1] w = {1}> {}"))), "f32[1]");
+  EXPECT_THAT(refusal(model_of("g () => (w) <float[1] w = {1}, float[1] w = {2}> {}")), mentions("\"w\"", "twice"));
+}
+
 TEST(Graph, ListsEveryUnsupportedOperatorAtOnce) {
   const pb::ModelProto model = from_x_to_y("[n1] a = Foo(x) [n2] b = other.Bar(a) c = local.F(b) [n4] y = Gelu(c)", 18,
                                            function("F (p) => (q)", "[n3] q = Baz(p)"));

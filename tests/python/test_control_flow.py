@@ -177,3 +177,12 @@ def test_recurrent_layers(op: str, attributes: dict[str, Any]) -> None:
     compiled = check(recurrent_model(op, attributes), feeds, {**feeds, "lengths": np.array([2, 0, 2], np.int32)})
     with pytest.raises(tensorkiln.Error, match="sequence_lens"):
         compiled.run({**feeds, "lengths": np.array([5, 1, 1], np.int32)})
+
+
+@pytest.mark.parametrize(("image", "axes", "align_corners"), [("h, w", 2, 0), ("d, h, w", 3, 1)])
+def test_affine_grid_takes_any_batch(image: str, axes: int, align_corners: int) -> None:
+    graph = f"""g (float[n, {axes}, {axes + 1}] theta, float[n, 1, {image}] x) => (float[n, {image}, {axes}] grid) {{
+        size = Shape(x)
+        grid = AffineGrid <align_corners = {align_corners}> (theta, size) }}"""
+    sizes = (3, 4, 5)[:axes]
+    check(parse(graph, 20), *({"theta": floats(n, axes, axes + 1), "x": floats(n, 1, *sizes)} for n in (1, 2)))

@@ -51,11 +51,14 @@ fs::path ExternalData::locate(const std::string& location) const {
     return error("external data {} {} the model's folder, so it is not read", quote(location), how)
         .help("put the file itself in the model's folder, and save the model with a relative location");
   };
-  const fs::path relative = fs::path(location).lexically_normal();
+  std::error_code failure;
+  // A model that was saved on Windows has backslashes between folders.
+  std::string spelling = location;
+  if (!fs::exists(folder_ / location, failure)) std::ranges::replace(spelling, '\\', '/');
+  const fs::path relative = fs::path(spelling).lexically_normal();
   if (relative.is_absolute()) throw outside("is an absolute path, not one inside");
   if (*relative.begin() == "..") throw outside("lies outside");
 
-  std::error_code failure;
   fs::path path = fs::canonical(folder_ / relative, failure);
   if (failure && target_folder_ != folder_) path = fs::canonical(target_folder_ / relative, failure);
   if (failure) {

@@ -130,7 +130,7 @@ void Importer::convert_node(Scope& scope, const pb::NodeProto& proto) {
   const Frame& frame = scope.frame;
   const Implementation implementation = operators.find(proto, frame.opsets);
   Node::State node{*this, scope, proto, implementation, frame.opsets.version(proto.domain())};
-  const bool is_users = frame.span.empty();
+  const bool is_users = !frame.is_definition();
   const Span span = is_users ? Span{std::make_shared<const SourceNode>(
                                    SourceNode{frame.prefix + node_name(proto), proto.op_type(), node.opset})}
                              : frame.span;
@@ -148,7 +148,7 @@ void Importer::convert_node(Scope& scope, const pb::NodeProto& proto) {
     throw;
   } catch (Error& fault) {
     if (is_users) throw ExplainedError(explain(std::move(fault), node, span));
-    throw std::move(fault).note(fmt::format("at a {} in ONNX's definition of {}", proto.op_type(), span[0]->op_type));
+    throw std::move(fault).note(fmt::format("within {} in ONNX's definition of {}", proto.op_type(), span[0]->op_type));
   }
 }
 

@@ -27,6 +27,8 @@ struct Frame {
   Span span;
   /// False below a definition that was generated for one node.
   bool part_of_file = true;
+
+  [[nodiscard]] bool is_definition() const { return !span.empty(); }
 };
 
 /// The names of one graph.

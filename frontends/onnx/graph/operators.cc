@@ -13,6 +13,11 @@ std::string qualified_name(const pb::NodeProto& node) {
   return canonical_domain(node.domain()).empty() ? node.op_type() : node.domain() + "::" + node.op_type();
 }
 
+std::string printable(const std::string& name) {
+  const auto is_plain = [](char letter) { return letter > ' ' && letter <= '~'; };
+  return !name.empty() && std::ranges::all_of(name, is_plain) ? name : quote(name);
+}
+
 class OperatorCheck {
  public:
   OperatorCheck(const Operators& operators, Planner& planner) : operators_(operators), planner_(planner) {}
@@ -41,7 +46,7 @@ class OperatorCheck {
       std::vector<std::string> names;
       for (size_t i = 0; i < std::min(nodes.size(), kMostNamed); ++i) names.push_back(quote(node_name(*nodes[i])));
       if (nodes.size() > kMostNamed) names.push_back(fmt::format("and {} more", nodes.size() - kMostNamed));
-      lines += fmt::format("\n   | {} {}: node{} {}", kind.first, kind.second, nodes.size() == 1 ? "" : "s",
+      lines += fmt::format("\n   | {} {}: node{} {}", printable(kind.first), kind.second, nodes.size() == 1 ? "" : "s",
                            fmt::join(names, ", "));
     }
     throw error("the model has {} unsupported operator{}{}", unsupported_.size(), unsupported_.size() == 1 ? "" : "s",

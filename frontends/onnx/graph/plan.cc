@@ -84,10 +84,22 @@ void require_distinct(const Names& names, std::string_view what) {
   }
 }
 
+/// Tools that merge graphs leave exact copies of an initializer, which do no harm.
+Names initializer_names_without_copies(const pb::GraphProto& graph) {
+  Names names;
+  std::unordered_map<std::string_view, const pb::TensorProto*> seen;
+  for (const pb::TensorProto& tensor : graph.initializer()) {
+    const auto [first, is_new] = seen.emplace(tensor.name(), &tensor);
+    if (is_new || first->second->SerializeAsString() != tensor.SerializeAsString()) names.emplace_back(tensor.name());
+  }
+  for (const auto& tensor : graph.sparse_initializer()) names.emplace_back(tensor.values().name());
+  return names;
+}
+
 Names given_names(const pb::GraphProto& graph) {
   Names names;
   for (const auto& input : graph.input()) names.emplace_back(input.name());
-  const Names initializers = initializer_names(graph);
+  const Names initializers = initializer_names_without_copies(graph);
   require_distinct(names, "input");
   require_distinct(initializers, "initializer");
   names.insert(names.end(), initializers.begin(), initializers.end());

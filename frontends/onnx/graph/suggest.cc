@@ -41,11 +41,12 @@ std::string suggest(std::string_view wrong, std::vector<std::string_view> known)
       nearest = name;
     }
   }
-  if (!nearest.empty() && known.size() > kMostListed) return fmt::format("did you mean {}?", quote(nearest));
-
+  if (known.size() > kMostListed) {
+    if (!nearest.empty()) return fmt::format("did you mean {}?", quote(nearest));
+    return fmt::format("check the spelling: none of the {} known names is like it", known.size());
+  }
   std::vector<std::string> listed;
-  for (size_t i = 0; i < std::min(known.size(), kMostListed); ++i) listed.push_back(quote(known[i]));
-  if (known.size() > kMostListed) listed.push_back(fmt::format("and {} more", known.size() - kMostListed));
+  std::ranges::transform(known, std::back_inserter(listed), quote);
   const std::string guess = nearest.empty() ? "" : fmt::format("did you mean {}? ", quote(nearest));
   return fmt::format("{}choose from {}", guess, fmt::join(listed, ", "));
 }
