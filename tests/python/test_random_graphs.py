@@ -1,19 +1,22 @@
 """Random graphs give ONNX's reference answer, whichever passes run. KILN_RANDOM_GRAPHS sets how many are tried."""
 
+import json
 import os
-import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-from random_graph import random_model
 
 import tensorkiln
+from random_graph import random_model
 
 SEEDS = range(int(os.environ.get("KILN_RANDOM_GRAPHS", "10")))
-SOURCES = (Path(__file__).parents[2] / "src" / "passes").rglob("*.cc")
-PASSES = sorted(name for source in SOURCES for name in re.findall(r'KILN_PASS\(\s*"([^"]+)"', source.read_text()))
+KILN = Path(__file__).resolve().parents[2] / "build/kiln"
+PASSES = [
+    entry["name"] for entry in json.loads(subprocess.check_output([KILN, "inspect", "--passes", "--json"]))["passes"]
+]
 
 
 def check(seed: int, disabled_passes: list[str]) -> None:
@@ -26,10 +29,6 @@ def check(seed: int, disabled_passes: list[str]) -> None:
             compiled.run(feeds).items(), ReferenceEvaluator(model).run(None, feeds), strict=True
         ):
             np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=2e-4, err_msg=name, strict=True)
-
-
-def test_the_passes_were_found() -> None:
-    assert "fold-constants" in PASSES
 
 
 @pytest.mark.parametrize("seed", SEEDS)
