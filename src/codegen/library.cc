@@ -123,12 +123,13 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output)
   const std::string host_program = host::compile_host_program(spec, plans, weights);
   std::vector<std::string_view> objects = kernels.objects();
   objects.emplace_back(host_program);
-  std::string image = link_library(objects, spec.prefix, output.parent_path());
-  const int64_t weight_offset = enlarge_weight_section(image, weights.size());
-  file.write(0, std::as_bytes(std::span(image)));
+  const std::string image = link_library(objects, spec.prefix, output.parent_path());
+  const LibraryParts parts = make_room_for_weights(image, weights.size());
   report_linked(1);
 
-  weights.write(file, weight_offset, start_phase(spec, "packing weights", weights.count()));
+  weights.write(file, std::ssize(parts.head), start_phase(spec, "packing weights", weights.count()));
+  file.write(0, std::as_bytes(std::span(parts.head)));
+  file.write(parts.tail_offset, std::as_bytes(std::span(parts.tail)));
   file.commit();
 }
 

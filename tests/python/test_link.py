@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 import small_models
 import tensorkiln
@@ -47,3 +48,10 @@ def test_threads_compile_at_once() -> None:
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(scale, range(2, 10)))
     np.testing.assert_array_equal(np.array(results), np.outer(range(2, 10), X))
+
+
+@pytest.mark.parametrize("prefix", ["pthread", "kiln_export"])
+def test_a_prefix_cannot_replace_a_function_that_the_library_calls(tmp_path: Path, prefix: str) -> None:
+    with pytest.raises(tensorkiln.Error, match=f"would export {prefix}_"):
+        tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", prefix=prefix)
+    assert not list(tmp_path.iterdir())

@@ -150,7 +150,15 @@ void FunctionWriter::write_runtime_op(const Binding& call) {
   row.point(&OpStep::operands, e.table(operands)).point(&OpStep::integers, e.data(frame_.terms(rule.integers)));
   row.point(&OpStep::reals, e.data(rule.reals)).point(&OpStep::trailer, e.text(error_trailer(call.span)));
   e.require(e.call("kiln_host_run_op", {e.frame(), e.table<OpStep>({row})}));
-  accept(call.results, results, call.span);
+  // The runtime has checked the results whose shapes were known.
+  std::vector<Expr> returned;
+  std::vector<TensorSlots> returned_slots;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (plan_.storage.at(call.results[i]).kind != Kind::kReturned) continue;
+    returned.push_back(call.results[i]);
+    returned_slots.push_back(results[i]);
+  }
+  accept(returned, returned_slots, call.span);
 }
 
 runtime::StepCost FunctionWriter::add_profiled_step(std::string name, const Binding& call, const Dim& flops,

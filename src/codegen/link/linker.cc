@@ -5,6 +5,7 @@
 #include <llvm/Object/ArchiveWriter.h>
 #include <llvm/Support/raw_ostream.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <mutex>
@@ -79,6 +80,16 @@ std::vector<std::string> exported_names() {
   return names;
 }
 
+/// The library would call its own export in place of the function that it means.
+void check_name_is_free(const std::string& prefix, const std::string& name) {
+  const std::string exported = prefix + "_" + name;
+  const auto mentions_it = [&](std::string_view file) { return file.find('\0' + exported + '\0') != file.npos; };
+  if (mentions_it(runtime_archive()) || std::ranges::any_of(stub_libraries(), mentions_it)) {
+    throw error("the prefix {} would export {}, a function that the library itself calls", quote(prefix), exported)
+        .help("choose another prefix");
+  }
+}
+
 void run_lld(const std::vector<std::string>& arguments) {
   static std::mutex mutex;  // lld keeps state in globals.
   const std::lock_guard lock(mutex);
@@ -105,6 +116,7 @@ std::string link_library(const std::vector<std::string_view>& objects, const std
   std::string aliases;
   std::string exports;
   for (const std::string& name : exported_names()) {
+    check_name_is_free(prefix, name);
     aliases += fmt::format("\"{}_{}\" = {}{};\n", prefix, name, kExportMarker, name);
     exports += fmt::format("\"{}_{}\"; ", prefix, name);
   }

@@ -14,8 +14,16 @@ namespace kiln {
 std::string link_library(const std::vector<std::string_view>& objects, const std::string& prefix,
                          const std::filesystem::path& folder);
 
-/// Makes the placeholder weight section of a linked image `size` bytes long, and moves it past the end of the image.
-/// Gives the file offset at which the weights then belong. This way the linker never holds them in memory.
-int64_t enlarge_weight_section(std::string& image, int64_t size);
+/// The parts of a library's file around its weights.
+struct LibraryParts {
+  /// Starts the file, and the weights follow it.
+  std::string head;
+  std::string tail;
+  int64_t tail_offset = 0;
+};
+
+/// Makes the placeholder weight section of a linked image `size` bytes long. This way the linker never holds the
+/// weights in memory. Their file offset equals their address, so that the system can map them with huge pages.
+LibraryParts make_room_for_weights(const std::string& image, int64_t size);
 
 }  // namespace kiln

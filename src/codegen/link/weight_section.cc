@@ -21,36 +21,52 @@ void write_header(std::string& image, size_t offset, const Header& header) {
   std::memcpy(image.data() + offset, &header, sizeof header);
 }
 
-}  // namespace
-
-int64_t enlarge_weight_section(std::string& image, int64_t size) {
+size_t last_segment_at(const std::string& image) {
   const auto file = read_header<Elf64_Ehdr>(image, 0);
-  size_t start = (image.size() + kWeightSectionAlignment - 1) / kWeightSectionAlignment * kWeightSectionAlignment;
-
-  size_t segment_at = 0;
+  size_t last = 0;
   for (size_t i = 0; i < file.e_phnum; ++i) {
     const size_t at = file.e_phoff + i * file.e_phentsize;
-    if (read_header<Elf64_Phdr>(image, at).p_type == PT_LOAD) segment_at = at;
+    if (read_header<Elf64_Phdr>(image, at).p_type == PT_LOAD) last = at;
   }
-  auto segment = read_header<Elf64_Phdr>(image, segment_at);
-  // A file is mapped in huge pages only where its offsets and its addresses agree within one.
-  constexpr int64_t kHugePage = 2 << 20;
-  if (size >= 2 * kHugePage) start += (segment.p_vaddr - start) % kHugePage;
+  return last;
+}
 
+}  // namespace
+
+LibraryParts make_room_for_weights(const std::string& image, int64_t size) {
+  std::string patched = image;
+  auto file = read_header<Elf64_Ehdr>(image, 0);
+  auto segment = read_header<Elf64_Phdr>(image, last_segment_at(image));
+  const size_t old_start = segment.p_offset;
+  const size_t old_end = old_start + segment.p_filesz;
+  ensure(old_start <= segment.p_vaddr && old_end <= file.e_shoff, "the linked library has an unexpected layout");
+  // The sizes are multiples of a word, so what follows stays aligned.
+  const size_t shift = segment.p_vaddr + size - old_end;
+
+  bool found = false;
   const auto names = read_header<Elf64_Shdr>(image, file.e_shoff + size_t{file.e_shstrndx} * file.e_shentsize);
   for (size_t i = 0; i < file.e_shnum; ++i) {
     const size_t at = file.e_shoff + i * file.e_shentsize;
     auto section = read_header<Elf64_Shdr>(image, at);
-    if (std::string_view(&image.at(names.sh_offset + section.sh_name)) != kWeightSection) continue;
-    ensure(section.sh_addr == segment.p_vaddr && section.sh_size == segment.p_memsz && segment.p_flags == PF_R,
-           "the weights do not have the last segment to themselves");
-    section.sh_offset = segment.p_offset = start;
-    section.sh_size = segment.p_filesz = segment.p_memsz = size;
-    write_header(image, at, section);
-    write_header(image, segment_at, segment);
-    return static_cast<int64_t>(start);
+    if (std::string_view(&image.at(names.sh_offset + section.sh_name)) == kWeightSection) {
+      found = section.sh_addr == segment.p_vaddr && section.sh_size == segment.p_memsz && segment.p_flags == PF_R;
+      section.sh_offset = segment.p_vaddr;
+      section.sh_size = size;
+    } else if (section.sh_offset >= old_end) {
+      section.sh_offset += shift;
+    }
+    write_header(patched, at, section);
   }
-  throw InternalError("the linked library has no weight section");
+  ensure(found, "the weights do not have the last segment to themselves");
+
+  segment.p_offset = segment.p_vaddr;
+  segment.p_filesz = segment.p_memsz = size;
+  write_header(patched, last_segment_at(image), segment);
+  file.e_shoff += shift;
+  write_header(patched, 0, file);
+  LibraryParts parts{patched.substr(0, old_start), patched.substr(old_end), static_cast<int64_t>(old_end + shift)};
+  parts.head.resize(segment.p_offset);
+  return parts;
 }
 
 }  // namespace kiln
