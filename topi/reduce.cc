@@ -1,7 +1,5 @@
 #include "ir/ops/reduce.h"
 
-#include <algorithm>
-
 #include "ir/ops/cumulate.h"
 #include "topi/arithmetic.h"
 #include "topi/compute.h"
@@ -22,6 +20,16 @@ Value combine(Reducer reducer, const Value& a, const Value& b) {
   return reducer == Reducer::kProduct ? multiply(a, b) : add(a, b);
 }
 
+DType accumulator_type(DType dtype, Reducer reducer, const Dim& count) {
+  // Added one by one in float32, a million equal terms are off by 1%.
+  constexpr int64_t kMostSingleTerms = 16384;
+  const bool adds = reducer == Reducer::kSum || reducer == Reducer::kMean;
+  if (dtype == DType::kF32 && adds && count.upper_bound() > kMostSingleTerms) return DType::kF64;
+  // The sum of narrow integers would wrap before it is divided.
+  if (is_integer(dtype) && reducer == Reducer::kMean) return is_signed_integer(dtype) ? DType::kI64 : DType::kU64;
+  return dtype;
+}
+
 Tensor reduce(const Compute& c) {
   const auto& attrs = c.attrs<ReduceAttrs>();
   const Tensor& x = c.input(0);
@@ -34,21 +42,19 @@ Tensor reduce(const Compute& c) {
   }
   if (axes.empty()) return x;
 
-  // The sum of narrow integers would wrap before it is divided.
   const bool is_mean = attrs.reducer == Reducer::kMean;
-  const DType wide_integer = is_signed_integer(x.dtype()) ? DType::kI64 : DType::kU64;
-  const DType total_dtype = is_mean && is_integer(x.dtype()) ? wide_integer : x.dtype();
+  const DType total_dtype = accumulator_type(x.dtype(), attrs.reducer, volume(extents));
   const Halide::Type total_type = halide_type(total_dtype);
   const auto step = [=, &attrs](const Value& so_far, Indices at, const Indices& offset) {
     for (size_t k = 0; k < axes.size(); ++k)
       at[axes[k]] = attrs.reduced[axes[k]].is_static() ? offset[k] : at[axes[k]] + offset[k];
     return combine(attrs.reducer, so_far, Halide::cast(total_type, x(at)));
   };
-  Tensor total = c.pipeline().reduce("sum", total_dtype, numbered_axes("i", c.result_type().shape),
-                                     numbered_axes("r", extents), identity(attrs.reducer, total_type), step);
-  if (!is_mean) return total;
+  const Tensor total = c.pipeline().reduce("sum", total_dtype, numbered_axes("i", c.result_type().shape),
+                                           numbered_axes("r", extents), identity(attrs.reducer, total_type), step);
   return c.result([=](const Indices& at) {
-    return Halide::cast(halide_type(x.dtype()), divide(total(at), Halide::cast(total_type, c.index(volume(extents)))));
+    const Value value = is_mean ? divide(total(at), Halide::cast(total_type, c.index(volume(extents)))) : total(at);
+    return Halide::cast(halide_type(x.dtype()), value);
   });
 }
 KILN_COMPUTE("reduce", reduce);

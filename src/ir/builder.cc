@@ -7,6 +7,7 @@
 
 #include "ir/dim_node.h"
 #include "ir/elements.h"
+#include "ir/known_elements.h"
 #include "ir/ops/host.h"
 
 namespace kiln {
@@ -106,14 +107,6 @@ bool is_cheap_to_fold(const Binding& call) {
   };
   return std::ranges::all_of(call.args, within(kMaxEagerOperand)) &&
          std::ranges::all_of(call.results, within(kMaxEagerResult));
-}
-
-Interval range_of(DType dtype) {
-  if (dtype == DType::kBool) return {0, 1};
-  const int bits = bit_width(dtype);
-  if (bits == 64) return {};
-  if (is_unsigned_integer(dtype)) return {0, (int64_t{1} << bits) - 1};
-  return {-(int64_t{1} << (bits - 1)), (int64_t{1} << (bits - 1)) - 1};
 }
 
 }  // namespace
@@ -253,12 +246,14 @@ std::vector<Dim> Builder::to_dims(const Expr& tensor) {
   const auto [entry, is_new] = state_->read_dims.try_emplace(tensor);
   std::vector<Dim>& symbols = entry->second;
   if (!is_new || element_count(tensor) == 0) return symbols;
-  const Interval range = range_of(tensor.dtype());
+  const Interval range = integer_range(tensor.dtype());
   symbols.resize(element_count(tensor));
   for (Dim& symbol : symbols) symbol = fresh_symbol("value", range.lower, range.upper);
   ReadDimsAttrs attrs;
   attrs.symbols = symbols;
   append({&Op::get("read_dims"), {tensor}, std::move(attrs), {}, {}, span()});
+  const std::vector<std::optional<Dim>> known = known_elements(*this, tensor);
+  for (size_t k = 0; k < symbols.size(); ++k) symbols[k] = known[k].value_or(symbols[k]);
   return symbols;
 }
 

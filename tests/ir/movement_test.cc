@@ -82,6 +82,13 @@ TEST_F(Movement, TrackingDeclinesWhereTensorsWouldWrap) {
   EXPECT_FALSE(op::add(b, dims({Dim::kHighest}), dims({1})).tracked());
 }
 
+TEST_F(Movement, KnownSizesSurviveBesideUnknownOnes) {
+  const Expr shape = op::concat(b, {dims({n, -1}), input({1}, DType::kI64)}, 0);
+  const Expr is_unset = op::elementwise(b, "equal", {shape, Expr::scalar(DType::kI64, -1)});
+  const Shape sizes = b.to_dims(op::where(b, is_unset, dims({1}), shape));
+  EXPECT_THAT(sizes, ElementsAre(n, 1, testing::Property(&Dim::kind, Dim::Kind::kSymbol)));
+}
+
 TEST_F(Movement, BroadcastSizesAbsorbTheirOperands) {
   const Shape two = op::broadcast_shapes(b, {n}, {m});
   const Shape three = op::broadcast_shapes(b, {Dim::symbol("k")}, two);

@@ -121,6 +121,22 @@ def test_reductions_along_run_time_axes() -> None:
     )
 
 
+def test_long_sums_keep_their_precision() -> None:
+    g = NodeGraph()
+    g("ReduceMean", g.input("x", np.full((3, 640, 640), 0.1, np.float32)), keepdims=0)
+    assert_same(g.run()["ReduceMean_0_0"], np.array(0.1, np.float32), "ReduceMean", rtol=1e-6)
+
+
+def test_channels_stay_static_beside_sizes_computed_in_floats() -> None:
+    g = NodeGraph()
+    x = g.input("x", ramp(1, 2, 4, 6), ["n", 2, "h", "w"])
+    scaled = g("Mul", g("Cast", g("Shape", x, start=2), to=TensorProto.FLOAT), np.array(1.5, np.float32))
+    sizes = g("Concat", g("Shape", x, end=2), g("Cast", g("Floor", scaled), to=TensorProto.INT64), axis=0)
+    g("Conv", g("Resize", x, "", "", sizes), ramp(3, 2, 1, 1))
+    g("Conv", g("Expand", ramp(1), sizes), ramp(3, 2, 1, 1))
+    g.check({"x": ramp(2, 2, 2, 8)}, peer=True)
+
+
 def test_extremes_with_ties_and_nan() -> None:
     g = NodeGraph()
     x = g.input("x", np.array([[1, 5, 5, 1], [2, np.nan, 9, np.nan], [-np.inf] * 4], np.float32))
