@@ -2,8 +2,39 @@
 
 #include "ir/ops/checks.h"
 #include "ir/ops/elementwise.h"
+#include "ir/ops/movement.h"
 
 namespace kiln::onnx_frontend {
+namespace {
+
+/// Keeps the number of calls that one node becomes small.
+constexpr int64_t kMostPlanes = 16;
+
+template <typename Items>
+Items all_but_first(const Items& items) {
+  return Items(items.begin() + 1, items.end());
+}
+
+/// A 3D convolution is a sum of 2D ones, one for each plane of the kernel, with the depth as part of the batch. Those
+/// run on the tuned kernels.
+Expr convolve_by_planes(Builder& b, const Expr& x, const Expr& w, const Window& window, int64_t groups) {
+  const Window plane = {all_but_first(window.taps), all_but_first(window.strides), all_but_first(window.dilations),
+                        all_but_first(window.before), all_but_first(window.after)};
+  const Dim depth = count_windows(b, x.dim(1), window.before[0] + window.after[0], window.span(0), window.strides[0]);
+  const Expr padded =
+      op::pad(b, x, {0, window.before[0], 0, 0, 0}, {0, window.after[0], 0, 0, 0}, Expr::scalar(x.dtype(), 0));
+  Expr sum;
+  for (int64_t tap = 0; tap < window.taps[0].value(); ++tap) {
+    const Expr slices = op::slice_axis(b, padded, 1, tap * window.dilations[0], depth, window.strides[0]);
+    const Expr images = op::reshape(b, slices, {x.dim(0) * depth, x.dim(2), x.dim(3), x.dim(4)});
+    const Expr filters = op::squeeze(b, op::slice_axis(b, w, 2, tap, 1), 2);
+    const Expr term = b.call("conv", {images, filters}, conv_attrs(plane, groups));
+    sum = sum ? op::add(b, term, sum) : term;
+  }
+  return op::reshape(b, sum, {x.dim(0), depth, sum.dim(1), sum.dim(2), sum.dim(3)});
+}
+
+}  // namespace
 
 int64_t read_groups(const Node& node) {
   const int64_t groups = node.integer("group", 1);
@@ -50,11 +81,18 @@ ConvAttrs conv_attrs(const Window& window, int64_t groups) {
   return attrs;
 }
 
+Expr convolve_image(Builder& b, const Expr& image, const Expr& w, const Window& window, int64_t groups) {
+  if (window.rank() == 3 && w.dtype() == DType::kF32 && is_static(w.shape()) && w.dim(2).value() <= kMostPlanes) {
+    return convolve_by_planes(b, image, w, window, groups);
+  }
+  return b.call("conv", {image, w}, conv_attrs(window, groups));
+}
+
 Expr convolve(const Node& node, const Expr& x, const Expr& w, const Expr& bias) {
   Builder& b = node.builder();
   const Shape taps = read_taps(node, x, w);
   const Window window = read_window(node, taps, spatial_sizes(x)).for_image();
-  Expr y = b.call("conv", {to_image(b, x), with_two_spatial_axes(b, w)}, conv_attrs(window, read_groups(node)));
+  Expr y = convolve_image(b, to_image(b, x), with_two_spatial_axes(b, w), window, read_groups(node));
   if (bias) y = op::add(b, y, bias);
   return from_image(b, y, x.rank());
 }

@@ -38,6 +38,10 @@ Window read_transposed_window(const Node& node, const Shape& taps, const Shape& 
 }
 
 bool splits_into_phases(const Expr& w, const Window& window) {
+  // A stride beyond the kernel leaves phases with no tap, whose filters would be all zeros.
+  for (int i = 0; i < window.rank(); ++i) {
+    if (window.strides[i] > 4 * window.taps[i].value_or(0)) return false;
+  }
   const bool fits_rank = 2 * window.rank() + 3 <= kMaxRank;
   return fits_rank && is_static(w.shape()) && is_static(window.before) && is_static(window.after) &&
          window.dilations == Ints(window.rank(), 1);
@@ -122,7 +126,7 @@ Expr convolve_by_phases(Builder& b, const Expr& x, const Expr& w, const Expr& bi
   const bool pointwise = groups == 1 && sliding.taps == Shape(rank, 1) && sliding.after == Shape(rank, 0);
   Expr y = pointwise
                ? op::matmul(b, x, op::transpose(b, op::reshape(b, filters, {filters.dim(0), filters.dim(1)}), {1, 0}))
-               : b.call("conv", {x, filters}, conv_attrs(sliding, groups));
+               : convolve_image(b, x, filters, sliding, groups);
   if (bias) y = op::add(b, y, phase_bias(b, bias, window, groups));
   return op::slice(b, interleave_phases(b, y, window.strides, groups, w.dim(1)), starts, Shape(rank + 2, 1), sizes);
 }

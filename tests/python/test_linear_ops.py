@@ -43,7 +43,9 @@ def test_convolutions_of_each_rank() -> None:
     line = g.input("line", noise(2, 4, 11), ["n", 4, "length"])
     g("Conv", line, noise(6, 2, 3), noise(6), group=2, strides=[2], dilations=[2], pads=[3, 0])
     g("Conv", line, noise(3, 4, 4), strides=[3], auto_pad="SAME_LOWER")
-    g("Conv", g.input("volume", noise(1, 2, 4, 5, 3)), noise(3, 2, 2, 3, 1), pads=[0, 1, 0, 1, 1, 2])
+    volume = g.input("volume", noise(2, 2, 18, 5, 3), ["m", 2, "depth", 5, 3])
+    g("Conv", volume, noise(4, 1, 2, 3, 1), group=2, pads=[2, 1, 0, 1, 1, 2], strides=[2, 1, 1], dilations=[3, 1, 1])
+    g("Conv", volume, noise(3, 2, 17, 1, 2), noise(3))
     g("Conv", g.input("image", noise(1, 3, 5, 5)), g.input("w", noise(2, 3, 2, 3)), auto_pad="VALID")
     g.check({"line": noise(1, 4, 2)}, {"line": noise(1, 4, 9)}, peer=True, atol=1e-5)
 
@@ -94,6 +96,18 @@ def test_variance_survives_a_large_mean() -> None:
     exact = x.astype(np.float64)
     (got,) = g.run().values()
     np.testing.assert_allclose(got, (exact - exact.mean(1, keepdims=True)) / exact.std(1, keepdims=True), atol=2e-3)
+
+
+@pytest.mark.parametrize(("dtype", "atol"), [(np.float16, 3e-2), (np.float64, 1e-12)])
+def test_other_floats_and_an_empty_batch(dtype: type, atol: float) -> None:
+    g = NodeGraph()
+    x = g.input("x", noise(2, 3, 4, 4).astype(dtype), ["n", 3, 4, 4])
+    g("Conv", x, noise(2, 3, 3, 3).astype(dtype), pads=[1, 1, 1, 1])
+    g("AveragePool", x, kernel_shape=[2, 2], pads=[1, 0, 0, 0])
+    g("Softmax", x, axis=1)
+    g.check(atol=atol)
+    empty = g.compile().run({"x": np.zeros((0, 3, 4, 4), dtype)})
+    assert [y.shape for y in empty.values()] == [(0, 2, 4, 4), (0, 3, 4, 3), (0, 3, 4, 4)]
 
 
 def test_einsum() -> None:
