@@ -187,6 +187,7 @@ typedef struct {
   const KilnKernelProfile* (*profile)(KilnContext* context, int32_t* count);
 } KilnApi;
 
+/* NOLINTBEGIN(modernize-use-nullptr) */
 static inline KilnOptions kiln_default_options(void) {
   KilnOptions options = {sizeof(KilnOptions), 0, 0, {NULL, NULL, NULL}, {NULL, NULL}};
   return options;
@@ -198,6 +199,7 @@ static inline DLTensor kiln_tensor(const KilnTensorInfo* info, const void* data,
       (void*)data, {kDLCPU, 0}, info->ndim, info->dtype, (int64_t*)(shape ? shape : info->shape), NULL, 0};
   return tensor;
 }
+/* NOLINTEND(modernize-use-nullptr) */
 
 #ifdef __cplusplus
 }

@@ -13,6 +13,10 @@
 
 #include "runtime/cpu.h"
 
+// What pthread_atfork is made of. It is not in libc.so itself, but in start-up code that a model is linked without.
+extern "C" int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* owner);
+extern "C" void __cxa_finalize(void* owner);
+
 namespace kiln::runtime {
 namespace {
 
@@ -24,6 +28,16 @@ constexpr size_t kStackBytes = size_t{8} << 20;
 constexpr int64_t kSpinNanoseconds = 50'000;
 constexpr int64_t kAwakeBetweenRunsNanoseconds = 500'000;
 constexpr int64_t kAwakeInRunNanoseconds = 3'000'000;
+
+/// The forks between this process and the one that loaded the library. Asking for the process id at each run instead
+/// would be a system call, which counts for a small model.
+uint32_t fork_depth = 0;
+
+__attribute__((constructor)) void watch_forks() {
+  __register_atfork(nullptr, nullptr, [] { ++fork_depth; }, &fork_depth);
+}
+
+__attribute__((destructor)) void stop_watching_forks() { __cxa_finalize(&fork_depth); }
 
 void futex_wait(std::atomic<uint32_t>& word, uint32_t expected) {
   syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, nullptr);
@@ -69,6 +83,7 @@ void Pool::start(Slot* slots, int count, RunTasks run_tasks, const KilnParallelF
 
 void Pool::start_threads() {
   process_ = getpid();
+  fork_depth_ = fork_depth;
   // The threads inherit a full mask, so that the application's signals go to threads of its own.
   sigset_t all, saved;
   sigfillset(&all);
@@ -97,7 +112,7 @@ void Pool::stop() {
 
 void Pool::begin() {
   if (process_ == 0) return;
-  if (process_ != getpid()) start_threads();
+  if (fork_depth_ != fork_depth) start_threads();
   busy_.store(true, std::memory_order_relaxed);
 }
 

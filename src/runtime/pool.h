@@ -66,6 +66,7 @@ class Pool {
   KilnParallelFor parallel_for_ = {};
   /// The process in which the threads run; 0 if there are none.
   pid_t process_ = 0;
+  uint32_t fork_depth_ = 0;
   std::atomic<int> failure_ = 0;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> has_sleepers_ = false;

@@ -23,16 +23,21 @@ def finder() -> onnx.ModelProto:
     return parse("(int64[n] x) => (int64[1, found] at) { at = NonZero(x) }")
 
 
-def classifier(size: str = "48, 48") -> onnx.ModelProto:
+def softmax() -> onnx.ModelProto:
+    """Its kernel has a temporary of dynamic size."""
+    return parse("(float[n, m] x) => (float[n, m] y) { y = Softmax(x) }")
+
+
+def classifier() -> onnx.ModelProto:
     """Has enough work for parallel loops and for scratch memory."""
     random = np.random.default_rng(0)
     model = parse(
-        f"""(float[1, 32, {size}] image) => (float[1, 32] scores) {{
+        """(float[1, 32, 48, 48] image) => (float[1, 32] scores) {
             features = Conv <pads = [1, 1, 1, 1]> (image, w)
             active = Relu(features)
             pooled = GlobalAveragePool(active)
             scores = Flatten(pooled)
-        }}""",
+        }""",
         w=random.normal(size=(32, 32, 3, 3)).astype(np.float32) / 16,
     )
     model.graph.node[0].name = "conv"

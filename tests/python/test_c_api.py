@@ -26,7 +26,7 @@ def call(*command: str | Path) -> str:
 def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("c_api")
     models = {"net": small_models.classifier(), "add": small_models.adder(), "find": small_models.finder()}
-    models["flexible"] = small_models.classifier("h, w")
+    models["softmax"] = small_models.softmax()
     for prefix, model in models.items():
         tensorkiln.compile(model, folder / f"{prefix}.so", prefix=prefix)
     call("clang-22", *STRICT, CHECKS, "-I", folder, *folder.glob("*.so"), "-pthread", "-o", folder / "checks")

@@ -213,7 +213,10 @@ def check():
 check()
 if os.fork() == 0:
     check()
+    assert len(os.listdir("/proc/self/task")) >= 3
     del used, unused
+    if os.fork() != 0:  # The library is unloaded, and must have left no fork handler behind.
+        assert os.wait()[1] == 0
 else:
     print(os.wait()[1])
     threading.Thread(target=lambda: [check() for _ in iter(int, 1)], daemon=True).start()

@@ -1,5 +1,5 @@
 /* Checks of the C ABI, one for each argument of main. test_c_api.py builds it against these models:
- *   net: fixed shapes;  flexible: net for any height and width;  add: a[n, 3] + b[n, 3];
+ *   net: fixed shapes;  softmax: of float[n, m];  add: a[n, 3] + b[n, 3];
  *   find: the indices of the nonzero elements of int64[n]. */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -13,8 +13,8 @@
 
 #include "add.h"
 #include "find.h"
-#include "flexible.h"
 #include "net.h"
+#include "softmax.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
 #define CHECK_ERROR(context, text) (puts(add_last_error(context)), CHECK(strstr(add_last_error(context), text)))
@@ -179,8 +179,10 @@ static int starve(const KilnApi* api, int threads, DLTensor input) {
 static void running_out_of_memory_is_an_error(void) {
   const int64_t values[] = {0, 7, 0, 9}, count = 4;
   CHECK(starve(find_tensorkiln_api(), 1, kiln_tensor(find_describe()->inputs.tensors, values, &count)) > 0);
-  const DLTensor input = kiln_tensor(net_describe()->inputs.tensors, image, NULL);
-  for (int threads = 1; threads <= 3; threads += 2) printf("%d\n", starve(flexible_tensorkiln_api(), threads, input));
+  const int64_t shape[] = {8, net_input0_elements / 8};
+  const DLTensor input = kiln_tensor(softmax_describe()->inputs.tensors, image, shape);
+  CHECK(starve(softmax_tensorkiln_api(), 1, input) > 1);
+  CHECK(starve(softmax_tensorkiln_api(), 3, input) > 1);
 }
 
 static void threads_share_a_model(void) {
