@@ -1,6 +1,7 @@
 #include "codegen/library.h"
 
 #include <algorithm>
+#include <future>
 #include <unordered_map>
 
 #include "codegen/host/program.h"
@@ -114,7 +115,11 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output)
   OutputFile file(output, std::filesystem::perms::all);  // First, so that a bad path costs no compile.
 
   KernelSet kernels(spec.cache);
-  std::vector<host::VersionPlan> plans = plan_versions(spec, kernels);
+  // A new thread gets a heap of its own. The passes leave this one's full of holes, which makes Halide's many small
+  // allocations miss the cache, and more so the larger the graph.
+  constexpr auto kOnANewThreadIfPossible = std::launch::async | std::launch::deferred;
+  std::vector<host::VersionPlan> plans =
+      std::async(kOnANewThreadIfPossible, [&] { return plan_versions(spec, kernels); }).get();
   kernels.compile_missing(start_phase(spec, "compiling kernels", kernels.missing_count()));
   kernels.add_scratch_to(plans);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -117,7 +118,9 @@ struct Builder::State {
   std::shared_ptr<Facts> facts = std::make_shared<Facts>();
   std::vector<Expr> params;
   std::deque<Binding> bindings;
-  std::unordered_map<Expr, const Binding*> producers;
+  /// Keeps the table's nodes together, instead of leaving a hole beside every binding when they are freed.
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<const void*, const Binding*> producers{&arena};
   std::unordered_map<Expr, std::vector<Dim>> read_dims;
 };
 
@@ -179,12 +182,12 @@ std::vector<Expr> Builder::call_multi(std::string_view op, std::vector<Expr> arg
 
 void Builder::append(Binding binding) {
   const Binding& added = state_->bindings.emplace_back(std::move(binding));
-  for (const Expr& result : added.results) state_->producers[result] = &added;
+  for (const Expr& result : added.results) state_->producers[result.identity()] = &added;
   if (added.is("guard")) state_->facts->conditions.insert(added.attrs.as<GuardAttrs>().condition);
 }
 
 const Binding* Builder::producer(const Expr& value) const {
-  const auto found = state_->producers.find(value);
+  const auto found = state_->producers.find(value.identity());
   return found == state_->producers.end() ? nullptr : found->second;
 }
 

@@ -1,6 +1,7 @@
 #include "ir/rewrite.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
 namespace kiln {
@@ -96,7 +97,7 @@ class FunctionRewrite {
 }  // namespace
 
 std::unordered_map<Expr, int> count_uses(const Function& function) {
-  std::unordered_map<Expr, int> counts;
+  std::unordered_map<Expr, int> counts(2 * function.bindings.size());
   for (const Binding& binding : function.bindings) {
     for (const Expr& arg : binding.args) ++counts[arg];
   }
@@ -119,11 +120,15 @@ Function rewrite(const Function& function, const RewriteRule& rule, const Evalua
 }
 
 Function remove_dead_code(Function function) {
-  std::unordered_set<Expr> live(function.results.begin(), function.results.end());
-  const auto is_live = [&](const Expr& value) { return live.contains(value); };
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_set<const void*> live(function.bindings.size(), &arena);
+  const auto is_live = [&](const Expr& value) { return live.contains(value.identity()); };
+  for (const Expr& result : function.results) live.insert(result.identity());
   for (auto binding = function.bindings.rbegin(); binding != function.bindings.rend(); ++binding) {
     if (binding->op->has_effect || binding->op->defines_symbols || std::ranges::any_of(binding->results, is_live)) {
-      live.insert(binding->args.begin(), binding->args.end());
+      for (const Expr& arg : binding->args) {
+        if (!arg.is_constant()) live.insert(arg.identity());
+      }
     } else {
       binding->op = nullptr;
     }

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -25,9 +26,8 @@ def check(seed: int, disabled_passes: list[str]) -> None:
     batch, *sizes = model.graph.input[0].type.tensor_type.shape.dim
     for count in (1, 3) if batch.dim_param else (1,):
         feeds = {"x": np.random.default_rng(seed).standard_normal((count, *(s.dim_value for s in sizes)), np.float32)}
-        for (name, got), wanted in zip(
-            compiled.run(feeds).items(), ReferenceEvaluator(model).run(None, feeds), strict=True
-        ):
+        expected: Any = ReferenceEvaluator(model).run(None, feeds)
+        for (name, got), wanted in zip(compiled.run(feeds).items(), expected, strict=True):
             np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=2e-4, err_msg=name, strict=True)
 
 
