@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-from node_graph import Array, NodeGraph, ints
 
 import tensorkiln
+from node_graph import Array, NodeGraph, ints
 
 
 def noise(*shape: int) -> Array:

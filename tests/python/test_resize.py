@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-from node_graph import Array, NodeGraph, ints, ramp
 
 import tensorkiln
+from node_graph import Array, NodeGraph, ints, ramp
 
 COORDINATES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 NEAREST_MODES = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from node_graph import Array, NodeGraph, ints
 
 import tensorkiln
+from node_graph import Array, NodeGraph, ints
 
 
 def noise(*shape: int) -> Array:
@@ -58,7 +58,7 @@ def test_unpooling_and_folding() -> None:
 def test_deform_conv() -> None:
     g = NodeGraph()
     x, offset, mask = noise(2, 4, 4, 3), noise(2, 16, 2, 2), noise(2, 8, 2, 2)
-    operands = [g.input("x", x), noise(6, 2, 2, 2), g.input("offset", offset), noise(6), g.input("mask", mask)]
+    operands = (g.input("x", x), noise(6, 2, 2, 2), g.input("offset", offset), noise(6), g.input("mask", mask))
     g("DeformConv", *operands, group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 0, 0])
     g.check(atol=1e-4)
 

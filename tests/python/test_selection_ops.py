@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from node_graph import Array, NodeGraph, ints
 
 import tensorkiln
+from node_graph import Array, NodeGraph, ints
 
 
 def with_ties(dtype: type, *shape: int) -> Array:
