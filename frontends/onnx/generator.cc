@@ -40,7 +40,11 @@ std::optional<Dim> whole_number(Builder& b, const Expr& x) {
 
 Dim range_count(Builder& b, const Dim& start, const Dim& limit, const Dim& delta) {
   b.require(negation(equal(delta, 0)), "delta is 0", {}, "give a positive or negative step");
-  const Dim count = ceil_div(limit - start, delta);
+  // At run time a Dim that overflows stays at its limit.
+  const Dim span = limit - start;
+  b.require(both(less(Dim::kLowest + 1, span), less(span, Dim::kHighest)),
+            "the distance from {} to {} does not fit in 64 bits", {start, limit}, "give a shorter range");
+  const Dim count = ceil_div(span, delta);
   return checked_size(b, max(count, 0), "the number of elements");
 }
 
