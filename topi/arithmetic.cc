@@ -1,5 +1,7 @@
 #include "topi/arithmetic.h"
 
+#include <cmath>
+
 #include "topi/math.h"
 
 namespace kiln::topi {
@@ -56,6 +58,9 @@ Value negate(const Value& x) {
 }
 
 Value divide(const Value& a, const Value& b) {
+  // Halide refuses to divide a float by a constant zero. The product with its reciprocal, an infinity, is the same.
+  if (const auto divisor = Halide::Internal::as_const_float(b); divisor && *divisor == 0)
+    return a * constant_like(a, std::copysign(INFINITY, *divisor));
   if (!a.type().is_int()) return a / b;
   return negate_if((a < 0) != (b < 0), typed_like(a, magnitude(a) / magnitude(b)));
 }

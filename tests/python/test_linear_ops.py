@@ -166,3 +166,11 @@ def test_refusals(op: str, operands: list[Array], attributes: dict[str, Any], me
     g(op, g.input("x", noise(1, 4, 6, 6)), *operands, **attributes)
     with pytest.raises(tensorkiln.Error, match=message):
         g.compile()
+
+
+def test_the_mean_of_nothing_is_nan() -> None:
+    g = NodeGraph()
+    g("GlobalAveragePool", g.input("x", noise(1, 2, 0, 2)))
+    (mean,) = g.run().values()
+    assert mean.shape == (1, 2, 1, 1)
+    assert np.isnan(mean).all()
