@@ -63,6 +63,26 @@ TEST_F(FoldConstants, LeavesLargeAndDynamicExpansions) {
   expect_unchanged("%x: f32[n]", "%y = from_dims() {elements=[n], shape=[1], dtype=i64}  return %y");
 }
 
+TEST_F(FoldConstants, MovesInvariantsIntoALoopAndLeavesWhatIsCarried) {
+  expect("%n: i64[], %c: bool[]", R"(
+    %w = const f32[2] [4, 9]
+    %root = sqrt(%w)
+    %y = loop(%n, %c, %root, %root) {carried=1} fn(%i: i64[], %go: bool[], %sum: f32[2], %step: f32[2]) {
+      %down = neg(%step)
+      %next = add(%sum, %down)
+      return %go, %next
+    }
+    return %y)",
+         R"(
+    %root = const f32[2] [2, 3]
+    %y = loop(%n, %c, %root) {carried=1} fn(%i: i64[], %go: bool[], %sum: f32[2]) {
+      %4 = const f32[2] [-2, -3]
+      %next = add(%sum, %4)
+      return %go, %next
+    }
+    return %y)");
+}
+
 struct Simplify : PassTest {
   Simplify() : PassTest("simplify") {}
 };
