@@ -1,0 +1,50 @@
+"""ONNX's node tests with every input made a weight, so that constant folding gives the answer instead of a kernel."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import tensorkiln
+
+NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
+# Between them these have every kind of stage and most kinds of expression that the interpreter meets.
+CASES = [
+    "argmax_keepdims_random",
+    "averagepool_2d_pads",
+    "bitshift_right_uint16",
+    "cast_FLOAT_to_FLOAT8E5M2",
+    "cast_FLOAT16_to_DOUBLE",
+    "cast_INT4_to_INT8",
+    "conv_with_strides_padding",
+    "convtranspose_pads",
+    "cumsum_2d_axis_1",
+    "einsum_batch_matmul",
+    "gathernd_example_int32",
+    "gridsample_bicubic",
+    "layer_normalization_3d_axis1_epsilon",
+    "logsoftmax_axis_0",
+    "mod_mixed_sign_int8",
+    "pow_types_int32_float32",
+    "quantizelinear_axis",
+    "reflect_pad",
+    "resize_downsample_sizes_linear_antialias",
+    "scatternd_add",
+]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_folding_gives_the_expected_output(case: str) -> None:
+    model = onnx.load(NODE_TESTS / f"test_{case}/model.onnx")
+    data = NODE_TESTS / f"test_{case}/test_data_set_0"
+    for index, value in enumerate(model.graph.input):
+        model.graph.initializer.append(onnx.load_tensor(data / f"input_{index}.pb"))
+        model.graph.initializer[-1].name = value.name
+    del model.graph.input[:]
+
+    for index, got in enumerate(tensorkiln.compile(model).run({}).values()):
+        wanted = numpy_helper.to_array(onnx.load_tensor(data / f"output_{index}.pb"))
+        assert got.dtype == wanted.dtype
+        np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), rtol=1e-3, atol=1e-5, strict=True)
