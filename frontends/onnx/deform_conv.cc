@@ -31,9 +31,9 @@ Expr shaped_input(const Node& node, int index, std::string_view name, const Shap
   Expr input = node.input(index);
   expect_rank(input.type(), static_cast<int>(shape.size()), name);
   for (int axis = 0; axis < input.rank(); ++axis) {
-    node.builder().require(equal(input.dim(axis), shape[axis]),
-                           fmt::format("{} has size {{}} on axis {}, but needs {{}}", name, axis),
-                           {input.dim(axis), shape[axis]}, "give values for every offset group, tap and output position");
+    node.builder().require(
+        equal(input.dim(axis), shape[axis]), fmt::format("{} has size {{}} on axis {}, but needs {{}}", name, axis),
+        {input.dim(axis), shape[axis]}, "give values for every offset group, tap and output position");
   }
   return input;
 }
@@ -76,7 +76,8 @@ Expr convert_deform_conv(Node& node) {
   }
 
   // With a window's samples as its channels, what remains is a pointwise convolution.
-  const Expr patches = op::transpose(b, op::reshape(b, samples, {batch, offset_groups, windows, taps, depth}), {0, 2, 1, 4, 3});
+  const Expr patches =
+      op::transpose(b, op::reshape(b, samples, {batch, offset_groups, windows, taps, depth}), {0, 2, 1, 4, 3});
   const Window pointwise = {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}};
   Expr y = b.call("conv",
                   {op::reshape(b, patches, {batch, 1, windows, channels * taps}),

@@ -143,7 +143,8 @@ Term contract(Builder& b, const Term& left, const Term& right, const Labels& nee
   const Expr second = matrices(right, batch + summed + columns, depth, right.sizes(columns));
   const Expr product = summed.empty() ? op::mul(b, first, second) : op::matmul(b, first, second);
   const Shape outer = axes_between(product.shape(), 0, product.rank() - 2);
-  return {op::reshape(b, product, joined(joined(outer, left.sizes(rows)), right.sizes(columns))), batch + rows + columns};
+  return {op::reshape(b, product, joined(joined(outer, left.sizes(rows)), right.sizes(columns))),
+          batch + rows + columns};
 }
 
 Expr convert_einsum(Node& node) {

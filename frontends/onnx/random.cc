@@ -13,7 +13,8 @@
 namespace kiln::onnx_frontend {
 namespace {
 
-constexpr const char* kSeedLimit = "a seed repeats the draws each time the library is loaded, but not another runtime's";
+constexpr const char* kSeedLimit =
+    "a seed repeats the draws each time the library is loaded, but not another runtime's";
 
 Expr real(double value) { return Expr::scalar(DType::kF64, value); }
 

@@ -116,9 +116,10 @@ Expr convert_roi_align(Node& node) {
   const Expr bins = op::div(b, extents, op::cast(b, b.from_dims({attrs.width, attrs.height}, {2}), x.dtype()));
 
   // torchvision writes -1 for the adaptive ratio, which ONNX spells 0.
-  const int64_t ratio = node.integer("sampling_ratio", 0) < 0 ? 0 : read_bounded(node, "sampling_ratio", 0, kMostBinSamples);
-  const Expr counts = ratio > 0 ? op::expand(b, number(static_cast<double>(ratio)), bins.shape())
-                                : op::elementwise(b, "ceil", {bins});
+  const int64_t ratio =
+      node.integer("sampling_ratio", 0) < 0 ? 0 : read_bounded(node, "sampling_ratio", 0, kMostBinSamples);
+  const Expr counts =
+      ratio > 0 ? op::expand(b, number(static_cast<double>(ratio)), bins.shape()) : op::elementwise(b, "ceil", {bins});
   const Shape most = ratio > 0 ? Shape(2, ratio) : most_samples(b, counts);
   attrs.most_columns = most[0];
   attrs.most_rows = most[1];
@@ -155,8 +156,9 @@ Expr convert_max_unpool(Node& node) {
   const Dim count = volume(x.shape());
   b.require(equal(volume(indices.shape()), count), "there are {} indices for {} values",
             {volume(indices.shape()), count}, "give the two outputs of one MaxPool");
-  const Expr flat = op::scatter_elements(b, op::zeros(b, {x.dtype(), {volume(shape)}}), op::reshape(b, indices, {count}),
-                                         op::reshape(b, x, {count}), 0, Combiner::kReplace);
+  const Expr flat =
+      op::scatter_elements(b, op::zeros(b, {x.dtype(), {volume(shape)}}), op::reshape(b, indices, {count}),
+                           op::reshape(b, x, {count}), 0, Combiner::kReplace);
   return op::reshape(b, flat, shape);
 }
 
@@ -166,7 +168,8 @@ Expr convert_col2im(Node& node) {
   expect_rank(x.type(), 3, "the input");
   const int64_t rank = volume(node.input(1).shape()).value_or(0);
   if (rank < 1 || 2 * rank + 2 > kMaxRank) {
-    throw error("image_shape is {}, and only 1 to {} spatial axes are supported", node.input(1).type(), kMaxRank / 2 - 1)
+    throw error("image_shape is {}, and only 1 to {} spatial axes are supported", node.input(1).type(),
+                kMaxRank / 2 - 1)
         .help("give it a fixed length in that range");
   }
   FoldPatchesAttrs attrs;
@@ -177,10 +180,10 @@ Expr convert_col2im(Node& node) {
   attrs.dilations = window.dilations;
   const Shape blocks = window_counts(b, window, attrs.sizes);
   const Dim taps = volume(window.taps);
-  b.require(equal(floor_mod(x.dim(1), taps), 0), "the input's {} rows do not divide into blocks of {}", {x.dim(1), taps},
-            "give the input channels times the block's volume on axis 1");
-  b.require(equal(x.dim(2), volume(blocks)), "the input has {} blocks, but {} fit the image", {x.dim(2), volume(blocks)},
-            "check image_shape, block_shape, strides, dilations and pads");
+  b.require(equal(floor_mod(x.dim(1), taps), 0), "the input's {} rows do not divide into blocks of {}",
+            {x.dim(1), taps}, "give the input channels times the block's volume on axis 1");
+  b.require(equal(x.dim(2), volume(blocks)), "the input has {} blocks, but {} fit the image",
+            {x.dim(2), volume(blocks)}, "check image_shape, block_shape, strides, dilations and pads");
   const Shape split = joined(joined({x.dim(0), floor_div(x.dim(1), taps)}, window.taps), blocks);
   return b.call("fold_patches", {op::reshape(b, x, split)}, attrs);
 }

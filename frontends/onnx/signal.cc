@@ -120,7 +120,9 @@ Expr mel_edges(const Node& node, const Dim& count, const Dim& dft_length) {
   const auto input = [&](int index, std::string_view name) {
     return op::cast(b, scalar_input(node, index, name), DType::kF64);
   };
-  const auto to_mel = [&](const Expr& hertz) { return op::elementwise(b, "log1p", {op::div(b, hertz, real(kBreakHertz))}); };
+  const auto to_mel = [&](const Expr& hertz) {
+    return op::elementwise(b, "log1p", {op::div(b, hertz, real(kBreakHertz))});
+  };
   const Expr low = to_mel(input(3, "lower_edge_hertz"));
   const Expr step = op::div(b, op::sub(b, to_mel(input(4, "upper_edge_hertz")), low), real(b, count));
   const Expr mels = op::add(b, op::mul(b, op::cast(b, op::iota(b, count), DType::kF64), step), low);
@@ -137,7 +139,8 @@ Expr convert_mel_weight_matrix(Node& node) {
   const Expr bins = op::unsqueeze(b, op::cast(b, op::iota(b, floor_div(dft_length, 2) + 1), DType::kF64), 1);
   const Expr peaks = op::slice_axis(b, edges, 0, 1, filters);
   const Expr rising = op::elementwise(b, "less", {bins, peaks});
-  const Expr feet = op::where(b, rising, op::slice_axis(b, edges, 0, 0, filters), op::slice_axis(b, edges, 0, 2, filters));
+  const Expr feet =
+      op::where(b, rising, op::slice_axis(b, edges, 0, 0, filters), op::slice_axis(b, edges, 0, 2, filters));
   // A side of no width keeps only the peak.
   const Expr width = op::elementwise(b, "max", {op::elementwise(b, "abs", {op::sub(b, peaks, feet)}), real(1)});
   const Expr distance = op::elementwise(b, "abs", {op::sub(b, bins, peaks)});

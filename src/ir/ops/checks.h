@@ -40,8 +40,9 @@ inline void expect_dtype(const TensorType& type, DType dtype, std::string_view r
 /// How many windows fit an axis. `checker`, a Relation or a Builder, requires that one does.
 template <typename Checker>
 Dim count_windows(Checker& checker, const Dim& size, const Dim& padding, const Dim& span, int64_t stride) {
-  checker.require(less_equal(span, size + padding), "a window that spans {} does not fit a size of {} with {} of padding",
-                  {span, size, padding}, "give a larger input");
+  checker.require(less_equal(span, size + padding),
+                  "a window that spans {} does not fit a size of {} with {} of padding", {span, size, padding},
+                  "give a larger input");
   return floor_div(size + padding - span, stride) + 1;
 }
 

@@ -30,7 +30,9 @@ TensorType determinant_relation(Relation& rel) {
 
 KILN_OP("fourier", fourier_relation)
     .attrs<FourierAttrs>()
-    .runtime([](const Binding& call) { return RuntimeCall{"fourier", {call.attrs.as<FourierAttrs>().inverse ? 1 : 0}}; })
+    .runtime([](const Binding& call) {
+      return RuntimeCall{"fourier", {call.attrs.as<FourierAttrs>().inverse ? 1 : 0}};
+    })
     .describe("The discrete Fourier transform.");
 KILN_OP("determinant", determinant_relation)
     .runtime([](const Binding&) { return RuntimeCall{"determinant"}; })
