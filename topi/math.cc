@@ -7,6 +7,13 @@
 namespace kiln::topi {
 namespace {
 
+/// Adding this rounds to an integer n, and leaves the exponent field of 2^(n - 1) in the low bits.
+constexpr float kRounder = 0x1.8p23F + 126;
+
+Value power_of_two(const Value& rounded) {
+  return Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(rounded) << 23);
+}
+
 bool is_single(const Value& x) { return x.type() == Halide::Float(32); }
 
 bool is_number(const Value& x) {
@@ -31,15 +38,14 @@ Value limited(const Value& x, float low, float high) {
 
 Value exp(const Value& x) {
   if (!is_single(x)) return libm("exp", {x});
-  // exp(x) = 2^(n - 1) * 2 exp(r), with n = round(x / ln 2). Adding 1.5 * 2^23 rounds, and leaves the exponent field of
-  // 2^(n - 1) in the low bits. That field is 0 at the lower limit, and the product overflows at the upper one.
-  constexpr float kRounder = 12582912.0F + 126;
+  // exp(x) = 2^(n - 1) * 2 exp(r), with n = round(x / ln 2). The power is 0 at the lower limit, and the product
+  // overflows at the upper one.
   const Value bounded = limited(x, -87.3F, 88.8F);
   const Value shifted = bounded * 1.44269504F + kRounder;
   const Value n = shifted - kRounder;
   const Value r = (bounded - n * 0.693359375F) + n * 2.12194440e-4F;
-  const Value power = Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(shifted) << 23);
-  return polynomial(r, {0.01658040784F, 0.0837961808F, 0.33335277F, 0.999982968F, 1.999999412F, 2}) * power;
+  return polynomial(r, {0.01658040784F, 0.0837961808F, 0.33335277F, 0.999982968F, 1.999999412F, 2}) *
+         power_of_two(shifted);
 }
 
 Value erf(const Value& x) {
@@ -65,7 +71,15 @@ Value tanh(const Value& x) {
 
 Value sigmoid(const Value& x) {
   const Value one = constant_like(x, 1);
-  return one / (one + topi::exp(constant_like(x, 0) - x));
+  if (!is_single(x)) return one / (one + topi::exp(constant_like(x, 0) - x));
+  // As exp, but in powers of two throughout, which saves three instructions in the commonest epilogue of all.
+  constexpr float kMinusLog2E = -1.44269504F;
+  const Value scaled = limited(x, -88.8F, 87.3F) * kMinusLog2E;
+  const Value shifted = scaled + kRounder;
+  const Value fraction = scaled - (shifted - kRounder);
+  const Value doubled =
+      polynomial(fraction, {0.00265290998F, 0.0193430997F, 0.11101469F, 0.480444831F, 1.38629395F, 2});
+  return one / (doubled * power_of_two(shifted) + one);
 }
 
 Value libm(const std::string& name, const std::vector<Value>& args) {

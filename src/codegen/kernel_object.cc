@@ -11,6 +11,8 @@
 
 #include <cstddef>
 
+#include "codegen/interleave.h"
+
 namespace kiln {
 namespace {
 
@@ -106,6 +108,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     }
     retarget(function, target);
     allow_fused_multiply_add(function);
+    interleave_stored_chains(function);
   }
 
   llvm::SmallVector<char, 0> bytes;

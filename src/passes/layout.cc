@@ -5,6 +5,9 @@
 // Convolutions and pools are channels-last in the IR, and converters wrap each in two transposes. After this pass a
 // network is channels-last from its first convolution to its last, and the transposes that remain are views.
 
+#include <tuple>
+#include <unordered_map>
+
 #include "ir/ops/movement.h"
 #include "ir/rewrite.h"
 #include "passes/pass.h"
@@ -20,23 +23,32 @@ Expr transposed(Rewriter& rewriter, const Expr& x, const Ints& perm) {
   return op::transpose(rewriter, earlier->args[0], permute<Ints>(earlier->attrs.as<TransposeAttrs>().perm, perm));
 }
 
-/// The transpose to move past `call`: that of its first operand that has one and is not merely broadcast.
-const Binding* leading_transpose(const Binding& call, const Rewriter& rewriter) {
+/// The order in which values were made.
+using Ages = std::unordered_map<Expr, size_t>;
+
+/// The transpose to move past `call`, if any. An elementwise call follows its newest operand that is not merely
+/// broadcast, because it will join that one's kernel; a residual stream thus takes the layout of its branches.
+const Binding* leading_transpose(const Binding& call, const Rewriter& rewriter, const Ages& ages) {
+  Expr leader;
+  size_t newest = 0;
   for (const Expr& arg : call.args) {
-    if (call.op->fusion_class == Fusion::kElementwise && arg.shape() != call.result().shape()) continue;
-    if (const Binding* transpose = rewriter.producer_if(arg, "transpose")) return transpose;
+    const bool eligible = call.op->fusion_class == Fusion::kElementwise
+                              ? arg.shape() == call.result().shape()
+                              : rewriter.producer_if(arg, "transpose") != nullptr;
+    const auto age = ages.find(arg);
+    if (eligible && age != ages.end() && age->second >= newest) std::tie(leader, newest) = *age;
   }
-  return nullptr;
+  return leader ? rewriter.producer_if(leader, "transpose") : nullptr;
 }
 
-Results sink_transpose(const Binding& call, Rewriter& rewriter) {
+Results sink_transpose(const Binding& call, Rewriter& rewriter, const Ages& ages) {
   if (call.is("transpose")) {
     if (rewriter.producer_if(call.args[0], "transpose") == nullptr) return std::nullopt;
     return {{transposed(rewriter, call.args[0], call.attrs.as<TransposeAttrs>().perm)}};
   }
   const bool elementwise = call.op->fusion_class == Fusion::kElementwise;
   if (call.results.size() != 1 || (!elementwise && !call.op->permute_rule)) return std::nullopt;
-  const Binding* transpose = leading_transpose(call, rewriter);
+  const Binding* transpose = leading_transpose(call, rewriter, ages);
   if (transpose == nullptr) return std::nullopt;
 
   const Ints perm = transpose->attrs.as<TransposeAttrs>().perm;
@@ -53,8 +65,14 @@ Results sink_transpose(const Binding& call, Rewriter& rewriter) {
 }
 
 Function choose_layout(const Function& function, const Target& target) {
+  Ages ages;
+  const auto rule = [&](const Binding& call, Rewriter& rewriter) {
+    Results results = sink_transpose(call, rewriter, ages);
+    for (const Expr& result : results ? *results : call.results) ages.try_emplace(result, ages.size());
+    return results;
+  };
   // Constants that have been transposed to match their readers are folded again.
-  return dmlc::Registry<Pass>::Find("fold-constants")->body(rewrite(function, sink_transpose), target);
+  return dmlc::Registry<Pass>::Find("fold-constants")->body(rewrite(function, rule), target);
 }
 
 KILN_PASS("layout", 350, choose_layout)

@@ -118,7 +118,7 @@ class Pipeline {
   /// Adds an output that holds `tensor`, with a stage of that name.
   void output(const std::string& name, const Tensor& tensor, const Shape& strides, const Axes& axes);
   /// Adds an output that is written tile by tile: the points of `domain` must together write each element, and any two
-  /// that write one element must agree.
+  /// that write one element must agree, unless they are in one unrolled loop, where the later wins.
   void tiled_output(const std::string& name, const TensorType& type, const Shape& strides, const Axes& domain,
                     const std::function<Write(const Indices&)>& write);
 

@@ -46,7 +46,8 @@ class Inserter : public hi::IRMutator {
   using IRMutator::visit;
   hi::Stmt visit(const hi::For* loop) override {
     if (loop->name.ends_with("." + prefetch_.turn_loop)) {
-      const Expr turn = hi::Variable::make(Halide::Int(32), loop->name) % static_cast<int>(prefetch_.turns);
+      const Expr turn = Halide::min(hi::Variable::make(Halide::Int(32), loop->name) - loop->min,
+                                    static_cast<int>(prefetch_.turns) - 1);
       const hi::ScopedValue<Expr> inside(turn_, turn);
       return IRMutator::visit(loop);
     }
@@ -57,11 +58,19 @@ class Inserter : public hi::IRMutator {
     loop->body.accept(&read);
     if (!read.index.defined()) return loop;
     const Expr first = read.index.type().is_vector() ? hi::extract_lane(read.index, 0) : read.index;
-    const Expr offset = first + (turn_ * (kLineBytes / read.type.bytes()) + static_cast<int>(prefetch_.distance));
+    const Expr iteration = hi::Variable::make(Halide::Int(32), loop->name) - loop->min;
+    const Expr start = hi::substitute(loop->name, loop->min, first) + static_cast<int>(prefetch_.distance);
+    const auto share = static_cast<int>((prefetch_.advance + prefetch_.turns - 1) / prefetch_.turns);
+    const Expr offset = hi::simplify(start + turn_ * loop->extent * share) + iteration * share;
     const Expr base = hi::Variable::make(Halide::Handle(), prefetch_.buffer);
-    const Expr request = hi::Call::make(read.type, hi::Call::prefetch, {base, offset, 1, 1}, hi::Call::Intrinsic);
+    hi::Stmt body = loop->body;
+    for (int line = 0; line < share; line += kLineBytes / read.type.bytes()) {
+      const Expr request =
+          hi::Call::make(read.type, hi::Call::prefetch, {base, offset + line, 1, 1}, hi::Call::Intrinsic);
+      body = hi::Block::make(hi::Evaluate::make(request), body);
+    }
     return hi::For::make(loop->name, loop->min, loop->extent, loop->for_type, loop->partition_policy, loop->device_api,
-                         hi::Block::make(hi::Evaluate::make(request), loop->body));
+                         body);
   }
 
   const Prefetch& prefetch_;

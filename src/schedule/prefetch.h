@@ -7,14 +7,15 @@
 
 namespace kiln {
 
-/// Each iteration of `loop` in `stage` asks for one cache line of `buffer`, `distance` elements past its first read.
+/// `loop` in `stage` reads `buffer` in order, `advance` elements an iteration. It also asks for what lies `distance`
+/// elements further on.
 ///
-/// Where an outer loop (`turn_loop`) reads the same elements again and again, its iterations take turns: iteration i
-/// asks for the line i % turns further on. The next panel of weights then arrives at an even pace while this one is
+/// Where an outer loop (`turn_loop`) reads the same elements again and again, its first `turns` iterations each
+/// ask for their share, in order. The next panel of weights then arrives at an even pace while this one is
 /// reused, instead of in a burst that memory cannot deliver.
 struct Prefetch {
   std::string stage, loop, buffer;
-  int64_t distance = 0;
+  int64_t advance = 0, distance = 0;
   std::string turn_loop;
   int64_t turns = 1;
 };

@@ -98,10 +98,11 @@ Stage& Stage::pad_storage(const std::string& axis, int64_t extent) {
   return record(fmt::format("pad_storage {} to {}", axis, extent));
 }
 
-Stage& Stage::prefetch(const std::string& buffer, const std::string& loop, int64_t distance,
+Stage& Stage::prefetch(const std::string& buffer, const std::string& loop, int64_t advance, int64_t distance,
                        const std::string& turn_loop, int64_t turns) {
-  schedule_->prefetches_.push_back({definition_->name, loop, buffer, distance, turn_loop, turns});
-  return record(fmt::format("prefetch {} in {} ahead {} by {} of {}", buffer, loop, distance, turn_loop, turns));
+  schedule_->prefetches_.push_back({definition_->name, loop, buffer, advance, distance, turn_loop, turns});
+  return record(fmt::format("prefetch {} in {} step {} ahead {} over {} turns {}", buffer, loop, advance, distance,
+                            turn_loop, turns));
 }
 
 Stage Schedule::stage(const std::string& name) {

@@ -48,8 +48,8 @@ class Stage {
   /// Stores `axis` as if it had `extent` elements, which spreads the rows over the cache's sets.
   Stage& pad_storage(const std::string& axis, int64_t extent);
   /// See Prefetch.
-  Stage& prefetch(const std::string& buffer, const std::string& loop, int64_t distance, const std::string& turn_loop,
-                  int64_t turns);
+  Stage& prefetch(const std::string& buffer, const std::string& loop, int64_t advance, int64_t distance,
+                  const std::string& turn_loop, int64_t turns);
 
  private:
   friend class Schedule;

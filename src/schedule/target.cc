@@ -46,8 +46,8 @@ std::string Target::name() const { return fmt::format("x86-64-v{}", static_cast<
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): a property of the target, though all agree on it
 std::string Target::triple() const { return "x86_64-unknown-linux-gnu"; }
 
-int Target::vector_bytes() const { return 16 << static_cast<int>(isa); }
+int Target::vector_bytes() const { return 16 << static_cast<int>(registers_of.value_or(isa)); }
 
-int Target::vector_registers() const { return isa == Isa::kX86V4 ? 32 : 16; }
+int Target::vector_registers() const { return registers_of.value_or(isa) == Isa::kX86V4 ? 32 : 16; }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,10 @@ struct Target {
   /// Bytes of cache that one core has to itself.
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
+
+  /// If set, schedules are sized for this level's registers instead, so that a CPU without them can test those
+  /// schedules.
+  std::optional<Isa> registers_of;
 
   /// "native" is the best level that this machine has, with its cache sizes. An unknown name is an Error.
   static Target parse(std::string_view name);

@@ -1,4 +1,5 @@
-// Winograd's convolution for 3x3 and 5x5 windows: a tile of outputs from a quarter or so of the multiplications.
+// Winograd's convolution for small square windows: a tile of outputs from a quarter or so of the multiplications. With
+// stride 2 the input's four phases (even and odd rows and columns) count as further channels of a window half as wide.
 //
 // The image's tiles are taken a block at a time. A block's inputs are transformed once; then for each panel of filters
 // there is one small matrix product for each point of the transform, and the results are transformed back straight
@@ -32,26 +33,41 @@ void transform_filters(const std::vector<std::vector<double>>& matrix, const std
   }
 }
 
-/// The transformed weights as [panel, point, channel, position].
+/// One phase of one channel's window for a panel of filters, as [y][x][position].
+void gather_taps(const Conv2d& conv, const Columns& columns, const float* weights, int64_t panel, int64_t depth,
+                 std::vector<float>& taps) {
+  const int64_t phase = depth / conv.channels;
+  const int64_t stride = conv.x.stride;
+  const int64_t width = columns.tile.width();
+  for (int64_t i = 0; i < width; ++i) {
+    const float* window =
+        weights + (columns.packed_column(panel, i) * conv.channels + depth % conv.channels) * conv.y.taps * conv.x.taps;
+    for (int64_t y = phase / stride, row = 0; row < conv.y.phase_taps(); y += stride, ++row) {
+      for (int64_t x = phase % stride, column = 0; column < conv.x.phase_taps(); x += stride, ++column) {
+        taps[(row * conv.x.phase_taps() + column) * width + i] =
+            y < conv.y.taps && x < conv.x.taps ? window[y * conv.x.taps + x] : 0;
+      }
+    }
+  }
+}
+
+/// The transformed weights as [panel, point, phase and channel, position].
 Tensor pack_filters(FusedCall& call, const Conv2d& conv, const Columns& columns, const WinogradTransform& transform) {
   const int64_t width = columns.tile.width();
   const int64_t points = transform.points() * transform.points();
-  const auto pack = [=, channels = conv.channels, window = conv.x.taps * conv.y.taps](const float* source,
-                                                                                      float* packed) {
-    std::vector<float> taps(window * width), half(taps.size());
+  const int64_t depth = conv.y.stride * conv.x.stride * conv.channels;
+  const auto pack = [=](const float* source, float* packed) {
+    std::vector<float> taps(conv.y.phase_taps() * conv.x.phase_taps() * width), half(taps.size());
     for (int64_t panel = 0; panel < columns.panels(); ++panel) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        for (int64_t i = 0; i < width; ++i) {
-          const float* filter = source + (columns.packed_column(panel, i) * channels + channel) * window;
-          for (int64_t tap = 0; tap < window; ++tap) taps[tap * width + i] = filter[tap];
-        }
-        transform_filters(transform.weight_matrix(), taps, width, half,
-                          packed + (panel * points * channels + channel) * width, channels * width);
+      for (int64_t k = 0; k < depth; ++k) {
+        gather_taps(conv, columns, source, panel, k, taps);
+        transform_filters(transform.weight_matrix(), taps, width, half, packed + (panel * points * depth + k) * width,
+                          depth * width);
       }
     }
   };
   return call.packed_operand(1, fmt::format("winograd of {} lanes", columns.tile.lanes),
-                             {columns.panels(), points, conv.channels, width}, pack);
+                             {columns.panels(), points, depth, width}, pack);
 }
 
 class WinogradConv {
@@ -61,7 +77,8 @@ class WinogradConv {
         pipeline_(call.pipeline()),
         conv_(conv),
         plan_(plan),
-        transform_(plan.size, conv.x.taps),
+        transform_(plan.size, conv.x.phase_taps()),
+        stride_(static_cast<int>(conv.x.stride)),
         side_(static_cast<int>(transform_.points())),
         lanes_(static_cast<int>(plan.tile.lanes)),
         block_size_(static_cast<int>(plan.groups * plan.tile.rows)),
@@ -98,40 +115,44 @@ class WinogradConv {
   }
   /// Element `offset` of a tile's inputs along an axis: where to read it, and whether it is real rather than padding.
   /// Most offsets are known to be inside for every tile, and need neither a clamp nor a mask.
-  [[nodiscard]] std::pair<Value, Value> locate(const WindowAxis& axis, const Value& origin, int offset) const {
-    Value position = axis.source(pipeline_, origin, offset);
+  [[nodiscard]] std::pair<Value, Value> locate(const WindowAxis& axis, const Value& origin, const Value& phase,
+                                               int offset) const {
+    Value position = axis.source(pipeline_, origin + offset, phase);
     Value inside = Halide::Internal::const_true();
     Value clamped = position;
-    if (less_equal(axis.before, offset) != 1) {
+    if (less_equal(axis.before, offset * axis.stride) != 1) {
       inside = position >= 0;
       clamped = Halide::max(clamped, 0);
     }
     const Dim last_origin =
         axis.output.is_static() ? (ceil_div(axis.output, plan_.size) - 1) * plan_.size : axis.output - 1;
-    if (less(last_origin + offset - axis.before, axis.input) != 1) {
+    if (less((last_origin + offset + 1) * axis.stride - 1 - axis.before, axis.input) != 1) {
       inside = inside && position < pipeline_.index(axis.input);
       clamped = Halide::clamp(position, 0, pipeline_.index(axis.input) - 1);
     }
     return {clamped, inside};
   }
 
-  /// B^T d B, as [block, a, b, tile, channel].
+  /// B^T d B, as [block, a, b, tile, phase, channel].
   Tensor define_inputs() {
     const Tensor input = call_.operand(0);
-    const Axis tile{"tile", block_size_}, a{"a", side_}, b{"b", side_}, channel{"channel", conv_.channels};
+    const Axis tile{"tile", block_size_}, a{"a", side_}, b{"b", side_}, phase{"phase", int64_t{stride_} * stride_},
+        channel{"channel", conv_.channels};
     const Tensor columns =
-        pipeline_.map("input_columns", DType::kF32, {blocks_, tile, b, a, channel}, [&](const Indices& at) {
+        pipeline_.map("input_columns", DType::kF32, {blocks_, tile, phase, b, a, channel}, [&](const Indices& at) {
           const Indices origin = origin_of(at[0], at[1]);
-          const Value x = Halide::mux(at[2], along_side([&](int i) { return locate(conv_.x, origin[2], i).first; }));
-          return Halide::mux(at[3], transform_.transform_input(along_side([&](int i) {
-            const auto [y, inside] = locate(conv_.y, origin[1], i);
-            return masked(input({origin[0], y, x, at[4]}), inside);
+          const Value x = Halide::mux(
+              at[3], along_side([&](int i) { return locate(conv_.x, origin[2], at[2] % stride_, i).first; }));
+          return Halide::mux(at[4], transform_.transform_input(along_side([&](int i) {
+            const auto [y, inside] = locate(conv_.y, origin[1], at[2] / stride_, i);
+            return masked(input({origin[0], y, x, at[5]}), inside);
           })));
         });
-    return pipeline_.map("inputs", DType::kF32, {blocks_, a, b, tile, channel}, [&](const Indices& at) {
+    return pipeline_.map("inputs", DType::kF32, {blocks_, a, b, tile, phase, channel}, [&](const Indices& at) {
       const Indices origin = origin_of(at[0], at[3]);
       return Halide::mux(at[2], transform_.transform_input(along_side([&](int i) {
-        return masked(columns({at[0], at[3], i, at[1], at[4]}), locate(conv_.x, origin[2], i).second);
+        return masked(columns({at[0], at[3], at[4], i, at[1], at[5]}),
+                      locate(conv_.x, origin[2], at[4] % stride_, i).second);
       })));
     });
   }
@@ -141,11 +162,19 @@ class WinogradConv {
     const Axes axes =
         with_tile_axes({blocks_, panels_, {"a", side_}, {"b", side_}, {"group", plan_.groups}}, plan_.tile);
     const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
-      return so_far + inputs({at[0], at[2], at[3], at[4] * static_cast<int>(plan_.tile.rows) + at[5], step[0]}) *
-                          weights({at[1], at[2] * side_ + at[3], step[0], at[6] * lanes_ + at[7]});
+      return so_far +
+             inputs({at[0], at[2], at[3], at[4] * static_cast<int>(plan_.tile.rows) + at[5], step[0], step[1]}) *
+                 weights({at[1], at[2] * side_ + at[3], step[0] * static_cast<int>(conv_.channels) + step[1],
+                          at[6] * lanes_ + at[7]});
     };
+    // Where the second phase has one tap fewer, its weights at the last point are zeros.
+    const auto has_weights = [&](const Indices& at, const Indices& step) -> Value {
+      if (conv_.x.taps % stride_ == 0) return {};
+      return (at[2] < side_ - 1 || step[0] / stride_ == 0) && (at[3] < side_ - 1 || step[0] % stride_ == 0);
+    };
+    const Axes depth{{"phase", int64_t{stride_} * stride_}, {"k", conv_.channels}};
     return pipeline_.map("products", DType::kF32, axes,
-                         pipeline_.reduce("sum", DType::kF32, axes, {{"k", conv_.channels}}, 0, step_of));
+                         pipeline_.reduce("sum", DType::kF32, axes, depth, 0, step_of, has_weights));
   }
 
   /// A^T m A.
@@ -164,8 +193,13 @@ class WinogradConv {
     call_.tiled_output(domain, [&](const Indices& at) {
       const Value tile = at[2] * static_cast<int>(plan_.tile.rows) + at[3];
       const Indices origin = origin_of(at[0], tile);
-      Write write{.at = {origin[0], origin[1] + at[5], origin[2] + at[6], filters_.column(at[1], at[4], at[7])},
-                  .value = Halide::mux(at[6], transform_.transform_output(along_side([&](int i) {
+      // A row is stored from its end. Columns past the image land on its last one, and are overwritten by it in turn;
+      // a branch for each would keep their epilogues from overlapping.
+      const Value within = static_cast<int>(plan_.size) - 1 - at[6];
+      Value x = origin[2] + within;
+      if (grid_[2] * plan_.size != conv_.x.output) x = Halide::min(x, pipeline_.index(conv_.x.output) - 1);
+      Write write{.at = {origin[0], origin[1] + at[5], x, filters_.column(at[1], at[4], at[7])},
+                  .value = Halide::mux(within, transform_.transform_output(along_side([&](int i) {
                     return columns({at[0], at[1], at[2], at[3], at[4], i, at[5], at[7]});
                   })))};
       const auto require = [&](bool always, const Value& condition) {
@@ -174,7 +208,7 @@ class WinogradConv {
       require(blocks_.extent * block_size_ == volume(grid_),
               at[0] * block_size_ + tile < pipeline_.index(volume(grid_)));
       require(grid_[1] * plan_.size == conv_.y.output, write.at[1] < pipeline_.index(conv_.y.output));
-      require(grid_[2] * plan_.size == conv_.x.output, write.at[2] < pipeline_.index(conv_.x.output));
+
       return write;
     });
   }
@@ -191,12 +225,13 @@ class WinogradConv {
     schedule.stage("output_columns").compute_tile_at(out, "vector", 5).unroll({"b", "y"}).vectorize("lane");
 
     inputs.split("channel", "vector", "lane", lanes_, safe_tail(conv_.channels, lanes_, true));
-    inputs.reorder({"block", "tile", "vector", "a", "b", "lane"}).unroll({"b"}).vectorize("lane");
+    inputs.reorder({"block", "tile", "phase", "vector", "a", "b", "lane"}).unroll({"b"}).vectorize("lane");
     schedule.stage("input_columns").compute_at(inputs, "vector").unroll({"b", "a"}).vectorize("channel");
     // A tile's points are written together, so planes a power of two apart would evict each other.
     constexpr int64_t kFloatsInLine = 16;
     inputs.pad_storage("tile", block_size_ | 1);
-    if (conv_.channels % (8 * kFloatsInLine) == 0) inputs.pad_storage("channel", conv_.channels + kFloatsInLine);
+    if (conv_.channels * stride_ * stride_ % (8 * kFloatsInLine) == 0)
+      inputs.pad_storage("channel", conv_.channels + (stride_ == 1 ? kFloatsInLine : lanes_));
 
     if (plan_.shares_panels) {
       inputs.fuse("block", "tile", "task").parallel("task");
@@ -209,7 +244,7 @@ class WinogradConv {
         .unroll({"row", "vector"})
         .vectorize("lane");
     if (block_size_ * plan_.tile.width() % (8 * kFloatsInLine) == 0) products.pad_storage("group", plan_.groups + 1);
-    const int64_t panel_size = conv_.channels * plan_.tile.width();
+    const int64_t panel_size = conv_.channels * stride_ * stride_ * plan_.tile.width();
     const bool streams = 4 * panel_size * side_ * side_ * filters_.panels() > call_.target().l2_bytes / 2;
     schedule_accumulator(schedule, products, "group", plan_.tile, streams ? weight_buffer : "", panel_size);
   }
@@ -219,7 +254,7 @@ class WinogradConv {
   const Conv2d& conv_;
   WinogradPlan plan_;
   WinogradTransform transform_;
-  int side_, lanes_, block_size_;
+  int stride_, side_, lanes_, block_size_;
   Columns filters_;
   Shape grid_;
   Axis blocks_, panels_;

@@ -118,8 +118,11 @@ class GenericScheduler {
     if (axis < 0) return;
     const Axis& along = definition.axes[axis];
     const bool transposes = read_axis >= 0 && read_axis != axis && along.extent.value_or(lanes_) >= lanes_;
-    // Several vectors hide a reduction's latency, and use whole cache lines in a transpose.
-    const int64_t width = width_for(along.extent, accumulator != nullptr ? 4 : transposes ? 2 : 1);
+    // Several vectors hide the latency of a reduction or a long expression, and use whole cache lines in a transpose.
+    const bool is_long = along.extent.lower_bound() >= 32 * lanes_;
+    const int64_t width = transposes ? width_for(along.extent, 2)
+                          : is_long  ? 4 * lanes_
+                                     : width_for(along.extent, accumulator != nullptr ? 4 : 1);
     const Tail tail = safe_tail(along.extent, width, /*may_recompute=*/true);
     stage.split(along.name, "vector", "lane", width, tail);
 

@@ -8,6 +8,7 @@ namespace {
 
 constexpr int64_t kMostVectors = 8;
 constexpr int64_t kMostRows = 12;
+constexpr int64_t kMostTurns = 16;
 
 }  // namespace
 
@@ -97,9 +98,10 @@ void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::
   }
   const int64_t unrolled = steps % 4 == 0 ? 4 : steps % 3 == 0 ? 3 : steps % 2 == 0 ? 2 : 1;
   sum.split(depth.name, "steps", "step", unrolled, Tail::kNone).unroll({"step"});
-  constexpr int64_t kFloatsInLine = 16;
-  if (!weights.empty())
-    sum.prefetch(weights, "steps", panel_size, loop, ceil_divide(unrolled * tile.width(), kFloatsInLine));
+  if (weights.empty()) return;
+  const auto& loops = consumer.definition().update ? consumer.definition().domain : consumer.definition().axes;
+  const int64_t reuses = std::ranges::find(loops, loop, &Axis::name)->extent.value_or(kMostTurns);
+  sum.prefetch(weights, "steps", unrolled * tile.width(), panel_size, loop, std::min(reuses, kMostTurns));
 }
 
 }  // namespace kiln::topi

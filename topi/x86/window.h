@@ -24,6 +24,8 @@ struct WindowAxis {
   [[nodiscard]] Value clamped(Pipeline& pipeline, const Value& position) const {
     return Halide::clamp(position, 0, pipeline.index(input) - 1);
   }
+  /// A strided window is the sum of `stride` unstrided ones, each over every `stride`th element. This is their length.
+  [[nodiscard]] int64_t phase_taps() const { return (taps + stride - 1) / stride; }
   [[nodiscard]] bool is_padded() const { return !before.is(0) || !after.is(0); }
 };
 

@@ -1,18 +1,21 @@
 #include "topi/x86/winograd_plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace kiln::topi {
 namespace {
 
 // Bytes that one core gets in a cycle, while it also computes.
 constexpr double kSharedCacheBytes = 24;
-constexpr double kMemoryBytes = 7;
+constexpr double kMemoryBytes = 5;
 
 double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t tiles, const Target& target) {
-  const auto side = static_cast<double>(plan.size + conv.x.taps - 1);
+  const auto side = static_cast<double>(plan.size + conv.x.phase_taps() - 1);
   const double points = side * side;
-  const auto channels = static_cast<double>(conv.channels);
+  const auto channels = static_cast<double>(conv.channels * conv.x.stride * conv.y.stride);
+  // A phase with one tap fewer has nothing to multiply at the last point.
+  const double used = conv.x.taps % conv.x.stride == 0 ? 1 : std::pow(1 - 0.5 / side, 2);
   const auto lanes = static_cast<double>(plan.tile.lanes);
   const auto panels = static_cast<double>(ceil_divide(conv.filters, plan.tile.width()));
   const double filters = panels * static_cast<double>(plan.tile.width());
@@ -21,9 +24,10 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
   const auto computed = static_cast<double>(groups * plan.tile.rows);
   const auto cache = static_cast<double>(target.l2_bytes);
 
-  const double products = points * static_cast<double>(groups) * panels * (channels + 4) * plan.tile.step_cycles();
+  const double products =
+      points * static_cast<double>(groups) * panels * (used * channels + 4) * plan.tile.step_cycles();
   const double transforms = computed * points * side * (0.5 * channels + 0.4 * filters) / lanes;
-  const double weight_bytes = 4 * points * channels * filters;
+  const double weight_bytes = 4 * points * used * channels * filters;
   const double block_bytes = 4 * points * static_cast<double>(plan.groups * plan.tile.rows) *
                              (channels + static_cast<double>(plan.tile.width()));
   double cycles = products + transforms;
@@ -45,19 +49,20 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
 
 std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& target) {
   const auto is_plain = [&](const WindowAxis& axis) {
-    return axis.stride == 1 && axis.dilation == 1 && axis.taps == conv.x.taps;
+    return axis.stride == conv.x.stride && axis.dilation == 1 && axis.taps == conv.x.taps;
   };
   if (conv.groups != 1 || !is_plain(conv.y) || !is_plain(conv.x) || conv.channels < target.float_lanes())
     return std::nullopt;
-  if (conv.x.taps != 3 && conv.x.taps != 5) return std::nullopt;
+  if (conv.x.stride > 2 || conv.x.phase_taps() < 2 || conv.x.phase_taps() > 5) return std::nullopt;
   const int64_t batch = conv.batch.value_or(1);
   const int64_t height = conv.likely(conv.y.output);
   const int64_t width = conv.likely(conv.x.output);
   const bool known = conv.y.output.is_static() && conv.x.output.is_static();
 
   WinogradPlan best;
+  // A side of 8 measures at most 6% faster on the largest images, for several times the rounding error.
   for (const int64_t side : {4, 5, 6}) {
-    const int64_t size = side - conv.x.taps + 1;
+    const int64_t size = side - conv.x.phase_taps() + 1;
     if (size < 2) continue;
     const int64_t tiles = batch * ceil_divide(height, size) * ceil_divide(width, size);
     for (const Tile& tile : possible_tiles(target)) {
@@ -75,7 +80,9 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& targ
       steps * tile.step_cycles() *
           static_cast<double>(batch * ceil_divide(height * width, tile.rows) * ceil_divide(conv.filters, tile.width())),
       4 * steps * static_cast<double>(conv.filters) / kMemoryBytes);
-  return best.cycles < 0.95 * direct ? std::optional(best) : std::nullopt;
+  // Winograd's rounding error is some ten times larger, which a few microseconds are not worth.
+  constexpr double kLeastSaving = 50'000;
+  return best.cycles < 0.95 * direct - kLeastSaving ? std::optional(best) : std::nullopt;
 }
 
 }  // namespace kiln::topi

@@ -40,8 +40,8 @@ Value combine(const Row& row, const std::vector<Value>& values, size_t first = 0
 
 WinogradTransform::WinogradTransform(int64_t outputs, int64_t taps) : output_(outputs) {
   const int64_t points = outputs + taps - 1;
-  Row roots{0, 1, -1, 2, -2, 0.5, -0.5};
-  ensure(points >= 4 && points <= 8 && points != 7, "no Winograd transform has that size");
+  Row roots{0, 1, -1, 2, -2};
+  ensure(points >= 4 && points <= 6, "no Winograd transform has that size");
   roots.resize(points - 1);
   for (size_t i = 0; i <= roots.size(); ++i) {
     const bool at_infinity = i == roots.size();

@@ -11,7 +11,7 @@ namespace kiln::topi {
 /// interpolation at 0, pairs of points +p and -p, and infinity.
 class WinogradTransform {
  public:
-  /// outputs + taps - 1 must be 4, 5, 6 or 8.
+  /// outputs + taps - 1 must be 4, 5 or 6.
   WinogradTransform(int64_t outputs, int64_t taps);
 
   [[nodiscard]] int64_t outputs() const { return std::ssize(output_); }
