@@ -12,7 +12,7 @@ namespace kiln {
 namespace {
 
 /// Part of every kernel's symbol. Raise it when the same pipeline and trace come to give other code.
-constexpr int kCodeGeneratorRevision = 3;
+constexpr int kCodeGeneratorRevision = 5;
 
 struct ScheduledPipeline {
   Pipeline pipeline;

@@ -3,15 +3,19 @@
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/BasicBlockUtils.h>
 
 #include <cstddef>
+#include <vector>
 
 #include "codegen/interleave.h"
+#include "codegen/scalar_addresses.h"
 
 namespace kiln {
 namespace {
@@ -39,6 +43,36 @@ void allow_fused_multiply_add(llvm::Function& function) {
     if (code == llvm::Instruction::FMul || code == llvm::Instruction::FAdd || code == llvm::Instruction::FSub) {
       instruction.setHasAllowContract(true);
     }
+  }
+}
+
+/// Halide's prefetches are non-temporal, but what a schedule asks for is needed later and many times.
+void prefetch_to_second_level(llvm::Function& function) {
+  constexpr int kLocalityOperand = 2;
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (call == nullptr || call->getIntrinsicID() != llvm::Intrinsic::prefetch) continue;
+    call->setArgOperand(kLocalityOperand, llvm::IRBuilder<>(call).getInt32(2));
+  }
+}
+
+/// Only a row's last vector needs its mask, and before AVX-512 a masked store takes many times a plain one's cycles.
+void store_full_vectors_unmasked(llvm::Function& function) {
+  std::vector<llvm::IntrinsicInst*> stores;
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (call != nullptr && call->getIntrinsicID() == llvm::Intrinsic::masked_store) stores.push_back(call);
+  }
+  for (llvm::IntrinsicInst* store : stores) {
+    llvm::IRBuilder<> ir(store);
+    llvm::Value* mask = store->getArgOperand(store->arg_size() - 1);
+    llvm::Value* bits = ir.CreateBitCast(mask, ir.getIntNTy(mask->getType()->getPrimitiveSizeInBits().getFixedValue()));
+    llvm::Instruction* full = nullptr;
+    llvm::Instruction* partial = nullptr;
+    llvm::SplitBlockAndInsertIfThenElse(ir.CreateIsNull(ir.CreateNot(bits)), store->getIterator(), &full, &partial);
+    ir.SetInsertPoint(full);
+    ir.CreateAlignedStore(store->getArgOperand(0), store->getArgOperand(1), llvm::Align(1));
+    store->moveBefore(partial->getIterator());
   }
 }
 
@@ -108,7 +142,10 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     }
     retarget(function, target);
     allow_fused_multiply_add(function);
+    prefetch_to_second_level(function);
+    keep_addresses_scalar(function);
     interleave_stored_chains(function);
+    if (target.isa < Target::Isa::kX86V4) store_full_vectors_unmasked(function);
   }
 
   llvm::SmallVector<char, 0> bytes;

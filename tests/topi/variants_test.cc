@@ -234,7 +234,7 @@ TEST_P(Variants, DepthwiseConvolutions) {
 TEST_P(Variants, WinogradConvolutions) {
   check({conv("winograd", {-2, -45, -31, 19}, 37, {}),
          conv("winograd", {-1, -21, -17, 64}, 64, {.before = 0, .after = 2}),
-         conv("winograd", {-1, -30, -33, 16}, 7, {.taps = 5, .before = 2, .after = 2}),
+         conv("winograd", {-1, -62, -65, 32}, 7, {.taps = 5, .before = 2, .after = 2}),
          conv("winograd", {-1, -121, -118, 17}, 128, {.stride = 2})});
 }
 

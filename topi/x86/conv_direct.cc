@@ -48,19 +48,20 @@ DirectPlan plan_direct(const Conv2d& conv, const Shape& input_strides, const Tar
   return plan;
 }
 
-/// The weights as [group and panel, ky, kx, channel, position], or with the channel first for a planar input.
+/// The weights as [group and panel, ky, kx, channel, position], or with kx, channel, ky for a planar input.
 Tensor pack_filters(FusedCall& call, const Conv2d& conv, const Columns& columns, bool planar) {
   const int64_t channels = conv.channels / conv.groups;
   const int64_t taps = conv.y.taps * conv.x.taps;
   const int64_t width = columns.tile.width();
-  const auto pack = [=, groups = conv.groups](const float* source, float* packed) {
+  const auto pack = [=, groups = conv.groups, rows = conv.y.taps](const float* source, float* packed) {
     Ints offsets(width);
     for (int64_t panel = 0; panel < groups * columns.panels(); ++panel) {
       const int64_t first = panel / columns.panels() * columns.count;
       for (int64_t i = 0; i < width; ++i)
         offsets[i] = (first + columns.packed_column(panel % columns.panels(), i)) * channels * taps;
       for (int64_t step = 0; step < channels * taps; ++step) {
-        const int64_t within = planar ? step : step % channels * taps + step / channels;
+        const int64_t within = planar ? step % (channels * rows) * (taps / rows) + step / (channels * rows)
+                                      : step % channels * taps + step / channels;
         for (const int64_t offset : offsets) *packed++ = source[offset + within];
       }
     }
@@ -135,14 +136,15 @@ class DirectConv {
     const Axis kx{"kx", conv_.x.taps};
     const Axis k{"k", channels};
     const bool planar = plan_.planar;
-    const Axes domain = planar ? Axes{k, ky, kx} : Axes{ky, kx, k};
+    // The last axis is unrolled. Were it kx, LLVM would keep the elements that windows share, and spill the tile.
+    const Axes domain = planar ? Axes{kx, k, ky} : Axes{ky, kx, k};
     const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
       const auto [row, column] = pixel_of(at[2], at[3]);
       const Value y =
-          row * static_cast<int>(conv_.y.stride) + step[planar ? 1 : 0] * static_cast<int>(conv_.y.dilation);
+          row * static_cast<int>(conv_.y.stride) + step[planar ? 2 : 0] * static_cast<int>(conv_.y.dilation);
       const Value x =
-          column * static_cast<int>(conv_.x.stride) + step[planar ? 2 : 1] * static_cast<int>(conv_.x.dilation);
-      Value channel = step[planar ? 0 : 2];
+          column * static_cast<int>(conv_.x.stride) + step[planar ? 0 : 1] * static_cast<int>(conv_.x.dilation);
+      Value channel = step[planar ? 1 : 2];
       if (conv_.groups > 1) channel += at[1] / static_cast<int>(columns_.panels()) * static_cast<int>(channels);
       const Value flat_step =
           (step[0] * pipeline_.index(domain[1].extent) + step[1]) * pipeline_.index(domain[2].extent) + step[2];

@@ -92,7 +92,7 @@ class RowKernel {
     }
     if (!keeps_) return;
     Stage kept = schedule.stage("kept");
-    const int64_t wide = length_.lower_bound() >= 8 * lanes_ ? 4 * lanes_ : width;
+    const int64_t wide = length_.value_or(8 * lanes_) >= 8 * lanes_ ? 4 * lanes_ : width;
     kept.compute_tile_at(out, row, 1)
         .split("column", "vector", "lane", wide, safe_tail(length_, wide, true))
         .vectorize("lane");

@@ -92,7 +92,7 @@ void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::
   const Axis& depth = definition.domain.back();
   if (!depth.extent.is_static()) return;
   const int64_t steps = depth.extent.value();
-  if (steps <= 5) {
+  if (steps <= 7) {
     sum.unroll({depth.name});
     return;
   }
