@@ -9,6 +9,8 @@ namespace {
 // Bytes that one core gets in a cycle, while it also computes.
 constexpr double kSharedCacheBytes = 24;
 constexpr double kMemoryBytes = 5;
+/// Transformed weights are up to 16 times as large, in the library and in memory. A megabyte must save some 70 us.
+constexpr double kCyclesPerStoredByte = 0.2;
 
 double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t tiles, const Target& target) {
   const auto side = static_cast<double>(plan.size + conv.x.phase_taps() - 1);
@@ -30,7 +32,7 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
   const double weight_bytes = 4 * points * used * channels * filters;
   const double block_bytes = 4 * points * static_cast<double>(plan.groups * plan.tile.rows) *
                              (channels + static_cast<double>(plan.tile.width()));
-  double cycles = products + transforms;
+  double cycles = products + transforms + kCyclesPerStoredByte * weight_bytes / used;
   // The first block gets the weights from memory, which its own arithmetic partly hides.
   const double first_products = products / static_cast<double>(blocks);
   cycles += std::max(weight_bytes / kMemoryBytes - 0.7 * first_products, 0.0);
@@ -82,7 +84,8 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& targ
       4 * steps * static_cast<double>(conv.filters) / kMemoryBytes);
   // Winograd's rounding error is some ten times larger, which a few microseconds are not worth.
   constexpr double kLeastSaving = 50'000;
-  return best.cycles < 0.95 * direct - kLeastSaving ? std::optional(best) : std::nullopt;
+  const double stored = kCyclesPerStoredByte * 4 * steps * static_cast<double>(conv.filters);
+  return best.cycles < 0.95 * direct + stored - kLeastSaving ? std::optional(best) : std::nullopt;
 }
 
 }  // namespace kiln::topi
