@@ -134,6 +134,15 @@ def test_quantized_products() -> None:
     g.check(peer=True)
 
 
+@pytest.mark.parametrize("op", ["Conv", "MaxPool"])
+def test_padding_around_an_empty_dynamic_axis_is_an_error(op: str) -> None:
+    g = NodeGraph()
+    weights = [noise(1, 1, 2, 2)] if op == "Conv" else []
+    g(op, g.input("x", noise(1, 1, 0, 9), [1, 1, "height", "width"]), *weights, kernel_shape=[2, 2], pads=[1] * 4)
+    with pytest.raises(tensorkiln.Error, match=rf"(?s)has size 0.*{op}_0"):
+        g.run()
+
+
 def test_a_window_that_does_not_fit_is_an_error_at_run_time() -> None:
     g = NodeGraph()
     g("Conv", g.input("x", noise(1, 1, 4), [1, 1, "length"]), noise(1, 1, 7), pads=[1, 1])

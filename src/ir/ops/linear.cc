@@ -53,8 +53,14 @@ void check_window(const TensorType& x, const WindowAttrs& attrs) {
 
 template <typename WindowAttrs>
 Dim window_count(Relation& rel, const WindowAttrs& attrs, int i, const Dim& taps) {
+  const Dim& size = rel.tensor(0)[i + 1];
+  // A kernel clamps positions in the padding to the image, so there must be one.
+  if (!size.is_static()) {
+    rel.require(less(0, size), "spatial axis {} of the input has size {}", {i, size},
+                "give an input that is not empty");
+  }
   const Dim span = (taps - 1) * attrs.dilations[i] + 1;
-  return count_windows(rel, rel.tensor(0)[i + 1], attrs.before[i] + attrs.after[i], span, attrs.strides[i]);
+  return count_windows(rel, size, attrs.before[i] + attrs.after[i], span, attrs.strides[i]);
 }
 
 const ConvAttrs& checked_conv_attrs(Relation& rel) {
