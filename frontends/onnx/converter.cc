@@ -131,7 +131,7 @@ float Node::real(std::string_view attribute, std::optional<float> fallback) cons
 }
 
 std::string Node::text(std::string_view attribute, std::optional<std::string> fallback) const {
-  return fallback && !has(attribute) ? std::move(*fallback) : state_.attribute(attribute, Attribute::STRING).s();
+  return fallback && !has(attribute) ? *fallback : state_.attribute(attribute, Attribute::STRING).s();
 }
 
 Ints Node::integers(std::string_view attribute) const {
