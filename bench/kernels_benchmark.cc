@@ -36,7 +36,7 @@ Model compile_layer(Function function) {
   spec.versions.push_back({place(function, plan.use_views), target});
 
   const auto path = std::filesystem::temp_directory_path() / fmt::format("kiln-layer-{}.so", getpid());
-  build_library(std::move(spec), path);
+  build_library(spec, path);
   Model model(path);
   std::filesystem::remove(path);
   return model;
