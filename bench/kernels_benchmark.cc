@@ -5,10 +5,12 @@
 #include <benchmark/benchmark.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
 #include <filesystem>
+#include <limits>
 #include <random>
 
 #include "cli/peak.h"
@@ -64,13 +66,22 @@ void time_layer(benchmark::State& state, std::string_view op, const Ints& input,
   Context context(model, options);
   context.run(inputs);
   const double peak = cli::measure_peak_flops(1);
-  const auto start = std::chrono::steady_clock::now();
-  for ([[maybe_unused]] auto iteration : state) context.run(inputs);
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  double total = 0;
+  double fastest = std::numeric_limits<double>::infinity();
+  for ([[maybe_unused]] auto iteration : state) {
+    const auto start = std::chrono::steady_clock::now();
+    context.run(inputs);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    total += elapsed.count();
+    fastest = std::min(fastest, elapsed.count());
+  }
 
-  const double rate = static_cast<double>(2 * volume(y.shape()).value() * depth * state.iterations()) / elapsed.count();
+  const auto flops = static_cast<double>(2 * volume(y.shape()).value() * depth);
+  const double rate = flops * static_cast<double>(state.iterations()) / total;
   state.counters["GFLOP/s"] = rate / 1e9;
   state.counters["percent_of_peak"] = 100 * rate / peak;
+  // The peak is the fastest of many bursts, so on a shared machine this is the figure that compares with it.
+  state.counters["fastest_percent_of_peak"] = 100 * flops / fastest / peak;
 }
 
 void time_convolution(benchmark::State& state, int64_t size, int64_t in, int64_t out, int64_t window, int64_t stride,
