@@ -167,14 +167,21 @@ class WinogradConv {
                  weights({at[1], at[2] * side_ + at[3], step[0] * static_cast<int>(conv_.channels) + step[1],
                           at[6] * lanes_ + at[7]});
     };
-    // Where the second phase has one tap fewer, its weights at the last point are zeros.
-    const auto has_weights = [&](const Indices& at, const Indices& step) -> Value {
-      if (conv_.x.taps % stride_ == 0) return {};
-      return (at[2] < side_ - 1 || step[0] / stride_ == 0) && (at[3] < side_ - 1 || step[0] % stride_ == 0);
+    const auto is_needed = [&](const Indices& at, const Indices& step) {
+      Value needed;
+      // Where the second phase has one tap fewer, its weights at the last point are zeros.
+      if (conv_.x.taps % stride_ != 0) {
+        needed = (at[2] < side_ - 1 || step[0] / stride_ == 0) && (at[3] < side_ - 1 || step[0] % stride_ == 0);
+      }
+      if (blocks_.extent.is_static()) return needed;
+      // An image that is smaller than expected may fill little of its last block.
+      const Value has_tiles =
+          at[0] * block_size_ + at[4] * static_cast<int>(plan_.tile.rows) < pipeline_.index(volume(grid_));
+      return needed.defined() ? has_tiles && needed : has_tiles;
     };
     const Axes depth{{"phase", int64_t{stride_} * stride_}, {"k", conv_.channels}};
     return pipeline_.map("products", DType::kF32, axes,
-                         pipeline_.reduce("sum", DType::kF32, axes, depth, 0, step_of, has_weights));
+                         pipeline_.reduce("sum", DType::kF32, axes, depth, 0, step_of, is_needed));
   }
 
   /// A^T m A.

@@ -9,6 +9,7 @@ namespace {
 constexpr int64_t kMostVectors = 8;
 constexpr int64_t kMostRows = 12;
 constexpr int64_t kMostTurns = 16;
+constexpr int64_t kSureTurns = 3;
 
 }  // namespace
 
@@ -101,7 +102,9 @@ void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::
   if (weights.empty()) return;
   const auto& loops = consumer.definition().update ? consumer.definition().domain : consumer.definition().axes;
   const int64_t reuses = std::ranges::find(loops, loop, &Axis::name)->extent.value_or(kMostTurns);
-  sum.prefetch(weights, "steps", unrolled * tile.width(), panel_size, loop, std::min(reuses, kMostTurns));
+  // With sizes that are not known the loop may end early, so the first few turns do all the asking.
+  const int64_t turns = std::min(reuses, loops.front().extent.is_static() ? kMostTurns : kSureTurns);
+  sum.prefetch(weights, "steps", unrolled * tile.width(), panel_size, loop, turns);
 }
 
 }  // namespace kiln::topi

@@ -11,6 +11,8 @@ constexpr double kSharedCacheBytes = 24;
 constexpr double kMemoryBytes = 5;
 /// Transformed weights are up to 16 times as large, in the library and in memory. A megabyte must save some 70 us.
 constexpr double kCyclesPerStoredByte = 0.2;
+/// A whole block's inputs are transformed, however few tiles a small image has.
+constexpr int64_t kMostTilesIfUnknown = 30;
 
 double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t tiles, const Target& target) {
   const auto side = static_cast<double>(plan.size + conv.x.phase_taps() - 1);
@@ -69,6 +71,7 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& targ
     const int64_t tiles = batch * ceil_divide(height, size) * ceil_divide(width, size);
     for (const Tile& tile : possible_tiles(target)) {
       for (int64_t groups = 1; groups <= std::min<int64_t>(ceil_divide(tiles, tile.rows), 20); ++groups) {
+        if (!known && groups * tile.rows > kMostTilesIfUnknown) break;
         const int64_t blocks = ceil_divide(tiles, groups * tile.rows);
         WinogradPlan plan{size, tile, groups, blocks < (known ? 4 : 8)};
         plan.cycles = estimate_cycles(conv, plan, tiles, target);
