@@ -64,7 +64,7 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& targ
   const bool known = conv.y.output.is_static() && conv.x.output.is_static();
 
   WinogradPlan best;
-  // A side of 8 measures at most 6% faster on the largest images, for several times the rounding error.
+  // A side of 8 measures at most 6% faster on the largest images, for more rounding error.
   for (const int64_t side : {4, 5, 6}) {
     const int64_t size = side - conv.x.phase_taps() + 1;
     if (size < 2) continue;
@@ -85,7 +85,7 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& targ
       steps * tile.step_cycles() *
           static_cast<double>(batch * ceil_divide(height * width, tile.rows) * ceil_divide(conv.filters, tile.width())),
       4 * steps * static_cast<double>(conv.filters) / kMemoryBytes);
-  // Winograd's rounding error is some ten times larger, which a few microseconds are not worth.
+  // Winograd's rounding error is larger, which a few microseconds are not worth.
   constexpr double kLeastSaving = 50'000;
   const double stored = kCyclesPerStoredByte * 4 * steps * static_cast<double>(conv.filters);
   return best.cycles < 0.95 * direct + stored - kLeastSaving ? std::optional(best) : std::nullopt;
