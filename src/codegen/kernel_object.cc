@@ -4,37 +4,18 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
-#include <llvm/MC/TargetRegistry.h>
-#include <llvm/Support/TargetSelect.h>
-#include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
 
 #include <cstddef>
 #include <vector>
 
 #include "codegen/interleave.h"
+#include "codegen/machine.h"
 #include "codegen/scalar_addresses.h"
 
 namespace kiln {
 namespace {
-
-std::unique_ptr<llvm::TargetMachine> machine_for(const Target& target) {
-  static const bool initialised = [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    return true;
-  }();
-  std::string failure;
-  const llvm::Triple triple(target.triple());
-  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, failure);
-  ensure(initialised && backend != nullptr, failure);
-  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, target.name(), "", {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
-}
 
 /// Halide has kept the arithmetic exact. The one liberty taken is that a multiply may fuse with an add.
 void allow_fused_multiply_add(llvm::Function& function) {
@@ -129,7 +110,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
   auto parsed = llvm::parseBitcodeFile(llvm::MemoryBufferRef(bitcode.bytes, symbol), context);
   if (!parsed) throw InternalError("cannot read Halide's bitcode: " + llvm::toString(parsed.takeError()));
   llvm::Module& module = **parsed;
-  const auto machine = machine_for(target);
+  const auto machine = make_machine(llvm::Triple(target.triple()), target.name(), llvm::CodeGenOptLevel::Default);
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
 
@@ -148,13 +129,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     if (target.isa < Target::Isa::kX86V4) store_full_vectors_unmasked(function);
   }
 
-  llvm::SmallVector<char, 0> bytes;
-  llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager passes;
-  ensure(!machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile),
-         "LLVM cannot write objects for " + target.name());
-  passes.run(module);
-  return {.bytes = std::string(bytes.begin(), bytes.end()),
+  return {.bytes = emit_object(*machine, module),
           .shared_scratch = bitcode.shared_scratch,
           .task_scratch = bitcode.task_scratch};
 }

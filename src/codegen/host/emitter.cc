@@ -1,18 +1,14 @@
 #include "codegen/host/emitter.h"
 
 #include <llvm/IR/IRBuilder.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
-#include <llvm/MC/TargetRegistry.h>
-#include <llvm/Support/TargetSelect.h>
-#include <llvm/Target/TargetMachine.h>
 
 #include <cstring>
-#include <mutex>
 #include <unordered_map>
 
 #include "codegen/link/weights.h"
+#include "codegen/machine.h"
 #include "ir/diagnostic.h"
 
 namespace kiln::host {
@@ -21,19 +17,8 @@ namespace {
 constexpr int kInstructionsPerFunction = 2000;
 
 std::unique_ptr<llvm::TargetMachine> baseline_machine(const llvm::Triple& triple) {
-  static std::once_flag initialised;
-  std::call_once(initialised, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-  });
-  std::string problem;
-  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, problem);
-  ensure(backend != nullptr, problem);
   // Without optimisation LLVM uses its fast instruction selector. The program spends its time in kernels.
-  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, "generic", "", {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::None));
+  return make_machine(triple, "generic", llvm::CodeGenOptLevel::None);
 }
 
 }  // namespace
@@ -283,14 +268,7 @@ std::string Emitter::finish() {
   llvm::raw_string_ostream problem_stream(problems);
   if (llvm::verifyModule(s.module, &problem_stream)) throw InternalError("the host program is malformed: " + problems);
 
-  llvm::SmallString<0> object;
-  llvm::raw_svector_ostream object_stream(object);
-  llvm::legacy::PassManager passes;
-  const bool refused =
-      s.machine->addPassesToEmitFile(passes, object_stream, nullptr, llvm::CodeGenFileType::ObjectFile);
-  ensure(!refused, "LLVM cannot write object files for the target");
-  passes.run(s.module);
-  return std::string(object);
+  return emit_object(*s.machine, s.module);
 }
 
 }  // namespace kiln::host
