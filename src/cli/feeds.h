@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/npy.h"
+#include "data/npy.h"
 #include "kiln/model.h"
 
 namespace kiln::cli {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/npy.h"
+#include "data/npy.h"
 #include "kiln/abi.h"
 
 namespace kiln::cli {

@@ -14,12 +14,14 @@ MAY_INCLUDE = {
     "src/loader": set(),
     "src/ir": set(),
     "frontends": {"src/ir"},
+    "src/data": {"src/ir", "frontends"},
     "src/schedule": {"src/ir"},
     "topi": {"src/ir", "src/schedule"},
     "src/codegen": {"src/ir", "src/schedule", "topi", "src/runtime"},
     "src/passes": {"src/ir", "src/schedule", "topi", "src/codegen"},
-    "src/driver": {"src/ir", "src/schedule", "topi", "src/codegen", "src/passes", "frontends"},
-    "src/cli": {"src/ir", "src/driver", "src/runtime", "frontends"},
+    "src/driver": {"src/data", "src/ir", "src/schedule", "topi", "src/codegen", "src/passes", "frontends"},
+    "src/quantize": {"src/data", "src/ir", "src/driver", "frontends"},
+    "src/cli": {"src/data", "src/quantize", "src/ir", "src/driver", "src/runtime", "frontends"},
 }
 WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/ir", "frontends", "src/cli"}
 

@@ -1,4 +1,4 @@
-#include "cli/npy.h"
+#include "data/npy.h"
 
 #include <gmock/gmock.h>
 
@@ -7,7 +7,7 @@
 
 #include "kiln/error.h"
 
-namespace kiln::cli {
+namespace kiln {
 namespace {
 
 using ::testing::ElementsAre;
@@ -94,4 +94,4 @@ TEST(Npy, DamagedFilesAreRefusedOrConsistent) {
 }
 
 }  // namespace
-}  // namespace kiln::cli
+}  // namespace kiln

@@ -1,4 +1,4 @@
-#include "cli/npy.h"
+#include "data/npy.h"
 
 #include <algorithm>
 #include <charconv>
@@ -7,7 +7,7 @@
 
 #include "ir/diagnostic.h"
 
-namespace kiln::cli {
+namespace kiln {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
@@ -209,4 +209,4 @@ std::string npy_header(NpyType type, const std::vector<int64_t>& shape) {
   return std::string(kMagic) + preamble + text;
 }
 
-}  // namespace kiln::cli
+}  // namespace kiln

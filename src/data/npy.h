@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace kiln::cli {
+namespace kiln {
 
 struct NpyType {
   /// NumPy's letter: 'f', 'i', 'u', 'b' for bool, or 'V' for bytes of a type that NumPy itself lacks, such as bfloat16.
@@ -29,4 +29,4 @@ NpyArray parse_npy(std::string_view file);
 /// What comes before the elements in a file.
 std::string npy_header(NpyType type, const std::vector<int64_t>& shape);
 
-}  // namespace kiln::cli
+}  // namespace kiln

@@ -1,0 +1,5 @@
+find_package(PkgConfig REQUIRED)
+find_package(ZLIB REQUIRED)
+pkg_check_modules(data_formats REQUIRED IMPORTED_TARGET libturbojpeg spng yaml-cpp)
+kiln_layer(data PkgConfig::data_formats ZLIB::ZLIB)
+target_link_libraries(kiln_compiler PRIVATE PkgConfig::data_formats ZLIB::ZLIB)

@@ -1,0 +1,74 @@
+#pragma once
+// Reads a folder of pictures or arrays as a model's inputs, one run's worth at a time.
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/preprocess.h"
+#include "kiln/abi.h"
+
+namespace kiln {
+
+/// The pictures, .npy and .npz files in a folder and below it, sorted, without hidden ones; or `path` itself if it is a
+/// file. Throws an Error if there are none.
+std::vector<std::filesystem::path> list_data_files(const std::filesystem::path& path);
+
+/// A library's inputs. Throws an Error if one is a sequence or optional.
+std::vector<InputSpec> input_specs(const KilnSignature& inputs);
+
+/// The inputs of one run.
+struct Batch {
+  struct Sample {
+    std::filesystem::path file;
+    /// Which of the file's samples this is, where an array holds several.
+    int64_t row = 0;
+    /// Set for a picture.
+    std::optional<Placement> placement;
+  };
+
+  /// One for each input of the model.
+  std::vector<NpyArray> arrays;
+  /// One, unless the model's batch size is fixed and larger. The last batch is then filled up with repeats, which are
+  /// not listed here.
+  std::vector<Sample> samples;
+
+  /// Views of `arrays`, for Context::run.
+  [[nodiscard]] std::vector<DLTensor> tensors(const KilnSignature& inputs) const;
+};
+
+struct SkippedFile {
+  std::filesystem::path file;
+  std::string reason;
+};
+
+/// Holds one batch at a time, however large the files. A picture is preprocessed. An array is taken as it is, one
+/// sample with or without the batch axis or many along the first axis; a .npz file has an array for each input, by
+/// name.
+class SampleReader {
+ public:
+  /// Throws an Error if there are pictures and the model or the config does not suit them.
+  SampleReader(std::vector<std::filesystem::path> files, std::vector<InputSpec> inputs,
+               const std::optional<PreprocessConfig>& config);
+  SampleReader(SampleReader&&) noexcept;
+  SampleReader& operator=(SampleReader&&) noexcept;
+  ~SampleReader();
+
+  /// Empty after the last. A file that cannot be read, or does not fit the model, is skipped; if all are, it throws.
+  std::optional<Batch> next();
+
+  [[nodiscard]] int files_done() const;
+  [[nodiscard]] int file_count() const;
+  [[nodiscard]] const std::vector<SkippedFile>& skipped() const;
+  /// Set if there are pictures.
+  [[nodiscard]] const std::optional<Preprocessing>& preprocessing() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace kiln
