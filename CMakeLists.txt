@@ -12,6 +12,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include(cmake/dependencies.cmake)
 include(cmake/build_time.cmake)
 include(cmake/layer.cmake)
+include(cmake/aarch64.cmake)
 enable_testing()
 
 # The compiler. Operators, converters and passes register themselves, so every layer's objects go into one library.
