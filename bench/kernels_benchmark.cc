@@ -13,11 +13,11 @@
 #include <limits>
 #include <random>
 
-#include "cli/peak.h"
 #include "codegen/library.h"
 #include "driver/plan.h"
 #include "ir/ops/linear.h"
 #include "kiln/model.h"
+#include "loader/peak.h"
 
 namespace kiln {
 namespace {
@@ -65,7 +65,7 @@ void time_layer(benchmark::State& state, std::string_view op, const Ints& input,
   options.threads = 1;
   Context context(model, options);
   context.run(inputs);
-  const double peak = cli::measure_peak_flops(1);
+  const double peak = measure_peak_flops(1);
   double total = 0;
   double fastest = std::numeric_limits<double>::infinity();
   for ([[maybe_unused]] auto iteration : state) {

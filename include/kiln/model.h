@@ -14,6 +14,9 @@
 
 namespace kiln {
 
+class ContextProxy;
+class ModelProxy;
+
 /// A loaded library. Copies share it, and any thread may use it.
 class Model {
  public:
@@ -21,15 +24,22 @@ class Model {
   /// complete library made by tensorkiln, or needs a newer loader.
   explicit Model(const std::filesystem::path& path);
 
+  /// For tensorkiln's own use: a library that another process has loaded. It has no `api`.
+  explicit Model(std::shared_ptr<ModelProxy> proxy);
+
   [[nodiscard]] const KilnApi& api() const { return *api_; }
-  [[nodiscard]] const KilnModelInfo& info() const { return *api_->describe(); }
+  [[nodiscard]] const KilnModelInfo& info() const { return *info_; }
 
   /// The input of that name. Throws an Error that lists the inputs if there is none.
   [[nodiscard]] const KilnPort& input(std::string_view name) const;
 
  private:
+  friend class Context;
+
   std::shared_ptr<void> library_;
+  std::shared_ptr<ModelProxy> proxy_;
   const KilnApi* api_ = nullptr;
+  const KilnModelInfo* info_ = nullptr;
 };
 
 /// The memory and threads with which one thread runs a model. It keeps the model loaded.
@@ -41,6 +51,7 @@ class Context {
   Context(Context&&) noexcept = default;
   Context& operator=(Context&& other) noexcept {
     context_ = std::move(other.context_);  // First, while the code that destroys the old one is still loaded.
+    proxy_ = std::move(other.proxy_);
     model_ = std::move(other.model_);
     return *this;
   }
@@ -49,6 +60,9 @@ class Context {
   void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
   /// Gives outputs that last until the next run.
   std::vector<DLTensor> run(std::span<const DLTensor> inputs);
+
+  /// The seconds that each of several runs takes: `least` runs, then more until there are `most` or `seconds` are over.
+  std::vector<double> time(std::span<const DLTensor> inputs, int least, int most, double seconds);
 
   /// As KilnApi::output_shapes, but throws Error.
   void output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
@@ -59,6 +73,7 @@ class Context {
  private:
   Model model_;
   std::unique_ptr<KilnContext, void (*)(KilnContext*)> context_;
+  std::shared_ptr<ContextProxy> proxy_;
 };
 
 }  // namespace kiln

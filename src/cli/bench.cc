@@ -4,11 +4,11 @@
 #include "cli/commands.h"
 #include "cli/feeds.h"
 #include "cli/model_file.h"
-#include "cli/peak.h"
 #include "cli/report.h"
 #include "cli/tensors.h"
 #include "cli/timing.h"
 #include "ir/diagnostic.h"
+#include "loader/peak.h"
 #include "runtime/cpu.h"
 
 namespace kiln::cli {

@@ -1,15 +1,12 @@
 #include "cli/timing.h"
 
 #include <algorithm>
-#include <chrono>
 #include <functional>
 
 namespace kiln::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-constexpr auto kBudget = std::chrono::seconds(2);
+constexpr double kBudgetSeconds = 2;
 constexpr int kFewestRuns = 10;
 constexpr int kMostRuns = 100'000;
 constexpr int kWarmUpRuns = 2;
@@ -20,7 +17,7 @@ Context warm_context(const Model& model, std::span<const DLTensor> inputs, int t
   options.threads = threads;
   options.profile = profile ? 1 : 0;
   Context context(model, options);
-  for (int run = 0; run < kWarmUpRuns; ++run) context.run(inputs);
+  context.time(inputs, kWarmUpRuns, kWarmUpRuns, 0);
   return context;
 }
 
@@ -28,18 +25,8 @@ Context warm_context(const Model& model, std::span<const DLTensor> inputs, int t
 
 RunTimes time_runs(const Model& model, std::span<const DLTensor> inputs, int threads, int runs) {
   Context context = warm_context(model, inputs, threads, false);
-  std::vector<double> times;
-  const auto deadline = Clock::now() + kBudget;
-  const auto wants_more = [&] {
-    const auto done = std::ssize(times);
-    return runs > 0 ? done < runs : done < kFewestRuns || (done < kMostRuns && Clock::now() < deadline);
-  };
-  while (wants_more()) {
-    const auto start = Clock::now();
-    context.run(inputs);
-    times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-  }
-
+  std::vector<double> times =
+      runs > 0 ? context.time(inputs, runs, runs, 0) : context.time(inputs, kFewestRuns, kMostRuns, kBudgetSeconds);
   std::ranges::sort(times);
   const auto percentile = [&](size_t percent) { return times[((times.size() - 1) * percent + 50) / 100]; };
   return {static_cast<int>(times.size()), times.front(), percentile(10), percentile(50), percentile(90)};
@@ -47,8 +34,9 @@ RunTimes time_runs(const Model& model, std::span<const DLTensor> inputs, int thr
 
 std::vector<KernelTime> time_kernels(const Model& model, std::span<const DLTensor> inputs, int threads, int runs) {
   Context context = warm_context(model, inputs, threads, true);
-  const std::vector<KilnKernelProfile> warm_up(context.profile().begin(), context.profile().end());
-  for (int run = 0; run < runs; ++run) context.run(inputs);
+  const std::span<const KilnKernelProfile> so_far = context.profile();
+  const std::vector<KilnKernelProfile> warm_up(so_far.begin(), so_far.end());
+  context.time(inputs, runs, runs, 0);
 
   std::vector<KernelTime> kernels;
   const std::span<const KilnKernelProfile> totals = context.profile();

@@ -1,4 +1,5 @@
-add_library(kiln_loader STATIC elf.cc model.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(kiln_loader STATIC ${sources})
 target_include_directories(kiln_loader PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(kiln_loader PRIVATE -Wall -Wextra)
-target_link_libraries(kiln_loader PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(kiln_loader PRIVATE kiln_runtime ${CMAKE_DL_LIBS})

@@ -6,12 +6,14 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <new>
 #include <string>
 #include <system_error>
 #include <utility>
 
 #include "loader/elf.h"
+#include "loader/proxy.h"
 
 namespace kiln {
 namespace {
@@ -67,8 +69,11 @@ Model::Model(const std::filesystem::path& path) {
                 ", and this tensorkiln knows versions up to " + std::to_string(KILN_ABI_VERSION))
         .help("upgrade tensorkiln, or compile the model again with this one");
   }
-  if (api_->describe() == nullptr) throw std::bad_alloc();
+  info_ = api_->describe();
+  if (info_ == nullptr) throw std::bad_alloc();
 }
+
+Model::Model(std::shared_ptr<ModelProxy> proxy) : proxy_(std::move(proxy)), info_(&proxy_->info()) {}
 
 const KilnPort& Model::input(std::string_view name) const {
   const std::span ports(info().inputs.ports, info().inputs.port_count);
@@ -81,7 +86,11 @@ const KilnPort& Model::input(std::string_view name) const {
 }
 
 Context::Context(Model model, const KilnOptions& options)
-    : model_(std::move(model)), context_(nullptr, model_.api().destroy) {
+    : model_(std::move(model)), context_(nullptr, model_.proxy_ ? nullptr : model_.api().destroy) {
+  if (model_.proxy_) {
+    proxy_ = model_.proxy_->create(options);
+    return;
+  }
   KilnContext* context = nullptr;
   const KilnStatus status = model_.api().create(&options, &context);
   context_.reset(context);
@@ -89,6 +98,7 @@ Context::Context(Model model, const KilnOptions& options)
 }
 
 void Context::run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
+  if (proxy_) return proxy_->run(inputs, outputs);
   const KilnStatus status = model_.api().run(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()),
                                              outputs.data(), static_cast<int32_t>(outputs.size()));
   if (status != KILN_OK) throw Error(model_.api().last_error(context_.get()));
@@ -100,7 +110,24 @@ std::vector<DLTensor> Context::run(std::span<const DLTensor> inputs) {
   return outputs;
 }
 
+std::vector<double> Context::time(std::span<const DLTensor> inputs, int least, int most, double seconds) {
+  if (proxy_) return proxy_->time(inputs, least, most, seconds);
+  using Clock = std::chrono::steady_clock;
+  const auto since = [](Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
+  std::vector<double> times;
+  for (const auto first = Clock::now();
+       std::ssize(times) < least || (std::ssize(times) < most && since(first) < seconds);) {
+    const auto start = Clock::now();
+    run(inputs);
+    times.push_back(since(start));
+  }
+  return times;
+}
+
 void Context::output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
+  if (proxy_) return proxy_->output_shapes(inputs, outputs);
   const KilnStatus status =
       model_.api().output_shapes(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()), outputs.data(),
                                  static_cast<int32_t>(outputs.size()));
@@ -108,6 +135,7 @@ void Context::output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor
 }
 
 std::span<const KilnKernelProfile> Context::profile() const {
+  if (proxy_) return proxy_->profile();
   int32_t count = 0;
   const KilnKernelProfile* entries = model_.api().profile(context_.get(), &count);
   return {entries, static_cast<size_t>(count)};

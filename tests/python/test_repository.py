@@ -11,7 +11,8 @@ ROOT = Path(__file__).resolve().parents[2]
 MAY_INCLUDE = {
     "include/kiln": set(),
     "src/runtime": set(),
-    "src/loader": set(),
+    "src/loader": {"src/runtime"},
+    "src/remote": {"src/loader", "src/runtime"},
     "src/ir": set(),
     "frontends": {"src/ir"},
     "src/data": {"src/ir", "frontends"},

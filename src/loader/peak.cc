@@ -1,4 +1,4 @@
-#include "cli/peak.h"
+#include "loader/peak.h"
 
 #include <algorithm>
 #include <chrono>
@@ -11,11 +11,16 @@
 
 #include "runtime/cpu.h"
 
-namespace kiln::cli {
+namespace kiln {
 namespace {
 
+#ifdef __aarch64__
+// Up to four units, with a latency of four cycles.
+constexpr int kChains = 20;
+#else
 // Two units with a latency of up to five cycles need ten independent sums; twelve still fit in sixteen registers.
 constexpr int kChains = 12;
+#endif
 // A burst takes about a millisecond, so that some run without being interrupted even on a busy machine.
 constexpr int64_t kSteps = 500'000;
 constexpr int kBursts = 100;
@@ -30,8 +35,14 @@ template <int Lanes>
   Floats<Lanes> sums[kChains];
   for (int chain = 0; chain < kChains; ++chain) sums[chain] = Floats<Lanes>{} + seed * static_cast<float>(chain);
   for (int64_t step = 0; step < kSteps; ++step) {
-#pragma GCC unroll 12
-    for (auto& sum : sums) sum = sum * seed + seed;
+#pragma GCC unroll 20
+    for (auto& sum : sums) {
+#ifdef __aarch64__
+      sum += sum * (seed - 0.5F);  // ARM's instruction accumulates in place, so the other form would cost a move.
+#else
+      sum = sum * seed + seed;
+#endif
+    }
   }
   float total = 0;
   for (const auto& sum : sums) {
@@ -45,6 +56,11 @@ struct Arithmetic {
   float (*run)(float seed);
 };
 
+#ifdef __aarch64__
+Arithmetic widest_arithmetic() {
+  return {4, [](float seed) { return multiply_and_add<4>(seed); }};
+}
+#else
 [[gnu::target("avx512f")]] float with_avx512(float seed) { return multiply_and_add<16>(seed); }
 [[gnu::target("avx2,fma")]] float with_avx2(float seed) { return multiply_and_add<8>(seed); }
 float with_sse(float seed) { return multiply_and_add<4>(seed); }
@@ -54,6 +70,7 @@ Arithmetic widest_arithmetic() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return {8, with_avx2};
   return {4, with_sse};
 }
+#endif
 
 /// Touches one word in each cache line, of several streams at once, so that memory is the limit and arithmetic is not.
 uint64_t read_lines(const uint64_t* words, size_t count) {
@@ -109,4 +126,4 @@ double measure_peak_bandwidth(int threads) {
   return static_cast<double>(kStreamBytes) / best_seconds(kSweeps, [&] { on_each_thread(threads, read_share); });
 }
 
-}  // namespace kiln::cli
+}  // namespace kiln

@@ -1,0 +1,32 @@
+#pragma once
+// What stands behind a Model, and its Contexts, when the library is loaded in another process.
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kiln/abi.h"
+
+namespace kiln {
+
+/// Each function is as Context's.
+class ContextProxy {
+ public:
+  virtual ~ContextProxy() = default;
+
+  virtual void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) = 0;
+  virtual std::vector<double> time(std::span<const DLTensor> inputs, int least, int most, double seconds) = 0;
+  virtual void output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) = 0;
+  virtual std::span<const KilnKernelProfile> profile() = 0;
+};
+
+class ModelProxy {
+ public:
+  virtual ~ModelProxy() = default;
+
+  [[nodiscard]] virtual const KilnModelInfo& info() const = 0;
+  /// Only `threads` and `profile` of the options apply.
+  virtual std::unique_ptr<ContextProxy> create(const KilnOptions& options) = 0;
+};
+
+}  // namespace kiln
