@@ -20,8 +20,8 @@ add_library(kiln_compiler SHARED)
 set_target_properties(kiln_compiler PROPERTIES LINKER_LANGUAGE CXX)
 target_link_libraries(kiln_compiler PUBLIC kiln_base)
 
-foreach(folder src/ir src/schedule topi frontends/onnx src/runtime src/codegen src/passes src/data src/driver src/loader src/cli
-               python tests bench examples)
+foreach(folder src/ir src/schedule topi frontends/onnx src/runtime src/codegen src/passes src/data src/driver src/loader
+               src/remote src/tune src/dsl src/quantize src/explain src/cli python tests bench examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -20,12 +20,17 @@ class FusedCall {
   [[nodiscard]] virtual const Target& target() const = 0;
   virtual Pipeline& pipeline() = 0;
   virtual Schedule& schedule() = 0;
+  /// Whether the variant was asked for by name, and so must take any call that it can, however slow it expects to be.
+  bool insists() { return !schedule().wanted().algorithm.empty(); }
 
   virtual Tensor operand(int index) = 0;
   [[nodiscard]] virtual Shape operand_strides(int index) const = 0;
   /// Rearranges a constant float32 operand at compile time. `format` names the arrangement, and `pack` fills all of it.
   using Pack = std::function<void(const float* source, float* packed)>;
   virtual Tensor packed_operand(int index, const std::string& format, const Ints& shape, Pack pack) = 0;
+  /// The same for any types. `format` must tell apart all that `write` depends on, but for the operand's own bytes.
+  virtual Tensor packed_bytes(int index, const std::string& format, const TensorType& type,
+                              std::function<void(std::byte* packed)> write) = 0;
 
   /// Whether the result's axes [first, last] are evenly spaced in every buffer that the epilogue touches, so that they
   /// can be addressed as one (see merged_position).
@@ -43,15 +48,24 @@ Indices merged_position(Pipeline& pipeline, const Shape& shape, const Value& fla
 bool evenly_spaced(const Shape& shape, const Shape& strides, int first, int last);
 
 /// Stages and a schedule for one operator that are faster than its reference compute, for the calls that they suit.
-/// The function either defines the whole kernel, or touches nothing and gives false.
+/// The function either defines the whole kernel, or touches nothing (no knob either) and gives false.
 struct Variant : dmlc::FunctionRegEntryBase<Variant, std::function<bool(FusedCall&)>> {
   std::string op;
   /// An operator's variants are tried in rising order of this.
   int position = 0;
+  bool is_for_float32_alone = true;
+
+  /// Offers the variant calls with results of any type.
+  Variant& of_any_type() {
+    is_for_float32_alone = false;
+    return *this;
+  }
 
   static Variant& declare(const std::string& op, const std::string& name, int position,
                           std::function<bool(FusedCall&)> build);
-  /// The one that took the call, or null.
+  /// Those that may take the call, in order.
+  static std::vector<const Variant*> candidates(const Binding& call);
+  /// The one that took the call, or null. If the schedule wants an algorithm, no other is tried.
   static const Variant* apply(FusedCall& call);
 };
 

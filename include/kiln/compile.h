@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,6 +13,8 @@
 #include "kiln/error.h"
 
 namespace kiln {
+
+class Converters;
 
 struct CompileOptions {
   /// "native", "x86-64-v2", "x86-64-v3" or "x86-64-v4"; empty for "native". Given several, the library holds code for
@@ -33,6 +36,30 @@ struct CompileOptions {
   std::optional<std::filesystem::path> cache;
   /// Called from one thread at a time, though not always the caller's. An exception that it throws ends the compile.
   std::function<void(std::string_view phase, int done, int total)> progress;
+  /// Called, as `progress` is, with anything that was ignored or replaced. Unset to print it on the standard error.
+  std::function<void(const std::string& message)> warn;
+
+  /// A file of traces, as `kiln schedule` prints them. A fault in one is an Error.
+  std::filesystem::path schedules;
+  /// A log that `kiln tune` wrote, for the kernels that `schedules` leaves out. An entry that cannot be used is a
+  /// warning.
+  std::filesystem::path tuning_log;
+
+  /// Refuses a model with a matrix product or convolution that the target's accelerator does not take.
+  bool require_offload = false;
+  /// Nodes that the accelerator must not take.
+  std::vector<std::string> keep_on_cpu;
+  /// Where to write what the accelerator took, as text, or as JSON or a graph if the name ends in .json or .dot.
+  std::vector<std::filesystem::path> offload_reports;
+  /// Given that report as JSON, for a target with an accelerator.
+  std::function<void(std::string_view json)> offloaded;
+
+  /// A preprocessing config to build into the library, which then takes uint8 frames of any size.
+  std::filesystem::path preprocess;
+  /// Shared libraries that add converters or accelerators.
+  std::vector<std::filesystem::path> plugins;
+  /// Converters that the calling program has made itself (see plugin.h).
+  std::shared_ptr<const Converters> converters;
 };
 
 /// Compiles an ONNX file to the shared library `output`, and writes its C header beside it, with the extension ".h".

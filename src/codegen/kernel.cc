@@ -15,8 +15,10 @@ namespace {
 constexpr int kCodeGeneratorRevision = 5;
 
 struct ScheduledPipeline {
+  explicit ScheduledPipeline(Trace wanted) : schedule(pipeline, std::move(wanted)) {}
+
   Pipeline pipeline;
-  Schedule schedule{pipeline};
+  Schedule schedule;
 };
 
 Dim flops_of(const Binding& call) {
@@ -49,20 +51,42 @@ auto reporting_halide_errors(const Span& span, const Action& action) {
 
 }  // namespace
 
-Kernel lower_kernel(const Binding& call, const std::unordered_map<Expr, Placement>& placements, const Target& target) {
-  const auto code = std::make_shared<ScheduledPipeline>();
+Names algorithms_for(const Binding& call, const Placements& placements, const Target& target) {
+  Names names;
+  for (const Binding& inner : call.bodies.at(0)->bindings) {
+    for (const topi::Variant* variant : topi::Variant::candidates(inner)) {
+      ScheduledPipeline code({.algorithm = variant->name});
+      KernelBuilder builder(call, placements, target, code.pipeline, code.schedule);
+      if (!reporting_halide_errors(call.span, [&] { return builder.build(); }).empty()) names.push_back(variant->name);
+    }
+  }
+  names.emplace_back(kReferenceAlgorithm);
+  return names;
+}
+
+Kernel lower_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted) {
+  const auto code = std::make_shared<ScheduledPipeline>(wanted != nullptr ? *wanted : Trace());
   KernelBuilder builder(call, placements, target, code->pipeline, code->schedule);
   const std::string variant = reporting_halide_errors(call.span, [&] { return builder.build(); });
+  const std::string algorithm = variant.empty() ? std::string(kReferenceAlgorithm) : variant;
+  if (wanted != nullptr && !wanted->algorithm.empty() && wanted->algorithm != algorithm) {
+    const SourceLine& source = wanted->algorithm_source;
+    throw error_at(source, source.name_columns.empty() ? 0 : source.name_columns.front(),
+                   fmt::format("this kernel has no algorithm {}", quote(wanted->algorithm)))
+        .help(fmt::format("choose from {}", fmt::join(algorithms_for(call, placements, target), ", ")));
+  }
+  reporting_halide_errors(call.span, [&] { code->schedule.finish(); });
+  const Trace trace{.algorithm = algorithm, .knobs = code->schedule.knobs(), .steps = code->schedule.steps()};
 
   const std::string identity =
       fmt::format("{} halide {}.{} {}\n{}{}", kCodeGeneratorRevision, HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
-                  target.name(), code->pipeline.text(), code->schedule.trace()) +
+                  target.name(), code->pipeline.text(), to_string(Trace{.steps = trace.steps})) +
       std::to_string(code->pipeline.scalars().size());
   const XXH128_hash_t hash = XXH3_128bits(identity.data(), identity.size());
   Kernel kernel{.symbol = fmt::format("kiln_kernel_{:016x}{:016x}", hash.high64, hash.low64),
                 .name = name_of(*call.bodies[0], variant),
                 .buffers = builder.buffers(),
-                .trace = code->schedule.trace()};
+                .trace = trace};
   for (const auto& scalar : code->pipeline.scalars()) kernel.scalars.push_back(scalar.first);
   for (const Binding& inner : call.bodies[0]->bindings) kernel.flops = kernel.flops + flops_of(inner);
   kernel.compile = [code, target, symbol = kernel.symbol, span = call.span] {

@@ -10,6 +10,7 @@
 
 #include "ir/expr.h"
 #include "schedule/target.h"
+#include "schedule/trace.h"
 
 namespace kiln {
 
@@ -73,13 +74,27 @@ struct Kernel {
   std::vector<Dim> scalars;
   /// The floating-point operations of the reference computes.
   Dim flops;
-  /// The schedule as text.
-  std::string trace;
-  /// Slow. Different kernels may compile on different threads at once.
+  /// The algorithm, every knob with its choices, and the steps.
+  Trace trace;
+  /// Slow. Different kernels may compile on different threads at once. Some faults of a wanted trace show only here.
   std::function<KernelObject()> compile;
 };
 
-/// The kernel must not be called when all its results are empty.
-Kernel lower_kernel(const Binding& call, const std::unordered_map<Expr, Placement>& placements, const Target& target);
+using Placements = std::unordered_map<Expr, Placement>;
+
+/// The kernel must not be called when all its results are empty. A fault in `wanted` is an Error.
+Kernel lower_kernel(const Binding& call, const Placements& placements, const Target& target,
+                    const Trace* wanted = nullptr);
+
+/// Names a kernel's operators, types and strides in 16 hexadecimal digits, but not its weights, its target or its
+/// schedule. Stored schedules are found by it, so it must stay the same from release to release.
+std::string workload_of(const Binding& call, const Placements& placements);
+
+/// What a trace may name as the kernel's algorithm; the reference is last.
+Names algorithms_for(const Binding& call, const Placements& placements, const Target& target);
+
+enum class KernelView : uint8_t { kCompute, kLoops, kLlvm, kAssembly };
+std::string show_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted,
+                        KernelView view);
 
 }  // namespace kiln

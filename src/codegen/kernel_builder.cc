@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "topi/compute.h"
-#include "topi/x86/generic.h"
+#include "topi/cpu/generic.h"
 
 namespace kiln {
 namespace {
@@ -65,8 +65,14 @@ Tensor KernelBuilder::packed_operand(int index, const std::string& format, const
   const auto write = [source, pack = std::move(pack)](std::byte* packed) {
     pack(source.elements<float>().data(), reinterpret_cast<float*>(packed));
   };
-  const size_t size = volume(type.shape).value() * sizeof(float);
-  input_buffers_.push_back({.packed = {source, fmt::format("{} {}", format, shape), size, write}});
+  return packed_bytes(index, format, type, write);
+}
+
+Tensor KernelBuilder::packed_bytes(int index, const std::string& format, const TensorType& type,
+                                   std::function<void(std::byte*)> write) {
+  const size_t size = volume(type.shape).value() * byte_size(type.dtype);
+  input_buffers_.push_back(
+      {.packed = {head_->args.at(index), fmt::format("{} {}", format, type), size, std::move(write)}});
   return pipeline_.input(type, dense_strides(type.shape));
 }
 
@@ -166,13 +172,8 @@ void KernelBuilder::build_reference() {
 }
 
 std::string KernelBuilder::build() {
-  const auto is_empty = [](const Expr& value) { return volume(value.shape()).is(0); };
-  // A variant's lanes are float32, and its tiles need something to cover.
-  const bool tunable = head_ != nullptr && head_->results.size() == 1 && head_->result().dtype() == DType::kF32 &&
-                       !is_empty(head_->result()) && std::ranges::none_of(head_->args, is_empty);
-  const topi::Variant* variant = tunable ? topi::Variant::apply(*this) : nullptr;
+  const topi::Variant* variant = head_ != nullptr ? topi::Variant::apply(*this) : nullptr;
   if (variant == nullptr) build_reference();
-  schedule_.finish();
   return variant == nullptr ? "" : variant->name;
 }
 

@@ -17,7 +17,7 @@ class KernelBuilder final : public topi::FusedCall {
   KernelBuilder(const Binding& call, const std::unordered_map<Expr, Placement>& placements, const Target& target,
                 Pipeline& pipeline, Schedule& schedule);
 
-  /// Gives the name of the variant that it used, or an empty one.
+  /// Gives the name of the variant that it used, or an empty one. It is the caller that finishes the schedule.
   std::string build();
   /// Inputs in the pipeline's order, then outputs.
   [[nodiscard]] std::vector<KernelBuffer> buffers() const;
@@ -29,6 +29,8 @@ class KernelBuilder final : public topi::FusedCall {
   Tensor operand(int index) override { return input(head_->args.at(index)); }
   [[nodiscard]] Shape operand_strides(int index) const override { return strides_of(head_->args.at(index)); }
   Tensor packed_operand(int index, const std::string& format, const Ints& shape, Pack pack) override;
+  Tensor packed_bytes(int index, const std::string& format, const TensorType& type,
+                      std::function<void(std::byte*)> write) override;
   [[nodiscard]] bool axes_merge(int first, int last) const override;
   Value epilogue(const Value& head_value, const Indices& at) override;
   void tiled_output(const Axes& domain, const std::function<Write(const Indices&)>& write) override;

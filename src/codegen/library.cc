@@ -98,7 +98,9 @@ std::vector<host::VersionPlan> plan_versions(const LibrarySpec& spec, KernelSet&
   std::vector<host::VersionPlan> plans;
   for (const Version& version : spec.versions) {
     const auto lower = [&](const Binding& call) {
-      Kernel kernel = lower_kernel(call, version.code.placements, version.target);
+      const auto chosen =
+          spec.schedules ? spec.schedules(workload_of(call, version.code.placements), version.target) : std::nullopt;
+      Kernel kernel = lower_kernel(call, version.code.placements, version.target, chosen ? &chosen->trace : nullptr);
       kernels.add(kernel, plans.size());
       report(std::min(++done, total));  // Those in bodies are not in the total.
       return kernel;

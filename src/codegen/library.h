@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,12 @@ struct Version {
   Target target;
 };
 
+struct ChosenSchedule {
+  Trace trace;
+  /// If not, a trace that cannot be used is a warning, and the kernel gets its default schedule.
+  bool is_required = true;
+};
+
 struct LibrarySpec {
   std::vector<Port> inputs, outputs;
   /// A run takes the first version whose target the CPU has and whose parameters' shapes fit. The last one has the most
@@ -28,6 +35,9 @@ struct LibrarySpec {
   std::filesystem::path cache;
   /// Called from one thread at a time; may be empty.
   std::function<void(std::string_view phase, int done, int total)> progress;
+  /// The schedule for a workload (see workload_of), or none for the default. Both may be empty.
+  std::function<std::optional<ChosenSchedule>(const std::string& workload, const Target& target)> schedules;
+  std::function<void(const std::string& message)> warn;
 };
 
 /// Writes the shared library at `output`, which is replaced only by a complete file.

@@ -10,6 +10,7 @@
 #include "driver/files.h"
 #include "driver/import.h"
 #include "driver/plan.h"
+#include "driver/prepare.h"
 
 namespace kiln {
 namespace {
@@ -60,11 +61,22 @@ std::vector<Version> optimize_versions(std::vector<Module> modules, const Plan& 
   return versions;
 }
 
+LibrarySpec specify(std::vector<Module> modules, const Plan& plan, const CompileOptions& options) {
+  LibrarySpec spec{.inputs = modules.back().inputs,
+                   .outputs = modules.back().outputs,
+                   .prefix = options.prefix,
+                   .cache = plan.cache,
+                   .progress = options.progress,
+                   .warn = warner_of(options)};
+  spec.versions = optimize_versions(std::move(modules), plan, options);
+  return spec;
+}
+
 /// `input` is the model's path, if it has one.
 void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, const fs::path& output,
              const CompileOptions& options) try {
   const Plan plan = make_plan(options);
-  check_outputs(output, {input});
+  check_outputs(output, {input, options.schedules, options.tuning_log, options.preprocess});
 
   report(options, "reading the model", 0, plan.shape_sets.size());
   ModelFilePtr file = read();
@@ -76,19 +88,26 @@ void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, c
   OutputFile header(header_path(output), kDataPermissions);
   const std::string declarations = header_text(options.prefix, modules.back());
   header.write(0, std::as_bytes(std::span(declarations)));
-  LibrarySpec spec{.inputs = modules.back().inputs,
-                   .outputs = modules.back().outputs,
-                   .prefix = options.prefix,
-                   .cache = plan.cache,
-                   .progress = options.progress};
-  spec.versions = optimize_versions(std::move(modules), plan, options);
-  build_library(spec, output);
+  build_library(specify(std::move(modules), plan, options), output);
   header.commit();
 } catch (...) {
   rethrow_as_kiln_error();
 }
 
 }  // namespace
+
+std::function<void(const std::string&)> warner_of(const CompileOptions& options) {
+  if (options.warn) return options.warn;
+  return [](const std::string& message) { fmt::print(stderr, "warning: {}\n", message); };
+}
+
+LibrarySpec prepare_library(const fs::path& model, const CompileOptions& options) try {
+  const Plan plan = make_plan(options);
+  std::vector<Module> modules = import_versions(*onnx_frontend::read_model(model), plan, options);
+  return specify(std::move(modules), plan, options);
+} catch (...) {
+  rethrow_as_kiln_error();
+}
 
 void compile_file(const fs::path& model, const fs::path& output, const CompileOptions& options) {
   compile([&] { return onnx_frontend::read_model(model); }, model, output, options);

@@ -17,8 +17,6 @@
 namespace kiln {
 namespace {
 
-using Placements = std::unordered_map<Expr, Placement>;
-
 bool is_host(const Binding& call) { return call.op->fusion_class == Fusion::kHost && !call.is("kernel"); }
 
 bool is_dense(const Shape& shape, const Shape& strides) {

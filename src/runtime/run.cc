@@ -45,7 +45,11 @@ void retire_owned_outputs(Context& context) {
   const std::span inputs(context.inputs, kiln_model_info.input_tensor_count);
   const bool may_be_read = std::ranges::any_of(inputs, [&](const Tensor& input) {
     const auto address = reinterpret_cast<uintptr_t>(input.data);
-    return low <= address && address < high;
+    if (address < low || address >= high) return false;
+    return std::ranges::any_of(owned_outputs(context), [&](const OwnedOutput& output) {
+      return output.block != nullptr &&
+             address - reinterpret_cast<uintptr_t>(output.block) < static_cast<uintptr_t>(output.bytes);
+    });
   });
   for (OwnedOutput& output : owned_outputs(context)) {
     if (may_be_read)

@@ -45,6 +45,8 @@ class Tensor {
 struct Axis {
   std::string name;
   Dim extent;
+  /// In the domain of a tiled output: its points may write one element in turn, so they must keep their order.
+  bool is_ordered = false;
 };
 using Axes = std::vector<Axis>;
 /// Axes named `prefix`0, `prefix`1 and so on.
@@ -118,7 +120,7 @@ class Pipeline {
   /// Adds an output that holds `tensor`, with a stage of that name.
   void output(const std::string& name, const Tensor& tensor, const Shape& strides, const Axes& axes);
   /// Adds an output that is written tile by tile: the points of `domain` must together write each element, and any two
-  /// that write one element must agree, unless they are in one unrolled loop, where the later wins.
+  /// that write one element must agree, unless they differ only along an ordered axis, where the later wins.
   void tiled_output(const std::string& name, const TensorType& type, const Shape& strides, const Axes& domain,
                     const std::function<Write(const Indices&)>& write);
 

@@ -2,107 +2,71 @@
 
 #include <algorithm>
 
+#include "schedule/apply.h"
+
 namespace kiln {
+
+using Kind = Step::Kind;
 
 Tail safe_tail(const Dim& extent, int64_t factor, bool may_recompute) {
   if (floor_mod(extent, factor).is(0)) return Tail::kNone;
   return may_recompute && extent.lower_bound() >= factor ? Tail::kShift : Tail::kGuard;
 }
 
-Halide::Stage Stage::halide() const {
-  Halide::Func func = definition_->func;
-  return update_ ? func.update(0) : Halide::Stage(func);
-}
-
-Halide::VarOrRVar Stage::loop_named(const std::string& name) const {
-  const Halide::Internal::Function function = definition_->func.function();
-  for (const auto& loop : (update_ ? function.update(0) : function.definition()).schedule().dims()) {
-    if (loop.var == name || loop.var.ends_with("." + name)) return {name, loop.is_rvar()};
-  }
-  throw InternalError(fmt::format("stage {} has no loop {}", definition_->name, name));
-}
-
-Stage& Stage::record(const std::string& step) {
-  const bool is_initial = !update_ && definition_->update;
-  schedule_->trace_ += fmt::format("{}{}: {}\n", definition_->name, is_initial ? ".initial" : "", step);
+Stage& Stage::record(Kind kind, Names names, Ints numbers) {
+  schedule_->steps_.push_back({.kind = kind,
+                               .stage = definition_->name,
+                               .initial = !update_ && definition_->update.has_value(),
+                               .names = std::move(names),
+                               .numbers = std::move(numbers)});
   return *this;
 }
 
 Stage& Stage::split(const std::string& loop, const std::string& outer, const std::string& inner, int64_t factor,
                     Tail tail) {
-  const Halide::VarOrRVar whole = loop_named(loop);
-  // Halide finds that a guard is idle when the factor divides the extent.
-  const auto strategy = tail == Tail::kShift ? Halide::TailStrategy::ShiftInwards : Halide::TailStrategy::GuardWithIf;
-  halide().split(whole, {outer, whole.is_rvar}, {inner, whole.is_rvar}, static_cast<int>(factor), strategy);
   const char* name = tail == Tail::kNone ? "none" : tail == Tail::kShift ? "shift" : "guard";
-  return record(fmt::format("split {} by {} -> {} {} tail={}", loop, factor, outer, inner, name));
+  return record(Kind::kSplit, {loop, outer, inner, name}, {factor});
 }
 
 Stage& Stage::fuse(const std::string& outer, const std::string& inner, const std::string& fused) {
-  const Halide::VarOrRVar first = loop_named(outer);
-  halide().fuse(loop_named(inner), first, {fused, first.is_rvar});
-  return record(fmt::format("fuse {} {} -> {}", outer, inner, fused));
+  return record(Kind::kFuse, {outer, inner, fused});
 }
 
-Stage& Stage::reorder(const Names& loops) {
-  if (loops.size() < 2) return *this;
-  std::vector<Halide::VarOrRVar> order;
-  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) order.push_back(loop_named(*loop));
-  halide().reorder(order);
-  return record(fmt::format("reorder {}", fmt::join(loops, " ")));
-}
+Stage& Stage::reorder(const Names& loops) { return loops.size() < 2 ? *this : record(Kind::kReorder, loops); }
 
-Stage& Stage::vectorize(const std::string& loop) {
-  halide().vectorize(loop_named(loop));
-  return record("vectorize " + loop);
-}
+Stage& Stage::vectorize(const std::string& loop) { return record(Kind::kVectorize, {loop}); }
 
-Stage& Stage::unroll(const Names& loops) {
-  for (const std::string& loop : loops) halide().unroll(loop_named(loop));
-  return record(fmt::format("unroll {}", fmt::join(loops, " ")));
-}
+Stage& Stage::vectorize_reduction(const std::string& loop) { return record(Kind::kVectorizeReduction, {loop}); }
 
-Stage& Stage::parallel(const std::string& loop) {
-  halide().parallel(loop_named(loop));
-  return record("parallel " + loop);
-}
+Stage& Stage::unroll(const Names& loops) { return loops.empty() ? *this : record(Kind::kUnroll, loops); }
 
-Stage& Stage::peel_borders(const std::string& loop) {
-  schedule_->peeled_[{definition_->name, update_}].push_back(loop);
-  return record("peel_borders " + loop);
-}
+Stage& Stage::parallel(const std::string& loop) { return record(Kind::kParallel, {loop}); }
+
+Stage& Stage::peel_borders(const std::string& loop) { return record(Kind::kPeelBorders, {loop}); }
 
 Stage& Stage::compute_at(const Stage& consumer, const std::string& loop) {
-  const Halide::LoopLevel level(consumer.definition_->func, consumer.loop_named(loop));
-  Halide::Func(definition_->func).compute_at(level);
-  schedule_->placed_.insert(definition_->name);
-  return record(fmt::format("compute_at {}.{}", consumer.definition_->name, loop));
+  return record(Kind::kComputeAt, {consumer.definition_->name, loop});
 }
 
 Stage& Stage::compute_tile_at(const Stage& consumer, const std::string& loop, int points) {
-  compute_at(consumer, loop);
-  Halide::Func func = definition_->func;
-  int position = 0;
-  for (const Axis& axis : definition_->axes) {
-    if (position++ < points) {
-      func.bound_extent(Halide::Var(axis.name), 1);
-    } else {
-      func.bound(Halide::Var(axis.name), 0, schedule_->pipeline_.index(axis.extent));
-    }
-  }
-  return record(fmt::format("tile_after {}", points));
+  return record(Kind::kComputeTileAt, {consumer.definition_->name, loop}, {points});
+}
+
+Stage& Stage::compute_inline() { return record(Kind::kInline, {}); }
+
+Stage& Stage::store_in(const std::string& space) { return record(Kind::kStoreIn, {space}); }
+
+Stage& Stage::tensorize(const std::string& loop, const std::string& intrinsic) {
+  return record(Kind::kTensorize, {loop, intrinsic});
 }
 
 Stage& Stage::pad_storage(const std::string& axis, int64_t extent) {
-  Halide::Func(definition_->func).bound_storage(Halide::Var(axis), static_cast<int>(extent));
-  return record(fmt::format("pad_storage {} to {}", axis, extent));
+  return record(Kind::kPadStorage, {axis}, {extent});
 }
 
 Stage& Stage::prefetch(const std::string& buffer, const std::string& loop, int64_t advance, int64_t distance,
                        const std::string& turn_loop, int64_t turns) {
-  schedule_->prefetches_.push_back({definition_->name, loop, buffer, advance, distance, turn_loop, turns});
-  return record(fmt::format("prefetch {} in {} step {} ahead {} over {} turns {}", buffer, loop, advance, distance,
-                            turn_loop, turns));
+  return record(Kind::kPrefetch, {buffer, loop, turn_loop}, {advance, distance, turns});
 }
 
 Stage Schedule::stage(const std::string& name) {
@@ -111,28 +75,54 @@ Stage Schedule::stage(const std::string& name) {
   return {*this, *definition, definition->update.has_value()};
 }
 
-int64_t Schedule::knob(const std::string& name, int64_t value) {
-  trace_ += fmt::format("knob {} = {}\n", name, value);
+int64_t Schedule::knob(const std::string& name, int64_t usual, Ints choices) {
+  ensure(std::ranges::count(knobs_, name, &Knob::name) == 0, "two knobs are named " + name);
+  choices.push_back(usual);
+  std::ranges::sort(choices);
+  choices.erase(std::ranges::unique(choices).begin(), choices.end());
+
+  int64_t value = usual;
+  if (const auto given = std::ranges::find(wanted_.knobs, name, &Knob::name); given != wanted_.knobs.end()) {
+    value = std::clamp(given->value, choices.front(), choices.back());
+    if (value != given->value && !wanted_.is_approximate) {
+      const SourceLine& source = given->source;
+      throw error_at(source, source.number_columns.empty() ? 0 : source.number_columns.front(),
+                     fmt::format("the knob {} cannot be {} here", name, given->value))
+          .help(fmt::format("give a value from {} to {}", choices.front(), choices.back()));
+    }
+  }
+  knobs_.push_back({.name = name, .value = value, .choices = std::move(choices)});
+  return value;
+}
+
+int64_t Schedule::step_knob(const std::string& name, int64_t usual, Ints choices) {
+  const int64_t value = knob(name, usual, std::move(choices));
+  knobs_.back().shapes_stages = false;
   return value;
 }
 
 void Schedule::finish() {
-  for (const StageDefinition& definition : pipeline_.stages()) {
-    // Each loop that Halide partitions multiplies the code, so it does only those that were asked for.
-    for (const bool update : {false, true}) {
-      if (update && !definition.update) continue;
-      const Stage loops(*this, definition, update);
-      loops.halide().never_partition_all();
-      for (const std::string& loop : peeled_[{definition.name, update}]) {
-        loops.halide().partition(loops.loop_named(loop), Halide::Partition::Auto);
-      }
-    }
-    const bool is_output = std::ranges::count(pipeline_.outputs(), definition.name, &BufferDefinition::stage) > 0;
-    if (is_output || placed_.contains(definition.name)) continue;
-    Halide::Func func = definition.func;
-    func.compute_root();
-    for (const Axis& axis : definition.axes) func.bound(Halide::Var(axis.name), 0, pipeline_.index(axis.extent));
+  for (const Knob& given : wanted_.knobs) {
+    if (wanted_.is_approximate || std::ranges::count(knobs_, given.name, &Knob::name) > 0) continue;
+    Names names;
+    for (const Knob& known : knobs_) names.push_back(known.name);
+    throw error_at(given.source, given.source.name_columns.empty() ? 0 : given.source.name_columns.front(),
+                   fmt::format("this algorithm has no knob {}", quote(given.name)))
+        .help(names.empty() ? "it has none, so remove the line"
+                            : fmt::format("its knobs are {}", fmt::join(names, ", ")));
   }
+  if (wanted_.steps) steps_ = *wanted_.steps;
+  apply_steps(pipeline_, steps_);
+}
+
+std::vector<Prefetch> Schedule::prefetches() const {
+  std::vector<Prefetch> all;
+  for (const Step& step : steps_) {
+    if (step.kind != Kind::kPrefetch) continue;
+    all.push_back(
+        {step.stage, step.names[1], step.names[0], step.numbers[0], step.numbers[1], step.names[2], step.numbers[2]});
+  }
+  return all;
 }
 
 }  // namespace kiln

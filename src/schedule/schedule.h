@@ -1,13 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "schedule/pipeline.h"
 #include "schedule/prefetch.h"
+#include "schedule/trace.h"
 
 namespace kiln {
 
@@ -22,7 +21,6 @@ enum class Tail : uint8_t {
 Tail safe_tail(const Dim& extent, int64_t factor, bool may_recompute);
 
 class Schedule;
-using Names = std::vector<std::string>;
 
 /// The loops of one definition of a stage. Loops are named as the stage's axes are, and listed outermost first.
 class Stage {
@@ -35,6 +33,8 @@ class Stage {
   Stage& fuse(const std::string& outer, const std::string& inner, const std::string& fused);
   Stage& reorder(const Names& loops);
   Stage& vectorize(const std::string& loop);
+  /// Sums neighbouring steps of a reduction across the lanes of a vector, as dot-product instructions do.
+  Stage& vectorize_reduction(const std::string& loop);
   Stage& unroll(const Names& loops);
   Stage& parallel(const std::string& loop);
   /// Gives the iterations of `loop` that meet no boundary a copy of the body without the boundary's tests.
@@ -45,6 +45,12 @@ class Stage {
   /// The same, where one iteration reads a single point of the stage's first `points` axes and all of the others. That
   /// gives the others constant extents, which vectorizing, unrolling and keeping them in registers need.
   Stage& compute_tile_at(const Stage& consumer, const std::string& loop, int points);
+  /// Computes a map stage wherever it is read, and stores nothing.
+  Stage& compute_inline();
+  /// "stack", "heap", or the name of an accelerator's buffer.
+  Stage& store_in(const std::string& space);
+  /// Replaces `loop` and all inside it with an accelerator's intrinsic.
+  Stage& tensorize(const std::string& loop, const std::string& intrinsic);
   /// Stores `axis` as if it had `extent` elements, which spreads the rows over the cache's sets.
   Stage& pad_storage(const std::string& axis, int64_t extent);
   /// See Prefetch.
@@ -56,39 +62,42 @@ class Stage {
   Stage(Schedule& schedule, const StageDefinition& definition, bool update)
       : schedule_(&schedule), definition_(&definition), update_(update) {}
 
-  [[nodiscard]] Halide::Stage halide() const;
-  [[nodiscard]] Halide::VarOrRVar loop_named(const std::string& name) const;
-  Stage& record(const std::string& step);
+  Stage& record(Step::Kind kind, Names names, Ints numbers = {});
 
   Schedule* schedule_;
   const StageDefinition* definition_;
   bool update_;
 };
 
-/// The decisions that turn a pipeline into loops. Each is applied to Halide and recorded in the trace.
+/// The decisions that turn a pipeline into loops. A template states its own, and a trace may overrule them.
 class Schedule {
  public:
-  explicit Schedule(Pipeline& pipeline) : pipeline_(pipeline) {}
+  explicit Schedule(Pipeline& pipeline, Trace wanted = {}) : pipeline_(pipeline), wanted_(std::move(wanted)) {}
 
   /// The loops of the stage's update if it has one, else of its only definition.
   Stage stage(const std::string& name);
-  /// Records a number that shapes the stages themselves, such as a tile's size, and gives it back.
-  int64_t knob(const std::string& name, int64_t value);
-  /// Places the stages that no step has placed. No step may follow.
+  /// A number that shapes the stages themselves, such as a tile's size: the wanted trace's, or else `usual`. The
+  /// template must be right for every value from the least to the greatest of `choices`, which a search tries.
+  int64_t knob(const std::string& name, int64_t usual, Ints choices = {});
+  /// The same for a number that decides only steps, such as how far to unroll.
+  int64_t step_knob(const std::string& name, int64_t usual, Ints choices);
+  /// Has `finish` check and take these steps in place of the template's.
+  void replay(std::vector<Step> steps) { wanted_.steps = std::move(steps); }
+  /// Hands the steps to Halide, and places the stages that none has placed. A fault in what was wanted is an Error.
   void finish();
 
-  [[nodiscard]] const std::string& trace() const { return trace_; }
-  [[nodiscard]] const std::vector<Prefetch>& prefetches() const { return prefetches_; }
+  [[nodiscard]] const Trace& wanted() const { return wanted_; }
+  [[nodiscard]] const std::vector<Knob>& knobs() const { return knobs_; }
+  [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
+  [[nodiscard]] std::vector<Prefetch> prefetches() const;
 
  private:
   friend class Stage;
 
   Pipeline& pipeline_;
-  std::string trace_;
-  std::set<std::string> placed_;
-  /// By stage, and by whether it is the update.
-  std::map<std::pair<std::string, bool>, Names> peeled_;
-  std::vector<Prefetch> prefetches_;
+  Trace wanted_;
+  std::vector<Knob> knobs_;
+  std::vector<Step> steps_;
 };
 
 }  // namespace kiln

@@ -10,9 +10,17 @@ namespace kiln {
 
 /// The machine that code is made for.
 struct Target {
-  enum class Isa : uint8_t { kX86V2, kX86V3, kX86V4 };
+  enum class Isa : uint8_t { kX86V2, kX86V3, kX86V4, kAarch64 };
+  /// Instructions beyond those of the Isa. kVnni is AVX-512's, and kAvxVnni the 256-bit form.
+  enum class Feature : uint8_t { kVnni, kAvxVnni, kDotProd, kI8mm, kFp16 };
 
   Isa isa = Isa::kX86V3;
+  /// One bit for each Feature.
+  uint32_t features = 0;
+  /// LLVM's name for the CPU to schedule instructions for, such as "cortex-a76"; empty for any.
+  std::string cpu;
+  /// The name of the accelerator beside the CPU, such as "amx"; empty for none.
+  std::string accelerator;
   /// Bytes of cache that one core has to itself.
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
@@ -24,9 +32,11 @@ struct Target {
   /// "native" is the best level that this machine has, with its cache sizes. An unknown name is an Error.
   static Target parse(std::string_view name);
 
-  /// "x86-64-v3", which is also LLVM's name for the CPU.
+  /// Tells apart any two targets that give other code for one schedule, and parses back.
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::string triple() const;
+  [[nodiscard]] bool is_arm() const { return isa == Isa::kAarch64; }
+  [[nodiscard]] bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
   [[nodiscard]] int vector_bytes() const;
   [[nodiscard]] int vector_registers() const;
   [[nodiscard]] int float_lanes() const { return vector_bytes() / 4; }

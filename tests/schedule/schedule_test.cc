@@ -33,12 +33,13 @@ TEST(Schedule, RecordsItsSteps) {
   Schedule schedule(pipeline);
   const int64_t lanes = schedule.knob("lanes", 8);
   schedule.stage("out").split("x", "xo", "xi", lanes, Tail::kShift).reorder({"xo", "y", "xi"}).vectorize("xi");
-  EXPECT_EQ(schedule.trace(),
+  EXPECT_EQ(to_string(Trace{.knobs = schedule.knobs(), .steps = schedule.steps()}),
             "knob lanes = 8\n"
             "out: split x by 8 -> xo xi tail=shift\n"
             "out: reorder xo y xi\n"
             "out: vectorize xi\n");
-  EXPECT_THROW(schedule.stage("out").parallel("x"), InternalError);
+  schedule.stage("out").parallel("x");
+  EXPECT_THROW(schedule.finish(), InternalError);
 }
 
 TEST(Schedule, ShiftsATailOnlyWhereThatIsAlwaysSafe) {

@@ -1,6 +1,6 @@
 #include "driver/inspect.h"
 
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
 #include "cli/tensors.h"
@@ -12,6 +12,18 @@
 
 namespace kiln::cli {
 namespace {
+
+struct InspectArguments {
+  std::filesystem::path model;
+  CompileOptions options;
+  /// The first flag given that only means something for an ONNX file.
+  std::string compiler_flag;
+  /// The pass after which to print the IR.
+  std::optional<std::string> after;
+  bool passes = false;
+  bool operators = false;
+  bool json = false;
+};
 
 /// `shape` has a number for each fixed size, and a name or an expression for any other.
 Json port_json(const std::string& name, bool is_sequence, bool is_optional, DLDataType dtype, const Json& shape) {
@@ -123,8 +135,6 @@ void print_operators(bool as_json) {
   }
 }
 
-}  // namespace
-
 void inspect_command(const InspectArguments& arguments) {
   if (arguments.passes) return print_passes(arguments.json);
   if (arguments.operators) return print_operators(arguments.json);
@@ -139,4 +149,32 @@ void inspect_command(const InspectArguments& arguments) {
   }
 }
 
+void describe_inspect(Command& command) {
+  auto& arguments = command.keep<InspectArguments>();
+  command.example("kiln inspect yolo.onnx --after import");
+  const Option model = command.path("model", arguments.model, "FILE", "An ONNX file or a compiled library");
+  command
+      .parsed(
+          "--after", [&](const std::string& pass) { arguments.after = pass; }, "PASS",
+          "Print the IR after this pass, or after `import`")
+      .for_compiler()
+      .needs(model);
+  const Option passes = command.flag("--passes", arguments.passes, "List the passes in order").excludes(model);
+  command.flag("--operators", arguments.operators, "Print the reference of supported ONNX operators, as Markdown")
+      .excludes(model)
+      .excludes(passes);
+  command.compiler_options(arguments.options);
+  command.json(arguments.json);
+  command.action([&, model] {
+    if (!model.is_given() && !arguments.passes && !arguments.operators) {
+      throw UsageError("a model, --passes or --operators is required");
+    }
+    arguments.compiler_flag = command.first_compiler_flag();
+    inspect_command(arguments);
+  });
+}
+
+KILN_COMMAND("inspect", 50, "Show a model's inputs, outputs and IR, or what the compiler has", describe_inspect);
+
+}  // namespace
 }  // namespace kiln::cli

@@ -2,9 +2,9 @@
 // loads. The input is read where it is, and masks stand for the padding.
 #include <algorithm>
 
-#include "topi/x86/generic.h"
-#include "topi/x86/tile.h"
-#include "topi/x86/window.h"
+#include "topi/cpu/generic.h"
+#include "topi/cpu/tile.h"
+#include "topi/cpu/window.h"
 
 namespace kiln::topi {
 namespace {

@@ -3,8 +3,8 @@
 #include <limits>
 #include <optional>
 
-#include "topi/x86/tile.h"
-#include "topi/x86/window.h"
+#include "topi/cpu/tile.h"
+#include "topi/cpu/window.h"
 
 namespace kiln::topi {
 

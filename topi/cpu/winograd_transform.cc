@@ -1,4 +1,4 @@
-#include "topi/x86/winograd_transform.h"
+#include "topi/cpu/winograd_transform.h"
 
 #include <algorithm>
 #include <cmath>

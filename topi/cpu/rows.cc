@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "ir/ops/reduce.h"
+#include "topi/cpu/generic.h"
+#include "topi/cpu/tile.h"
 #include "topi/math.h"
-#include "topi/x86/generic.h"
-#include "topi/x86/tile.h"
 
 namespace kiln::topi {
 namespace {

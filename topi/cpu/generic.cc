@@ -1,4 +1,4 @@
-#include "topi/x86/generic.h"
+#include "topi/cpu/generic.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "topi/x86/winograd_plan.h"
+#include "topi/cpu/winograd_plan.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/feeds.h"
 #include "cli/file_names.h"
 #include "cli/report.h"
@@ -13,6 +13,17 @@ namespace kiln::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+struct RunArguments {
+  std::filesystem::path library;
+  /// Each "name=file.npy".
+  std::vector<std::string> feeds;
+  bool random = false;
+  /// The folder for the outputs; empty to write none.
+  std::filesystem::path output;
+  int threads = 0;
+  bool json = false;
+};
 
 constexpr int64_t kShownElements = 5;
 
@@ -101,8 +112,6 @@ Json results_json(const std::vector<Result>& results) {
   return {{"outputs", outputs}};
 }
 
-}  // namespace
-
 void run_command(const RunArguments& arguments) {
   const Model model(arguments.library);
   const Feeds feeds(model, arguments.feeds, arguments.random);
@@ -119,4 +128,19 @@ void run_command(const RunArguments& arguments) {
   }
 }
 
+void describe_run(Command& command) {
+  auto& arguments = command.keep<RunArguments>();
+  command.example("kiln run yolo.so --input images=photo.npy --output results");
+  command.path("library", arguments.library, "FILE", "The library that `kiln compile` wrote").required();
+  command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file for an input. Repeat for each input");
+  command.flag("--random", arguments.random, "Make up the inputs that are not given");
+  command.path("--output", arguments.output, "DIR", "Write each output as a .npy file in this folder");
+  command.threads(arguments.threads);
+  command.json(arguments.json);
+  command.action([&] { run_command(arguments); });
+}
+
+KILN_COMMAND("run", 20, "Run a compiled model on .npy files", describe_run);
+
+}  // namespace
 }  // namespace kiln::cli

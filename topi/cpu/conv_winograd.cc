@@ -6,10 +6,10 @@
 // into the epilogue. Nothing but the block and the weights passes through the caches.
 #include <algorithm>
 
-#include "topi/x86/tile.h"
-#include "topi/x86/window.h"
-#include "topi/x86/winograd_plan.h"
-#include "topi/x86/winograd_transform.h"
+#include "topi/cpu/tile.h"
+#include "topi/cpu/window.h"
+#include "topi/cpu/winograd_plan.h"
+#include "topi/cpu/winograd_transform.h"
 
 namespace kiln::topi {
 namespace {

@@ -1,7 +1,7 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/feeds.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
@@ -15,6 +15,19 @@ namespace kiln::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+struct BenchArguments {
+  std::filesystem::path model;
+  CompileOptions options;
+  /// The first flag given that only means something for an ONNX file.
+  std::string compiler_flag;
+  std::vector<std::string> feeds;
+  int threads = 0;
+  /// 0 for as many as fit in a second or two.
+  int runs = 0;
+  bool profile = false;
+  bool json = false;
+};
 
 /// Without --profile.
 constexpr size_t kListedKernels = 20;
@@ -134,8 +147,6 @@ Json measurement_json(const Measurement& measured) {
   return report;
 }
 
-}  // namespace
-
 void bench_command(const BenchArguments& arguments) {
   const Model model = open_model(arguments);
   const Feeds feeds(model, arguments.feeds, true, arguments.options.shapes);
@@ -158,4 +169,25 @@ void bench_command(const BenchArguments& arguments) {
   }
 }
 
+void describe_bench(Command& command) {
+  auto& arguments = command.keep<BenchArguments>();
+  command.example("kiln bench yolo.onnx --shape images=1x3x640x640 --threads 1 --profile");
+  command.path("model", arguments.model, "FILE", "A compiled library, or an ONNX file to compile").required();
+  command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file for an input (default: made-up values)");
+  command.threads(arguments.threads);
+  command.integer("--runs", arguments.runs, 1, 10'000'000,
+                  "Runs to time (default: as many as fit in 2 seconds, and at least 10)");
+  command.flag("--profile", arguments.profile, "List every kernel, with GFLOP/s and GB/s against measured peaks");
+  command.compiler_options(arguments.options);
+  command.schedule_options(arguments.options);
+  command.json(arguments.json);
+  command.action([&] {
+    arguments.compiler_flag = command.first_compiler_flag();
+    bench_command(arguments);
+  });
+}
+
+KILN_COMMAND("bench", 30, "Time a model, and each of its kernels", describe_bench);
+
+}  // namespace
 }  // namespace kiln::cli

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "ir/ops/linear.h"
-#include "topi/x86/generic.h"
-#include "topi/x86/tile.h"
+#include "topi/cpu/generic.h"
+#include "topi/cpu/tile.h"
 
 namespace kiln::topi {
 namespace {

@@ -1,4 +1,4 @@
-#include "topi/x86/tile.h"
+#include "topi/cpu/tile.h"
 
 #include <algorithm>
 #include <limits>

@@ -4,9 +4,9 @@
 // however the input is stored. A channels-first image is copied plane by plane, so it needs no transpose.
 #include <algorithm>
 
-#include "topi/x86/generic.h"
-#include "topi/x86/tile.h"
-#include "topi/x86/window.h"
+#include "topi/cpu/generic.h"
+#include "topi/cpu/tile.h"
+#include "topi/cpu/window.h"
 
 namespace kiln::topi {
 namespace {

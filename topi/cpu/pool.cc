@@ -1,9 +1,9 @@
 // Max pooling, one axis at a time: down the window's rows for a whole output row, then along its columns. A position in
 // the padding is clamped to the image, where it only repeats an element of the same window.
+#include "topi/cpu/generic.h"
+#include "topi/cpu/tile.h"
+#include "topi/cpu/window.h"
 #include "topi/math.h"
-#include "topi/x86/generic.h"
-#include "topi/x86/tile.h"
-#include "topi/x86/window.h"
 
 namespace kiln::topi {
 namespace {

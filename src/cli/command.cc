@@ -1,0 +1,206 @@
+// The grammar of the command line. Only this file includes CLI11, which is slow to compile.
+#include "cli/command.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cstdio>
+#include <deque>
+
+namespace kiln::cli {
+namespace {
+
+constexpr const char* kCompilerGroup = "Compiler options";
+
+std::deque<Subcommand>& subcommands() {
+  static std::deque<Subcommand> all;
+  return all;
+}
+
+/// Reads "images=1x3x640x640". A name may itself hold "=", and a scalar has no sizes.
+void add_shape(const std::string& text, CompileOptions& options) {
+  const auto malformed = [&] {
+    return CLI::ValidationError("--shape",
+                                fmt::format("\"{}\" is not a name and sizes, as in images=1x3x640x640", text));
+  };
+  const size_t equals = text.rfind('=');
+  if (equals == std::string::npos || equals == 0) throw malformed();
+  std::vector<int64_t> shape;
+  const char* const end = text.data() + text.size();
+  for (const char* at = text.data() + equals + 1; at != end;) {
+    if (!shape.empty() && *at++ != 'x') throw malformed();
+    const auto [next, failure] = std::from_chars(at, end, shape.emplace_back());
+    if (failure != std::errc() || shape.back() < -1) throw malformed();
+    at = next;
+  }
+  options.shapes[text.substr(0, equals)].push_back(std::move(shape));
+}
+
+CLI::Option* add_each(CLI::App& app, const std::string& flag, const std::string& help,
+                      const std::function<void(const std::string&)>& take) {
+  const auto take_all = [take](const std::vector<std::string>& texts) { std::ranges::for_each(texts, take); };
+  return app.add_option_function<std::vector<std::string>>(flag, take_all, help)->allow_extra_args(false);
+}
+
+}  // namespace
+
+Option& Option::required() {
+  option_->required();
+  return *this;
+}
+
+Option& Option::comma_separated() {
+  option_->delimiter(',');
+  return *this;
+}
+
+Option& Option::one_of(const std::vector<std::string>& choices) {
+  option_->check(CLI::IsMember(choices).description(""));
+  return *this;
+}
+
+Option& Option::needs(const Option& other) {
+  option_->needs(other.option_);
+  return *this;
+}
+
+Option& Option::excludes(const Option& other) {
+  option_->excludes(other.option_);
+  return *this;
+}
+
+Option& Option::for_compiler() {
+  option_->group(kCompilerGroup);
+  return *this;
+}
+
+bool Option::is_given() const { return option_->count() > 0; }
+
+void Command::example(const std::string& lines) {
+  app_.footer("Example:\n  " + CLI::detail::find_and_replace(lines, "\n", "\n  "));
+}
+
+Option Command::flag(const std::string& flag, bool& value, const std::string& help) {
+  return Option(app_.add_flag(flag, value, help));
+}
+
+Option Command::parsed(const std::string& flag, const std::function<void(const std::string&)>& take,
+                       const std::string& placeholder, const std::string& help) {
+  return Option(app_.add_option_function<std::string>(flag, take, help)->type_name(placeholder));
+}
+
+Option Command::text(const std::string& flag, std::string& value, const std::string& placeholder,
+                     const std::string& help) {
+  return parsed(flag, [&value](const std::string& text) { value = text; }, placeholder, help);
+}
+
+Option Command::path(const std::string& flag, std::filesystem::path& value, const std::string& placeholder,
+                     const std::string& help) {
+  return parsed(flag, [&value](const std::string& text) { value = text; }, placeholder, help);
+}
+
+Option Command::repeated(const std::string& flag, std::vector<std::string>& values, const std::string& placeholder,
+                         const std::string& help) {
+  CLI::Option* option = app_.add_option(flag, values, help)->type_name(placeholder);
+  return Option(option->allow_extra_args(option->get_positional()));
+}
+
+Option Command::integer(const std::string& flag, int& value, int least, int most, const std::string& help) {
+  return Option(app_.add_option(flag, value, help)->check(CLI::Range(least, most).description(""))->type_name("N"));
+}
+
+Option Command::number(const std::string& flag, double& value, double least, double most, const std::string& help) {
+  // Written so that it refuses NaN, which CLI::Range takes.
+  const auto take = [=, &value](const double& given) {
+    if (!(given >= least && given <= most))
+      throw UsageError(fmt::format("{}: {} is not from {} to {}", flag, given, least, most));
+    value = given;
+  };
+  return Option(app_.add_option_function<double>(flag, take, help)->type_name("NUMBER"));
+}
+
+void Command::json(bool& value) { flag("--json", value, "Report as JSON"); }
+
+void Command::threads(int& value) {
+  constexpr int kMostThreads = 1024;
+  integer("--threads", value, 1, kMostThreads, "Threads to run on (default: every CPU that the process may use)");
+}
+
+void Command::compiler_options(CompileOptions& options) {
+  add_each(app_, "--shape",
+           "Fix an input's sizes, but for any -1. Repeat for specialised versions beside the general one",
+           [&options](const std::string& text) { add_shape(text, options); })
+      ->type_name("NAME=1x3x224x224");
+  repeated("--target", options.targets, "TARGET",
+           "native (the default), x86-64-v2, -v3 or -v4, aarch64, amx or amx-sim. Repeat to serve several CPUs")
+      .for_compiler();
+  repeated("--inputs", options.inputs, "A,B", "Start the graph at these tensors").comma_separated().for_compiler();
+  repeated("--outputs", options.outputs, "C,D", "End the graph at these tensors").comma_separated().for_compiler();
+  repeated("--disable-pass", options.disabled_passes, "NAME", "Leave out a pass; `kiln inspect --passes` lists them")
+      .for_compiler();
+  flag("--strict-resize", options.strict_resize, "Refuse a Resize that needs the general operator").for_compiler();
+  flag("--require-offload", options.require_offload, "Refuse to leave a matrix product or convolution on the CPU")
+      .for_compiler();
+  repeated("--keep-on-cpu", options.keep_on_cpu, "NODES", "Keep these nodes off the accelerator")
+      .comma_separated()
+      .for_compiler();
+  add_each(app_, "--plugin", "Load converters or accelerators from this library. Repeat for several",
+           [&options](const std::string& text) { options.plugins.emplace_back(text); })
+      ->type_name("FILE")
+      ->group(kCompilerGroup);
+}
+
+void Command::schedule_options(CompileOptions& options) {
+  path("--schedules", options.schedules, "FILE", "Replay these traces, as `kiln schedule` prints them").for_compiler();
+  path("--tuning-log", options.tuning_log, "FILE", "Use the schedules that `kiln tune` found").for_compiler();
+}
+
+std::string Command::first_compiler_flag() const {
+  for (const CLI::Option* option : app_.get_options()) {
+    if (option->get_group() == kCompilerGroup && option->count() > 0) return option->get_name();
+  }
+  return {};
+}
+
+void Command::action(std::function<void()> run) { app_.callback(std::move(run)); }
+
+Subcommand& Subcommand::declare(Subcommand subcommand) { return subcommands().emplace_back(std::move(subcommand)); }
+
+int fail(int status, const std::string& message) {
+  std::fputs(("error: " + message + "\n").c_str(), stderr);
+  return status;
+}
+
+int dispatch(int argc, char** argv, const std::string& version) {
+  CLI::App app("Compiles ONNX models to shared libraries, and runs them.", "kiln");
+  app.footer(
+      "Example:\n  kiln compile model.onnx -o model.so\n  kiln run model.so --input image=cat.npy --output results\n\n"
+      "Exit status: 0 done, 1 bad input or a failed check, 2 bad usage.");
+  app.set_version_flag("--version", "kiln " + version);
+  app.require_subcommand(0, 1);
+  std::ranges::sort(subcommands(), {}, &Subcommand::position);
+  std::deque<Command> commands;
+  for (const Subcommand& entry : subcommands()) {
+    entry.describe(commands.emplace_back(*app.add_subcommand(entry.name, entry.summary)));
+  }
+
+  const auto misused = [&](const char* fault) {
+    const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
+    return fail(kBadUsage, fmt::format("{}\n  help: see `kiln {}--help`", fault, command));
+  };
+  int status = 0;
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& fault) {
+    return misused(fault.what());
+  } catch (const UsageError& fault) {
+    return misused(fault.what());
+  } catch (const Exit& wanted) {
+    status = wanted.status;
+  }
+  if (app.get_subcommands().empty()) return fail(kBadUsage, "a subcommand is required\n\n" + app.help());
+  return std::fflush(stdout) == 0 ? status : fail(kBadInput, "cannot write to the standard output");
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,52 @@
+#include <fmt/format.h>
+
+#include <chrono>
+
+#include "cli/command.h"
+#include "cli/model_file.h"
+#include "cli/report.h"
+#include "driver/files.h"
+
+namespace kiln::cli {
+namespace {
+
+struct CompileArguments {
+  std::filesystem::path model, output;
+  CompileOptions options;
+  bool json = false;
+};
+
+void compile_command(const CompileArguments& arguments) {
+  const auto start = std::chrono::steady_clock::now();
+  compile_with_progress(arguments.model, arguments.output, arguments.options);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+  const std::string library = arguments.output.string();
+  const std::string header = header_path(library).string();
+  const uintmax_t bytes = std::filesystem::file_size(library);
+  if (arguments.json) {
+    print_json({{"library", library}, {"header", header}, {"bytes", bytes}, {"seconds", elapsed.count()}});
+    return;
+  }
+  fmt::print("wrote {} ({:.2f} MB) and {} in {}\n", printable(library), static_cast<double>(bytes) / 1e6,
+             printable(header), duration_text(elapsed.count()));
+}
+
+void describe_compile(Command& command) {
+  auto& arguments = command.keep<CompileArguments>();
+  command.example("kiln compile yolo.onnx -o yolo.so --shape images=1x3x640x640");
+  command.path("model", arguments.model, "FILE", "The ONNX file").required();
+  command.path("-o,--output", arguments.output, "FILE", "The library to write; the header goes beside it").required();
+  command.compiler_options(arguments.options);
+  command.schedule_options(arguments.options);
+  command
+      .text("--prefix", arguments.options.prefix, "NAME", "Start exported functions' names with this (default: kiln)")
+      .for_compiler();
+  command.json(arguments.json);
+  command.action([&] { compile_command(arguments); });
+}
+
+KILN_COMMAND("compile", 10, "Compile an ONNX model to a shared library and its C header", describe_compile);
+
+}  // namespace
+}  // namespace kiln::cli

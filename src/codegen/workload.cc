@@ -1,0 +1,37 @@
+#include <xxhash.h>
+
+#include <unordered_map>
+
+#include "codegen/kernel.h"
+#include "ir/op.h"
+
+namespace kiln {
+
+std::string workload_of(const Binding& call, const Placements& placements) {
+  const Function& body = *call.bodies.at(0);
+  std::unordered_map<Expr, size_t> numbers;
+  std::string text;
+  const auto add_value = [&](const Expr& value) {
+    text += fmt::format(" {}{}:{}", value.is_constant() ? "c" : "v",
+                        numbers.try_emplace(value, numbers.size()).first->second, value.type());
+  };
+  const auto add_buffer = [&](const Expr& inner, const Expr& outer) {
+    add_value(inner);
+    const auto placed = placements.find(outer);
+    const Shape strides = placed == placements.end() ? dense_strides(outer.shape()) : placed->second.view.strides;
+    for (int axis = 0; axis < outer.rank(); ++axis)
+      text += fmt::format("/{}", outer.dim(axis).is(1) ? 0 : strides[axis]);
+  };
+  for (size_t i = 0; i < body.params.size(); ++i) add_buffer(body.params[i], call.args.at(i));
+  for (const Binding& inner : body.bindings) {
+    text += "\n" + inner.op->name;
+    for (const Expr& arg : inner.args) add_value(arg);
+    for (const auto& [name, value] : inner.attrs.fields()) text += fmt::format(" {}={}", name, value);
+    for (const Expr& result : inner.results) add_value(result);
+  }
+  text += "\n";
+  for (size_t i = 0; i < body.results.size(); ++i) add_buffer(body.results[i], call.results.at(i));
+  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
+
+}  // namespace kiln

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "schedule/pipeline.h"
+#include "schedule/trace.h"
+
+namespace kiln {
+
+/// Gives the steps to Halide, and computes each stage that they do not place once, whole. A step that Halide refuses is
+/// an Error. `tensorize`, `prefetch` and an accelerator's `store_in` take effect only when the kernel is lowered.
+void apply_steps(Pipeline& pipeline, const std::vector<Step>& steps);
+
+}  // namespace kiln
