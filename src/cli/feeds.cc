@@ -4,8 +4,10 @@
 #include <cstring>
 #include <fstream>
 #include <random>
+#include <variant>
 
 #include "cli/tensors.h"
+#include "data/samples.h"
 #include "ir/type.h"
 
 namespace kiln::cli {
@@ -41,17 +43,35 @@ std::string read_file(const fs::path& path) {
     file.read(block.data(), static_cast<std::streamsize>(block.size()));
     bytes.append(block.data(), file.gcount());
   }
-  if (!file.eof()) throw error("{}", std::generic_category().message(errno)).help("give the path of a .npy file");
+  if (!file.eof())
+    throw error("{}", std::generic_category().message(errno)).help("give the path of a .npy file or a picture");
   return bytes;
 }
 
-NpyArray read_array(const fs::path& path, const KilnPort& port, DLDataType dtype) {
-  NpyArray array;
-  try {
-    array = parse_npy(read_file(path));
-  } catch (const Error& fault) {
-    throw error("cannot read {} for the input {}: {}", quote(path.string()), quote(port.name), fault.what());
+std::variant<NpyArray, Image> read_feed(const fs::path& path, const KilnPort& port) try {
+  const std::string bytes = read_file(path);
+  if (has_image_signature(bytes) || has_image_extension(path)) return decode_image(bytes);
+  return parse_npy(bytes);
+} catch (const Error& fault) {
+  throw error("cannot read {} for the input {}: {}", quote(path.string()), quote(port.name), fault.what());
+}
+
+/// A batch of fixed size gets the picture in each row.
+NpyArray prepare_picture(const Image& image, const InputSpec& input, const std::optional<PreprocessConfig>& config) {
+  if (config && input.is_frame) {
+    throw error("the library has its preprocessing built in, so {} would be applied on top of it",
+                quote(config->source))
+        .help("leave --preprocess out");
   }
+  NpyArray array = fit_preprocessing(config, input).apply(image);
+  const std::vector<std::byte> row = array.data;
+  for (; input.shape.size() == 4 && array.shape[0] < input.shape[0]; ++array.shape[0]) {
+    array.data.insert(array.data.end(), row.begin(), row.end());
+  }
+  return array;
+}
+
+NpyArray checked_array(NpyArray array, const fs::path& path, const KilnPort& port, DLDataType dtype) {
   if (!holds(array.type, dtype)) {
     throw error("the input {} takes {} elements, but {} holds {}", quote(port.name), type_name(dtype),
                 quote(path.string()), type_name(array.type))
@@ -128,17 +148,38 @@ void add_sequence(const KilnPort& port, const KilnTensorInfo* info, const std::v
 
 }  // namespace
 
-Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool make_up, const Shapes& shapes) {
+std::optional<PreprocessConfig> read_preprocess_flag(const fs::path& path) {
+  if (path.empty()) return std::nullopt;
+  PreprocessConfig config = read_preprocess_config(path);
+  for (const std::string& warning : config.warnings) fmt::print(stderr, "warning: {}\n", warning);
+  return config;
+}
+
+Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool make_up, const Shapes& shapes,
+             const std::optional<PreprocessConfig>& preprocess) {
   const KilnSignature& inputs = model.info().inputs;
   for (const auto& [name, choices] : shapes) static_cast<void>(model.input(name));
   std::map<const KilnPort*, std::vector<NpyArray>> given;
+  const KilnPort* configured = preprocess && !preprocess->input.empty() ? &model.input(preprocess->input) : nullptr;
+  bool is_config_used = false;
   for (const std::string& argument : arguments) {
     const auto [port, file] = split_argument(model, argument);
     if (port->is_sequence == 0 && given.contains(port)) {
       throw error("the input {} is given twice", quote(port->name)).help("give one file for each input");
     }
-    given[port].push_back(read_array(file, *port, inputs.tensors[value_tensor(*port)].dtype));
+    const KilnTensorInfo& info = inputs.tensors[value_tensor(*port)];
+    std::variant<NpyArray, Image> feed = read_feed(file, *port);
+    if (const Image* image = std::get_if<Image>(&feed)) {
+      const bool applies = configured == nullptr || configured == port;
+      is_config_used |= applies;
+      feed = prepare_picture(*image, input_spec(info), applies ? preprocess : std::nullopt);
+    }
+    given[port].push_back(checked_array(std::get<NpyArray>(std::move(feed)), file, *port, info.dtype));
     files_.push_back(file);
+  }
+  if (preprocess && !is_config_used) {
+    throw error("no picture is given for {} to apply to", quote(preprocess->source))
+        .help("give a JPEG or PNG file with --input; arrays are taken as they are");
   }
 
   std::mt19937 random(1);

@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "data/npy.h"
+#include "data/preprocess_config.h"
 #include "kiln/model.h"
 
 namespace kiln::cli {
@@ -17,8 +19,10 @@ class Feeds {
 
   /// Each argument is "name=file.npy", or just the file if the model has one input. A sequence takes one for each item,
   /// and an optional that has none is absent. With `make_up`, any other input that has none gets seeded values, in the
-  /// first of its `shapes` or else a shape that is guessed.
-  Feeds(const Model& model, const std::vector<std::string>& arguments, bool make_up, const Shapes& shapes = {});
+  /// first of its `shapes` or else a shape that is guessed. A JPEG or PNG file in place of a .npy file is prepared as
+  /// `preprocess` says.
+  Feeds(const Model& model, const std::vector<std::string>& arguments, bool make_up, const Shapes& shapes = {},
+        const std::optional<PreprocessConfig>& preprocess = {});
   Feeds(const Feeds&) = delete;
   Feeds& operator=(const Feeds&) = delete;
 
@@ -30,5 +34,8 @@ class Feeds {
   std::vector<DLTensor> tensors_;
   std::vector<std::filesystem::path> files_;
 };
+
+/// Reads the config and prints its warnings; empty for an empty path.
+std::optional<PreprocessConfig> read_preprocess_flag(const std::filesystem::path& path);
 
 }  // namespace kiln::cli

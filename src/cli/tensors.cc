@@ -45,11 +45,7 @@ bool holds(NpyType stored, DLDataType dtype) {
   return stored == npy_type(dtype) || (dtype.code == KILN_FLOAT8_E5M2 && stored == NpyType{'f', 1});
 }
 
-std::string type_name(NpyType type) {
-  if (type == NpyType{'b', 1}) return "bool";
-  const char* family = type.kind == 'f' ? "float" : type.kind == 'i' ? "int" : type.kind == 'u' ? "uint" : "void";
-  return fmt::format("{}{}", family, 8 * type.item_size);
-}
+std::string type_name(NpyType type) { return to_string(type); }
 
 TensorView TensorView::of(const DLTensor& tensor) {
   return {tensor.dtype,

@@ -16,20 +16,13 @@ constexpr size_t kMaxNpyRank = 64;
 constexpr size_t kHeaderAlignment = 64;
 constexpr const char* kSaveAgain = "write the array with numpy.save";
 
-struct Header {
-  NpyType type;
-  bool big_endian = false;
-  bool column_major = false;
-  std::vector<int64_t> shape;
-};
-
 /// Reads the Python literal that describes the array: {'descr': '<f4', 'fortran_order': False, 'shape': (1, 3), }
 class HeaderParser {
  public:
   explicit HeaderParser(std::string_view text) : rest_(text) {}
 
-  Header parse() {
-    Header header;
+  NpyLayout parse() {
+    NpyLayout header;
     bool has_type = false, has_order = false, has_shape = false;
     expect("{");
     while (!accept("}")) {
@@ -99,7 +92,7 @@ class HeaderParser {
     return shape;
   }
 
-  static void read_type(std::string_view description, Header& header) {
+  static void read_type(std::string_view description, NpyLayout& header) {
     const auto is_in = [](char letter, std::string_view letters) { return letters.find(letter) != letters.npos; };
     std::string_view code = description;
     header.big_endian = code.starts_with('>');
@@ -138,7 +131,7 @@ std::pair<std::string_view, std::string_view> split(std::string_view file) {
   return {text, file};
 }
 
-std::optional<size_t> byte_count(const Header& header) {
+std::optional<size_t> byte_count(const NpyLayout& header) {
   if (std::ranges::find(header.shape, 0) != header.shape.end()) return 0;
   size_t count = header.type.item_size;
   for (const int64_t size : header.shape) {
@@ -168,24 +161,33 @@ void copy_from_column_major(std::string_view elements, NpyArray& array) {
 
 }  // namespace
 
-NpyArray parse_npy(std::string_view file) {
-  const auto [text, elements] = split(file);
-  const Header header = HeaderParser(text).parse();
+NpyLayout parse_npy_layout(std::string_view start, size_t file_size) {
+  const auto [text, rest] = split(start);
+  NpyLayout header = HeaderParser(text).parse();
+  header.offset = start.size() - rest.size();
+  const size_t stored = file_size - header.offset;
   const std::optional<size_t> size = byte_count(header);
   if (!size) throw error("its shape [{}] is too large to exist", fmt::join(header.shape, ", ")).help(kSaveAgain);
-  if (*size != elements.size()) {
+  if (*size != stored) {
     throw error("it {}: the shape [{}] takes {} bytes, and the file has {}",
-                *size > elements.size() ? "is truncated" : "has bytes to spare", fmt::join(header.shape, ", "), *size,
-                elements.size())
+                *size > stored ? "is truncated" : "has bytes to spare", fmt::join(header.shape, ", "), *size, stored)
         .help(kSaveAgain);
   }
+  return header;
+}
 
-  NpyArray array{header.type, header.shape, std::vector<std::byte>(*size)};
+NpyArray parse_npy(std::string_view file) {
+  const NpyLayout layout = parse_npy_layout(file, file.size());
+  return decode_npy(layout, file.substr(layout.offset));
+}
+
+NpyArray decode_npy(const NpyLayout& header, std::string_view elements) {
+  NpyArray array{header.type, header.shape, std::vector<std::byte>(elements.size())};
   if (array.data.empty()) return array;
   if (header.column_major) {
     copy_from_column_major(elements, array);
   } else {
-    std::memcpy(array.data.data(), elements.data(), *size);
+    std::memcpy(array.data.data(), elements.data(), elements.size());
   }
   if (header.big_endian) {
     const int step = array.type.item_size;
@@ -196,6 +198,12 @@ NpyArray parse_npy(std::string_view file) {
     for (std::byte& item : array.data) item = static_cast<std::byte>(item != std::byte{0});
   }
   return array;
+}
+
+std::string to_string(NpyType type) {
+  if (type == NpyType{'b', 1}) return "bool";
+  const char* family = type.kind == 'f' ? "float" : type.kind == 'i' ? "int" : type.kind == 'u' ? "uint" : "void";
+  return fmt::format("{}{}", family, 8 * type.item_size);
 }
 
 std::string npy_header(NpyType type, const std::vector<int64_t>& shape) {

@@ -16,6 +16,9 @@ struct NpyType {
   bool operator==(const NpyType&) const = default;
 };
 
+/// "float32", as NumPy spells types.
+std::string to_string(NpyType type);
+
 /// Row-major and little-endian, however the file had it.
 struct NpyArray {
   NpyType type;
@@ -25,6 +28,21 @@ struct NpyArray {
 
 /// Throws Error if `file` is not a whole array of numbers.
 NpyArray parse_npy(std::string_view file);
+
+/// What a file's header says.
+struct NpyLayout {
+  NpyType type;
+  bool big_endian = false;
+  bool column_major = false;
+  std::vector<int64_t> shape;
+  /// Where the elements start.
+  size_t offset = 0;
+};
+
+/// The two halves of parse_npy, for reading a large file in pieces. `start` is enough of the file to hold the header,
+/// and `elements` has the size that the header's shape calls for.
+NpyLayout parse_npy_layout(std::string_view start, size_t file_size);
+NpyArray decode_npy(const NpyLayout& header, std::string_view elements);
 
 /// What comes before the elements in a file.
 std::string npy_header(NpyType type, const std::vector<int64_t>& shape);

@@ -19,7 +19,12 @@ struct InputSpec {
   NpyType type;
   /// -1 for a size that is not fixed.
   std::vector<int64_t> shape;
+  /// Whether it is the frame that a library with built-in preprocessing takes.
+  bool is_frame = false;
 };
+
+/// "float32[?, 3, 224, 224]".
+std::string to_string(const InputSpec& input);
 
 /// Where a picture lands in the model's input: it is resized, and its corner is put at (top, left) of the canvas. So
 /// x_picture = (x_canvas - left) * original.width / resized.width. An offset is negative where the picture is cropped.

@@ -17,6 +17,7 @@ namespace kiln {
 /// file. Throws an Error if there are none.
 std::vector<std::filesystem::path> list_data_files(const std::filesystem::path& path);
 
+InputSpec input_spec(const KilnTensorInfo& info);
 /// A library's inputs. Throws an Error if one is a sequence or optional.
 std::vector<InputSpec> input_specs(const KilnSignature& inputs);
 

@@ -18,6 +18,7 @@ struct RunArguments {
   std::filesystem::path library;
   /// Each "name=file.npy".
   std::vector<std::string> feeds;
+  std::filesystem::path preprocess;
   bool random = false;
   /// The folder for the outputs; empty to write none.
   std::filesystem::path output;
@@ -113,8 +114,9 @@ Json results_json(const std::vector<Result>& results) {
 }
 
 void run_command(const RunArguments& arguments) {
+  const std::optional<PreprocessConfig> preprocess = read_preprocess_flag(arguments.preprocess);
   const Model model(arguments.library);
-  const Feeds feeds(model, arguments.feeds, arguments.random);
+  const Feeds feeds(model, arguments.feeds, arguments.random, {}, preprocess);
   KilnOptions options = kiln_default_options();
   options.threads = arguments.threads;
   Context context(model, options);
@@ -132,7 +134,10 @@ void describe_run(Command& command) {
   auto& arguments = command.keep<RunArguments>();
   command.example("kiln run yolo.so --input images=photo.npy --output results");
   command.path("library", arguments.library, "FILE", "The library that `kiln compile` wrote").required();
-  command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file for an input. Repeat for each input");
+  command.repeated("--input", arguments.feeds, "NAME=FILE",
+                   "A .npy, JPEG or PNG file for an input. Repeat for each input");
+  command.path("--preprocess", arguments.preprocess, "CONFIG",
+               "How pictures become inputs (default: stretched, RGB, 0 to 1)");
   command.flag("--random", arguments.random, "Make up the inputs that are not given");
   command.path("--output", arguments.output, "DIR", "Write each output as a .npy file in this folder");
   command.threads(arguments.threads);
@@ -140,7 +145,7 @@ void describe_run(Command& command) {
   command.action([&] { run_command(arguments); });
 }
 
-KILN_COMMAND("run", 20, "Run a compiled model on .npy files", describe_run);
+KILN_COMMAND("run", 20, "Run a compiled model on .npy files or pictures", describe_run);
 
 }  // namespace
 }  // namespace kiln::cli

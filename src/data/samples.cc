@@ -1,0 +1,218 @@
+#include "data/samples.h"
+
+#include <algorithm>
+#include <set>
+
+#include "data/array_samples.h"
+#include "data/lower_case.h"
+#include "frontends/onnx/file/mapped_file.h"
+#include "ir/diagnostic.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool has_array_extension(const fs::path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  return extension == ".npy" || extension == ".npz";
+}
+
+/// Follows links, since data sets are often made of them, but enters no folder twice.
+void collect_files(const fs::path& folder, std::set<fs::path>& entered, std::vector<fs::path>& files) {
+  std::error_code code;
+  if (!entered.insert(fs::canonical(folder, code)).second) return;
+  std::vector<fs::path> paths;
+  for (fs::directory_iterator entry(folder, code), end; !code && entry != end; entry.increment(code))
+    paths.push_back(entry->path());
+  if (code)
+    throw error("cannot read the folder {}: {}", quote(folder.string()), code.message()).help("check its permissions");
+  std::ranges::sort(paths);
+  for (const fs::path& path : paths) {
+    if (path.filename().string().starts_with('.')) continue;
+    if (fs::is_directory(path, code)) {
+      collect_files(path, entered, files);
+    } else if (has_image_extension(path) || has_array_extension(path)) {
+      files.push_back(path);
+    }
+  }
+}
+
+NpyType element_type(DLDataType dtype) {
+  const int size = (dtype.bits + 7) / 8;
+  if (dtype.bits < 8) return {'V', size};
+  return {dtype.code == KILN_FLOAT  ? 'f'
+          : dtype.code == KILN_INT  ? 'i'
+          : dtype.code == KILN_UINT ? 'u'
+          : dtype.code == KILN_BOOL ? 'b'
+                                    : 'V',
+          size};
+}
+
+/// A sample, and whether it is only one row of a batch.
+struct Piece {
+  Batch batch;
+  bool is_row = false;
+};
+
+bool can_join(const Batch& batch, const Piece& piece) {
+  return piece.is_row && std::ranges::equal(batch.arrays, piece.batch.arrays, [](const NpyArray& a, const NpyArray& b) {
+           return std::equal(a.shape.begin() + 1, a.shape.end(), b.shape.begin() + 1);
+         });
+}
+
+void append_row(Batch& batch, const Batch& row) {
+  for (size_t i = 0; i < batch.arrays.size(); ++i) {
+    NpyArray& array = batch.arrays[i];
+    array.data.insert(array.data.end(), row.arrays[i].data.begin(), row.arrays[i].data.end());
+    ++array.shape[0];
+  }
+}
+
+}  // namespace
+
+std::vector<fs::path> list_data_files(const fs::path& path) {
+  constexpr const char* kRemedy = "give a folder of JPEG or PNG pictures, or of .npy or .npz files";
+  std::error_code code;
+  const fs::file_status status = fs::status(path, code);
+  if (code) throw error("cannot read {}: {}", quote(path.string()), code.message()).help(kRemedy);
+  if (!fs::is_directory(status)) return {path};
+  std::set<fs::path> entered;
+  std::vector<fs::path> files;
+  collect_files(path, entered, files);
+  if (files.empty()) throw error("the folder {} holds no pictures or arrays", quote(path.string())).help(kRemedy);
+  return files;
+}
+
+std::vector<InputSpec> input_specs(const KilnSignature& inputs) {
+  std::vector<InputSpec> specs;
+  for (const KilnPort& port : std::span(inputs.ports, inputs.port_count)) {
+    if (port.is_sequence != 0 || port.is_optional != 0) {
+      throw error("the input {} is a sequence or optional, which a data folder cannot feed", quote(port.name))
+          .help("export the model with plain tensors as inputs");
+    }
+    specs.push_back(input_spec(inputs.tensors[port.first_tensor]));
+  }
+  return specs;
+}
+
+InputSpec input_spec(const KilnTensorInfo& info) {
+  return {info.name,
+          element_type(info.dtype),
+          {info.shape, info.shape + info.ndim},
+          info.ndim == 3 && std::string_view(info.dim_names[0]) == "frame_height"};
+}
+
+std::vector<DLTensor> Batch::tensors(const KilnSignature& inputs) const {
+  std::vector<DLTensor> views;
+  for (size_t i = 0; i < arrays.size(); ++i)
+    views.push_back(kiln_tensor(&inputs.tensors[i], arrays[i].data.data(), arrays[i].shape.data()));
+  return views;
+}
+
+struct SampleReader::State {
+  std::vector<fs::path> files;
+  std::vector<InputSpec> inputs;
+  std::optional<Preprocessing> preprocessing;
+  std::vector<SkippedFile> skipped;
+  /// Why the first of them was skipped, with its remedy.
+  std::string first_fault;
+  size_t done = 0;
+  bool gave_any = false;
+  /// Open while the file at `done` is being read.
+  std::optional<ArraySamples> arrays;
+  int64_t row = 0;
+  /// A sample that did not fit in the last batch.
+  std::optional<Piece> held;
+
+  Piece read_picture(const fs::path& path) const {
+    if (!preprocessing) throw error("it is a picture, and the model has {} inputs", inputs.size());
+    const Image image = decode_image(onnx_frontend::MappedFile(path).bytes());
+    return {{{preprocessing->apply(image)}, {{path, 0, preprocessing->place(image.size)}}},
+            inputs[0].shape.size() == 4};
+  }
+
+  void finish_file() {
+    arrays.reset();
+    row = 0;
+    ++done;
+  }
+
+  Piece read_piece() {
+    const fs::path& path = files[done];
+    if (!has_array_extension(path)) {
+      Piece piece = read_picture(path);
+      finish_file();
+      return piece;
+    }
+    if (!arrays) arrays.emplace(path, inputs);
+    Piece piece{{arrays->next(), {{path, row}}}, arrays->are_rows()};
+    if (++row == arrays->count()) finish_file();
+    return piece;
+  }
+
+  std::optional<Piece> next_piece() {
+    if (held) return std::exchange(held, std::nullopt);
+    while (done < files.size()) {
+      try {
+        Piece piece = read_piece();
+        gave_any = true;
+        return piece;
+      } catch (const Error& fault) {
+        const std::string text = fault.what();
+        if (skipped.empty()) first_fault = text;
+        skipped.push_back({files[done], text.substr(0, text.find('\n'))});
+        finish_file();
+      }
+    }
+    if (gave_any || skipped.empty()) return std::nullopt;
+    throw error("{}cannot use {}: {}",
+                files.size() == 1 ? "" : fmt::format("none of the {} files can be used; for one, ", files.size()),
+                quote(skipped.front().file.string()), first_fault);
+  }
+};
+
+SampleReader::SampleReader(std::vector<fs::path> files, std::vector<InputSpec> inputs,
+                           const std::optional<PreprocessConfig>& config)
+    : state_(new State{.files = std::move(files), .inputs = std::move(inputs)}) {
+  const std::vector<InputSpec>& specs = state_->inputs;
+  if (specs.empty()) throw error("the model has no inputs to give data to").help("check that this is the right model");
+  if (std::ranges::all_of(state_->files, has_array_extension)) return;
+  if (specs.size() == 1) {
+    state_->preprocessing = fit_preprocessing(config, specs[find_image_input(config, specs)]);
+  } else if (std::ranges::none_of(state_->files, has_array_extension)) {
+    throw error("the model has {} inputs, and a picture feeds only one", specs.size())
+        .help("give .npz files with an array for each input, by name");
+  }
+}
+
+SampleReader::SampleReader(SampleReader&&) noexcept = default;
+SampleReader& SampleReader::operator=(SampleReader&&) noexcept = default;
+SampleReader::~SampleReader() = default;
+
+std::optional<Batch> SampleReader::next() {
+  std::optional<Piece> first = state_->next_piece();
+  if (!first) return std::nullopt;
+  const int64_t rows = first->is_row ? state_->inputs[0].shape[0] : 1;
+  if (rows <= 1) return std::move(first->batch);
+
+  Batch batch = first->batch;
+  while (batch.arrays[0].shape[0] < rows) {
+    std::optional<Piece> piece = state_->next_piece();
+    if (!piece || !can_join(batch, *piece)) {
+      state_->held = std::move(piece);
+      break;
+    }
+    append_row(batch, piece->batch);
+    batch.samples.push_back(piece->batch.samples[0]);
+  }
+  while (batch.arrays[0].shape[0] < rows) append_row(batch, first->batch);
+  return batch;
+}
+
+int SampleReader::files_done() const { return static_cast<int>(state_->done); }
+int SampleReader::file_count() const { return static_cast<int>(state_->files.size()); }
+const std::vector<SkippedFile>& SampleReader::skipped() const { return state_->skipped; }
+const std::optional<Preprocessing>& SampleReader::preprocessing() const { return state_->preprocessing; }
+
+}  // namespace kiln
