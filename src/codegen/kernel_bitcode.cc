@@ -15,9 +15,15 @@ using HalideTarget = Halide::Target;
 
 HalideTarget halide_target(const Target& target) {
   // StrictFloat, because otherwise Halide and LLVM assume that no value is NaN or infinite.
-  HalideTarget result(HalideTarget::Linux, HalideTarget::X86, 64,
-                      {HalideTarget::SSE41, HalideTarget::NoRuntime, HalideTarget::NoAsserts,
-                       HalideTarget::NoBoundsQuery, HalideTarget::StrictFloat, HalideTarget::UserContext});
+  HalideTarget result(HalideTarget::Linux, target.is_arm() ? HalideTarget::ARM : HalideTarget::X86, 64,
+                      {HalideTarget::NoRuntime, HalideTarget::NoAsserts, HalideTarget::NoBoundsQuery,
+                       HalideTarget::StrictFloat, HalideTarget::UserContext});
+  if (target.is_arm()) {
+    result.set_feature(HalideTarget::ARMDotProd, target.has(Target::Feature::kDotProd));
+    result.set_feature(HalideTarget::ARMFp16, target.has(Target::Feature::kFp16));
+    return result;
+  }
+  result.set_feature(HalideTarget::SSE41);
   if (target.isa >= Target::Isa::kX86V3) {
     result.set_features({HalideTarget::AVX, HalideTarget::AVX2, HalideTarget::FMA, HalideTarget::F16C});
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "codegen/interleave.h"
+#include "codegen/lane_loads.h"
 #include "codegen/machine.h"
 #include "codegen/scalar_addresses.h"
 
@@ -37,7 +38,7 @@ void prefetch_to_second_level(llvm::Function& function) {
   }
 }
 
-/// Only a row's last vector needs its mask, and before AVX-512 a masked store takes many times a plain one's cycles.
+/// Only a row's last vector needs its mask, and without AVX-512 a masked store takes many times a plain one's cycles.
 void store_full_vectors_unmasked(llvm::Function& function) {
   std::vector<llvm::IntrinsicInst*> stores;
   for (llvm::Instruction& instruction : llvm::instructions(function)) {
@@ -57,11 +58,11 @@ void store_full_vectors_unmasked(llvm::Function& function) {
   }
 }
 
-void retarget(llvm::Function& function, const Target& target) {
+void retarget(llvm::Function& function, const Target& target, llvm::StringRef cpu) {
   function.removeFnAttr("target-features");
   function.removeFnAttr("reciprocal-estimates");
-  function.addFnAttr("target-cpu", target.name());
-  function.addFnAttr("tune-cpu", target.name());
+  function.addFnAttr("target-cpu", cpu);
+  function.addFnAttr("tune-cpu", target.cpu.empty() ? cpu : llvm::StringRef(target.cpu));
   function.addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes()));
   function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes()));
 }
@@ -110,7 +111,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
   auto parsed = llvm::parseBitcodeFile(llvm::MemoryBufferRef(bitcode.bytes, symbol), context);
   if (!parsed) throw InternalError("cannot read Halide's bitcode: " + llvm::toString(parsed.takeError()));
   llvm::Module& module = **parsed;
-  const auto machine = make_machine(llvm::Triple(target.triple()), target.name(), llvm::CodeGenOptLevel::Default);
+  const auto machine = make_machine(target, llvm::CodeGenOptLevel::Default);
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
 
@@ -121,12 +122,13 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
       function.setComdat(nullptr);
     }
-    retarget(function, target);
+    retarget(function, target, machine->getTargetCPU());
     allow_fused_multiply_add(function);
     prefetch_to_second_level(function);
     keep_addresses_scalar(function);
     interleave_stored_chains(function);
-    if (target.isa < Target::Isa::kX86V4) store_full_vectors_unmasked(function);
+    if (target.is_arm()) load_broadcasts_together(function);
+    if (target.isa != Target::Isa::kX86V4) store_full_vectors_unmasked(function);
   }
 
   return {.bytes = emit_object(*machine, module),

@@ -130,7 +130,7 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output)
   const std::string host_program = host::compile_host_program(spec, plans, weights);
   std::vector<std::string_view> objects = kernels.objects();
   objects.emplace_back(host_program);
-  const std::string image = link_library(objects, spec.prefix, output.parent_path());
+  const std::string image = link_library(objects, spec.versions.back().target, spec.prefix, output.parent_path());
   const LibraryParts parts = make_room_for_weights(image, weights.size());
   report_linked(1);
 

@@ -9,21 +9,72 @@
 #include "ir/diagnostic.h"
 
 namespace kiln {
+namespace {
 
-std::unique_ptr<llvm::TargetMachine> make_machine(const llvm::Triple& triple, const std::string& cpu,
-                                                  llvm::CodeGenOptLevel effort) {
+struct Extension {
+  Target::Feature feature;
+  const char* llvm_name;
+  runtime::CpuFeature checked;
+};
+
+constexpr Extension kExtensions[] = {
+    {Target::Feature::kVnni, "+avx512vnni", runtime::kAvx512Vnni},
+    {Target::Feature::kAvxVnni, "+avxvnni", runtime::kAvxVnni},
+    {Target::Feature::kDotProd, "+dotprod", runtime::kDotProd},
+    {Target::Feature::kI8mm, "+i8mm", runtime::kI8mm},
+    {Target::Feature::kFp16, "+fullfp16", runtime::kFp16},
+};
+
+std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, const std::string& cpu,
+                                                    std::vector<std::string_view> features,
+                                                    llvm::CodeGenOptLevel effort) {
   static std::once_flag initialised;
   std::call_once(initialised, [] {
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
   });
+  // Only code without later extensions can meet a Cortex-A53, and its erratum.
+  if (target.is_arm() && features.empty()) features.emplace_back("+fix-cortex-a53-835769");
+  const llvm::Triple triple(target.triple());
   std::string problem;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, problem);
   ensure(backend != nullptr, problem);
-  return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(triple, cpu, "", {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, effort));
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      triple, cpu, fmt::to_string(fmt::join(features, ",")), {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, effort));
+}
+
+}  // namespace
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, llvm::CodeGenOptLevel effort) {
+  std::vector<std::string_view> features;
+  for (const Extension& extension : kExtensions) {
+    if (target.has(extension.feature)) features.emplace_back(extension.llvm_name);
+  }
+  // An ARM CPU's name would bring every extension that it may have, so it only guides the order of instructions.
+  return create_machine(target, target.is_arm() ? "generic" : Target{.isa = target.isa}.name(), features, effort);
+}
+
+std::unique_ptr<llvm::TargetMachine> make_baseline_machine(const Target& target, llvm::CodeGenOptLevel effort) {
+  return create_machine(target, "generic", {}, effort);
+}
+
+runtime::CpuFeatures required_features(const Target& target) {
+  runtime::CpuFeatures features = 0;
+  if (!target.is_arm()) {
+    features |= runtime::kX86V2;
+    if (target.isa >= Target::Isa::kX86V3) features |= runtime::kX86V3;
+    if (target.isa >= Target::Isa::kX86V4) features |= runtime::kX86V4;
+  }
+  for (const Extension& extension : kExtensions) {
+    if (target.has(extension.feature)) features |= extension.checked;
+  }
+  return features;
 }
 
 std::string emit_object(llvm::TargetMachine& machine, llvm::Module& module) {

@@ -5,11 +5,19 @@
 #include <memory>
 #include <string>
 
+#include "runtime/cpu_features.h"
+#include "schedule/target.h"
+
 namespace kiln {
 
-/// LLVM's code generator for position-independent code on `cpu`. Any thread may ask for one.
-std::unique_ptr<llvm::TargetMachine> make_machine(const llvm::Triple& triple, const std::string& cpu,
-                                                  llvm::CodeGenOptLevel effort);
+/// LLVM's code generator for position-independent code on `target`. Any thread may ask for one.
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, llvm::CodeGenOptLevel effort);
+
+/// The same for code that any CPU of the target's architecture can run.
+std::unique_ptr<llvm::TargetMachine> make_baseline_machine(const Target& target, llvm::CodeGenOptLevel effort);
+
+/// What a library checks before it runs code made for `target`. make_machine uses no instructions beyond these.
+runtime::CpuFeatures required_features(const Target& target);
 
 /// The bytes of an object file with the module's code.
 std::string emit_object(llvm::TargetMachine& machine, llvm::Module& module);

@@ -15,10 +15,19 @@ std::vector<Target> best_first(const std::vector<std::string>& names) {
   std::vector<Target> targets;
   for (const std::string& name : names) {
     const Target target = Target::parse(name);
+    if (!targets.empty() && target.is_arm() != targets.front().is_arm()) {
+      throw error("one library cannot hold code for both {} and {}", targets.front().name(), target.name())
+          .help("compile once for each architecture");
+    }
     // A run picks by instruction set alone, so a second version for the same one could never be reached.
-    if (std::ranges::find(targets, target.isa, &Target::isa) == targets.end()) targets.push_back(target);
+    const auto is_same = [&](const Target& other) {
+      return other.isa == target.isa && other.features == target.features;
+    };
+    if (std::ranges::none_of(targets, is_same)) targets.push_back(target);
   }
-  std::ranges::sort(targets, std::greater<>(), &Target::isa);
+  // A set of features is a larger number than any part of it.
+  std::ranges::sort(targets, std::greater<>(),
+                    [](const Target& target) { return std::pair(target.isa, target.features); });
   return targets;
 }
 

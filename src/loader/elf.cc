@@ -68,6 +68,14 @@ Elf64_Ehdr read_header(const ElfFile& elf) {
 
 }  // namespace
 
+std::string library_architecture(int file, const std::string& path) {
+  const ElfFile elf(file, path);
+  const Elf64_Ehdr header = read_header(elf);
+  if (header.e_machine == EM_X86_64) return "x86-64";
+  if (header.e_machine == EM_AARCH64) return "aarch64";
+  throw elf.foreign("it is for neither x86-64 nor aarch64");
+}
+
 std::string find_api_symbol(int file, const std::string& path) {
   const ElfFile elf(file, path);
   const Elf64_Ehdr header = read_header(elf);

@@ -46,18 +46,30 @@ std::string spelling_for_inode(const std::filesystem::path& path, int file) {
   return spelling + absolute.filename().string();
 }
 
+/// For another architecture's library, dlopen would say that there is no such file.
+void check_architecture(int file, const std::string& path) {
+  const std::string architecture = library_architecture(file, path);
+  if (architecture == kHostArchitecture) return;
+  throw Error(path + " was compiled for " + architecture + ", and this machine is " + kHostArchitecture)
+      .help(
+          architecture == "aarch64"
+              ? "run it with --on ssh://HOST or --on qemu (in Python, load it with on=), or compile it without --target"
+              : "compile it again with --target aarch64");
+}
+
 }  // namespace
 
 Model::Model(const std::filesystem::path& path) {
   const OpenFile file(path);
   const std::string symbol = find_api_symbol(file.fd(), path.string());
+  check_architecture(file.fd(), path.string());
   const std::string spelling = spelling_for_inode(path, file.fd());
   void* const handle = dlopen(spelling.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     std::string_view reason = dlerror();
     if (reason.starts_with(spelling + ": ")) reason.remove_prefix(spelling.size() + 2);
     throw Error("cannot load " + path.string() + ": " + std::string(reason))
-        .help("check that it was compiled for this architecture, and that its folder is not mounted noexec");
+        .help("check that its folder is not mounted noexec");
   }
   library_.reset(handle, dlclose);
 

@@ -78,7 +78,7 @@ void lay_out_tables(Context& context, Layout& layout) {
 void lay_out_workspace(Context& context, Layout& layout) {
   int64_t shared_scratch = 0, task_scratch = 0, arena = kAlignment;
   for (const VersionInfo& version : versions()) {
-    if (version.cpu_level > context.cpu_level) continue;
+    if (!context.can_run(version)) continue;
     shared_scratch = std::max(shared_scratch, version.shared_scratch);
     task_scratch = std::max(task_scratch, version.task_scratch);
     if (has_static_inputs(version)) arena = std::max(arena, version.arena_bytes);
@@ -105,7 +105,10 @@ Context* new_context(const KilnOptions& options) {
   if (!tables.reset(options.allocator, measure.size())) return nullptr;
   std::memset(tables.data, 0, tables.size);
 
-  auto* const context = new (tables.data) Context{.options = options, .cpu_level = cpu_level(), .tables = tables};
+  CpuFeatures wanted = 0;
+  for (const VersionInfo& version : versions()) wanted |= version.cpu_features;
+  auto* const context =
+      new (tables.data) Context{.options = options, .cpu_features = usable_features(wanted), .tables = tables};
   Layout layout(tables.data);
   lay_out_tables(*context, layout);
   context->caller.context = context;
@@ -133,12 +136,15 @@ void delete_context(Context* context) {
 }
 
 bool check_cpu(Context& context) {
-  const int needed = std::ranges::min(versions(), {}, &VersionInfo::cpu_level).cpu_level;
-  if (needed <= context.cpu_level) return true;
+  if (std::ranges::any_of(versions(), [&](const VersionInfo& version) { return context.can_run(version); }))
+    return true;
+  const VersionInfo& plainest = versions().back();
   Message& message = context.fail(KILN_UNSUPPORTED_CPU);
-  message << "the model was compiled for x86-64-v" << needed << ", and this CPU lacks ";
-  write_missing_features(message, needed);
-  if (context.cpu_level >= 2) message << "\n  help: compile it again with --target x86-64-v" << context.cpu_level;
+  message << "the model was compiled for " << plainest.target << ", and this CPU lacks ";
+  write_missing_features(message, plainest.cpu_features);
+  Message target;
+  write_best_target(target);
+  if (*target.c_str() != '\0') message << "\n  help: compile it again with --target " << target.c_str();
   return false;
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "kiln/abi.h"
+#include "runtime/cpu_features.h"
 #include "runtime/host_interface.h"
 #include "runtime/memory.h"
 #include "runtime/message.h"
@@ -32,7 +33,8 @@ struct Context {
   /// First, because the host program passes the context as a kernel's `user_context`.
   Worker caller;
   KilnOptions options = {};
-  int cpu_level = 0;
+  /// Those that some version needs and this machine has.
+  CpuFeatures cpu_features = 0;
   /// False if `create` failed.
   bool is_usable = false;
 
@@ -70,6 +72,8 @@ struct Context {
   KilnKernelProfile* profile = nullptr;
 
   Message error;
+
+  [[nodiscard]] bool can_run(const VersionInfo& code) const { return includes(cpu_features, code.cpu_features); }
 
   void clear_error() {
     status = KILN_OK;

@@ -1,6 +1,5 @@
 #include "runtime/cpu.h"
 
-#include <cpuid.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -15,46 +14,6 @@
 
 namespace kiln::runtime {
 namespace {
-
-enum Word : uint8_t { kLeaf1Ecx, kLeaf7Ebx, kExtendedEcx, kSavedState, kWords };
-
-struct Feature {
-  const char* name;
-  int level;
-  Word word;
-  uint32_t bits;
-};
-
-// The levels of the x86-64 psABI.
-constexpr Feature kFeatures[] = {
-    {"SSE3", 2, kLeaf1Ecx, bit_SSE3},         {"SSSE3", 2, kLeaf1Ecx, bit_SSSE3},
-    {"SSE4.1", 2, kLeaf1Ecx, bit_SSE4_1},     {"SSE4.2", 2, kLeaf1Ecx, bit_SSE4_2},
-    {"POPCNT", 2, kLeaf1Ecx, bit_POPCNT},     {"CMPXCHG16B", 2, kLeaf1Ecx, bit_CMPXCHG16B},
-    {"LAHF", 2, kExtendedEcx, bit_LAHF_LM},   {"AVX", 3, kLeaf1Ecx, bit_AVX},
-    {"AVX2", 3, kLeaf7Ebx, bit_AVX2},         {"FMA", 3, kLeaf1Ecx, bit_FMA},
-    {"F16C", 3, kLeaf1Ecx, bit_F16C},         {"BMI1", 3, kLeaf7Ebx, bit_BMI},
-    {"BMI2", 3, kLeaf7Ebx, bit_BMI2},         {"MOVBE", 3, kLeaf1Ecx, bit_MOVBE},
-    {"LZCNT", 3, kExtendedEcx, bit_LZCNT},    {"operating system support for AVX", 3, kSavedState, 0x06},
-    {"AVX512F", 4, kLeaf7Ebx, bit_AVX512F},   {"AVX512BW", 4, kLeaf7Ebx, bit_AVX512BW},
-    {"AVX512CD", 4, kLeaf7Ebx, bit_AVX512CD}, {"AVX512DQ", 4, kLeaf7Ebx, bit_AVX512DQ},
-    {"AVX512VL", 4, kLeaf7Ebx, bit_AVX512VL}, {"operating system support for AVX-512", 4, kSavedState, 0xe0},
-};
-
-class CpuFeatures {
- public:
-  CpuFeatures() {
-    unsigned a = 0, b = 0, c = 0, d = 0;
-    if (__get_cpuid(1, &a, &b, &c, &d) != 0) words_[kLeaf1Ecx] = c;
-    if (__get_cpuid_count(7, 0, &a, &b, &c, &d) != 0) words_[kLeaf7Ebx] = b;
-    if (__get_cpuid(0x80000001, &a, &b, &c, &d) != 0) words_[kExtendedEcx] = c;
-    if ((words_[kLeaf1Ecx] & bit_OSXSAVE) != 0) asm volatile("xgetbv" : "=a"(words_[kSavedState]), "=d"(d) : "c"(0));
-  }
-
-  [[nodiscard]] bool has(const Feature& feature) const { return (words_[feature.word] & feature.bits) == feature.bits; }
-
- private:
-  uint32_t words_[kWords] = {};
-};
 
 template <size_t kSize>
 bool read_file(const char* path, char (&text)[kSize]) {
@@ -91,26 +50,6 @@ int64_t quota_in_cpus(const char* root, const char* group) {
 }
 
 }  // namespace
-
-int cpu_level() {
-  const CpuFeatures cpu;
-  int level = 4;
-  for (const Feature& feature : kFeatures)
-    if (!cpu.has(feature)) level = std::min(level, feature.level - 1);
-  return level;
-}
-
-void write_missing_features(Message& message, int level) {
-  const CpuFeatures cpu;
-  const char* separator = "";
-  for (const Feature& feature : kFeatures) {
-    if (feature.level > level || cpu.has(feature)) continue;
-    // Without the instructions, it goes without saying that their registers are not saved.
-    if (feature.word == kSavedState && *separator != '\0') continue;
-    message << separator << feature.name;
-    separator = ", ";
-  }
-}
 
 int cgroup_cpu_limit(const char* membership, const char* root) {
   char lines[4096];

@@ -1,16 +1,25 @@
 #pragma once
 
+#ifdef __x86_64__
 #include <xmmintrin.h>
+#endif
 
+#include <cstdint>
+
+#include "runtime/cpu_features.h"
 #include "runtime/message.h"
 
 namespace kiln::runtime {
 
-/// The N of the best x86-64-vN that both the CPU and the operating system support.
-int cpu_level();
+/// Those of this architecture's features in `wanted` that both the CPU and the operating system support. Asks the
+/// system for any that needs its permission.
+CpuFeatures usable_features(CpuFeatures wanted);
 
-/// Lists the features of that level which this machine lacks.
-void write_missing_features(Message& message, int level);
+/// Lists what this machine lacks of them.
+void write_missing_features(Message& message, CpuFeatures wanted);
+
+/// Names a target that this machine can run, if there is one.
+void write_best_target(Message& message);
 
 /// The CPUs that affinity and cgroup quotas leave to this process.
 int available_cpus();
@@ -23,14 +32,33 @@ int cgroup_cpu_limit(const char* membership, const char* root);
 /// and written as zero, because each one can cost over a hundred cycles.
 class KernelFloatMode {
  public:
-  KernelFloatMode() : saved_(_mm_getcsr()) { _mm_setcsr(_MM_MASK_MASK | _MM_FLUSH_ZERO_ON | kDenormalsAreZero); }
+  KernelFloatMode() : saved_(read()) { write(kKernelMode); }
   KernelFloatMode(const KernelFloatMode&) = delete;
   KernelFloatMode& operator=(const KernelFloatMode&) = delete;
-  ~KernelFloatMode() { _mm_setcsr(saved_); }
+  ~KernelFloatMode() { write(saved_); }
 
  private:
+#ifdef __aarch64__
+  /// FPCR.FZ covers both operands and results.
+  static constexpr uint64_t kKernelMode = 1U << 24;
+  static uint64_t read() { return __builtin_arm_rsr64("fpcr"); }
+  static void write(uint64_t mode) { __builtin_arm_wsr64("fpcr", mode); }
+#else
   static constexpr unsigned kDenormalsAreZero = 0x40;
-  unsigned saved_;
+  static constexpr uint64_t kKernelMode = _MM_MASK_MASK | _MM_FLUSH_ZERO_ON | kDenormalsAreZero;
+  static uint64_t read() { return _mm_getcsr(); }
+  static void write(uint64_t mode) { _mm_setcsr(mode); }
+#endif
+  uint64_t saved_;
 };
+
+/// A short delay for a loop that polls memory.
+inline void spin_briefly() {
+#ifdef __aarch64__
+  asm volatile("isb");  // `yield` takes no time on cores that have one hardware thread.
+#else
+  _mm_pause();
+#endif
+}
 
 }  // namespace kiln::runtime

@@ -1,8 +1,9 @@
 // Presents the host program's tables in the form of the public ABI.
-#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <utility>
 
 #include "runtime/context.h"
 #include "runtime/dtype.h"
@@ -37,11 +38,14 @@ KilnSignature describe_side(Layout& layout, std::span<const PortInfo> ports, std
 }
 
 const char* describe_targets(Layout& layout) {
-  constexpr int kCapacity = 64;
-  char* const text = layout.take<char>(kCapacity);
-  for (int level = 4, size = 0; level >= 2 && text != nullptr; --level) {
-    if (std::ranges::count(versions(), level, &VersionInfo::cpu_level) == 0) continue;
-    size += std::snprintf(text + size, kCapacity - size, "%sx86-64-v%d", size == 0 ? "" : ", ", level);
+  size_t capacity = 1;
+  for (const VersionInfo& version : versions()) capacity += std::strlen(version.target) + 2;
+  char* const text = layout.take<char>(capacity);
+  if (text == nullptr) return nullptr;
+  const char* previous = "";
+  for (size_t size = 0; const VersionInfo& version : versions()) {
+    if (std::strcmp(std::exchange(previous, version.target), version.target) == 0) continue;
+    size += std::snprintf(text + size, capacity - size, "%s%s", size == 0 ? "" : ", ", version.target);
   }
   return text;
 }

@@ -3,9 +3,9 @@
 // Both sides are built from one source tree, so it carries no version.
 //
 // The runtime is the static library `kiln_runtime`, which the compiler embeds. Only the parts that a model uses are
-// linked. It is baseline x86-64, position independent, with hidden visibility and a section for each function, and uses
-// no exceptions, RTTI or libstdc++: only those C functions that src/codegen/stubs/ lists. A function of it named
-// `kiln_export_NAME` is exported as `<prefix>_NAME`.
+// linked. It is built for the baseline of each architecture, position independent, with hidden visibility and a section
+// for each function, and uses no exceptions, RTTI or libstdc++: only those C functions that src/codegen/stubs/ lists.
+// A function of it named `kiln_export_NAME` is exported as `<prefix>_NAME`.
 
 #include <cstdint>
 #include <initializer_list>
@@ -72,14 +72,16 @@ struct StepRecord {
   int64_t calls, nanoseconds, flops, bytes;
 };
 
-/// The model compiled for one CPU level and one family of input shapes.
+/// The model compiled for one target and one family of input shapes.
 struct VersionInfo {
   const TensorInfo* inputs;
   const TensorInfo* outputs;
   const StepInfo* steps;
+  /// As `--target` spells it. The versions of one target are consecutive.
+  const char* target;
   int32_t step_count;
-  /// 2, 3 or 4, for x86-64-v2, v3 or v4.
-  int32_t cpu_level;
+  /// The CpuFeature bits that its code needs.
+  uint32_t cpu_features;
   /// The host program's variables.
   int64_t frame_bytes;
   /// The part of the arena that does not depend on input shapes: all of it, if they are static.

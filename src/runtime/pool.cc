@@ -1,6 +1,5 @@
 #include "runtime/pool.h"
 
-#include <emmintrin.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/syscall.h>
@@ -57,7 +56,7 @@ bool poll(Ready ready, Patience patience) {
   for (int64_t start = 0;;) {
     for (int i = 0; i < 64; ++i) {
       if (ready()) return true;
-      _mm_pause();
+      spin_briefly();
     }
     const int64_t time = now();
     if (start == 0) start = time;

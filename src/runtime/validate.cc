@@ -129,7 +129,7 @@ bool is_too_large(const DLTensor& tensor) {
 
 bool choose_version(Context& context, const DLTensor* inputs) {
   const auto chosen = std::ranges::find_if(versions(), [&](const VersionInfo& version) {
-    return version.cpu_level <= context.cpu_level && find_misfit(version, inputs).tensor < 0;
+    return context.can_run(version) && find_misfit(version, inputs).tensor < 0;
   });
   if (chosen == versions().end()) {
     if (const Axis misfit = find_misfit(versions().back(), inputs); misfit.tensor >= 0)

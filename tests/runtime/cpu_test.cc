@@ -46,10 +46,12 @@ TEST_F(Cgroups, Version1InAContainerThatSeesItsGroupAsTheRoot) {
 }
 
 TEST(Cpu, TheLevelAgreesWithTheCompilersRuntime) {
-  EXPECT_EQ(cpu_level() >= 3, __builtin_cpu_supports("x86-64-v3") != 0);
-  EXPECT_EQ(cpu_level() >= 4, __builtin_cpu_supports("x86-64-v4") != 0);
+  const CpuFeatures cpu = usable_features(kX86V2 | kX86V3 | kX86V4 | kAvx512Vnni);
+  EXPECT_EQ(includes(cpu, kX86V3), __builtin_cpu_supports("x86-64-v3") != 0);
+  EXPECT_EQ(includes(cpu, kX86V4), __builtin_cpu_supports("x86-64-v4") != 0);
+  EXPECT_EQ(includes(cpu, kX86V4 | kAvx512Vnni), __builtin_cpu_supports("avx512vnni") != 0);
   Message missing;
-  write_missing_features(missing, cpu_level());
+  write_missing_features(missing, cpu);
   EXPECT_STREQ(missing.c_str(), "");
 }
 

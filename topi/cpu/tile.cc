@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "topi/arm/tile.h"
+
 namespace kiln::topi {
 namespace {
 
@@ -14,6 +16,7 @@ constexpr int64_t kSureTurns = 3;
 }  // namespace
 
 double Tile::step_cycles() const {
+  if (indexes_lanes) return arm::step_cycles(*this);
   // Two multiply-adds and two loads a cycle, and four cycles before a sum can be added to again. Loads also cost a
   // little when they are not the limit, a weight (which comes from further away) more than a broadcast.
   const auto accumulators = static_cast<double>(rows * vectors);
@@ -22,6 +25,7 @@ double Tile::step_cycles() const {
 }
 
 std::vector<Tile> possible_tiles(const Target& target) {
+  if (target.registers_of.value_or(target.isa) == Target::Isa::kAarch64) return arm::possible_tiles();
   // Without FMA the product needs a register of its own.
   const int64_t spare = target.isa == Target::Isa::kX86V2 ? 2 : 1;
   std::vector<Tile> tiles;

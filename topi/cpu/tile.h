@@ -10,6 +10,8 @@ namespace kiln::topi {
 
 struct Tile {
   int64_t rows = 1, vectors = 1, lanes = 1;
+  /// The left operand is loaded as vectors too, and multiplied lane by lane: see topi/arm/tile.h.
+  bool indexes_lanes = false;
 
   [[nodiscard]] int64_t width() const { return vectors * lanes; }
   /// The cycles that one step of the reduction takes.

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "codegen/link/linker.h"
 #include "codegen/link/weights.h"
 #include "codegen/machine.h"
 #include "ir/diagnostic.h"
@@ -15,11 +16,6 @@ namespace kiln::host {
 namespace {
 
 constexpr int kInstructionsPerFunction = 2000;
-
-std::unique_ptr<llvm::TargetMachine> baseline_machine(const llvm::Triple& triple) {
-  // Without optimisation LLVM uses its fast instruction selector. The program spends its time in kernels.
-  return make_machine(triple, "generic", llvm::CodeGenOptLevel::None);
-}
 
 }  // namespace
 
@@ -83,15 +79,15 @@ struct Emitter::State {
 
 Emitter::Emitter(const Target& target) : state_(std::make_unique<State>()) {
   State& s = *state_;
-  const llvm::Triple triple(target.triple());
-  s.machine = baseline_machine(triple);
-  s.module.setTargetTriple(triple);
+  // Without optimisation LLVM uses its fast instruction selector. The program spends its time in kernels.
+  s.machine = make_baseline_machine(target, llvm::CodeGenOptLevel::None);
+  s.module.setTargetTriple(s.machine->getTargetTriple());
   s.module.setDataLayout(s.machine->createDataLayout());
   s.module.setPICLevel(llvm::PICLevel::BigPIC);
   s.pool = s.define(s.builder.getInt64(0));
   s.weights = s.define(s.builder.getInt64(1), "kiln_weights");
   s.weights->setSection(kWeightSection);
-  s.weights->setAlignment(llvm::Align(kWeightSectionAlignment));
+  s.weights->setAlignment(llvm::Align(largest_page_bytes(target)));
 }
 
 Emitter::~Emitter() = default;

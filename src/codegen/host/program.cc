@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "codegen/host/function_writer.h"
+#include "codegen/machine.h"
 
 namespace kiln::host {
 namespace {
@@ -63,10 +64,6 @@ Value describe_steps(Emitter& e, const std::vector<Program::ProfiledStep>& steps
   return e.table(rows);
 }
 
-int32_t cpu_level(const Target& target) {
-  return 2 + static_cast<int32_t>(target.isa) - static_cast<int32_t>(Target::Isa::kX86V2);
-}
-
 /// Writes the two entry points of a version, and the row that describes it.
 class VersionWriter {
  public:
@@ -77,12 +74,13 @@ class VersionWriter {
     Value prepare = write_prepare();
     Value run = write_run();
     Record<VersionInfo> row{{.step_count = static_cast<int32_t>(program_.steps.size()),
-                             .cpu_level = cpu_level(version_.target),
+                             .cpu_features = required_features(version_.target),
                              .frame_bytes = frame_.bytes(),
                              .arena_bytes = plan_.main.static_bytes,
                              .shared_scratch = plan_.shared_scratch,
                              .task_scratch = plan_.task_scratch,
                              .allocates = program_.allocates ? 1 : 0}};
+    row.point(&VersionInfo::target, emitter_.text(version_.target.name()));
     row.point(&VersionInfo::inputs, describe_tensors(emitter_, function_.params));
     row.point(&VersionInfo::outputs, describe_tensors(emitter_, function_.results));
     row.point(&VersionInfo::steps, describe_steps(emitter_, program_.steps));

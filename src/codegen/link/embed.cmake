@@ -1,5 +1,6 @@
 # Writes ${output} from embedded.cc.in. The digest makes a compiler cache, which cannot see `.incbin`, compile it again.
-foreach(file IN ITEMS ${runtime} ${folder}/libc.so.6 ${folder}/libm.so.6 ${folder}/libpthread.so.0)
+file(GLOB stubs ${folder}/*-lib*.so.*)
+foreach(file IN ITEMS ${x86_64_runtime} ${aarch64_runtime} ${stubs})
   file(SHA1 ${file} hash)
   string(APPEND digest ${hash})
 endforeach()

@@ -4,11 +4,13 @@
 #include <string_view>
 #include <vector>
 
+#include "schedule/target.h"
+
 namespace kiln {
 
 /// The static library of src/runtime.
-std::string_view runtime_archive();
+std::string_view runtime_archive(const Target& target);
 /// Shared libraries with the names and symbols of the system's, and no code: see src/codegen/stubs.
-std::vector<std::string_view> stub_libraries();
+std::vector<std::string_view> stub_libraries(const Target& target);
 
 }  // namespace kiln

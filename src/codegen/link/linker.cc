@@ -13,6 +13,7 @@
 
 #include "codegen/link/embedded.h"
 #include "codegen/link/output_file.h"
+#include "codegen/link/weights.h"
 #include "ir/diagnostic.h"
 
 LLD_HAS_DRIVER(elf)
@@ -70,8 +71,8 @@ std::unique_ptr<llvm::MemoryBuffer> bundle(const std::vector<std::string_view>& 
 }
 
 /// The ABI's functions, without a prefix.
-std::vector<std::string> exported_names() {
-  const auto archive = expect(llvm::object::Archive::create(llvm::MemoryBufferRef(runtime_archive(), "runtime")));
+std::vector<std::string> exported_names(const Target& target) {
+  const auto archive = expect(llvm::object::Archive::create(llvm::MemoryBufferRef(runtime_archive(target), "runtime")));
   std::vector<std::string> names;
   for (const auto& symbol : archive->symbols()) {
     llvm::StringRef name = symbol.getName();
@@ -81,10 +82,10 @@ std::vector<std::string> exported_names() {
 }
 
 /// The library would call its own export in place of the function that it means.
-void check_name_is_free(const std::string& prefix, const std::string& name) {
+void check_name_is_free(const Target& target, const std::string& prefix, const std::string& name) {
   const std::string exported = prefix + "_" + name;
   const auto mentions_it = [&](std::string_view file) { return file.find('\0' + exported + '\0') != file.npos; };
-  if (mentions_it(runtime_archive()) || std::ranges::any_of(stub_libraries(), mentions_it)) {
+  if (mentions_it(runtime_archive(target)) || std::ranges::any_of(stub_libraries(target), mentions_it)) {
     throw error("the prefix {} would export {}, a function that the library itself calls", quote(prefix), exported)
         .help("choose another prefix");
   }
@@ -108,15 +109,15 @@ void run_lld(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
-std::string link_library(const std::vector<std::string_view>& objects, const std::string& prefix,
+std::string link_library(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
                          const fs::path& folder) {
   Workspace files(folder);
   const std::string output = files.new_path();
 
   std::string aliases;
   std::string exports;
-  for (const std::string& name : exported_names()) {
-    check_name_is_free(prefix, name);
+  for (const std::string& name : exported_names(target)) {
+    check_name_is_free(target, prefix, name);
     aliases += fmt::format("\"{}_{}\" = {}{};\n", prefix, name, kExportMarker, name);
     exports += fmt::format("\"{}_{}\"; ", prefix, name);
   }
@@ -130,15 +131,25 @@ std::string link_library(const std::vector<std::string_view>& objects, const std
                                      "--hash-style=gnu",
                                      "-znow",
                                      "-znoexecstack",
-                                     "-zlrodata-after-bss",
                                      "--version-script=" + files.add("{ global: " + exports + "local: *; };"),
                                      "--whole-archive",
                                      files.add(bundle(objects)->getBuffer()),
                                      "--no-whole-archive",
                                      files.add(aliases),
-                                     files.add(runtime_archive()),
+                                     files.add(runtime_archive(target)),
                                      "--as-needed"};
-  for (const std::string_view stub : stub_libraries()) arguments.push_back(files.add(stub));
+  for (const std::string_view stub : stub_libraries(target)) arguments.push_back(files.add(stub));
+  for (const char* option : {"max-page-size", "common-page-size"}) {
+    arguments.push_back(fmt::format("-z{}={}", option, largest_page_bytes(target)));
+  }
+  if (target.is_arm()) {
+    // Only on x86-64 does lld know that large data goes last.
+    arguments.push_back("--script=" +
+                        files.add(fmt::format("SECTIONS {{ {0} : {{ *({0}) }} }} INSERT AFTER .bss;", kWeightSection)));
+    arguments.emplace_back("--fix-cortex-a53-843419");
+  } else {
+    arguments.emplace_back("-zlrodata-after-bss");
+  }
   run_lld(arguments);
   return expect(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(output)))->getBuffer().str();
 }

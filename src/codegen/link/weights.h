@@ -14,7 +14,6 @@ namespace kiln {
 
 /// The linker puts a section of this name after all others, so no distance between code and data grows with it.
 inline constexpr const char* kWeightSection = ".lrodata";
-inline constexpr int64_t kWeightSectionAlignment = 4096;
 
 /// Lays out a library's weights in the order in which they are added. Equal ones are stored once, whichever kernel or
 /// version they come from.

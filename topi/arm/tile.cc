@@ -1,0 +1,34 @@
+#include "topi/arm/tile.h"
+
+#include <algorithm>
+
+namespace kiln::topi::arm {
+namespace {
+
+constexpr int64_t kLanes = 4;
+/// Of 32. The one left over lets a load start before the multiply-adds that need it.
+constexpr int64_t kRegisters = 31;
+constexpr int64_t kMostVectors = 12;
+constexpr int64_t kMostRows = 12;
+
+}  // namespace
+
+std::vector<Tile> possible_tiles() {
+  std::vector<Tile> tiles;
+  for (int64_t vectors = 1; vectors <= kMostVectors; ++vectors) {
+    for (int64_t rows = 1; rows <= kMostRows && rows * vectors + rows + vectors <= kRegisters; ++rows) {
+      tiles.push_back({.rows = rows, .vectors = vectors, .lanes = kLanes, .indexes_lanes = true});
+    }
+  }
+  return tiles;
+}
+
+double step_cycles(const Tile& tile) {
+  // Two multiply-adds and two loads a cycle, four instructions in all, and four cycles before a sum can be added to
+  // again. A load that is not the limit still costs a little, and more on in-order cores, which cannot hide it.
+  const auto products = static_cast<double>(tile.rows * tile.vectors);
+  const double loads = static_cast<double>(tile.rows) / kLanes + static_cast<double>(tile.vectors);
+  return std::max({products / 2, loads / 2, (products + loads + 1) / 4, 4.4}) + 0.1 * loads;
+}
+
+}  // namespace kiln::topi::arm

@@ -1,0 +1,25 @@
+#pragma once
+// NEON's register tiles. Its multiply-add takes one factor from a lane of a register, so a row of the left operand is
+// loaded four steps at a time and never broadcast:
+//
+//   for steps:                    # four at a time
+//     left[row] = 4 floats        # a register for each row
+//     for step in 0..3:
+//       right[vector] = 4 floats  # a register for each vector
+//       sum[row, vector] += right[vector] * left[row][step]
+//
+// The schedule unrolls the four steps, and codegen/lane_loads.h joins their loads.
+
+#include <vector>
+
+#include "topi/cpu/tile.h"
+
+namespace kiln::topi::arm {
+
+/// The tiles whose sums and operands fit the 32 registers together.
+std::vector<Tile> possible_tiles();
+
+/// The cycles that one step of the reduction takes on a Cortex-A76 or Neoverse N1.
+double step_cycles(const Tile& tile);
+
+}  // namespace kiln::topi::arm
