@@ -107,6 +107,11 @@ void apply_steps(Pipeline& pipeline, const std::vector<Step>& steps) {
     try {
       apply(pipeline, step);
     } catch (const Halide::Error& refusal) {
+      if (step.kind == Kind::kReorder || step.kind == Kind::kVectorizeReduction) {
+        throw step_error(step,
+                         fmt::format("the result of {} may depend on the order of its reduction's steps", step.stage))
+            .help("keep the reduction's loops in their order, and one step at a time");
+      }
       throw step_error(step, "this step is not possible here").note(refusal.what());
     }
     if (step.kind == Kind::kComputeAt || step.kind == Kind::kComputeTileAt || step.kind == Kind::kInline) {

@@ -32,6 +32,11 @@ class FirstRead : public hi::IRVisitor {
     let->body.accept(this);
     if (index.defined()) index = hi::substitute(let->name, let->value, index);
   }
+  void visit(const hi::For* loop) override {
+    if (index.defined()) return;
+    loop->body.accept(this);
+    if (index.defined()) index = hi::substitute(loop->name, loop->min, index);
+  }
   void visit(const hi::Let* let) override { visit_let(let); }
   void visit(const hi::LetStmt* let) override { visit_let(let); }
 

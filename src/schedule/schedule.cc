@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "schedule/apply.h"
+#include "schedule/check.h"
 
 namespace kiln {
 
@@ -111,7 +112,10 @@ void Schedule::finish() {
         .help(names.empty() ? "it has none, so remove the line"
                             : fmt::format("its knobs are {}", fmt::join(names, ", ")));
   }
-  if (wanted_.steps) steps_ = *wanted_.steps;
+  if (wanted_.steps) {
+    steps_ = *wanted_.steps;
+    check_steps(pipeline_, steps_);
+  }
   apply_steps(pipeline_, steps_);
 }
 

@@ -43,7 +43,9 @@ bool depthwise(FusedCall& call) {
   const Conv2d& conv = *found;
   Pipeline& pipeline = call.pipeline();
   Schedule& schedule = call.schedule();
-  const int64_t pixels = schedule.knob("pixels", choose_pixels(conv, call.target()));
+  Ints choices{2, 3, 4, 5, 6, 7, 8, 10, 12, 14};
+  std::erase_if(choices, [&](int64_t choice) { return choice > conv.x.output.value_or(choice); });
+  const int64_t pixels = schedule.knob("pixels", choose_pixels(conv, call.target()), choices);
   const int64_t lanes = std::min<int64_t>(call.target().float_lanes(), conv.channels);
   const Columns channels{conv.channels, {pixels, 1, lanes}};
 
@@ -75,10 +77,19 @@ bool depthwise(FusedCall& call) {
 
   Stage out = schedule.stage("out");
   out.unroll({"pixel"}).vectorize("lane");
-  parallelize(out, {axes[0], axes[1]},
-              floor_div(volume(call.head().result().shape()) * conv.y.taps * conv.x.taps, lanes));
+  const Dim work =
+      work_knob(schedule, floor_div(volume(call.head().result().shape()) * conv.y.taps * conv.x.taps, lanes));
+  // Further out, a vector of channels keeps its weights for longer, and uses less of each cache line at a time.
+  const int64_t channels_outward = schedule.step_knob("channels_outward", 0, {0, 1, 2});
+  if (channels_outward == 1) out.reorder({"vector", "tile"});
+  if (channels_outward == 2) out.reorder({"vector", "y", "tile"});
+  parallelize(out, {axes[0], channels_outward == 2 ? axes[3] : axes[1]}, work);
   Stage sums = schedule.stage("sum");
-  sums.compute_tile_at(out, "vector", 4).reorder({"ky", "kx", "pixel", "lane"}).unroll({"pixel"}).vectorize("lane");
+  sums.compute_tile_at(out, channels_outward == 0 ? "vector" : "tile", 4)
+      .reorder({"ky", "kx", "pixel", "lane"})
+      .unroll({"pixel"})
+      .vectorize("lane");
+  if (conv.y.taps <= 3 && schedule.step_knob("unroll_rows", 0, {0, 1}) != 0) sums.unroll({"ky"});
   if (conv.x.taps <= kMostUnrolledTaps) sums.reorder({"pixel", "kx"}).unroll({"kx"});
   sums.initial().unroll({"pixel"}).vectorize("lane");
   return true;

@@ -23,15 +23,17 @@ struct DirectPlan {
   bool shares_panels = false;
 };
 
-DirectPlan plan_direct(const Conv2d& conv, const Shape& input_strides, const Target& target) {
+DirectPlan plan_direct(const Conv2d& conv, const Shape& input_strides, const Target& target, Schedule& schedule) {
   const int64_t height = conv.likely(conv.y.output);
   const int64_t width = conv.likely(conv.x.output);
   const int64_t depth = conv.channels / conv.groups * conv.y.taps * conv.x.taps;
   const int64_t group_filters = conv.filters / conv.groups;
   DirectPlan plan;
   plan.planar = (conv.channels == 1 || !input_strides[3].is(1)) && !conv.x.input.is(1);
-  plan.panels_outside = depth * conv.filters * 4 > target.l2_bytes / 2;
-  plan.wraps = depth >= 128 && (conv.x.output.is_static() || plan.panels_outside);
+  plan.panels_outside =
+      schedule.knob("panels_outside", depth * conv.filters * 4 > target.l2_bytes / 2 ? 1 : 0, {0, 1}) != 0;
+  const bool wraps = depth >= 128 && (conv.x.output.is_static() || plan.panels_outside);
+  plan.wraps = schedule.knob("wraps", wraps ? 1 : 0, {0, 1}) != 0;
 
   const auto strip_bytes = [&](int64_t rows) {
     return (conv.y.span(rows) * conv.x.span(width)).value() * conv.channels * 4;
@@ -41,10 +43,13 @@ DirectPlan plan_direct(const Conv2d& conv, const Shape& input_strides, const Tar
   while (rows < height && (strip_bytes(rows + 1) <= budget || rows * width < 48)) ++rows;
   int64_t strips = ceil_divide(height, rows);
   if (!plan.panels_outside) strips = std::max(strips, std::min({height, height * width / 64, int64_t{8}}));
-  plan.shares_panels = strips * conv.batch.value_or(1) < 6 || (plan.panels_outside && !conv.y.output.is_static());
+  const bool shares_panels = strips * conv.batch.value_or(1) < 6 || (plan.panels_outside && !conv.y.output.is_static());
+  plan.shares_panels = schedule.knob("shares_panels", shares_panels ? 1 : 0, {0, 1}) != 0;
   if (!plan.shares_panels && strips % 2 == 1 && strips < height) ++strips;
-  plan.strip_rows = ceil_divide(height, strips);
-  plan.tile = choose_tile(target, plan.wraps ? conv.x.output * plan.strip_rows : conv.x.output, group_filters);
+  rows = ceil_divide(height, strips);
+  plan.strip_rows = schedule.knob("strip_rows", rows, piece_sizes(height, rows));
+  const Dim pixels = plan.wraps ? conv.x.output * plan.strip_rows : conv.x.output;
+  plan.tile = tile_knobs(schedule, target, choose_tile(target, pixels, group_filters), pixels, group_filters);
   return plan;
 }
 
@@ -77,7 +82,7 @@ class DirectConv {
       : call_(call),
         pipeline_(call.pipeline()),
         conv_(conv),
-        plan_(plan_direct(conv, call.operand_strides(0), call.target())),
+        plan_(plan_direct(conv, call.operand_strides(0), call.target(), call.schedule())),
         columns_{conv.filters / conv.groups, plan_.tile},
         image_strips_(ceil_div(conv.y.output, plan_.strip_rows)),
         row_tiles_(ceil_div(conv.x.output, plan_.tile.rows)),
@@ -178,8 +183,6 @@ class DirectConv {
 
   void schedule(const std::string& weight_buffer, int64_t panel_size) {
     Schedule& schedule = call_.schedule();
-    record_tile(schedule, plan_.tile);
-    schedule.knob("strip_rows", plan_.strip_rows);
     Stage out = schedule.stage("out");
     Stage padded = schedule.stage("padded");
     out.unroll({"row", "vector"}).vectorize("lane");

@@ -66,7 +66,7 @@ Tensor pack_filters(FusedCall& call, const Conv2d& conv, const Columns& columns,
       }
     }
   };
-  return call.packed_operand(1, fmt::format("winograd of {} lanes", columns.tile.lanes),
+  return call.packed_operand(1, fmt::format("winograd of {} lanes, stride {}", columns.tile.lanes, conv.x.stride),
                              {columns.panels(), points, depth, width}, pack);
 }
 
@@ -196,7 +196,9 @@ class WinogradConv {
       })));
     });
     Axes domain = outer;
-    domain.insert(domain.end(), {{"y", plan_.size}, {"x", plan_.size}, {"lane", filters_.stored_lanes()}});
+    domain.insert(domain.end(), {{"y", plan_.size},
+                                 {.name = "x", .extent = plan_.size, .is_ordered = true},
+                                 {"lane", filters_.stored_lanes()}});
     call_.tiled_output(domain, [&](const Indices& at) {
       const Value tile = at[2] * static_cast<int>(plan_.tile.rows) + at[3];
       const Indices origin = origin_of(at[0], tile);
@@ -222,9 +224,6 @@ class WinogradConv {
 
   void schedule(const std::string& weight_buffer) {
     Schedule& schedule = call_.schedule();
-    schedule.knob("size", plan_.size);
-    schedule.knob("groups", plan_.groups);
-    record_tile(schedule, plan_.tile);
     Stage out = schedule.stage("out");
     Stage inputs = schedule.stage("inputs");
     Stage products = schedule.stage("products");
@@ -242,7 +241,11 @@ class WinogradConv {
 
     if (plan_.shares_panels) {
       inputs.fuse("block", "tile", "task").parallel("task");
-      out.fuse("block", "panel", "task").parallel("task");
+      if (blocks_.extent.value_or(2) > 1 && schedule.step_knob("shares_weights", 0, {0, 1}) != 0) {
+        out.reorder({"panel", "block"}).fuse("panel", "block", "task").parallel("task");
+      } else {
+        out.fuse("block", "panel", "task").parallel("task");
+      }
     } else {
       out.parallel("block");
       inputs.compute_tile_at(out, "block", 1);
@@ -270,7 +273,7 @@ class WinogradConv {
 bool winograd(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
   if (!conv || !call.operand_strides(0)[3].is(1)) return false;
-  const std::optional<WinogradPlan> plan = plan_winograd(*conv, call.target());
+  const std::optional<WinogradPlan> plan = plan_winograd(*conv, call);
   if (plan) WinogradConv(call, *conv, *plan).build();
   return plan.has_value();
 }

@@ -70,10 +70,10 @@ class GenericScheduler {
     for (const StageDefinition& stage : pipeline_.stages()) {
       if (&stage == accumulator) continue;
       if (&stage == first_output) {
-        schedule_map(schedule_.stage(stage.name), accumulator, read_axis);
+        schedule_map(schedule_.stage(stage.name), accumulator, read_axis, /*has_knobs=*/true);
         continue;
       }
-      schedule_map(schedule_.stage(stage.name).initial(), nullptr, -1);
+      schedule_map(schedule_.stage(stage.name).initial(), nullptr, -1, /*has_knobs=*/false);
       if (stage.kind == Kind::kReduce) schedule_reduction(stage);
     }
   }
@@ -112,7 +112,7 @@ class GenericScheduler {
     return vectors * lanes_;
   }
 
-  void schedule_map(Stage stage, const StageDefinition* accumulator, int read_axis) {
+  void schedule_map(Stage stage, const StageDefinition* accumulator, int read_axis, bool has_knobs) {
     const StageDefinition& definition = stage.definition();
     const int axis = vector_axis(definition);
     if (axis < 0) return;
@@ -120,9 +120,14 @@ class GenericScheduler {
     const bool transposes = read_axis >= 0 && read_axis != axis && along.extent.value_or(lanes_) >= lanes_;
     // Several vectors hide the latency of a reduction or a long expression, and use whole cache lines in a transpose.
     const bool is_long = along.extent.lower_bound() >= 32 * lanes_;
-    const int64_t width = transposes ? width_for(along.extent, 2)
-                          : is_long  ? 4 * lanes_
-                                     : width_for(along.extent, accumulator != nullptr ? 4 : 1);
+    int64_t width = transposes ? width_for(along.extent, 2)
+                    : is_long  ? 4 * lanes_
+                               : width_for(along.extent, accumulator != nullptr ? 4 : 1);
+    if (has_knobs && along.extent.value_or(lanes_) > lanes_) {
+      Ints widths{lanes_, 2 * lanes_, 4 * lanes_, 8 * lanes_};
+      std::erase_if(widths, [&](int64_t choice) { return choice > along.extent.value(); });
+      width = schedule_.step_knob("width", width, widths);
+    }
     const Tail tail = safe_tail(along.extent, width, /*may_recompute=*/true);
     stage.split(along.name, "vector", "lane", width, tail);
 
@@ -138,7 +143,8 @@ class GenericScheduler {
     stage.vectorize("lane");
 
     const Dim steps = accumulator != nullptr ? nominal_volume(accumulator->domain) : Dim(1);
-    const std::string innermost = parallelize(stage, loops, floor_div(nominal_volume(definition.axes) * steps, 2));
+    const Dim work = floor_div(nominal_volume(definition.axes) * steps, 2);
+    const std::string innermost = parallelize(stage, loops, has_knobs ? work_knob(schedule_, work) : work);
     if (accumulator == nullptr) return;
 
     Stage sum = schedule_.stage(accumulator->name);
@@ -210,6 +216,12 @@ std::string parallelize(Stage& stage, const Axes& loops, const Dim& work) {
   }
   stage.parallel(task);
   return innermost;
+}
+
+Dim work_knob(Schedule& schedule, const Dim& work) {
+  constexpr int64_t kDoubt = 16;
+  if (!work.is_static() || work.value() > kDoubt * kCyclesWorthThreads) return work;
+  return schedule.step_knob("parallel", work.value() >= kCyclesWorthThreads ? 1 : 0, {0, 1}) * kCyclesWorthThreads;
 }
 
 void schedule_generic(Pipeline& pipeline, Schedule& schedule, const Target& target, int read_axis) {

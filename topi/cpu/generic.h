@@ -14,4 +14,7 @@ void schedule_generic(Pipeline& pipeline, Schedule& schedule, const Target& targ
 /// stage's `work` in cycles repays waking them. Gives the innermost loop's name afterwards.
 std::string parallelize(Stage& stage, const Axes& loops, const Dim& work);
 
+/// Makes the knob "parallel" where it is in doubt whether `work` repays threads. Gives what to tell parallelize.
+Dim work_knob(Schedule& schedule, const Dim& work);
+
 }  // namespace kiln::topi

@@ -35,21 +35,22 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   const int last_row_axis = static_cast<int>(row_shape.size()) - 1;
   const Dim rows = volume(row_shape);
   const int64_t depth = call.head().args[0].dim(-1).value();
-  const Tile tile = choose_tile(call.target(), rows, result.back());
+  const Tile tile =
+      tile_knobs(schedule, call.target(), choose_tile(call.target(), rows, result.back()), rows, result.back());
   const Columns columns{result.back().value(), tile};
-  record_tile(schedule, tile);
 
   // Weights that fit the second-level cache stream past each tile of rows, which keeps reads and writes in order.
   // Larger ones are taken a panel at a time, over a block of rows that fits there.
   const int64_t cache = call.target().l2_bytes;
-  const bool panels_outside = schedule.knob("panels_outside", depth * columns.count * 4 > cache / 2 ? 1 : 0) != 0;
+  const bool panels_outside =
+      schedule.knob("panels_outside", depth * columns.count * 4 > cache / 2 ? 1 : 0, {0, 1}) != 0;
   const Dim tiles = ceil_div(rows, tile.rows);
   int64_t block = 1;
   if (panels_outside) {
     block = std::max<int64_t>(cache / 2 / (tile.rows * depth * 4), 12);
     if (tiles.is_static())
       block = ceil_divide(tiles.value(), std::max<int64_t>((tiles.value() + block / 2) / block, 1));
-    schedule.knob("block", block);
+    block = schedule.knob("block", block, piece_sizes(tiles.value_or(8 * block), block));
   }
   const Dim blocks = ceil_div(tiles, block);
 
@@ -82,10 +83,13 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   Stage out = schedule.stage("out");
   out.unroll({"row", "vector"}).vectorize("lane");
   const Dim cycles = floor_div(rows * depth * columns.count, rows.is(1) ? 4 : 2 * tile.lanes);
-  if (panels_outside && !blocks.is_static()) {
+  // With the panels outermost, each thread reads its own share of the weights, and all of the rows.
+  if (panels_outside && schedule.step_knob("shares_weights", 0, {0, 1}) != 0) {
+    out.reorder({"panel", "block"}).fuse("panel", "block", "task").parallel("task");
+  } else if (panels_outside && !blocks.is_static()) {
     out.fuse("block", "panel", "task").parallel("task");
   } else {
-    parallelize(out, {domain[0], domain[1]}, cycles);
+    parallelize(out, {domain[0], domain[1]}, work_knob(schedule, cycles));
   }
   schedule_accumulator(schedule, out, "tile", tile, panels_outside && block > 1 ? weight_buffer : "",
                        depth * tile.width());
@@ -121,9 +125,8 @@ bool batched(FusedCall& call) {
   const Dim rows = result[-2];
   const Dim count = result[-1];
   const Dim depth = call.head().args[0].dim(-1);
-  const Tile tile = choose_tile(call.target(), rows, count);
+  const Tile tile = tile_knobs(schedule, call.target(), choose_tile(call.target(), rows, count), rows, count);
   const auto lanes = static_cast<int>(tile.lanes);
-  record_tile(schedule, tile);
 
   const Tensor left = call.operand(0);
   const Tensor right = call.operand(1);
@@ -167,7 +170,7 @@ bool batched(FusedCall& call) {
   Stage out = schedule.stage("out");
   out.unroll({"row", "vector"}).vectorize("lane");
   const std::string panel_loop =
-      parallelize(out, {batches, panels}, floor_div(volume(result.shape) * depth, 2 * lanes));
+      parallelize(out, {batches, panels}, work_knob(schedule, floor_div(volume(result.shape) * depth, 2 * lanes)));
   schedule.stage("packed").compute_tile_at(out, panel_loop, 2).unroll({"vector"}).vectorize("lane");
   schedule_accumulator(schedule, out, "tile", tile);
   return true;

@@ -59,7 +59,8 @@ bool max_pool(FusedCall& call) {
 
   Stage out = call.schedule().stage("out");
   out.vectorize("lane");
-  const std::string row = parallelize(out, {domain[0], domain[1]}, floor_div(volume(pool.args[0].shape()), 2));
+  const std::string row =
+      parallelize(out, {domain[0], domain[1]}, work_knob(call.schedule(), floor_div(volume(pool.args[0].shape()), 2)));
   call.schedule().stage("columns").compute_tile_at(out, row, 2).vectorize("lane");
   return true;
 }

@@ -82,7 +82,7 @@ class RowKernel {
     Schedule& schedule = call_.schedule();
     Stage out = schedule.stage("out");
     out.vectorize("lane");
-    const std::string row = parallelize(out, {rows_}, volume(input_.shape()));
+    const std::string row = parallelize(out, {rows_}, work_knob(schedule, volume(input_.shape())));
     for (const std::string& name : folds_) {
       Stage partial = schedule.stage(name + "_lanes");
       partial.compute_tile_at(out, row, 1).reorder({"k", "lane"}).vectorize("lane").initial().vectorize("lane");

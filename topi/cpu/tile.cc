@@ -1,6 +1,7 @@
 #include "topi/cpu/tile.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "topi/arm/tile.h"
@@ -12,6 +13,14 @@ constexpr int64_t kMostVectors = 8;
 constexpr int64_t kMostRows = 12;
 constexpr int64_t kMostTurns = 16;
 constexpr int64_t kSureTurns = 3;
+/// Stands for a size that is not known.
+constexpr int64_t kLarge = 4096;
+
+double cycles_to_cover(const Tile& tile, const Dim& rows, const Dim& columns) {
+  const int64_t tiles =
+      ceil_divide(rows.value_or(kLarge), tile.rows) * ceil_divide(columns.value_or(kLarge), tile.width());
+  return static_cast<double>(tiles) * tile.step_cycles();
+}
 
 }  // namespace
 
@@ -40,14 +49,11 @@ std::vector<Tile> possible_tiles(const Target& target) {
 }
 
 Tile choose_tile(const Target& target, const Dim& rows, const Dim& columns) {
-  constexpr int64_t kLarge = 4096;
   Tile best;
   double least = std::numeric_limits<double>::infinity();
   for (const Tile& tile : possible_tiles(target)) {
     if (tile.rows > rows.value_or(kLarge)) continue;
-    const int64_t tiles =
-        ceil_divide(rows.value_or(kLarge), tile.rows) * ceil_divide(columns.value_or(kLarge), tile.width());
-    const double cycles = static_cast<double>(tiles) * tile.step_cycles();
+    const double cycles = cycles_to_cover(tile, rows, columns);
     if (cycles < least) {
       least = cycles;
       best = tile;
@@ -56,9 +62,35 @@ Tile choose_tile(const Target& target, const Dim& rows, const Dim& columns) {
   return best;
 }
 
-void record_tile(Schedule& schedule, const Tile& tile) {
-  schedule.knob("rows", tile.rows);
-  schedule.knob("vectors", tile.vectors);
+Tile tile_knobs(Schedule& schedule, const Target& target, const Tile& usual, const Dim& rows, const Dim& columns) {
+  const auto cycles = [&](const Tile& tile) { return cycles_to_cover(tile, rows, columns); };
+  std::vector<Tile> tiles = possible_tiles(target);
+  // The estimate is rough, but not by this much.
+  constexpr double kSlowest = 1.35;
+  std::erase_if(tiles, [&](const Tile& tile) {
+    return tile.rows > rows.value_or(kLarge) || cycles(tile) > kSlowest * cycles(usual);
+  });
+
+  Ints choices;
+  for (const Tile& tile : tiles) choices.push_back(tile.vectors);
+  Tile chosen = usual;
+  chosen.vectors = schedule.knob("vectors", usual.vectors, choices);
+  std::erase_if(tiles, [&](const Tile& tile) { return tile.vectors != chosen.vectors; });
+  choices.clear();
+  for (const Tile& tile : tiles) choices.push_back(tile.rows);
+  if (chosen.vectors != usual.vectors) chosen.rows = tiles.empty() ? 1 : std::ranges::min(tiles, {}, cycles).rows;
+  chosen.rows = schedule.knob("rows", chosen.rows, choices);
+  return chosen;
+}
+
+Ints piece_sizes(int64_t total, int64_t usual) {
+  Ints sizes;
+  for (const double scale : {0.125, 0.25, 0.5, 0.7, 1.5, 2.0, 4.0, 8.0}) {
+    const auto size = std::clamp<int64_t>(std::lround(scale * static_cast<double>(usual)), 1, total);
+    const int64_t pieces = ceil_divide(total, size);
+    sizes.push_back(ceil_divide(total, pieces == 1 ? 1 : pieces + pieces % 2));
+  }
+  return sizes;
 }
 
 Value Columns::column(const Value& panel, const Value& vector, const Value& lane) const {
@@ -101,14 +133,18 @@ void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::
     sum.unroll({depth.name});
     return;
   }
-  const int64_t unrolled = steps % 4 == 0 ? 4 : steps % 3 == 0 ? 3 : steps % 2 == 0 ? 2 : 1;
-  sum.split(depth.name, "steps", "step", unrolled, Tail::kNone).unroll({"step"});
+  Ints divisors{1, 2, 3, 4, 8};
+  std::erase_if(divisors, [&](int64_t divisor) { return steps % divisor != 0; });
+  const int64_t unrolled = schedule.step_knob("unroll", std::min<int64_t>(divisors.back(), 4), divisors);
+  sum.split(depth.name, "steps", "step", unrolled, safe_tail(steps, unrolled, false)).unroll({"step"});
   if (weights.empty()) return;
+  const int64_t panels_ahead = schedule.step_knob("prefetch", 1, {0, 1, 2});
+  if (panels_ahead == 0) return;
   const auto& loops = consumer.definition().update ? consumer.definition().domain : consumer.definition().axes;
   const int64_t reuses = std::ranges::find(loops, loop, &Axis::name)->extent.value_or(kMostTurns);
   // With sizes that are not known the loop may end early, so the first few turns do all the asking.
   const int64_t turns = std::min(reuses, loops.front().extent.is_static() ? kMostTurns : kSureTurns);
-  sum.prefetch(weights, "steps", unrolled * tile.width(), panel_size, loop, turns);
+  sum.prefetch(weights, "steps", unrolled * tile.width(), panels_ahead * panel_size, loop, turns);
 }
 
 }  // namespace kiln::topi

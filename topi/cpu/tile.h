@@ -24,8 +24,10 @@ inline int64_t ceil_divide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 std::vector<Tile> possible_tiles(const Target& target);
 /// The tile that covers rows x columns in the fewest cycles. A size that is not known counts as large.
 Tile choose_tile(const Target& target, const Dim& rows, const Dim& columns);
-/// Records the tile in the trace.
-void record_tile(Schedule& schedule, const Tile& tile);
+/// Makes the knobs "vectors" and "rows", whose choices are the tiles that suit rows x columns.
+Tile tile_knobs(Schedule& schedule, const Target& target, const Tile& usual, const Dim& rows, const Dim& columns);
+/// The choices for a knob that cuts `total` into pieces: sizes around `usual` that leave the pieces even.
+Ints piece_sizes(int64_t total, int64_t usual);
 
 /// The columns of a product, dealt into vectors. A last vector that would overrun is moved back to overlap its
 /// neighbour, so no store needs a mask.

@@ -49,29 +49,29 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
   return plan.shares_panels ? cycles * 1.03 : cycles;
 }
 
-}  // namespace
-
-std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& target) {
+bool suits_winograd(const Conv2d& conv, const Target& target) {
   const auto is_plain = [&](const WindowAxis& axis) {
     return axis.stride == conv.x.stride && axis.dilation == 1 && axis.taps == conv.x.taps;
   };
-  if (conv.groups != 1 || !is_plain(conv.y) || !is_plain(conv.x) || conv.channels < target.float_lanes())
-    return std::nullopt;
-  if (conv.x.stride > 2 || conv.x.phase_taps() < 2 || conv.x.phase_taps() > 5) return std::nullopt;
-  const int64_t batch = conv.batch.value_or(1);
-  const int64_t height = conv.likely(conv.y.output);
-  const int64_t width = conv.likely(conv.x.output);
-  const bool known = conv.y.output.is_static() && conv.x.output.is_static();
+  return conv.groups == 1 && is_plain(conv.y) && is_plain(conv.x) && conv.channels >= target.float_lanes() &&
+         conv.x.stride <= 2 && conv.x.phase_taps() >= 2 && conv.x.phase_taps() <= 5;
+}
 
+int64_t count_tiles(const Conv2d& conv, int64_t size) {
+  return conv.batch.value_or(1) * ceil_divide(conv.likely(conv.y.output), size) *
+         ceil_divide(conv.likely(conv.x.output), size);
+}
+
+/// The cheapest plan with one of these sizes and register tiles.
+WinogradPlan cheapest(const Conv2d& conv, const Target& target, const Ints& sizes,
+                      const std::vector<Tile>& register_tiles) {
+  const bool known = conv.y.output.is_static() && conv.x.output.is_static();
   WinogradPlan best;
-  // A side of 8 measures at most 6% faster on the largest images, for more rounding error.
-  for (const int64_t side : {4, 5, 6}) {
-    const int64_t size = side - conv.x.phase_taps() + 1;
-    if (size < 2) continue;
-    const int64_t tiles = batch * ceil_divide(height, size) * ceil_divide(width, size);
-    for (const Tile& tile : possible_tiles(target)) {
+  for (const int64_t size : sizes) {
+    const int64_t tiles = count_tiles(conv, size);
+    for (const Tile& tile : register_tiles) {
       for (int64_t groups = 1; groups <= std::min<int64_t>(ceil_divide(tiles, tile.rows), 20); ++groups) {
-        if (!known && groups * tile.rows > kMostTilesIfUnknown) break;
+        if (!known && groups > 1 && groups * tile.rows > kMostTilesIfUnknown) break;
         const int64_t blocks = ceil_divide(tiles, groups * tile.rows);
         WinogradPlan plan{size, tile, groups, blocks < (known ? 4 : 8)};
         plan.cycles = estimate_cycles(conv, plan, tiles, target);
@@ -79,6 +79,13 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& targ
       }
     }
   }
+  return best;
+}
+
+bool beats_direct(const Conv2d& conv, const Target& target, const WinogradPlan& best) {
+  const int64_t batch = conv.batch.value_or(1);
+  const int64_t height = conv.likely(conv.y.output);
+  const int64_t width = conv.likely(conv.x.output);
   const Tile tile = choose_tile(target, height * width, conv.filters);
   const auto steps = static_cast<double>(conv.channels * conv.x.taps * conv.y.taps);
   const double direct = std::max(
@@ -88,7 +95,32 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& targ
   // Winograd's rounding error is larger, which a few microseconds are not worth.
   constexpr double kLeastSaving = 50'000;
   const double stored = kCyclesPerStoredByte * 4 * steps * static_cast<double>(conv.filters);
-  return best.cycles < 0.95 * direct + stored - kLeastSaving ? std::optional(best) : std::nullopt;
+  return best.cycles < 0.95 * direct + stored - kLeastSaving;
+}
+
+}  // namespace
+
+std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, FusedCall& call) {
+  const Target& target = call.target();
+  if (!suits_winograd(conv, target)) return std::nullopt;
+  Ints sizes;
+  // A side of 8 measures at most 6% faster on the largest images, for more rounding error.
+  for (const int64_t side : {4, 5, 6}) {
+    if (side > conv.x.phase_taps()) sizes.push_back(side - conv.x.phase_taps() + 1);
+  }
+  const std::vector<Tile> register_tiles = possible_tiles(target);
+  WinogradPlan plan = cheapest(conv, target, sizes, register_tiles);
+  if (!call.insists() && !beats_direct(conv, target, plan)) return std::nullopt;
+
+  // Each knob's usual value is the cheapest for those before it.
+  Schedule& schedule = call.schedule();
+  const int64_t size = schedule.knob("size", plan.size, sizes);
+  if (size != plan.size) plan = cheapest(conv, target, {size}, register_tiles);
+  const int64_t tiles = count_tiles(conv, size);
+  plan = cheapest(conv, target, {size}, {tile_knobs(schedule, target, plan.tile, tiles, conv.filters)});
+  plan.groups = schedule.knob("groups", plan.groups, piece_sizes(ceil_divide(tiles, plan.tile.rows), plan.groups));
+  plan.shares_panels = schedule.knob("shares_panels", plan.shares_panels ? 1 : 0, {0, 1}) != 0;
+  return plan;
 }
 
 }  // namespace kiln::topi

@@ -19,7 +19,8 @@ struct WinogradPlan {
   double cycles = std::numeric_limits<double>::infinity();
 };
 
-/// The cheapest way to do `conv` by Winograd's method; empty if the direct convolution should be as fast.
-std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, const Target& target);
+/// The cheapest way to do `conv` by Winograd's method, as far as the schedule's knobs leave a choice. Empty if there is
+/// none, or if the direct convolution should be as fast and the call does not insist.
+std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, FusedCall& call);
 
 }  // namespace kiln::topi
