@@ -28,5 +28,5 @@ function(kiln_python_module name library)
 endfunction()
 
 # Two modules, so that running a model loads neither Halide nor LLVM.
-kiln_python_module(_runtime kiln_loader native/runtime_module.cc native/recycler.cc)
+kiln_python_module(_runtime kiln_remote native/runtime_module.cc native/recycler.cc)
 kiln_python_module(_compiler kiln_compiler native/compiler_module.cc)

@@ -12,6 +12,7 @@
 
 #include "kiln/model.h"
 #include "recycler.h"
+#include "remote/host.h"
 
 namespace kiln::python {
 namespace {
@@ -37,8 +38,8 @@ struct Lane {
 /// The GIL guards its members.
 class Runner {
  public:
-  Runner(const std::string& path, int threads)
-      : model_(path),
+  Runner(Model model, int threads)
+      : model_(std::move(model)),
         inputs_(model_.info().inputs.tensors, model_.info().inputs.tensor_count),
         outputs_(model_.info().outputs.tensors, model_.info().outputs.tensor_count),
         // Enough for a caller who drops the outputs of one run only after the next.
@@ -172,12 +173,29 @@ Runner& runner_of(PyObject* handle) {
 PyObject* open_library(PyObject* /*module*/, PyObject* args) {
   const char* path = nullptr;
   int threads = 0;
-  if (PyArg_ParseTuple(args, "yi", &path, &threads) == 0) return nullptr;
+  const char* on = nullptr;
+  if (PyArg_ParseTuple(args, "yis", &path, &threads, &on) == 0) return nullptr;
   return guarded([&] {
-    auto runner = std::make_unique<Runner>(path, threads);
+    const auto load = [&] {
+      const WithoutGil released;
+      return remote::Host(on).load(path);
+    };
+    auto runner = std::make_unique<Runner>(load(), threads);
     Object handle = own(PyCapsule_New(runner.get(), nullptr, [](PyObject* self) { delete &runner_of(self); }));
     static_cast<void>(runner.release());
     return handle;
+  });
+}
+
+PyObject* native_target(PyObject* /*module*/, PyObject* args) {
+  const char* on = nullptr;
+  if (PyArg_ParseTuple(args, "s", &on) == 0) return nullptr;
+  return guarded([&] {
+    const auto ask = [&] {
+      const WithoutGil released;
+      return remote::Host(on).native_target();
+    };
+    return to_str(ask());
   });
 }
 
@@ -204,6 +222,7 @@ PyObject* run(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
 
 PyMethodDef functions[] = {
     {"open_library", open_library, METH_VARARGS},
+    {"native_target", native_target, METH_VARARGS},
     {"describe", describe, METH_O},
     {"reserve", reserve, METH_O},
     {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL},

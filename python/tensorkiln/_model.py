@@ -38,6 +38,13 @@ def thread_count(threads: int | None) -> int:
     return int(threads)
 
 
+def _place(on: str | None) -> str:
+    """Gives "" for this process."""
+    if on is not None and not (isinstance(on, str) and on.isprintable()):
+        raise Error(f'on must be "qemu", "ssh://[user@]host[:port]" or None, but is {on!r}')
+    return on or ""
+
+
 def quoted(names: Any) -> str:
     return ", ".join(f'"{name}"' for name in names)
 
@@ -45,8 +52,8 @@ def quoted(names: Any) -> str:
 class _Library:
     """A loaded library, with what a run needs to know about its ports."""
 
-    def __init__(self, path: bytes, threads: int) -> None:
-        self.handle = _runtime.open_library(path, threads)
+    def __init__(self, path: bytes, threads: int, on: str) -> None:
+        self.handle = _runtime.open_library(path, threads, on)
         self.inputs, self.outputs = ([Codec(port) for port in side] for side in _runtime.describe(self.handle))
         self.output_names = [codec.port.name for codec in self.outputs]
         self.output_dtypes = [dtype for codec in self.outputs for dtype in codec.dtypes]
@@ -87,11 +94,12 @@ class Model:
 
     __module__ = "tensorkiln"
 
-    def __init__(self, path: StrPath, threads: int | None = None) -> None:
+    def __init__(self, path: StrPath, threads: int | None = None, on: str | None = None) -> None:
         #: Where the library was written; None if `compile` was given no output.
         self.path: Path | None = Path(path)
         self._location = os.path.abspath(path)
         self._threads = thread_count(threads)
+        self._on = _place(on)
         self._file: int | None = None
 
     def _hold_file(self) -> None:
@@ -105,7 +113,7 @@ class Model:
         if self._file is not None:
             is_there = os.path.exists(location) and os.path.samestat(os.stat(location), os.fstat(self._file))
             location = location if is_there else f"/proc/self/fd/{self._file}"
-        return _Library(os.fsencode(location), self._threads)
+        return _Library(os.fsencode(location), self._threads, self._on)
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -130,7 +138,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:
             raise Error("a model with no file cannot be pickled or copied\n  help: give `compile` an output path")
-        return Model, (self._location, self._threads)
+        return Model, (self._location, self._threads, self._on)
 
     def __repr__(self) -> str:
         return f"<tensorkiln.Model {self.path or 'with no file'}>"
@@ -140,10 +148,9 @@ def load(path: StrPath, threads: int | None = None, on: str | None = None) -> Mo
     """Loads a library that `compile` or `kiln compile` wrote, and checks that this CPU can run it.
 
     `threads` is how many work on one run: by default, one for each CPU that the process may use.
+    With `on`, "qemu" or "ssh://[user@]host[:port]", the model runs there for as long as it exists.
     """
-    if on is not None:
-        raise Error(f"running on {on!r} is not supported\n  help: leave out `on`, and load the library on that machine")
     encode_path(path, "the library")
-    model = Model(path, threads)
+    model = Model(path, threads, on)
     _runtime.reserve(model._library.handle)
     return model

@@ -4,7 +4,7 @@ find_package(CLI11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/(main|command)\\.cc$")
 add_library(kiln_cli STATIC ${sources})
-target_link_libraries(kiln_cli PUBLIC kiln_compiler kiln_loader nlohmann_json::nlohmann_json PRIVATE kiln_runtime)
+target_link_libraries(kiln_cli PUBLIC kiln_compiler kiln_remote nlohmann_json::nlohmann_json PRIVATE kiln_runtime)
 kiln_precompiled_headers(kiln_cli compiler)
 
 file(GLOB commands CONFIGURE_DEPENDS commands/*.cc)

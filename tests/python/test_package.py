@@ -282,5 +282,3 @@ def test_load_refuses_what_is_not_a_whole_library(library: Path, tmp_path: Path)
         tensorkiln.load(tmp_path / "missing.so")
     with pytest.raises(tensorkiln.Error, match="threads must be"):
         tensorkiln.load(library, threads=-1)
-    with pytest.raises(tensorkiln.Error, match="not supported"):
-        tensorkiln.load(library, on="qemu")

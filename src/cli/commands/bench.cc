@@ -8,8 +8,7 @@
 #include "cli/tensors.h"
 #include "cli/timing.h"
 #include "ir/diagnostic.h"
-#include "loader/peak.h"
-#include "runtime/cpu.h"
+#include "remote/host.h"
 
 namespace kiln::cli {
 namespace {
@@ -23,6 +22,7 @@ struct BenchArguments {
   std::string compiler_flag;
   std::vector<std::string> feeds;
   int threads = 0;
+  std::string on;
   /// 0 for as many as fit in a second or two.
   int runs = 0;
   bool profile = false;
@@ -33,9 +33,7 @@ struct BenchArguments {
 constexpr size_t kListedKernels = 20;
 constexpr size_t kListedNodes = 6;
 
-struct Peaks {
-  double flops = 0, bytes = 0;
-};
+using remote::Peaks;
 
 struct Measurement {
   std::vector<std::pair<std::string, TensorView>> inputs;
@@ -43,6 +41,7 @@ struct Measurement {
   RunTimes times;
   std::vector<KernelTime> kernels;
   std::optional<Peaks> peaks;
+  bool is_emulated = false;
 };
 
 class TemporaryFolder {
@@ -67,11 +66,16 @@ class TemporaryFolder {
   std::string path_;
 };
 
-Model open_model(const BenchArguments& arguments) {
-  if (is_library(arguments.model, arguments.compiler_flag)) return Model(arguments.model);
+Model open_model(const BenchArguments& arguments, remote::Host& host) {
+  if (is_library(arguments.model, arguments.compiler_flag)) return host.load(arguments.model);
+  CompileOptions options = arguments.options;
+  if (options.targets.empty()) options.targets = {"native"};
+  for (std::string& target : options.targets) {
+    if (target == "native") target = host.native_target();
+  }
   const TemporaryFolder folder;
-  compile_with_progress(arguments.model, folder.path() / "model.so", arguments.options);
-  return Model(folder.path() / "model.so");
+  compile_with_progress(arguments.model, folder.path() / "model.so", options);
+  return host.load(folder.path() / "model.so");
 }
 
 /// A fused kernel may stand for hundreds of nodes. JSON lists them all.
@@ -113,6 +117,7 @@ void print_kernels(const std::vector<KernelTime>& kernels, const std::optional<P
 
 void print_measurement(const Measurement& measured) {
   for (const auto& [name, tensor] : measured.inputs) fmt::print("input {}  {}\n", printable(name), tensor.type_text());
+  if (measured.is_emulated) fmt::print("emulated by qemu: these times are meaningless for real hardware\n");
   const RunTimes& times = measured.times;
   fmt::print("median {}, spread {} to {} (10th to 90th percentile), fastest {}; {} runs on {} thread{}\n",
              duration_text(times.median), duration_text(times.p10), duration_text(times.p90),
@@ -131,6 +136,8 @@ Json measurement_json(const Measurement& measured) {
   Json report = {{"inputs", Json::array()},           {"threads", measured.threads}, {"runs", times.runs},
                  {"median_ms", times.median * 1e3},   {"p10_ms", times.p10 * 1e3},   {"p90_ms", times.p90 * 1e3},
                  {"fastest_ms", times.fastest * 1e3}, {"kernels", Json::array()}};
+  report["emulated"] = measured.is_emulated;
+  if (measured.is_emulated) report["note"] = "times under an emulator are meaningless";
   for (const auto& [name, tensor] : measured.inputs) {
     report["inputs"].push_back({{"name", name}, {"dtype", type_name(tensor.dtype)}, {"shape", tensor.shape}});
   }
@@ -148,19 +155,19 @@ Json measurement_json(const Measurement& measured) {
 }
 
 void bench_command(const BenchArguments& arguments) {
-  const Model model = open_model(arguments);
+  remote::Host host(arguments.on);
+  const Model model = open_model(arguments, host);
   const Feeds feeds(model, arguments.feeds, true, arguments.options.shapes);
 
   Measurement measured;
   for (const KilnPort& port : ports(model.info().inputs)) {
     for (TensorView& item : port_items(port, feeds.tensors())) measured.inputs.emplace_back(port.name, std::move(item));
   }
-  measured.threads = arguments.threads > 0 ? arguments.threads : runtime::available_cpus();
+  measured.threads = arguments.threads > 0 ? arguments.threads : host.cpus();
+  measured.is_emulated = host.is_emulator();
   measured.times = time_runs(model, feeds.tensors(), measured.threads, arguments.runs);
   measured.kernels = time_kernels(model, feeds.tensors(), measured.threads, (measured.times.runs + 1) / 2);
-  if (arguments.profile) {
-    measured.peaks = Peaks{measure_peak_flops(measured.threads), measure_peak_bandwidth(measured.threads)};
-  }
+  if (arguments.profile) measured.peaks = host.measure_peaks(measured.threads);
 
   if (arguments.json) {
     print_json(measurement_json(measured));
@@ -175,6 +182,7 @@ void describe_bench(Command& command) {
   command.path("model", arguments.model, "FILE", "A compiled library, or an ONNX file to compile").required();
   command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file for an input (default: made-up values)");
   command.threads(arguments.threads);
+  command.text("--on", arguments.on, "PLACE", "Time it on ssh://[user@]host[:port], or run it under qemu");
   command.integer("--runs", arguments.runs, 1, 10'000'000,
                   "Runs to time (default: as many as fit in 2 seconds, and at least 10)");
   command.flag("--profile", arguments.profile, "List every kernel, with GFLOP/s and GB/s against measured peaks");

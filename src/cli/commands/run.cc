@@ -8,6 +8,7 @@
 #include "cli/tensors.h"
 #include "driver/files.h"
 #include "ir/diagnostic.h"
+#include "remote/host.h"
 
 namespace kiln::cli {
 namespace {
@@ -23,6 +24,7 @@ struct RunArguments {
   /// The folder for the outputs; empty to write none.
   std::filesystem::path output;
   int threads = 0;
+  std::string on;
   bool json = false;
 };
 
@@ -115,7 +117,7 @@ Json results_json(const std::vector<Result>& results) {
 
 void run_command(const RunArguments& arguments) {
   const std::optional<PreprocessConfig> preprocess = read_preprocess_flag(arguments.preprocess);
-  const Model model(arguments.library);
+  const Model model = remote::Host(arguments.on).load(arguments.library);
   const Feeds feeds(model, arguments.feeds, arguments.random, {}, preprocess);
   KilnOptions options = kiln_default_options();
   options.threads = arguments.threads;
@@ -141,6 +143,7 @@ void describe_run(Command& command) {
   command.flag("--random", arguments.random, "Make up the inputs that are not given");
   command.path("--output", arguments.output, "DIR", "Write each output as a .npy file in this folder");
   command.threads(arguments.threads);
+  command.text("--on", arguments.on, "PLACE", "Run under qemu, or on ssh://[user@]host[:port]");
   command.json(arguments.json);
   command.action([&] { run_command(arguments); });
 }

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "remote/channel.h"
+#include "remote/protocol.h"
+#include "remote/wire.h"
+
+namespace kiln::remote {
+
+/// A runner that has started. Threads that share it take turns.
+class Connection {
+ public:
+  /// Waits for the runner's greeting. `name` stands for the place in messages, and `remedy` goes with the Error if
+  /// there is no greeting.
+  Connection(Channel channel, std::string name, const std::string& remedy);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const Machine& machine() const { return machine_; }
+
+  /// Throws the runner's Error, or one that says that the runner is lost, as it then does for every later request.
+  Reader request(Frame kind, const Writer& payload);
+  [[nodiscard]] bool is_lost() const { return is_lost_; }
+
+  /// For a file or a context.
+  uint64_t new_id() { return ++last_id_; }
+  /// Copies a model's library there, and gives its id. Throws Error if it is not one that the machine could load.
+  uint64_t upload(const std::filesystem::path& library);
+  void release(uint64_t id) noexcept;
+
+ private:
+  std::pair<Frame, std::string> receive();
+  [[noreturn]] void lose(Error error);
+
+  Channel channel_;
+  std::string name_;
+  Machine machine_;
+  pid_t owner_ = getpid();
+  std::mutex turn_;
+  std::atomic<uint64_t> last_id_ = 0;
+  std::atomic<bool> is_lost_ = false;
+  std::optional<Error> loss_;
+};
+
+/// "x86-64" or "aarch64". Throws Error unless the file is a whole library that tensorkiln made.
+std::string architecture_of(const std::filesystem::path& library);
+
+}  // namespace kiln::remote

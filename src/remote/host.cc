@@ -1,0 +1,45 @@
+#include "remote/host.h"
+
+#include "loader/peak.h"
+#include "remote/launch.h"
+#include "remote/remote_model.h"
+#include "runtime/cpu.h"
+
+namespace kiln::remote {
+
+Host::Host(std::string on) : on_(std::move(on)) {
+  if (on_.starts_with("ssh://")) {
+    SshAddress::parse(on_);
+  } else if (!on_.empty() && !is_emulator()) {
+    throw Error("cannot run on \"" + on_ + "\"").help("name qemu or ssh://[user@]host[:port]");
+  }
+}
+
+const std::shared_ptr<Connection>& Host::connection() {
+  if (!connection_)
+    connection_ = is_emulator() ? start_under_qemu(emulated_architecture_) : connect_by_ssh(SshAddress::parse(on_));
+  return connection_;
+}
+
+std::string Host::native_target() {
+  if (on_.empty()) return "native";
+  return is_emulator() ? "aarch64" : connection()->machine().target;
+}
+
+Model Host::load(const std::filesystem::path& library) {
+  if (on_.empty()) return Model(library);
+  // Before connecting, so that a wrong file costs no login.
+  const std::string architecture = architecture_of(library);
+  if (is_emulator() && std::exchange(emulated_architecture_, architecture) != architecture) connection_.reset();
+  return load_model(connection(), library);
+}
+
+int Host::cpus() { return on_.empty() ? runtime::available_cpus() : connection()->machine().cpus; }
+
+Peaks Host::measure_peaks(int threads) {
+  if (on_.empty()) return {measure_peak_flops(threads), measure_peak_bandwidth(threads)};
+  Reader reply = connection()->request(Frame::kPeaks, Writer().put<int32_t>(threads));
+  return {reply.get<double>(), reply.get<double>()};
+}
+
+}  // namespace kiln::remote

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "kiln/model.h"
+
+namespace kiln::remote {
+
+class Connection;
+
+/// Operations and bytes a second, as loader/peak.h measures them.
+struct Peaks {
+  double flops = 0, bytes = 0;
+};
+
+/// Where models run. It connects when it first needs to.
+class Host {
+ public:
+  /// `on` is "qemu", "ssh://[user@]host[:port]", or "" for this process. Anything else is an Error.
+  explicit Host(std::string on);
+
+  /// If so, times mean nothing.
+  [[nodiscard]] bool is_emulator() const { return on_ == "qemu"; }
+
+  /// What to compile for if the user names no target.
+  std::string native_target();
+
+  /// The model runs there, and may outlive this.
+  Model load(const std::filesystem::path& library);
+
+  /// The threads that a model runs on by default.
+  int cpus();
+  Peaks measure_peaks(int threads);
+
+ private:
+  const std::shared_ptr<Connection>& connection();
+
+  std::string on_;
+  std::string emulated_architecture_ = "aarch64";
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace kiln::remote

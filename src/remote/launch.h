@@ -1,0 +1,31 @@
+#pragma once
+// The ways to start a runner. Each throws an Error that says what stood in the way.
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "remote/connection.h"
+
+namespace kiln::remote {
+
+struct SshAddress {
+  /// Reads "ssh://[user@]host[:port]". No part that it accepts can be taken for an option, or mean anything to a shell.
+  static SshAddress parse(std::string_view url);
+
+  std::string url, host;
+  /// Empty for whatever ssh's configuration says.
+  std::string user, port;
+};
+
+std::unique_ptr<Connection> connect_by_ssh(const SshAddress& address);
+
+std::unique_ptr<Connection> start_under_qemu(const std::string& architecture);
+
+/// For `sh -c` on any Linux machine. It says what the machine is, takes a runner from its input, and becomes it.
+extern const char kBootstrapScript[];
+
+/// Talks to that script. A ChannelLost means that the script never spoke.
+std::unique_ptr<Connection> bootstrap(Channel& channel, const std::string& name);
+
+}  // namespace kiln::remote

@@ -1,0 +1,96 @@
+#include "remote/runner/server.h"
+
+#include <sys/mman.h>
+
+#include "loader/contest.h"
+#include "loader/peak.h"
+#include "remote/runner/child.h"
+
+namespace kiln::remote {
+
+Writer Server::answer(Frame kind, Reader& request) {
+  Writer reply;
+  switch (kind) {
+    case Frame::kAppend:
+      append(request);
+      break;
+    case Frame::kLoad:
+      load(request, reply);
+      break;
+    case Frame::kCreate:
+      create(request);
+      break;
+    case Frame::kRun:
+    case Frame::kTime:
+    case Frame::kOutputShapes:
+    case Frame::kProfile:
+      use_context(kind, request, reply);
+      break;
+    case Frame::kRelease: {
+      const auto id = request.get<uint64_t>();
+      instances_.erase(id);
+      models_.erase(id);
+      files_.erase(id);
+      break;
+    }
+    case Frame::kPeaks: {
+      const auto threads = request.get<int32_t>();
+      reply.put(measure_peak_flops(threads)).put(measure_peak_bandwidth(threads));
+      break;
+    }
+    default:
+      throw InternalError("the runner got a request that it does not know");
+  }
+  return reply;
+}
+
+void Server::append(Reader& request) {
+  Descriptor& file = files_[request.get<uint64_t>()];
+  if (!file.is_open()) file = Descriptor(memfd_create("model", MFD_CLOEXEC));
+  if (!file.is_open() || !write_all(file.get(), request.text()))
+    throw system_failure("hold the library in memory there");
+}
+
+void Server::load(Reader& request, Writer& reply) {
+  const auto id = request.get<uint64_t>();
+  const std::string path = files_.at(id).path();
+  const std::string_view name = request.text();
+  try {
+    reply.description(models_.try_emplace(id, path).first->second.info());
+  } catch (const Error& error) {
+    std::string text = error.what();
+    if (const size_t at = text.find(path); at != std::string::npos) text.replace(at, path.size(), name);
+    throw Error(text);
+  }
+}
+
+void Server::create(Reader& request) {
+  const Model& model = models_.at(request.get<uint64_t>());
+  const auto id = request.get<uint64_t>();
+  KilnOptions options = kiln_default_options();
+  options.threads = request.get<int32_t>();
+  options.profile = request.get<int32_t>();
+  instances_.emplace(id, Instance{Context(model, options), static_cast<size_t>(model.info().outputs.tensor_count)});
+}
+
+void Server::use_context(Frame kind, Reader& request, Writer& reply) {
+  auto& [context, output_count] = instances_.at(request.get<uint64_t>());
+  if (kind == Frame::kProfile) {
+    reply.kernels(context.profile());
+    return;
+  }
+  const std::span inputs = request.tensors();
+  if (kind == Frame::kRun) {
+    reply.tensors(context.run(inputs), true);
+  } else if (kind == Frame::kOutputShapes) {
+    std::vector<DLTensor> outputs(output_count);
+    context.output_shapes(inputs, outputs);
+    reply.tensors(outputs, false);
+  } else {
+    const auto least = request.get<int32_t>();
+    const auto most = request.get<int32_t>();
+    reply.list<double>(context.time(inputs, least, most, request.get<double>()));
+  }
+}
+
+}  // namespace kiln::remote

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "kiln/model.h"
+#include "remote/descriptor.h"
+#include "remote/protocol.h"
+#include "remote/wire.h"
+
+namespace kiln::remote {
+
+/// Carries out the requests of protocol.h.
+class Server {
+ public:
+  Writer answer(Frame kind, Reader& request);
+
+ private:
+  void append(Reader& request);
+  void load(Reader& request, Writer& reply);
+  void create(Reader& request);
+  void use_context(Frame kind, Reader& request, Writer& reply);
+  void contest(Reader& request, Writer& reply) const;
+
+  struct Instance {
+    Context context;
+    size_t output_count;
+  };
+
+  std::map<uint64_t, Descriptor> files_;
+  std::map<uint64_t, Model> models_;
+  std::map<uint64_t, Instance> instances_;
+};
+
+}  // namespace kiln::remote

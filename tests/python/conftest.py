@@ -1,0 +1,19 @@
+from collections.abc import Iterator
+
+import pytest
+
+from ssh_server import SshServer
+
+
+@pytest.fixture
+def ssh_server(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Iterator[SshServer]:
+    server = SshServer(tmp_path_factory.mktemp("ssh"))
+    for name, value in server.environment().items():
+        monkeypatch.setenv(name, value)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def ssh_host(ssh_server: SshServer) -> str:
+    return ssh_server.url
