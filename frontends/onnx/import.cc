@@ -1,34 +1,16 @@
 #include "frontends/onnx/import.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
+#include "frontends/onnx/graph/cuts.h"
 #include "frontends/onnx/graph/importer.h"
 #include "frontends/onnx/graph/inputs.h"
-#include "frontends/onnx/graph/suggest.h"
+#include "frontends/onnx/post_processing.h"
 
 namespace kiln::onnx_frontend {
 namespace {
-
-Names without_repeats(const Names& names) {
-  Names distinct;
-  std::unordered_set<std::string_view> seen;
-  std::ranges::copy_if(names, std::back_inserter(distinct), [&](auto name) { return seen.insert(name).second; });
-  return distinct;
-}
-
-Names checked_cuts(const pb::GraphProto& graph, const std::vector<std::string>& cuts, std::string_view option) {
-  if (cuts.empty()) return {};
-  const Names known = tensor_names(graph);
-  for (const std::string& name : cuts) {
-    if (std::ranges::binary_search(known, name)) continue;
-    const auto node = std::ranges::find(graph.node(), name, [](const pb::NodeProto& other) { return other.name(); });
-    const bool is_node = node != graph.node().end() && node->output_size() > 0;
-    throw error("{} names {}, which is not a tensor of the model", option, quote(name))
-        .help(is_node ? "that is a node: name its output, " + quote(node->output(0)) : suggest(name, known));
-  }
-  return without_repeats({cuts.begin(), cuts.end()});
-}
 
 /// The graph's own inputs: all, or only those that the plan reads. One that has an initializer is a weight.
 std::vector<Input> model_inputs(const pb::GraphProto& graph, const Plan& plan, bool keep_unread, const Names& cuts) {
@@ -140,9 +122,7 @@ void settle_missing_ranks(const ModelFile& file, const ImportOptions& options, c
   if (fitting.size() == 1) inputs = std::move(fitting.front());
 }
 
-}  // namespace
-
-Module import_model(const ModelFile& file, const ImportOptions& options) {
+Module import_graph(const ModelFile& file, const ImportOptions& options) {
   const pb::GraphProto& graph = file.proto().graph();
   Importer importer(file, options);
   const Names cuts = checked_cuts(graph, options.inputs, "--inputs");
@@ -179,6 +159,32 @@ Module import_model(const ModelFile& file, const ImportOptions& options) {
   module.main = b.finish(std::move(results));
   module.remarks = std::move(importer.remarks);
   return module;
+}
+
+bool imports_up_to(const ModelFile& file, ImportOptions options, const Cut& cut) {
+  options.outputs = cut.tensors;
+  try {
+    import_graph(file, options);
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Module import_model(const ModelFile& file, const ImportOptions& options) {
+  try {
+    return import_graph(file, options);
+  } catch (Error& fault) {
+    if (!options.outputs.empty()) throw;
+    for (const Cut& cut : post_processing_cuts(file) | std::views::reverse) {
+      if (!imports_up_to(file, options, cut)) continue;
+      throw std::move(fault).help(
+          fmt::format("the model is sound up to {}: stop there with {}", cut.before, outputs_flag(cut.tensors)));
+    }
+    throw;
+  }
 }
 
 }  // namespace kiln::onnx_frontend

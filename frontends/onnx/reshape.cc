@@ -1,5 +1,6 @@
 // Operators that read a shape, or change it and leave the elements in their order.
 #include <algorithm>
+#include <utility>
 
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/converter.h"
@@ -53,19 +54,39 @@ std::optional<size_t> suspect_axis(const Shape& source, const Shape& target) {
   return suspect;
 }
 
+/// The one axis of `source` that the wrong size of `target` was meant to divide, and the size that it would need.
+std::optional<std::pair<size_t, Dim>> size_to_change(const Shape& source, const Shape& target, size_t suspect) {
+  Shape spare = all_but(target, suspect);
+  std::optional<size_t> unmatched;
+  for (size_t axis = 0; axis < source.size(); ++axis) {
+    if (const auto same = std::ranges::find(spare, source[axis]); same != spare.end()) {
+      spare.erase(same);
+    } else if (!source[axis].is(1) && std::exchange(unmatched, axis)) {
+      return std::nullopt;
+    }
+  }
+  if (!unmatched) return std::nullopt;
+  return std::pair(*unmatched, volume(spare) * target[suspect]);
+}
+
 Error volume_mismatch(const Expr& x, const Shape& target) {
-  const std::string given = with_separators(volume(x.shape()).value());
-  const std::string wanted = with_separators(volume(target).value());
-  Error mismatch = error("Reshape cannot turn {} elements into {}", given, wanted)
-                       .note(fmt::format("the data {} has {} elements", x.type(), given))
-                       .note(fmt::format("the shape {} has {} elements", shape_text(target), wanted));
+  Error mismatch = error("Reshape cannot turn {} elements into {}", with_separators(volume(x.shape()).value()),
+                         with_separators(volume(target).value()));
   const std::optional<size_t> axis = suspect_axis(x.shape(), target);
-  if (!axis) return std::move(mismatch).help("give a shape with as many elements as the data, or -1 for one size");
+  if (!axis) {
+    return std::move(mismatch)
+        .note(fmt::format("no change to one size of the shape {} would fit", shape_text(target)))
+        .help("give a shape with as many elements as the data, or an input of the size that the model was made for");
+  }
   const Dim fitting = volume_ratio(x.shape(), all_but(target, *axis));
-  return std::move(mismatch)
-      .note(fmt::format("{} would fit in place of the {} at position {} of the shape", fitting, target[*axis], *axis))
-      .help(fmt::format("export again with {} or -1 in place of {}, or stop before this node with --outputs", fitting,
-                        target[*axis]));
+  mismatch = std::move(mismatch)
+                 .note(fmt::format("{} would fit in place of the {} at position {} of the shape {}", fitting,
+                                   target[*axis], *axis, shape_text(target)))
+                 .help(fmt::format("export again with {} or -1 in place of {}", fitting, target[*axis]));
+  const auto change = size_to_change(x.shape(), target, *axis);
+  if (!change) return mismatch;
+  return std::move(mismatch).help(fmt::format("if {} is right, axis {} of the data must be {} instead of {}",
+                                              target[*axis], change->first, change->second, x.shape()[change->first]));
 }
 
 /// Whether an entry of a Reshape's shape is computed from sizes, rather than chosen to be 0 or -1.

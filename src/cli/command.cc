@@ -161,6 +161,18 @@ std::string Command::first_compiler_flag() const {
   return {};
 }
 
+std::vector<std::vector<std::string>> Command::compiler_flags() const {
+  std::vector<std::vector<std::string>> flags;
+  for (const CLI::Option* option : app_.get_options()) {
+    if (option->get_group() != kCompilerGroup && option->get_name() != "--shape") continue;
+    for (const std::string& value : option->results()) {
+      flags.push_back({option->get_name()});
+      if (option->get_expected_min() > 0) flags.back().push_back(value);
+    }
+  }
+  return flags;
+}
+
 void Command::action(std::function<void()> run) { app_.callback(std::move(run)); }
 
 Subcommand& Subcommand::declare(Subcommand subcommand) { return subcommands().emplace_back(std::move(subcommand)); }

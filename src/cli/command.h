@@ -84,6 +84,8 @@ class Command {
   void schedule_options(CompileOptions& options);
   /// The first flag given that only means something for an ONNX file, or an empty string.
   [[nodiscard]] std::string first_compiler_flag() const;
+  /// --shape and those flags, as given: the flag, then one value if it takes any.
+  [[nodiscard]] std::vector<std::vector<std::string>> compiler_flags() const;
 
   void action(std::function<void()> run);
 

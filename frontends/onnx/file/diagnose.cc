@@ -21,8 +21,15 @@ struct Format {
 };
 
 constexpr std::string_view kExportFromPyTorch =
-    "load a PyTorch checkpoint (.pt, .pth) into its model, and write ONNX with torch.onnx.export(model, "
-    "example_inputs, \"model.onnx\")";
+    "export a PyTorch checkpoint (.pt, .pth) to ONNX, in the Python that has the model's code:\n"
+    "          model.load_state_dict(torch.load(checkpoint, map_location=\"cpu\"))\n"
+    "          torch.onnx.export(model.eval(), (example_input,), \"model.onnx\")";
+constexpr std::string_view kExportFromTorchScript =
+    "export it to ONNX with PyTorch:\n"
+    "          torch.onnx.export(torch.jit.load(path), (example_input,), \"model.onnx\", dynamo=False)";
+constexpr std::string_view kExportFromProgram =
+    "export it to ONNX with PyTorch:\n"
+    "          torch.onnx.export(torch.export.load(path), (), \"model.onnx\")";
 constexpr std::string_view kUnpack = "unpack it, and compile the .onnx file inside";
 constexpr std::string_view kExport = "export the model to ONNX from the framework that it was trained in";
 constexpr std::string_view kUseTf2onnx = "convert it to ONNX, for example with tf2onnx";
@@ -77,11 +84,20 @@ std::optional<Error> recognise_text(std::string_view bytes, const std::string& s
       .note("it begins " + quote(line));
 }
 
+/// PyTorch's formats are all zip archives, told apart by the names in the directory at the end.
+Error recognise_zip(std::string_view bytes, const std::string& subject) {
+  constexpr size_t kSearched = 4 << 20;
+  const std::string_view end = bytes.substr(bytes.size() - std::min(bytes.size(), kSearched));
+  const auto has = [&](std::string_view name) { return end.find(name) != std::string_view::npos; };
+  if (has("/constants.pkl")) return is_instead(subject, "a TorchScript model from PyTorch", kExportFromTorchScript);
+  if (has("/archive_format")) return is_instead(subject, "a program saved by PyTorch's export", kExportFromProgram);
+  if (has("/data.pkl")) return is_instead(subject, "a PyTorch checkpoint, in a zip archive", kExportFromPyTorch);
+  return is_instead(subject, "a zip archive, as PyTorch checkpoints and TorchScript files are", kExportFromPyTorch)
+      .help("if it is an archive of other files, " + std::string(kUnpack));
+}
+
 std::optional<Error> recognise_format(std::string_view bytes, const std::string& subject) {
-  if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6")) {
-    return is_instead(subject, "a zip archive, as PyTorch checkpoints and TorchScript files are", kExportFromPyTorch)
-        .help("if it is an archive of other files, " + std::string(kUnpack));
-  }
+  if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6")) return recognise_zip(bytes, subject);
   for (const Format& format : kFormats) {
     if (bytes.size() > format.offset && bytes.substr(format.offset).starts_with(format.magic)) {
       return is_instead(subject, format.description, format.remedy);

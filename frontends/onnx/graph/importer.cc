@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontends/onnx/graph/explain.h"
 #include "frontends/onnx/model_limits.h"
 #include "ir/ops/elementwise.h"
 
@@ -67,31 +68,6 @@ std::vector<Value> run_converter(Node::State& state) {
     if (tied && is_narrow_float(*tied)) tensors[i] = op::cast(node.builder(), tensors[i], *tied);
   }
   return {tensors.begin(), tensors.end()};
-}
-
-std::string describe_input(const Node::State& node, int index) {
-  const Value& value = node.inputs[index];
-  std::string text = fmt::format("input {} is {}, {}", index, quote(node.proto.input(index)), to_string(value));
-  if (value.tensor && value.tensor.rank() <= 1) {
-    constexpr size_t kMostShown = 8;
-    const std::optional<std::vector<Dim>> elements = value.tensor.tracked();
-    if (elements && elements->size() <= kMostShown) text += fmt::format(" = [{}]", fmt::join(*elements, ", "));
-  }
-  return text;
-}
-
-Error explain(Error fault, const Node::State& node, const Span& span) {
-  constexpr int kMostShown = 8;
-  fault = std::move(fault).at(describe(span));
-  for (int i = 0; i < std::min<int>(kMostShown, static_cast<int>(node.inputs.size())); ++i) {
-    if (node.inputs[i]) fault = std::move(fault).note(describe_input(node, i));
-  }
-  if (fault.has_help()) return fault;
-  std::string remedy = "correct this node or what feeds it, and export again";
-  if (!node.inputs.empty() && node.inputs[0] && node.scope.graph == &node.importer.file.proto().graph()) {
-    remedy += ", or stop before it with --outputs " + quote(node.proto.input(0));
-  }
-  return std::move(fault).help(remedy);
 }
 
 void define_outputs(Scope& scope, const pb::NodeProto& node, std::vector<Value> results) {

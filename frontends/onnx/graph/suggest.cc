@@ -1,6 +1,7 @@
 #include "frontends/onnx/graph/suggest.h"
 
 #include <algorithm>
+#include <cctype>
 #include <numeric>
 
 #include "ir/diagnostic.h"
@@ -10,6 +11,7 @@ namespace {
 
 constexpr size_t kLongestCompared = 200;
 constexpr size_t kMostListed = 12;
+constexpr size_t kMostGuessed = 3;
 
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<size_t> row(to.size() + 1);
@@ -25,29 +27,47 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return lower;
+}
+
+/// Likely slips first, then names that hold `wrong`, as when only the start or the end of a long name was typed.
+std::vector<std::string> nearest_names(std::string_view wrong, const std::vector<std::string_view>& known) {
+  constexpr size_t kShortestPart = 3;
+  const std::string wanted = lower_case(wrong);
+  const size_t limit = std::max(std::min<size_t>(4, wrong.size() / 3 + 2), wrong.size() / 5);
+  std::vector<std::pair<size_t, std::string_view>> ranked;
+  for (const std::string_view name : known) {
+    if (name.size() > kLongestCompared) continue;
+    const std::string candidate = lower_case(name);
+    const size_t gap = std::max(name.size(), wrong.size()) - std::min(name.size(), wrong.size());
+    if (const size_t distance = gap < limit ? edit_distance(wanted, candidate) : limit; distance < limit) {
+      ranked.emplace_back(distance, name);
+    } else if (wanted.size() >= kShortestPart && candidate.find(wanted) != std::string::npos) {
+      ranked.emplace_back(limit + gap, name);
+    }
+  }
+  std::ranges::sort(ranked);
+  std::vector<std::string> nearest;
+  for (size_t i = 0; i < std::min(ranked.size(), kMostGuessed); ++i) nearest.push_back(quote(ranked[i].second));
+  return nearest;
+}
+
 }  // namespace
 
 std::string suggest(std::string_view wrong, std::vector<std::string_view> known) {
   if (known.empty()) return "there are none to choose from";
   std::ranges::sort(known);
-  std::string_view nearest;
-  size_t best = std::min<size_t>(4, wrong.size() / 3 + 2);
-  for (const std::string_view name : known) {
-    if (name.size() > kLongestCompared || name.size() >= wrong.size() + best || wrong.size() >= name.size() + best) {
-      continue;
-    }
-    if (const size_t distance = edit_distance(wrong, name); distance < best) {
-      best = distance;
-      nearest = name;
-    }
-  }
+  const std::vector<std::string> nearest = nearest_names(wrong, known);
   if (known.size() > kMostListed) {
-    if (!nearest.empty()) return fmt::format("did you mean {}?", quote(nearest));
+    if (!nearest.empty()) return fmt::format("did you mean {}?", fmt::join(nearest, " or "));
     return fmt::format("check the spelling: none of the {} known names is like it", known.size());
   }
   std::vector<std::string> listed;
   std::ranges::transform(known, std::back_inserter(listed), quote);
-  const std::string guess = nearest.empty() ? "" : fmt::format("did you mean {}? ", quote(nearest));
+  const std::string guess = nearest.empty() ? "" : fmt::format("did you mean {}? ", nearest.front());
   return fmt::format("{}choose from {}", guess, fmt::join(listed, ", "));
 }
 

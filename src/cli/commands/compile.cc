@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "cli/check.h"
 #include "cli/command.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
@@ -13,6 +14,8 @@ namespace {
 struct CompileArguments {
   std::filesystem::path model, output;
   CompileOptions options;
+  bool verify = false;
+  CheckOptions check;
   bool json = false;
 };
 
@@ -30,6 +33,7 @@ void compile_command(const CompileArguments& arguments) {
   }
   fmt::print("wrote {} ({:.2f} MB) and {} in {}\n", printable(library), static_cast<double>(bytes) / 1e6,
              printable(header), duration_text(elapsed.count()));
+  if (arguments.verify) fmt::print("verified: every output agrees with the reference\n");
 }
 
 void describe_compile(Command& command) {
@@ -42,8 +46,16 @@ void describe_compile(Command& command) {
   command
       .text("--prefix", arguments.options.prefix, "NAME", "Start exported functions' names with this (default: kiln)")
       .for_compiler();
+  const Option verify = command.flag("--verify", arguments.verify, "Write nothing unless `kiln check` passes");
+  for (Option option : check_options(command, arguments.check)) option.needs(verify);
   command.json(arguments.json);
-  command.action([&] { compile_command(arguments); });
+  command.action([&] {
+    if (arguments.verify) {
+      check_output_path(arguments.output, {arguments.model});
+      verify_model(command, arguments.model, arguments.options, arguments.check);
+    }
+    compile_command(arguments);
+  });
 }
 
 KILN_COMMAND("compile", 10, "Compile an ONNX model to a shared library and its C header", describe_compile);

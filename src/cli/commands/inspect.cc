@@ -2,10 +2,14 @@
 
 #include "cli/command.h"
 #include "cli/model_file.h"
+#include "cli/python.h"
 #include "cli/report.h"
 #include "cli/tensors.h"
+#include "driver/files.h"
 #include "driver/plan.h"
+#include "frontends/onnx/post_processing.h"
 #include "frontends/onnx/reference.h"
+#include "frontends/onnx/summary.h"
 #include "ir/text.h"
 #include "kiln/model.h"
 #include "runtime/dtype.h"
@@ -20,6 +24,7 @@ struct InspectArguments {
   std::string compiler_flag;
   /// The pass after which to print the IR.
   std::optional<std::string> after;
+  std::filesystem::path extract;
   bool passes = false;
   bool operators = false;
   bool json = false;
@@ -68,12 +73,22 @@ Json describe_library(const InspectArguments& arguments) {
   return {{"inputs", ports_json(info.inputs)}, {"outputs", ports_json(info.outputs)}, {"targets", info.targets}};
 }
 
+Json cuts_json(const InspectArguments& arguments) {
+  Json list = Json::array();
+  if (!arguments.options.outputs.empty()) return list;
+  for (const auto& cut : onnx_frontend::post_processing_cuts(*onnx_frontend::read_model(arguments.model))) {
+    list.push_back({{"before", cut.before}, {"outputs", cut.tensors}});
+  }
+  return list;
+}
+
 Json describe_onnx(const InspectArguments& arguments) {
   const Module module =
       compile_until(arguments.model, arguments.after.value_or(std::string(kImportStage)), arguments.options);
   Json report = {{"inputs", ports_json(module.inputs, module.main.params)},
                  {"outputs", ports_json(module.outputs, module.main.results)},
-                 {"remarks", Json::array()}};
+                 {"remarks", Json::array()},
+                 {"cuts", cuts_json(arguments)}};
   for (const Remark& remark : module.remarks) {
     report["remarks"].push_back({{"node", describe(remark.span)}, {"text", remark.text}});
   }
@@ -109,6 +124,10 @@ void print_description(const Json& report) {
       fmt::print("  {}: {}\n", text_of(remark["node"]), text_of(remark["text"]));
     }
   }
+  for (const Json& cut : report.value("cuts", Json::array())) {
+    fmt::print("to stop before {}:\n  {}\n", text_of(cut["before"]),
+               onnx_frontend::outputs_flag(cut["outputs"].get<std::vector<std::string>>()));
+  }
   if (report.contains("ir")) fmt::print("\n{}", report["ir"].get<std::string>());
 }
 
@@ -135,6 +154,18 @@ void print_operators(bool as_json) {
   }
 }
 
+void extract_part(const Command& command, const InspectArguments& arguments) {
+  check_output_path(arguments.extract, {arguments.model});
+  const auto part = onnx_frontend::summarize(*onnx_frontend::read_model(arguments.model), arguments.options.inputs,
+                                             arguments.options.outputs);
+  Json request = compile_request(command, arguments.model, arguments.options);
+  request.update({{"destination", arguments.extract.string()},
+                  {"inputs", part.inputs},
+                  {"outputs", part.outputs},
+                  {"json", arguments.json}});
+  hand_to_python("extract", std::move(request));
+}
+
 void inspect_command(const InspectArguments& arguments) {
   if (arguments.passes) return print_passes(arguments.json);
   if (arguments.operators) return print_operators(arguments.json);
@@ -153,22 +184,27 @@ void describe_inspect(Command& command) {
   auto& arguments = command.keep<InspectArguments>();
   command.example("kiln inspect yolo.onnx --after import");
   const Option model = command.path("model", arguments.model, "FILE", "An ONNX file or a compiled library");
-  command
-      .parsed(
-          "--after", [&](const std::string& pass) { arguments.after = pass; }, "PASS",
-          "Print the IR after this pass, or after `import`")
-      .for_compiler()
-      .needs(model);
+  const Option after = command
+                           .parsed(
+                               "--after", [&](const std::string& pass) { arguments.after = pass; }, "PASS",
+                               "Print the IR after this pass, or after `import`")
+                           .for_compiler()
+                           .needs(model);
+  const Option extract =
+      command.path("--extract", arguments.extract, "FILE", "Save the part between --inputs and --outputs as ONNX")
+          .needs(model)
+          .excludes(after);
   const Option passes = command.flag("--passes", arguments.passes, "List the passes in order").excludes(model);
   command.flag("--operators", arguments.operators, "Print the reference of supported ONNX operators, as Markdown")
       .excludes(model)
       .excludes(passes);
   command.compiler_options(arguments.options);
   command.json(arguments.json);
-  command.action([&, model] {
+  command.action([&, model, extract] {
     if (!model.is_given() && !arguments.passes && !arguments.operators) {
       throw UsageError("a model, --passes or --operators is required");
     }
+    if (extract.is_given()) return extract_part(command, arguments);
     arguments.compiler_flag = command.first_compiler_flag();
     inspect_command(arguments);
   });

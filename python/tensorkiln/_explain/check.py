@@ -1,0 +1,208 @@
+"""`kiln check` and `kiln compile --verify`: compares a compiled model's outputs with a reference's."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from .._error import Error
+from . import graph, non_finite, reproducer, values
+from .check_report import print_failure, print_report
+from .compare import Tolerance, Values, compare
+from .compiler import Compiler, words
+from .locate import Search
+from .reference import Reference, Refusal
+from .text import command_line, listed, print_json, type_text
+
+
+@dataclass
+class Run:
+    feeds: Values
+    #: Where the inputs came from.
+    source: str
+    #: What --shape fixed in the version of the model that ran.
+    shapes: values.Shapes
+    got: Values
+    expected: Values
+
+
+class Check:
+    def __init__(self, request: dict[str, Any], scratch: Path) -> None:
+        self.request = request
+        self.folder = reproducer.choose_folder(request["reproducer"], Path(request["model"]))
+        self.reference = Reference(request["reference"], scratch)
+        self.compiler = Compiler(request, scratch)
+        self.library = self.compiler.compile_file(request["model"], self.compiler.flags)
+        self.given = values.read_named(request["feeds"], self.library.inputs, "input")
+        self.saved = values.read_named(request["expected"], self.library.outputs, "output")
+        if request["data"]:
+            self.given = values.read_data_set(Path(request["data"]), self.library.inputs, "input")
+            self.saved = values.read_data_set(Path(request["data"]), self.library.outputs, "output")
+        self.missing = [p.name for p in self.library.inputs if p.name not in self.given and not p.is_optional]
+        if self.saved and self.missing:
+            raise Error(
+                f"saved outputs belong to particular inputs, and none is given for {listed(self.missing)}"
+                "\n  help: add --input NAME=FILE for each"
+            )
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The file's graph, cut as the library is."""
+        whole = graph.load(self.request["model"])
+        outputs = [port.name for port in self.library.outputs]
+        nodes = graph.needed_nodes(whole.graph, outputs, {port.name for port in self.library.inputs})
+        return graph.make_part(whole, nodes, list(map(values.declaration, self.library.inputs)), graph.untyped(outputs))
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        return Tolerance.of(self.model, self.request["rtol"], self.request["atol"])
+
+    def _versions(self) -> list[values.Shapes]:
+        """The shapes of each specialised version of the library, and then of the general one."""
+        shapes = self.request["shapes"]
+        general = {name: choices[0] for name, choices in shapes.items() if len(choices) == 1}
+        varied = {name: choices for name, choices in shapes.items() if len(choices) > 1}
+        rows = zip(*varied.values(), strict=True)
+        return [*(general | dict(zip(varied, row, strict=True)) for row in rows), general]
+
+    def _first_that_runs(self, shapes: values.Shapes, signed: bool) -> tuple[Values, Values]:
+        faults = []
+        for feeds in values.made_up(self.library.inputs, self.given, shapes, signed):
+            try:
+                return feeds, self.library.run(feeds)
+            except Error as fault:
+                faults.append(str(fault))
+        remedy = "\n  help: the inputs were made up; give real ones with --input NAME=FILE, or their sizes with --shape"
+        raise Error(faults[0] + (remedy if self.missing else ""))
+
+    def _version_for(self, feeds: Values) -> values.Shapes:
+        def fits(name: str, shape: Any) -> bool:
+            return name not in feeds or all(a in (b, -1) for a, b in zip(shape, np.shape(feeds[name]), strict=False))
+
+        return next((shapes for shapes in self._versions() if all(fits(*item) for item in shapes.items())), {})
+
+    def runs(self) -> Iterator[Run]:
+        for shapes in [self._version_for(self.given)] if self.given else self._versions():
+            feeds, got = self._first_that_runs(shapes, signed=False)
+            try:
+                expected = self.saved or self.reference.run(self.model, feeds)
+            except Refusal as fault:
+                raise Error(
+                    f"{fault}\n  help: compare with saved outputs, by --input and --expect or by --data"
+                ) from None
+            yield Run(feeds, "made up" if self.missing else "given", self._version_for(feeds), got, expected)
+            if not any("float" in feeds[name].dtype.name for name in self.missing):
+                continue
+            # Negative numbers reach the other half of many operators, but are outside the domain of some models.
+            try:
+                feeds, got = self._first_that_runs(shapes, signed=True)
+                expected = self.reference.run(self.model, feeds, fall_back=False)
+            except Error:
+                continue
+            if non_finite.is_finite(expected):
+                yield Run(feeds, "made up, of both signs", self._version_for(feeds), got, expected)
+
+    def _describe(self, run: Run) -> dict[str, Any]:
+        outputs = []
+        for name, expected in run.expected.items():
+            found = compare(run.got[name], expected, self.tolerance)
+            outputs.append({"name": name, "type": type_text(run.got[name]), **vars(found)})
+        inputs = [{"name": name, "type": type_text(value)} for name, value in run.feeds.items()]
+        return {"source": run.source, "inputs": inputs, "outputs": outputs}
+
+    def _search(self, run: Run) -> Search:
+        ports = []
+        for port in self.library.inputs:
+            fixed = run.shapes.get(port.name, [-1] * len(port.shape))
+            ports.append(port._replace(shape=tuple(a if b < 0 else b for a, b in zip(port.shape, fixed, strict=False))))
+        inputs = list(map(values.declaration, ports))
+        model = graph.make_part(self.model, self.model.graph.node, inputs, self.model.graph.output)
+        return Search(model, run.feeds, self.compiler, self.reference, self.tolerance)
+
+    def _locate(self, search: Search) -> dict[str, Any] | None:
+        finding = search.find()
+        if finding is None:
+            return None
+        report: dict[str, Any] = {
+            "node": graph.node_name(finding.node),
+            "op": finding.node.op_type,
+            "place": graph.describe(finding.node),
+            "tensor": finding.tensor,
+            "text": finding.comparison.text,
+            "reference": self.reference.title,
+            "passes": [],
+            "flags": [],
+            "reproducer": None,
+        }
+        if finding.trial is None:
+            return report
+        passes, flags = search.remedies(finding.trial)
+        place = [f"--on={self.request['on']}"] if self.request["on"] else []
+        limits = [
+            f"--rtol={self.tolerance.rtol}",
+            *([] if self.tolerance.atol is None else [f"--atol={self.tolerance.atol}"]),
+        ]
+        if self.tolerance == Tolerance.of(finding.trial.model):
+            limits = []
+        files = [self.folder / "model.onnx", "--data", self.folder / reproducer.DATA_SET]
+        command = command_line(["kiln", "check", *files, *words(self.compiler.part_flags), *place, *limits])
+        nodes = [graph.node_name(node) for node in finding.trial.model.graph.node]
+        report |= {"passes": passes, "flags": words(flags), "nodes": nodes}
+        try:
+            reproducer.write(self.folder, finding.trial, search.expected, command)
+        except OSError as fault:
+            return report | {"unsaved": f"{self.folder}: {fault.strerror}"}
+        return report | {"reproducer": str(self.folder), "command": command}
+
+    def report(self) -> dict[str, Any]:
+        report: dict[str, Any] = {"agrees": True, "runs": [], "fault": None, "non_finite": [], "warnings": []}
+        suspect = None
+        is_empty = True
+        for run in self.runs():
+            report["runs"].append(self._describe(run))
+            is_empty &= all(isinstance(value, np.ndarray) and value.size == 0 for value in run.expected.values())
+            if not all(output["agrees"] for output in report["runs"][-1]["outputs"]):
+                report["agrees"], suspect = False, run
+                break
+            if suspect is None and not non_finite.is_finite(run.got):
+                suspect = run
+        report |= {"reference": "the saved outputs" if self.saved else self.reference.title}
+        report |= {"rtol": self.tolerance.rtol, "atol": self.tolerance.atol}
+        if is_empty:
+            report["warnings"].append("every output is empty, which proves little: give real inputs with --input")
+        if unsaved := [port.name for port in self.library.outputs if self.saved and port.name not in self.saved]:
+            report["warnings"].append(f"nothing was saved for {listed(unsaved)}, so that is not compared")
+        if suspect is not None:
+            self._explain(suspect, report)
+        return report
+
+    def _explain(self, run: Run, report: dict[str, Any]) -> None:
+        """Whatever goes wrong here, the verdict stands."""
+        try:
+            search = self._search(run)
+            report["non_finite"] = non_finite.origins(search.model, {**run.feeds, **search.got})
+            if not report["agrees"]:
+                report["fault"] = self._locate(search)
+                if report["fault"] is None and self.saved:
+                    report["warnings"].append(
+                        f"every tensor agrees with {self.reference.title}, "
+                        "so the saved outputs may be of other inputs or another model"
+                    )
+        except Error as fault:
+            report["warnings"].append(f"the search for the node stopped: {fault}")
+
+
+def main(request: dict[str, Any], scratch: Path) -> int:
+    report = Check(request, scratch).report()
+    if request["json"] and not request["verify"]:
+        print_json(report)
+    elif not request["verify"]:
+        print_report(report)
+    sys.stdout.flush()
+    print_failure(report, with_outputs=request["verify"])
+    return 0 if report["agrees"] else 1

@@ -1,0 +1,57 @@
+"""Compiles by calling the `kiln` command back, so that every flag means here just what it means there."""
+
+import json
+import signal
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from .._error import Error
+from .._model import Model, load
+from . import graph
+
+#: A flag, and its value if it has one.
+Flag = tuple[str, ...]
+# These name the inputs and outputs of the whole model, so they mean nothing for a part of it.
+OF_WHOLE_MODEL = ("--shape", "--inputs", "--outputs")
+
+
+def words(flags: Sequence[Flag]) -> list[str]:
+    return ["=".join(flag) for flag in flags]
+
+
+class Compiler:
+    def __init__(self, request: dict[str, Any], scratch: Path) -> None:
+        self.flags: list[Flag] = [tuple(flag) for flag in request["flags"]]
+        self.part_flags = [flag for flag in self.flags if flag[0] not in OF_WHOLE_MODEL]
+        self._kiln = request["kiln"]
+        self._place = {"threads": request.get("threads") or None, "on": request.get("on") or None}
+        self._scratch = scratch
+
+    def kiln(self, *arguments: str | Path) -> Any:
+        result = subprocess.run(
+            [self._kiln, arguments[0], "--json", *arguments[1:]], capture_output=True, text=True, errors="replace"
+        )
+        if result.returncode < 0:
+            raise Error(f"the compiler was ended by {signal.Signals(-result.returncode).name}")
+        if result.returncode > 0:
+            raise Error(result.stderr.strip().removeprefix("error: "))
+        return json.loads(result.stdout)
+
+    def compile_file(self, path: str | Path, flags: Sequence[Flag]) -> Model:
+        library = self._scratch / "model.so"
+        self.kiln("compile", "-o", library, *words(flags), "--", path)
+        return load(library, **self._place)
+
+    def compile_part(self, part: onnx.ModelProto, flags: Sequence[Flag] | None = None) -> Model:
+        path = self._scratch / "part.onnx"
+        if graph.is_large(part):
+            part = onnx.ModelProto(**{field.name: value for field, value in part.ListFields()})
+        graph.save(part, path)
+        return self.compile_file(path, self.part_flags if flags is None else flags)
+
+    def passes(self) -> list[str]:
+        return [entry["name"] for entry in self.kiln("inspect", "--passes")["passes"]]

@@ -1,0 +1,31 @@
+#pragma once
+// What `kiln check` and `kiln compile --verify` share.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+
+namespace kiln::cli {
+
+struct CheckOptions {
+  /// Each "name=file.npy".
+  std::vector<std::string> feeds, expected;
+  std::filesystem::path data, reproducer;
+  std::string reference, on;
+  /// Negative for the defaults, which depend on the model.
+  double rtol = -1, atol = -1;
+  int threads = 0;
+};
+
+std::vector<Option> check_options(Command& command, CheckOptions& check);
+
+/// Prints the comparison, and throws Exit unless the outputs agree.
+void check_model(const Command& command, const std::filesystem::path& model, const CompileOptions& options,
+                 const CheckOptions& check, bool json);
+/// As check_model, but prints only warnings and faults.
+void verify_model(const Command& command, const std::filesystem::path& model, const CompileOptions& options,
+                  const CheckOptions& check);
+
+}  // namespace kiln::cli

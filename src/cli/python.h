@@ -1,0 +1,19 @@
+#pragma once
+// What needs ONNX Runtime or the onnx package is done by the Python package, in python/tensorkiln/_explain.
+
+#include <filesystem>
+#include <string>
+
+#include "cli/command.h"
+#include "cli/report.h"
+
+namespace kiln::cli {
+
+/// Runs the module `name` of that package on `request`, and throws Exit unless it succeeds. Throws an Error if no
+/// Python has the package.
+void hand_to_python(const std::string& name, Json request);
+
+/// What a module needs to compile `model`, or parts of it, as the command line says.
+Json compile_request(const Command& command, const std::filesystem::path& model, const CompileOptions& options);
+
+}  // namespace kiln::cli
