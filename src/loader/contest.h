@@ -14,19 +14,19 @@ namespace kiln {
 ///
 /// `rules` is a JSON object:
 ///   threads        As KilnOptions::threads.
-///   first_timed    The models before this one are only a reference for outputs.
 ///   least_rounds, most_rounds, seconds
-///                  A round runs each timed model once. Rounds go on for `seconds`, within those counts.
-///   give_up_ratio  Ends early once every later model is surely this many times slower than the first timed one.
-///   cold_weights   Evicts a model's weights from the caches before each run.
-///   by_kernel      Times each kernel too.
+///                  A round runs each model once. Rounds go on for `seconds`, within those counts.
+///   give_up_ratio  Ends early once the last model is surely this many times slower than another.
+///   cold_weights   Evicts a model's weights from the caches before each timed run.
+///   warm_up        Puts an untimed run before each timed one.
+///   whole_model    Times each kernel too, and makes up inputs that any model takes, instead of varied ones.
 ///
 /// So is the reply:
 ///   cpu, threads   This CPU's name, and the threads that ran. With no models, the reply has only these.
-///   errors         [model]: how far its outputs are from model 0's, relative to their largest magnitude.
-///   seconds        [timed model][round]
-///   kernels        [timed model][kernel that ran][round], in seconds.
-///   nodes          [kernel that ran]: the names of its nodes.
+///   error          How far the last model's outputs are from the first's, in tolerances. Not for a whole model.
+///   seconds        [model][round]
+///   kernels        [kernel that ran]: its name, and then those of its nodes.
+///   kernel_seconds [model][kernel that ran][round]
 std::string run_contest(std::span<const Model> models, std::string_view rules);
 
 }  // namespace kiln

@@ -46,6 +46,7 @@ struct TaskReport {
   int trials = 0;
   /// For all its kernels together.
   double default_seconds = 0, tuned_seconds = 0;
+  Choice standard;
   Candidate best;
 };
 
@@ -57,9 +58,10 @@ struct TuneReport {
   double elapsed = 0;
   /// A whole run, timed in alternation at the end.
   double default_seconds = 0, tuned_seconds = 0;
+  /// Those that take most time first.
   std::vector<TaskReport> tasks;
-  /// One for each trial.
-  std::vector<Status> history;
+  /// An estimate after each trial, and a measurement each time that winners were confirmed in the whole.
+  std::vector<Status> history, confirmations;
 };
 
 /// Tunes the kernels of an ONNX file, as `compile` would make them.

@@ -20,9 +20,20 @@ MAY_INCLUDE = {
     "topi": {"src/ir", "src/schedule"},
     "src/codegen": {"src/ir", "src/schedule", "topi", "src/runtime"},
     "src/passes": {"src/ir", "src/schedule", "topi", "src/codegen"},
-    "src/driver": {"src/data", "src/ir", "src/schedule", "topi", "src/codegen", "src/passes", "frontends"},
+    "src/driver": {
+        "src/loader",
+        "src/runtime",
+        "src/data",
+        "src/ir",
+        "src/schedule",
+        "topi",
+        "src/codegen",
+        "src/passes",
+        "frontends",
+    },
     "src/quantize": {"src/data", "src/ir", "src/driver", "frontends"},
-    "src/cli": {"src/data", "src/quantize", "src/ir", "src/driver", "src/runtime", "frontends"},
+    "src/tune": {"src/ir", "src/schedule", "src/codegen", "src/driver", "src/loader", "src/remote", "src/runtime"},
+    "src/cli": {"src/tune", "src/data", "src/quantize", "src/ir", "src/driver", "src/runtime", "frontends"},
 }
 WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/ir", "frontends", "src/cli"}
 
