@@ -3,6 +3,7 @@
 #include "frontends/onnx/converter.h"
 #include "frontends/onnx/term.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/quantized.h"
 
 namespace kiln::onnx_frontend {
 namespace {
@@ -92,6 +93,11 @@ DType optional_type(Node& node, std::string_view attribute, DType fallback) {
   return node.integer(attribute, 0) == 0 ? fallback : node.dtype(attribute);
 }
 
+/// The third input, or 0.
+Expr zero_point(Node& node, DType dtype) {
+  return node.has_input(2) ? Expr(quantization_parameter(node, 2, "zero point")) : Expr::scalar(dtype, 0);
+}
+
 Term divide_by_scale(Node& node) {
   const Term x(node.builder(), node.input(0));
   const Term scale = quantization_parameter(node, 1, "scale");
@@ -110,6 +116,12 @@ Expr convert_quantize_linear(Node& node) {
     throw error("output_dtype is {}, but the zero point is {}", to, node.input(2).type()).help("make them agree");
   if (to == DType::kBool || bit_width(to) > 16)
     throw error("cannot quantize to {}", to).help("choose an integer or float type of at most 16 bits");
+  const bool is_single = node.input(0).dtype() == DType::kF32 && node.input(1).dtype() == DType::kF32 &&
+                         optional_type(node, "precision", DType::kF32) == DType::kF32;
+  if (is_single && is_byte(to)) {
+    const Expr scale = quantization_parameter(node, 1, "scale");
+    return op::quantize(node.builder(), node.input(0), scale, zero_point(node, to));
+  }
   Term y = divide_by_scale(node);
   if (is_integer(to)) y = y.apply("round");
   if (node.has_input(2)) y = y + quantization_parameter(node, 2, "zero point").cast(y->dtype());
@@ -125,11 +137,20 @@ KILN_ONNX_CONVERTER("QuantizeLinear", convert_quantize_linear).since(10).keeps_n
 Expr convert_dequantize_linear(Node& node) {
   const DType scale_type = node.input(1).dtype();
   const DType to = optional_type(node, "output_dtype", scale_type == DType::kF8E8M0 ? DType::kF32 : scale_type);
-  Term y = Term(node.builder(), node.input(0)).cast(DType::kF32);
+  const Expr q = node.input(0);
+  if (is_byte(q.dtype()) && (!node.has_input(2) || node.input(2).dtype() == q.dtype())) {
+    const Expr scale = quantization_parameter(node, 1, "scale").cast(DType::kF32);
+    return op::cast(node.builder(), op::dequantize(node.builder(), q, scale, zero_point(node, q.dtype())), to);
+  }
+  Term y = Term(node.builder(), q).cast(DType::kF32);
   if (node.has_input(2)) y = y - quantization_parameter(node, 2, "zero point").cast(DType::kF32);
   return (y * quantization_parameter(node, 1, "scale").cast(DType::kF32)).cast(to);
 }
 KILN_ONNX_CONVERTER("DequantizeLinear", convert_dequantize_linear).since(10).keeps_narrow_floats();
+
+// ONNX Runtime's quantizer writes these for 4-bit and 16-bit types in opsets that lack them.
+KILN_ONNX_CONVERTER("com.microsoft::QuantizeLinear", convert_quantize_linear).keeps_narrow_floats();
+KILN_ONNX_CONVERTER("com.microsoft::DequantizeLinear", convert_dequantize_linear).keeps_narrow_floats();
 
 }  // namespace
 }  // namespace kiln::onnx_frontend

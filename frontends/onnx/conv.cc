@@ -88,11 +88,14 @@ Expr convolve_image(Builder& b, const Expr& image, const Expr& w, const Window& 
   return b.call("conv", {image, w}, conv_attrs(window, groups));
 }
 
-Expr convolve(const Node& node, const Expr& x, const Expr& w, const Expr& bias) {
+Expr convolve(const Node& node, const Expr& x, const Expr& w, const Expr& bias, const Expr& zero) {
   Builder& b = node.builder();
   const Shape taps = read_taps(node, x, w);
   const Window window = read_window(node, taps, spatial_sizes(x)).for_image();
-  Expr y = convolve_image(b, to_image(b, x), with_two_spatial_axes(b, w), window, read_groups(node));
+  const Expr image = to_image(b, x);
+  const Expr filters = with_two_spatial_axes(b, w);
+  Expr y = zero ? b.call("integer_conv", {image, filters, zero}, conv_attrs(window, read_groups(node)))
+                : convolve_image(b, image, filters, window, read_groups(node));
   if (bias) y = op::add(b, y, bias);
   return from_image(b, y, x.rank());
 }

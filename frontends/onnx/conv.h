@@ -15,7 +15,7 @@ ConvAttrs conv_attrs(const Window& window, int64_t groups);
 /// Convolves a channels-last image.
 Expr convolve_image(Builder& b, const Expr& image, const Expr& w, const Window& window, int64_t groups);
 
-/// Convolves as the node's attributes say. `bias` may be null.
-Expr convolve(const Node& node, const Expr& x, const Expr& w, const Expr& bias);
+/// Convolves as the node's attributes say. `bias` may be null. With a `zero` point, it is an integer_conv.
+Expr convolve(const Node& node, const Expr& x, const Expr& w, const Expr& bias, const Expr& zero = {});
 
 }  // namespace kiln::onnx_frontend

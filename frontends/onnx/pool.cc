@@ -1,3 +1,5 @@
+#include "frontends/onnx/pool.h"
+
 #include <algorithm>
 
 #include "frontends/onnx/lp_norm.h"
@@ -101,13 +103,7 @@ Expr averaged_counts(Builder& b, const PoolSite& site, bool count_padding) {
   return b.call("pool", {op::expand(b, Expr::scalar(dtype, 1), counted)}, attrs);
 }
 
-Expr convert_average_pool(Node& node) {
-  Builder& b = node.builder();
-  const Expr x = node.input(0);
-  const PoolSite site = read_pool(node, x, Pooling::kSum);
-  const Expr counts = averaged_counts(b, site, node.flag("count_include_pad"));
-  return from_image(b, op::div(b, b.call("pool", {site.image}, site.attrs), counts), x.rank());
-}
+Expr convert_average_pool(Node& node) { return average_pool(node, node.input(0)); }
 
 double read_exponent(const Node& node) {
   return node.opset() < 2 ? node.real("p", 2.0F) : static_cast<double>(node.integer("p", 2));
@@ -145,4 +141,12 @@ KILN_ONNX_CONVERTER("GlobalMaxPool", convert_global_max_pool);
 KILN_ONNX_CONVERTER("GlobalLpPool", convert_global_lp_pool);
 
 }  // namespace
+
+Expr average_pool(const Node& node, const Expr& x) {
+  Builder& b = node.builder();
+  const PoolSite site = read_pool(node, x, Pooling::kSum);
+  const Expr counts = averaged_counts(b, site, node.flag("count_include_pad"));
+  return from_image(b, op::div(b, b.call("pool", {site.image}, site.attrs), counts), x.rank());
+}
+
 }  // namespace kiln::onnx_frontend

@@ -23,8 +23,10 @@ struct ScheduledPipeline {
 
 Dim flops_of(const Binding& call) {
   const Dim elements = volume(call.result().shape());
-  if (call.is("matmul")) return 2 * elements * call.args[0].dim(-1);
-  if (call.is("conv")) return 2 * elements * volume({call.args[1].shape().begin() + 1, call.args[1].shape().end()});
+  if (call.is("matmul") || call.is("integer_matmul")) return 2 * elements * call.args[0].dim(-1);
+  if (call.is("conv") || call.is("integer_conv")) {
+ return 2 * elements * volume({call.args[1].shape().begin() + 1, call.args[1].shape().end()});
+}
   if (call.is("pool")) return elements * volume(to_shape(call.attrs.as<PoolAttrs>().window));
   if (call.op->fusion_class == Fusion::kAnchor) return volume(call.args[0].shape());
   return call.op->fusion_class == Fusion::kElementwise && !call.is("copy") ? elements : Dim(0);

@@ -15,6 +15,8 @@ bool is_elementwise(const Binding& call) { return call.op->fusion_class == Fusio
 std::optional<Value> as_immediate(const Expr& value) {
   if (!value.is_constant() || !volume(value.shape()).is(1)) return std::nullopt;
   if (value.dtype() == DType::kF32) return Value(value.elements<float>()[0]);
+  if (value.dtype() == DType::kU8) return Value(value.elements<uint8_t>()[0]);
+  if (value.dtype() == DType::kI8) return Value(value.elements<int8_t>()[0]);
   if (value.dtype() == DType::kI64) return Value(value.elements<int64_t>()[0]);
   return std::nullopt;
 }

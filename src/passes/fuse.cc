@@ -39,6 +39,22 @@ struct Group {
   }
 };
 
+/// For each value that a heavy call makes, alone or through elementwise ones, the last such call.
+std::unordered_map<Expr, const Binding*> find_anchors(const Function& function) {
+  std::unordered_map<Expr, const Binding*> anchors;
+  for (const Binding& call : function.bindings) {
+    if (call.op->fusion_class == Fusion::kAnchor) anchors[call.result()] = &call;
+    if (call.op->fusion_class != Fusion::kElementwise) continue;
+    const Binding* last = nullptr;
+    for (const Expr& arg : call.args) {
+      const auto found = anchors.find(arg);
+      if (found != anchors.end() && arg.shape() == call.result().shape()) last = std::max(last, found->second);
+    }
+    if (last != nullptr) anchors[call.result()] = last;
+  }
+  return anchors;
+}
+
 Function fuse(const Function& function, const Target& target) {
   std::vector<Group> groups;
   std::unordered_map<Expr, int> readers_group;
@@ -51,12 +67,19 @@ Function fuse(const Function& function, const Target& target) {
   const auto is_computed = [](const Binding& call) {
     return call.op->fusion_class != Fusion::kHost && !call.is("kernel") && !is_placed_not_computed(call);
   };
+  // Where two convolutions meet in a sum, one is stored. That should be as its bytes, not as the sums before them.
+  const std::unordered_map<Expr, const Binding*> anchors = find_anchors(function);
+  const auto ends_another_kernel = [&](const Binding& call, const Group& group) {
+    if (!call.is("quantize") || !anchors.contains(call.result())) return false;
+    const auto own = anchors.find(group.last_first.front()->result());
+    return group.has_injective || own == anchors.end() || own->second != anchors.at(call.result());
+  };
   for (auto call = function.bindings.rbegin(); call != function.bindings.rend(); ++call) {
     int group = kMustBeStored;
     if (is_computed(*call) && call->results.size() == 1 && readers_group.contains(call->result())) {
       group = readers_group.at(call->result());
     }
-    if (group == kMustBeStored || !groups[group].accepts(*call)) {
+    if (group == kMustBeStored || !groups[group].accepts(*call) || ends_another_kernel(*call, groups[group])) {
       group = static_cast<int>(groups.size());
       groups.emplace_back();
     }

@@ -97,11 +97,13 @@ Simpler multiply_by_exact_reciprocal(const Binding& call, Rewriter& rewriter) {
 
 /// Looks through the transpose that makes the padded image channels-last.
 Simpler pad_inside_conv(const Binding& call, Rewriter& rewriter) {
-  if (!call.is("conv")) return std::nullopt;
+  if (!call.is("conv") && !call.is("integer_conv")) return std::nullopt;
   const int rank = call.args[0].rank();
   const Binding* transpose = rewriter.producer_if(call.args[0], "transpose");
   const Binding* pad = rewriter.producer_if(transpose != nullptr ? transpose->args[0] : call.args[0], "pad");
-  if (pad == nullptr || !has_only_zero_bits(pad->args[1])) return std::nullopt;
+  if (pad == nullptr || !(call.is("conv") ? has_only_zero_bits(pad->args[1]) : pad->args[1] == call.args[2])) {
+    return std::nullopt;
+  }
   const Ints perm =
       transpose != nullptr ? Ints(transpose->attrs.as<TransposeAttrs>().perm) : identity_permutation(rank);
   const auto& padding = pad->attrs.as<PadAttrs>();
@@ -120,8 +122,9 @@ Simpler pad_inside_conv(const Binding& call, Rewriter& rewriter) {
     attrs.before[axis - 1] = attrs.before[axis - 1] + before;
     attrs.after[axis - 1] = attrs.after[axis - 1] + after;
   }
-  const Expr x = op::transpose(rewriter, pad->args[0], perm);
-  rewriter.append({call.op, {x, call.args[1]}, attrs, call.results, {}, merge(pad->span, call.span)});
+  std::vector<Expr> args = call.args;
+  args[0] = op::transpose(rewriter, pad->args[0], perm);
+  rewriter.append({call.op, std::move(args), attrs, call.results, {}, merge(pad->span, call.span)});
   return call.result();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/ops/result_shapes.h"
 #include "ir/ops/sizes.h"
 #include "ir/ops/track.h"
 
@@ -9,26 +10,7 @@ namespace kiln {
 
 DMLC_REGISTER_PARAMETER(CastAttrs);
 
-namespace {
-
-/// The types that an operator takes.
-struct Domain {
-  const char* name;
-  bool floats, integers, bools;
-
-  [[nodiscard]] bool holds(DType dtype) const {
-    if (is_storage_only(dtype)) return false;
-    if (dtype == DType::kBool) return bools;
-    return is_float(dtype) ? floats : integers;
-  }
-};
-constexpr Domain kFloats = {"floats", true, false, false};
-constexpr Domain kIntegers = {"integers", false, true, false};
-constexpr Domain kNumbers = {"floats or integers", true, true, false};
-constexpr Domain kBits = {"integers or bools", false, true, true};
-constexpr Domain kOrdered = {"floats, integers or bools", true, true, true};
-
-Shape result_shape(Relation& rel, int arity) {
+Shape elementwise_shape(Relation& rel, int arity) {
   if (rel.arg_count() != arity) throw error("expected {} operands, got {}", arity, rel.arg_count());
   Shape shape;
   for (int k = 0; k < arity; ++k) {
@@ -51,6 +33,25 @@ Shape result_shape(Relation& rel, int arity) {
   return shape;
 }
 
+namespace {
+
+/// The types that an operator takes.
+struct Domain {
+  const char* name;
+  bool floats, integers, bools;
+
+  [[nodiscard]] bool holds(DType dtype) const {
+    if (is_storage_only(dtype)) return false;
+    if (dtype == DType::kBool) return bools;
+    return is_float(dtype) ? floats : integers;
+  }
+};
+constexpr Domain kFloats = {"floats", true, false, false};
+constexpr Domain kIntegers = {"integers", false, true, false};
+constexpr Domain kNumbers = {"floats or integers", true, true, false};
+constexpr Domain kBits = {"integers or bools", false, true, true};
+constexpr Domain kOrdered = {"floats, integers or bools", true, true, true};
+
 void require_same_type(const TensorType& first, const TensorType& second) {
   if (first.dtype != second.dtype)
     throw error("operands have different element types: {} and {}", first, second).help("cast one of them");
@@ -58,7 +59,7 @@ void require_same_type(const TensorType& first, const TensorType& second) {
 
 Op& declare(const char* name, const char* description, int arity, Domain domain, std::optional<DType> result = {}) {
   const auto relation = [=](Relation& rel) -> TensorType {
-    Shape shape = result_shape(rel, arity);
+    Shape shape = elementwise_shape(rel, arity);
     const TensorType& first = rel.tensor(0);
     require_same_type(first, rel.tensor(arity - 1));
     if (!domain.holds(first.dtype))
@@ -136,7 +137,7 @@ bool declare_float_functions() {
 [[maybe_unused]] const bool kDeclared = declare_arithmetic() && declare_logic() && declare_float_functions();
 
 TensorType where_relation(Relation& rel) {
-  Shape shape = result_shape(rel, 3);
+  Shape shape = elementwise_shape(rel, 3);
   if (rel.tensor(0).dtype != DType::kBool)
     throw error("the condition must be bool, got {}", rel.tensor(0)).help("cast it to bool");
   require_same_type(rel.tensor(1), rel.tensor(2));
@@ -152,7 +153,7 @@ KILN_OP("where", where_relation)
     .track(track_where)
     .describe("a where the condition holds, and b elsewhere.");
 
-TensorType cast_relation(Relation& rel) { return {rel.attrs<CastAttrs>().to, result_shape(rel, 1)}; }
+TensorType cast_relation(Relation& rel) { return {rel.attrs<CastAttrs>().to, elementwise_shape(rel, 1)}; }
 Tracked track_cast(const Binding& call) {
   return track_elements(call, [&](const auto& operands, const Ints& at) {
     const Dim& x = operands[0].at(at);
@@ -181,7 +182,7 @@ KILN_OP("bitcast", bitcast_relation)
     .describe("The same bits in another type.");
 
 TensorType copy_relation(Relation& rel) {
-  Shape shape = result_shape(rel, 1);
+  Shape shape = elementwise_shape(rel, 1);
   return {rel.tensor(0).dtype, std::move(shape)};
 }
 KILN_OP("copy", copy_relation).fusion(Fusion::kElementwise).describe("The same elements, in storage of their own.");

@@ -5,6 +5,8 @@
 #include "ir/ops/checks.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/quantized.h"
+#include "ir/ops/result_shapes.h"
 
 namespace kiln {
 
@@ -19,23 +21,7 @@ TensorType matmul_relation(Relation& rel) {
   const TensorType& b = rel.tensor(1);
   expect_number(a, "the first factor");
   expect_dtype(b, a.dtype, "the second factor");
-  expect_rank_at_least(a, 2, "the first factor");
-  if (b.rank() != 2) expect_rank(b, a.rank(), "the second factor");
-  rel.require(
-      equal(a[-1], b[-2]), "cannot multiply a matrix of {} columns by one of {} rows", {a[-1], b[-2]},
-      "make the first factor's columns as many as the second's rows; check the input's size and the transposes");
-
-  Shape shape = a.shape;
-  shape.back() = b[-1];
-  for (int axis = 0; axis < b.rank() - 2; ++axis) {
-    if (a[axis].is(1)) {
-      shape[axis] = b[axis];
-    } else if (!b[axis].is(1)) {
-      rel.require(equal(a[axis], b[axis]), "the factors hold {} and {} matrices on axis {}", {a[axis], b[axis], axis},
-                  "make the two sizes equal, or one of them 1");
-    }
-  }
-  return {a.dtype, shape};
+  return {a.dtype, matmul_shape(rel)};
 }
 
 template <typename WindowAttrs>
@@ -64,33 +50,27 @@ Dim window_count(Relation& rel, const WindowAttrs& attrs, int i, const Dim& taps
 }
 
 const ConvAttrs& checked_conv_attrs(Relation& rel) {
-  require_operands(rel, 2);
   const auto& attrs = rel.attrs<ConvAttrs>();
   const TensorType& x = rel.tensor(0);
   const TensorType& w = rel.tensor(1);
   check_window(x, attrs);
   expect_rank(w, x.rank(), "the weight");
-  expect_dtype(w, x.dtype, "the weight");
   if (attrs.groups < 1) throw error("there must be at least 1 group, not {}", attrs.groups);
   rel.require(equal(floor_mod(w[0], attrs.groups), 0), "the weight's {} filters do not divide into {} groups",
               {w[0], attrs.groups}, "choose a group that divides the channels");
   return attrs;
 }
 
-TensorType conv_relation(Relation& rel) {
-  const ConvAttrs& attrs = checked_conv_attrs(rel);
-  const TensorType& x = rel.tensor(0);
-  const TensorType& w = rel.tensor(1);
-  rel.require(equal(x[-1], w[1] * attrs.groups), "the input has {} channels, but the weight is for {} (group is {})",
-              {x[-1], w[1] * attrs.groups, attrs.groups},
-              "give an input with the weight's channels on axis 1, or export again with a weight that fits");
-  Shape shape = {x[0]};
-  for (int i = 0; i < x.rank() - 2; ++i) shape.push_back(window_count(rel, attrs, i, w[i + 2]));
-  shape.push_back(w[0]);
-  return {x.dtype, shape};
+DType common_dtype(Relation& rel) {
+  require_operands(rel, 2);
+  expect_dtype(rel.tensor(1), rel.tensor(0).dtype, "the weight");
+  return rel.tensor(0).dtype;
 }
 
+TensorType conv_relation(Relation& rel) { return {common_dtype(rel), conv_shape(rel)}; }
+
 TensorType conv_transpose_relation(Relation& rel) {
+  const DType dtype = common_dtype(rel);
   const ConvAttrs& attrs = checked_conv_attrs(rel);
   const TensorType& x = rel.tensor(0);
   const TensorType& w = rel.tensor(1);
@@ -105,7 +85,7 @@ TensorType conv_transpose_relation(Relation& rel) {
     shape.push_back(whole - cut);
   }
   shape.push_back(w[1] * attrs.groups);
-  return {x.dtype, shape};
+  return {dtype, shape};
 }
 
 Shape pooled_shape(Relation& rel) {
@@ -167,26 +147,66 @@ Expr align_batch(Builder& b, const Expr& matrices, const Shape& batch) {
 
 Shape batch_of(const Expr& matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
 
+/// In integers, if there is a `zero` point.
+Expr multiply(Builder& b, const Expr& x, const Expr& y, const Expr& zero) {
+  expect_rank_at_least(x.type(), 1, "the first factor");
+  expect_rank_at_least(y.type(), 1, "the second factor");
+  Expr left = x.rank() == 1 ? op::unsqueeze(b, x, 0) : x;
+  Expr right = y.rank() == 1 ? op::unsqueeze(b, y, 1) : y;
+  if (right.rank() > 2) {
+    const Shape batch = op::broadcast_shapes(b, batch_of(left), batch_of(right));
+    left = align_batch(b, left, batch);
+    right = volume(batch_of(right)).is(1) ? op::reshape(b, right, {right.dim(-2), right.dim(-1)})
+                                          : align_batch(b, right, batch);
+  }
+  Expr product = zero ? b.call("integer_matmul", {left, right, zero}) : b.call("matmul", {left, right});
+  if (x.rank() == 1) product = op::squeeze(b, product, product.rank() - 2);
+  if (y.rank() == 1) product = op::squeeze(b, product, product.rank() - 1);
+  return product;
+}
+
 }  // namespace
+
+Shape matmul_shape(Relation& rel) {
+  const TensorType& a = rel.tensor(0);
+  const TensorType& b = rel.tensor(1);
+  expect_rank_at_least(a, 2, "the first factor");
+  if (b.rank() != 2) expect_rank(b, a.rank(), "the second factor");
+  rel.require(
+      equal(a[-1], b[-2]), "cannot multiply a matrix of {} columns by one of {} rows", {a[-1], b[-2]},
+      "make the first factor's columns as many as the second's rows; check the input's size and the transposes");
+
+  Shape shape = a.shape;
+  shape.back() = b[-1];
+  for (int axis = 0; axis < b.rank() - 2; ++axis) {
+    if (a[axis].is(1)) {
+      shape[axis] = b[axis];
+    } else if (!b[axis].is(1)) {
+      rel.require(equal(a[axis], b[axis]), "the factors hold {} and {} matrices on axis {}", {a[axis], b[axis], axis},
+                  "make the two sizes equal, or one of them 1");
+    }
+  }
+  return shape;
+}
+
+Shape conv_shape(Relation& rel) {
+  const ConvAttrs& attrs = checked_conv_attrs(rel);
+  const TensorType& x = rel.tensor(0);
+  const TensorType& w = rel.tensor(1);
+  rel.require(equal(x[-1], w[1] * attrs.groups), "the input has {} channels, but the weight is for {} (group is {})",
+              {x[-1], w[1] * attrs.groups, attrs.groups},
+              "give an input with the weight's channels on axis 1, or export again with a weight that fits");
+  Shape shape = {x[0]};
+  for (int i = 0; i < x.rank() - 2; ++i) shape.push_back(window_count(rel, attrs, i, w[i + 2]));
+  shape.push_back(w[0]);
+  return shape;
+}
 
 namespace op {
 
-Expr matmul(Builder& b, const Expr& x, const Expr& y) {
-  expect_rank_at_least(x.type(), 1, "the first factor");
-  expect_rank_at_least(y.type(), 1, "the second factor");
-  Expr left = x.rank() == 1 ? unsqueeze(b, x, 0) : x;
-  Expr right = y.rank() == 1 ? unsqueeze(b, y, 1) : y;
-  if (right.rank() > 2) {
-    const Shape batch = broadcast_shapes(b, batch_of(left), batch_of(right));
-    left = align_batch(b, left, batch);
-    right = volume(batch_of(right)).is(1) ? reshape(b, right, {right.dim(-2), right.dim(-1)})
-                                          : align_batch(b, right, batch);
-  }
-  Expr product = b.call("matmul", {left, right});
-  if (x.rank() == 1) product = squeeze(b, product, product.rank() - 2);
-  if (y.rank() == 1) product = squeeze(b, product, product.rank() - 1);
-  return product;
-}
+Expr matmul(Builder& b, const Expr& x, const Expr& y) { return multiply(b, x, y, {}); }
+
+Expr integer_matmul(Builder& b, const Expr& x, const Expr& w, const Expr& zero) { return multiply(b, x, w, zero); }
 
 Expr to_channels_last(Builder& b, const Expr& x) {
   expect_rank_at_least(x.type(), 2, "the input");

@@ -1,0 +1,33 @@
+#pragma once
+// Operators on 8-bit tensors, whose element q stands for (q - zero) * scale.
+//
+//   quantize(x, scale, zero)     round(x / scale) + zero, saturated to the type of zero (u8 or i8). Elementwise.
+//   dequantize(q, scale, zero)   (q - zero) * scale, as f32. Elementwise.
+//   integer_conv(x, w, zero)     conv(x - zero, w), as i32, with conv's attributes. Padding adds nothing to a sum.
+//   integer_matmul(x, w, zero)   matmul(x - zero, w), as i32
+//   integer_sum(x, zero)         The sum of x - zero, as i32, with reduce's attributes
+//
+// In the last three, x is u8 or i8, and zero has its type and rank 0. Weights have no zero point: they are i8, or i16
+// from -255 to 255 where subtracting theirs took them out of that range.
+
+#include "ir/builder.h"
+
+namespace kiln {
+
+inline bool is_byte(DType dtype) { return dtype == DType::kU8 || dtype == DType::kI8; }
+/// The least value of u8 or i8. The greatest is 255 more.
+inline int lowest_byte(DType dtype) { return dtype == DType::kU8 ? 0 : -128; }
+
+/// `weights - zero` for 8-bit constants, as i8 if that holds them and else as i16. `zero` has rank 0 or broadcasts.
+Expr centered_weights(const Expr& weights, const Expr& zero);
+
+namespace op {
+
+/// These broadcast as numpy does.
+Expr quantize(Builder& b, const Expr& x, const Expr& scale, const Expr& zero);
+Expr dequantize(Builder& b, const Expr& q, const Expr& scale, const Expr& zero);
+/// With the vectors and broadcasting of op::matmul.
+Expr integer_matmul(Builder& b, const Expr& x, const Expr& w, const Expr& zero);
+
+}  // namespace op
+}  // namespace kiln
