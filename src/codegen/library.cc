@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "codegen/host/program.h"
+#include "codegen/link/archive.h"
 #include "codegen/link/linker.h"
 #include "codegen/object_cache.h"
 #include "codegen/parallel.h"
@@ -114,7 +115,9 @@ std::vector<host::VersionPlan> plan_versions(const LibrarySpec& spec, KernelSet&
 
 void build_library(const LibrarySpec& spec, const std::filesystem::path& output) {
   ensure(!spec.versions.empty(), "a library needs a version");
-  OutputFile file(output, std::filesystem::perms::all);  // First, so that a bad path costs no compile.
+  const bool is_archive = output.extension() == ".a";
+  // First, so that a bad path costs no compile.
+  OutputFile file(output, static_cast<std::filesystem::perms>(is_archive ? 0666 : 0777));
 
   KernelSet kernels(spec.cache);
   // A new thread gets a heap of its own. The passes leave this one's full of holes, which makes Halide's many small
@@ -130,8 +133,10 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output)
   const std::string host_program = host::compile_host_program(spec, plans, weights);
   std::vector<std::string_view> objects = kernels.objects();
   objects.emplace_back(host_program);
-  const std::string image = link_library(objects, spec.versions.back().target, spec.prefix, output.parent_path());
-  const LibraryParts parts = make_room_for_weights(image, weights.size());
+  const std::string image = (is_archive ? link_object : link_library)(objects, spec.versions.back().target, spec.prefix,
+                                                                      output.parent_path());
+  const LibraryParts parts =
+      is_archive ? archive_with_room_for_weights(image, weights.size()) : make_room_for_weights(image, weights.size());
   report_linked(1);
 
   weights.write(file, std::ssize(parts.head), start_phase(spec, "packing weights", weights.count()));

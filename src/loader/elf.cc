@@ -1,5 +1,6 @@
 #include "loader/elf.h"
 
+#include <ar.h>
 #include <elf.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -58,6 +59,8 @@ class ElfFile {
 
 Elf64_Ehdr read_header(const ElfFile& elf) {
   if (elf.size() == 0) throw elf.foreign("it is empty");
+  if (elf.size() >= SARMAG && std::memcmp(elf.read<char>(0, SARMAG).data(), ARMAG, SARMAG) == 0)
+    throw elf.foreign("it is a static library, which can be linked into a program but not loaded");
   if (elf.size() < SELFMAG || std::memcmp(elf.read<char>(0, SELFMAG).data(), ELFMAG, SELFMAG) != 0)
     throw elf.foreign("it is not a shared library");
   const Elf64_Ehdr header = elf.read<Elf64_Ehdr>(0, 1)[0];

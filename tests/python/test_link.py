@@ -55,3 +55,49 @@ def test_a_prefix_cannot_replace_a_function_that_the_library_calls(tmp_path: Pat
     with pytest.raises(tensorkiln.Error, match=f"would export {prefix}_"):
         tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", prefix=prefix)
     assert not list(tmp_path.iterdir())
+
+
+TWO_MODELS = r"""
+#include <stdio.h>
+#include "twice.h"
+#include "many.h"
+
+static float last_output(const KilnApi* api) {
+  const float x[3] = {0, 1, 2};
+  const DLTensor input = kiln_tensor(api->describe()->inputs.tensors, x, NULL);
+  DLTensor output = {0};
+  KilnContext* context;
+  if (api->create(NULL, &context) != KILN_OK || api->run(context, &input, 1, &output, 1) != KILN_OK) return -1;
+  const float last = ((const float*)output.data)[output.shape[0] * (output.ndim == 2 ? 3 : 1) - 1];
+  api->destroy(context);
+  return last;
+}
+
+int main(void) { printf("%g %g", last_output(twice_tensorkiln_api()), last_output(many_tensorkiln_api())); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler", "emulator"),
+    [
+        ("native", ["gcc"], []),
+        ("native", ["gcc", "-static", "-Wl,--gc-sections"], []),
+        ("aarch64", ["clang-22", "--target=aarch64-linux-gnu", "-fuse-ld=lld-22", "-static"], ["qemu-aarch64"]),
+    ],
+)
+def test_two_static_libraries_link_into_one_program(
+    tmp_path: Path, target: str, compiler: list[str], emulator: list[str]
+) -> None:
+    weights = np.arange(15000, dtype=np.float32).reshape(5000, 3)
+    many = small_models.parse("(float[3] x) => (float[5000, 3] y) { y = Add(x, w) }", w=weights)
+    tensorkiln.compile(small_models.scaler(2), tmp_path / "twice.a", prefix="twice", target=target)
+    tensorkiln.compile(many, tmp_path / "many.a", prefix="many", target=target)
+    (tmp_path / "main.c").write_text(TWO_MODELS)
+    link = [*compiler, "main.c", "twice.a", "many.a", "-lm", "-pthread", "-Wl,--fatal-warnings"]
+    subprocess.run(link, cwd=tmp_path, check=True)
+    assert subprocess.check_output([*emulator, tmp_path / "a.out"], text=True) == "4 15001"
+
+    symbols = subprocess.check_output(["nm", "-g", "--defined-only", "-j", tmp_path / "many.a"], text=True).split()
+    assert "many_run" in symbols and all(name.startswith("many_") for name in symbols)
+    with pytest.raises(tensorkiln.Error, match="static library"):
+        tensorkiln.load(tmp_path / "many.a")

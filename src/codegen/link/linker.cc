@@ -11,7 +11,9 @@
 #include <mutex>
 #include <system_error>
 
+#include "codegen/link/archive.h"
 #include "codegen/link/embedded.h"
+#include "codegen/link/expect.h"
 #include "codegen/link/output_file.h"
 #include "codegen/link/weights.h"
 #include "ir/diagnostic.h"
@@ -54,12 +56,6 @@ class Workspace {
   std::string folder_;
   int file_count_ = 0;
 };
-
-template <typename T>
-T expect(llvm::Expected<T> value) {
-  if (!value) throw InternalError(llvm::toString(value.takeError()));
-  return std::move(*value);
-}
 
 /// One file is quicker to write than one for each kernel.
 std::unique_ptr<llvm::MemoryBuffer> bundle(const std::vector<std::string_view>& objects) {
@@ -152,6 +148,32 @@ std::string link_library(const std::vector<std::string_view>& objects, const Tar
   }
   run_lld(arguments);
   return expect(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(output)))->getBuffer().str();
+}
+
+std::string link_object(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
+                        const fs::path& folder) {
+  Workspace files(folder);
+  const std::string output = files.new_path();
+  // Without its groups, no inline function of this runtime is merged with that of another model or of the program.
+  std::vector<std::string> arguments{"ld.lld",
+                                     "--relocatable",
+                                     "--output=" + output,
+                                     "--threads=1",
+                                     "--gc-sections",
+                                     "--force-group-allocation",
+                                     "--whole-archive",
+                                     files.add(bundle(objects)->getBuffer()),
+                                     "--no-whole-archive",
+                                     files.add(runtime_archive(target))};
+  std::map<std::string, std::string> exports;
+  for (const std::string& name : exported_names(target)) {
+    check_name_is_free(target, prefix, name);
+    exports[fmt::format("{}{}", kExportMarker, name)] = fmt::format("{}_{}", prefix, name);
+    arguments.push_back(fmt::format("--undefined={}{}", kExportMarker, name));
+  }
+  run_lld(arguments);
+  return keep_only_exports(expect(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(output)))->getBuffer().str(),
+                           exports);
 }
 
 }  // namespace kiln

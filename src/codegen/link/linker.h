@@ -19,6 +19,10 @@ inline int64_t largest_page_bytes(const Target& target) { return target.is_arm()
 std::string link_library(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
                          const std::filesystem::path& folder);
 
+/// As link_library, but into one relocatable object, for a static library.
+std::string link_object(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
+                        const std::filesystem::path& folder);
+
 /// The parts of a library's file around its weights.
 struct LibraryParts {
   /// Starts the file, and the weights follow it.
