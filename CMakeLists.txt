@@ -9,6 +9,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+option(KILN_BUILD_TESTS "Build the tests, benchmarks and examples" ON)
+
 include(cmake/dependencies.cmake)
 include(cmake/build_time.cmake)
 include(cmake/layer.cmake)
@@ -20,9 +22,14 @@ add_library(kiln_compiler SHARED)
 set_target_properties(kiln_compiler PROPERTIES LINKER_LANGUAGE CXX)
 target_link_libraries(kiln_compiler PUBLIC kiln_base)
 
+if(KILN_BUILD_TESTS)
+  set(development_folders tests bench examples)
+endif()
 foreach(folder src/ir src/schedule topi frontends/onnx src/runtime src/codegen src/passes src/data src/driver src/loader
-               src/remote src/tune src/dsl src/quantize src/explain src/cli python tests bench examples)
+               src/remote src/tune src/dsl src/quantize src/explain src/cli python ${development_folders})
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+include(cmake/install.cmake)

@@ -1,7 +1,20 @@
 # scripts/setup installs all of these.
-set(KILN_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "A Python with the halide and onnx wheels")
-execute_process(COMMAND ${KILN_PYTHON} -c "import os, sysconfig; print(os.path.realpath(sysconfig.get_path('platlib')))"
-                OUTPUT_VARIABLE KILN_SITE_PACKAGES OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+if(SKBUILD)
+  set(KILN_PYTHON ${Python_EXECUTABLE})
+else()
+  set(KILN_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "A Python with the halide and onnx wheels")
+endif()
+# The folder that holds those two. In pip's build environment it is not the interpreter's own.
+if(KILN_SITE_PACKAGES)
+  cmake_path(ABSOLUTE_PATH KILN_SITE_PACKAGES BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+else()
+  execute_process(COMMAND ${KILN_PYTHON} -c "import importlib.util, pathlib; \
+print(pathlib.Path(importlib.util.find_spec('halide').origin).parents[1].resolve())"
+                  OUTPUT_VARIABLE KILN_SITE_PACKAGES OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    message(FATAL_ERROR "${KILN_PYTHON} is not a Python with the halide wheel: run scripts/setup")
+  endif()
+endif()
 
 find_package(Threads REQUIRED)
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)

@@ -15,11 +15,17 @@ print(sysconfig.get_config_var('EXT_SUFFIX'), sysconfig.get_path('include'), os.
   OUTPUT_VARIABLE python_facts OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 list(POP_FRONT python_facts module_suffix)
 
+if(SKBUILD)
+  set(module_folder ${CMAKE_CURRENT_BINARY_DIR})
+else()
+  set(module_folder ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln)
+endif()
+
 add_custom_target(all_python)
 function(kiln_python_module name library)
   add_library(python${name} MODULE ${ARGN})
   set_target_properties(python${name} PROPERTIES OUTPUT_NAME ${name} PREFIX "" SUFFIX ${module_suffix}
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln CXX_VISIBILITY_PRESET hidden)
+    LIBRARY_OUTPUT_DIRECTORY ${module_folder} CXX_VISIBILITY_PRESET hidden)
   target_include_directories(python${name} SYSTEM PRIVATE ${python_facts})
   target_compile_options(python${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
                                                -Wno-missing-designated-field-initializers)

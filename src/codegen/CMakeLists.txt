@@ -4,6 +4,9 @@ find_package(LLD REQUIRED CONFIG HINTS ${LLVM_DIR}/../lld ${LLVM_LIBRARY_DIR}/cm
 
 kiln_layer(codegen Halide::Halide kiln_llvm lldELF kiln_runtime xxhash)
 target_link_options(kiln_compiler PRIVATE LINKER:--exclude-libs,liblldELF.a:liblldCommon.a)
+if(SKBUILD)
+  include(${PROJECT_SOURCE_DIR}/cmake/static_llvm.cmake)
+endif()
 
 # What every model is linked with travels inside the compiler. The stubs take none of the build's flags.
 set(stubs)
