@@ -34,15 +34,16 @@ std::vector<int64_t> to_shape(PyObject* sizes) {
 }
 
 PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
-  static const char* names[] = {"model",   "is_path",         "output",        "targets", "shapes", "inputs",
-                                "outputs", "disabled_passes", "strict_resize", "prefix",  nullptr};
+  static const char* names[] = {"model",   "is_path",         "output",        "targets", "shapes",     "inputs",
+                                "outputs", "disabled_passes", "strict_resize", "prefix",  "tuning_log", nullptr};
   PyObject *model = nullptr, *targets = nullptr, *shapes = nullptr, *inputs = nullptr, *outputs = nullptr;
   PyObject *disabled_passes = nullptr, *prefix = nullptr;
   const char* output = nullptr;
+  const char* tuning_log = nullptr;
   int is_path = 0, strict_resize = 0;
-  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpU", const_cast<char**>(names), &model, &is_path, &output,
+  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUy", const_cast<char**>(names), &model, &is_path, &output,
                                   &targets, &PyDict_Type, &shapes, &inputs, &outputs, &disabled_passes, &strict_resize,
-                                  &prefix) == 0)
+                                  &prefix, &tuning_log) == 0)
     return nullptr;
 
   return guarded([&] {
@@ -53,6 +54,9 @@ PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
     options.disabled_passes = to_vector(disabled_passes, to_string);
     options.strict_resize = strict_resize != 0;
     options.prefix = to_string(prefix);
+    options.tuning_log = tuning_log;
+    std::vector<std::string> warnings;
+    options.warn = [&](const std::string& message) { warnings.push_back(message); };
     PyObject *name = nullptr, *choices = nullptr;
     for (Py_ssize_t position = 0; PyDict_Next(shapes, &position, &name, &choices) != 0;)
       options.shapes[to_string(name)] = to_vector(choices, to_shape);
@@ -67,6 +71,10 @@ PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
         compile_file(source, output, options);
       else
         compile_bytes(source, output, options);
+    }
+    for (const std::string& message : warnings) {
+      // Level 2 is the caller of tensorkiln.compile.
+      if (PyErr_WarnFormat(PyExc_RuntimeWarning, 2, "%s", message.c_str()) != 0) throw PythonError();
     }
     return own(Py_NewRef(Py_None));
   });

@@ -96,13 +96,11 @@ def compile(
         shapes: By input name. One shape fixes the input; a list makes a version for each, beside the general one.
         inputs: Tensors at which the graph is to start, in place of its own inputs.
         outputs: Tensors at which it is to end.
-        tuning_log: Must be None.
+        tuning_log: A log that `kiln tune` wrote. Entries that cannot be used give a RuntimeWarning.
         disabled_passes: Passes to leave out.
         strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
         prefix: Starts the name of every C function that the library exports.
     """
-    if tuning_log is not None:
-        raise Error("tuning logs are not supported\n  help: leave out `tuning_log` to use the default schedules")
     if not isinstance(prefix, str):
         raise Error(f"prefix must be a C identifier, but is {prefix!r}")
     from . import _compiler  # This loads Halide and LLVM.
@@ -121,6 +119,7 @@ def compile(
             disabled_passes=_names(disabled_passes, "disabled_passes"),
             strict_resize=strict_resize,
             prefix=prefix,
+            tuning_log=b"" if tuning_log is None else encode_path(tuning_log, "the tuning log"),
         )
         compiled = Model(library)
         compiled._hold_file()

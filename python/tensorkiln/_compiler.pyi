@@ -9,4 +9,5 @@ def compile(
     disabled_passes: list[str],
     strict_resize: bool,
     prefix: str,
+    tuning_log: bytes,
 ) -> None: ...

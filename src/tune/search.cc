@@ -26,7 +26,8 @@ double distance(const Choice& a, const Choice& b) {
 
 }  // namespace
 
-Search::Search(std::span<const Task> tasks, uint64_t seed) : random_(seed) {
+Search::Search(std::span<const Task> tasks, uint64_t seed, bool uses_model)
+    : random_(seed), uses_model_(uses_model && CostModel::why_unavailable().empty()) {
   for (const Task& task : tasks) {
     State& state = states_.emplace_back(Space(task));
     state.ratios[state.space.default_candidate().choice] = 1;
@@ -46,7 +47,7 @@ std::vector<std::pair<double, Choice>> Search::ranking(size_t task) const {
 
 void Search::refit() {
   // A fit takes time in proportion to the trials so far, so fits grow rarer.
-  if (recorded_ < 4 || recorded_ <= fitted_ + fitted_ / 25 || !CostModel::why_unavailable().empty()) return;
+  if (!uses_model_ || recorded_ < 4 || recorded_ <= fitted_ + fitted_ / 25) return;
   std::vector<Example> examples;
   for (const State& state : states_) {
     for (const auto& [choice, ratio] : state.ratios) {

@@ -20,7 +20,7 @@ class Search {
   static constexpr double kFailed = 1e9;
 
   /// The tasks must outlive the search.
-  Search(std::span<const Task> tasks, uint64_t seed);
+  Search(std::span<const Task> tasks, uint64_t seed, bool uses_model = true);
 
   Space& space(size_t task) { return states_[task].space; }
 
@@ -57,6 +57,7 @@ class Search {
 
   std::deque<State> states_;
   std::mt19937_64 random_;
+  bool uses_model_;
   CostModel model_;
   size_t recorded_ = 0, fitted_ = 0;
 };

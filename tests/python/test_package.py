@@ -258,7 +258,7 @@ def test_shapes_fix_or_specialise_inputs() -> None:
         ({"target": "z80"}, "z80"),
         ({"outputs": [3]}, "outputs must be a name"),
         ({"prefix": "not an identifier"}, "prefix"),
-        ({"tuning_log": "log.jsonl"}, "tuning logs are not supported"),
+        ({"tuning_log": "log.jsonl"}, "cannot read the tuning log"),
     ],
 )
 def test_wrong_compile_options_are_refused(options: dict[str, Any], message: str) -> None:

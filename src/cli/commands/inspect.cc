@@ -7,6 +7,8 @@
 #include "cli/tensors.h"
 #include "driver/files.h"
 #include "driver/plan.h"
+#include "driver/prepare.h"
+#include "driver/tuned_schedules.h"
 #include "frontends/onnx/post_processing.h"
 #include "frontends/onnx/reference.h"
 #include "frontends/onnx/summary.h"
@@ -82,6 +84,19 @@ Json cuts_json(const InspectArguments& arguments) {
   return list;
 }
 
+Json tuned_kernels_json(const InspectArguments& arguments) {
+  CompileOptions untuned = arguments.options;
+  untuned.tuning_log.clear();
+  Json list = Json::array();
+  for (const TunedKernel& kernel : find_tuned_kernels(prepare_library(arguments.model, untuned), arguments.options)) {
+    list.push_back({{"node", describe(kernel.span)},
+                    {"workload", kernel.winner.workload},
+                    {"algorithm", kernel.winner.algorithm},
+                    {"speedup", 1 / kernel.winner.ratio}});
+  }
+  return list;
+}
+
 Json describe_onnx(const InspectArguments& arguments) {
   const Module module =
       compile_until(arguments.model, arguments.after.value_or(std::string(kImportStage)), arguments.options);
@@ -92,6 +107,7 @@ Json describe_onnx(const InspectArguments& arguments) {
   for (const Remark& remark : module.remarks) {
     report["remarks"].push_back({{"node", describe(remark.span)}, {"text", remark.text}});
   }
+  if (!arguments.options.tuning_log.empty()) report["tuned"] = tuned_kernels_json(arguments);
   if (arguments.after) report["ir"] = print(module.main);
   return report;
 }
@@ -127,6 +143,12 @@ void print_description(const Json& report) {
   for (const Json& cut : report.value("cuts", Json::array())) {
     fmt::print("to stop before {}:\n  {}\n", text_of(cut["before"]),
                onnx_frontend::outputs_flag(cut["outputs"].get<std::vector<std::string>>()));
+  }
+  if (report.contains("tuned")) {
+    fmt::print("tuned kernels:{}\n", report["tuned"].empty() ? " none" : "");
+    for (const Json& kernel : report["tuned"])
+      fmt::print("  {:.2f}x  {}  {}\n", kernel["speedup"].get<double>(), text_of(kernel["algorithm"]),
+                 text_of(kernel["node"]));
   }
   if (report.contains("ir")) fmt::print("\n{}", report["ir"].get<std::string>());
 }
@@ -199,6 +221,8 @@ void describe_inspect(Command& command) {
       .excludes(model)
       .excludes(passes);
   command.compiler_options(arguments.options);
+  command.path("--tuning-log", arguments.options.tuning_log, "FILE", "List the kernels that this log has tuned")
+      .for_compiler();
   command.json(arguments.json);
   command.action([&, model, extract] {
     if (!model.is_given() && !arguments.passes && !arguments.operators) {
