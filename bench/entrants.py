@@ -122,12 +122,12 @@ class Entry:
     sizes: dict[str, int]
 
     @staticmethod
-    def prepare(job: Job, folder: Path, target: str) -> "Entry":
+    def prepare(job: Job, folder: Path, target: str, feeds: Feeds | None = None) -> "Entry":
         import onnx
 
         import tensorkiln
 
-        feeds = job.make_feeds()
+        feeds = feeds or job.make_feeds()
         tensorkiln.compile(job.model, folder / "model.so", target=target, shapes=shapes_of(feeds))
         inputs = [value for value in onnx.load(job.model, load_external_data=False).graph.input if value.name in feeds]
         sizes = {

@@ -16,6 +16,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -28,6 +29,9 @@ from entrants import OURS, Entry, add_common_arguments, describe_setting
 ROUND_SECONDS = 0.25
 FEWEST_RUNS = 3
 TOLERANCE = 1e-3
+
+# By engine, ours first.
+Outputs = dict[str, list[np.ndarray]]
 
 
 def serve(engine: str, entry: Entry, threads: int, pipe: Connection) -> None:
@@ -79,39 +83,35 @@ def agree(got: np.ndarray, want: np.ndarray) -> bool:
     return np.allclose(got, want, TOLERANCE, TOLERANCE * float(np.median(np.abs(want))), equal_nan=True)
 
 
-def race(entry: Entry, peers: list[str], threads: int, rounds: int) -> dict[str, Any]:
+def compare_with_first_peer(outputs: Outputs) -> dict[str, Any]:
+    ours, theirs, *_ = outputs.values()
+    return {"outputs_match": all(agree(got, want) for got, want in zip(ours, theirs, strict=True))}
+
+
+def race(
+    name: str, entry: Entry, args: argparse.Namespace, threads: int, judge: Callable[[Outputs], dict[str, Any]]
+) -> dict[str, Any]:
+    """Prints and gives one result. `judge` adds "outputs_match" to it."""
     with ExitStack() as cleanup:
-        racers = {engine: Racer(engine, entry, threads, cleanup) for engine in [OURS, *peers]}
-        turns = [{engine: racer.time_round() for engine, racer in racers.items()} for _ in range(rounds)]
+        racers = {engine: Racer(engine, entry, threads, cleanup) for engine in [OURS, *args.peers]}
+        turns = [{engine: racer.time_round() for engine, racer in racers.items()} for _ in range(args.rounds)]
     milliseconds = {engine: 1e3 * statistics.median(turn[engine] for turn in turns) for engine in racers}
-    rival = min(peers, key=lambda peer: milliseconds[peer])
-    pairs = zip(racers[OURS].outputs, racers[peers[0]].outputs, strict=True)
-    return {
-        "threads": threads,
-        "ms": milliseconds,
-        "lead": statistics.median(turn[rival] / turn[OURS] for turn in turns),
-        "outputs_match": all(agree(got, want) for got, want in pairs),
-    }
+    rival = min(args.peers, key=lambda peer: milliseconds[peer])
+    lead = statistics.median(turn[rival] / turn[OURS] for turn in turns)
+    verdict = judge({engine: racer.outputs for engine, racer in racers.items()})
+    times = "  ".join(f"{engine} {ms:9.3f} ms" for engine, ms in milliseconds.items())
+    warning = "" if verdict["outputs_match"] else "  OUTPUTS DIFFER"
+    print(f"{name:24} {threads} thread(s)  {times}  lead {lead:.2f}x{warning}", flush=True)
+    return {"model": name, "threads": threads, "ms": milliseconds, "lead": lead, **verdict}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_common_arguments(parser)
+def add_race_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7)
-    args = parser.parse_args()
 
-    results = []
-    for job in args.jobs:
-        with tempfile.TemporaryDirectory() as folder:
-            entry = Entry.prepare(job, Path(folder), args.target)
-            for threads in args.threads:
-                result = {"model": job.name, **race(entry, args.peers, threads, args.rounds)}
-                results.append(result)
-                times = "  ".join(f"{engine} {ms:9.3f} ms" for engine, ms in result["ms"].items())
-                verdict = "" if result["outputs_match"] else f"  OUTPUTS DIFFER from {args.peers[0]}'s"
-                print(f"{job.name:24} {threads} thread(s)  {times}  lead {result['lead']:.2f}x{verdict}", flush=True)
 
+def summarize(results: list[dict[str, Any]], args: argparse.Namespace) -> int:
+    """Gives the exit status."""
     for threads in args.threads:
         leads = [result["lead"] for result in results if result["threads"] == threads]
         print(f"{threads} thread(s): geometric mean {statistics.geometric_mean(leads):.2f}x, lowest {min(leads):.2f}x")
@@ -120,6 +120,20 @@ def main() -> int:
             json.dumps(describe_setting(args.target, args.peers) | {"results": results}, indent=1) + "\n"
         )
     return 0 if all(result["outputs_match"] for result in results) else 1
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_common_arguments(parser)
+    add_race_arguments(parser)
+    args = parser.parse_args()
+
+    results = []
+    for job in args.jobs:
+        with tempfile.TemporaryDirectory() as folder:
+            entry = Entry.prepare(job, Path(folder), args.target)
+            results += [race(job.name, entry, args, threads, compare_with_first_peer) for threads in args.threads]
+    return summarize(results, args)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,8 @@ HalideTarget halide_target(const Target& target) {
     result.set_features({HalideTarget::AVX, HalideTarget::AVX2, HalideTarget::FMA, HalideTarget::F16C});
   }
   if (target.isa >= Target::Isa::kX86V4) result.set_features({HalideTarget::AVX512, HalideTarget::AVX512_Skylake});
+  // The first of Halide's levels with VNNI. Our LLVM step decides which other instructions the code may use.
+  result.set_feature(HalideTarget::AVX512_Zen4, target.has(Target::Feature::kVnni));
   return result;
 }
 

@@ -4,9 +4,8 @@
 // however the input is stored. A channels-first image is copied plane by plane, so it needs no transpose.
 #include <algorithm>
 
+#include "topi/cpu/conv.h"
 #include "topi/cpu/generic.h"
-#include "topi/cpu/tile.h"
-#include "topi/cpu/window.h"
 
 namespace kiln::topi {
 namespace {
@@ -23,20 +22,23 @@ struct DirectPlan {
   bool shares_panels = false;
 };
 
-DirectPlan plan_direct(const Conv2d& conv, const Shape& input_strides, const Target& target, Schedule& schedule) {
+DirectPlan plan_direct(const Conv2d& conv, FusedCall& call, const Product& product) {
+  const Target& target = call.target();
+  Schedule& schedule = call.schedule();
+  const Arithmetic& arithmetic = product.arithmetic();
   const int64_t height = conv.likely(conv.y.output);
   const int64_t width = conv.likely(conv.x.output);
   const int64_t depth = conv.channels / conv.groups * conv.y.taps * conv.x.taps;
   const int64_t group_filters = conv.filters / conv.groups;
   DirectPlan plan;
-  plan.planar = (conv.channels == 1 || !input_strides[3].is(1)) && !conv.x.input.is(1);
-  plan.panels_outside =
-      schedule.knob("panels_outside", depth * conv.filters * 4 > target.l2_bytes / 2 ? 1 : 0, {0, 1}) != 0;
+  plan.planar = (conv.channels == 1 || !call.operand_strides(0)[3].is(1)) && !conv.x.input.is(1);
+  const int64_t weight_bytes = depth * conv.filters * byte_size(arithmetic.weight);
+  plan.panels_outside = schedule.knob("panels_outside", weight_bytes > target.l2_bytes / 2 ? 1 : 0, {0, 1}) != 0;
   const bool wraps = depth >= 128 && (conv.x.output.is_static() || plan.panels_outside);
   plan.wraps = schedule.knob("wraps", wraps ? 1 : 0, {0, 1}) != 0;
 
   const auto strip_bytes = [&](int64_t rows) {
-    return (conv.y.span(rows) * conv.x.span(width)).value() * conv.channels * 4;
+    return (conv.y.span(rows) * conv.x.span(width)).value() * conv.channels * byte_size(arithmetic.input);
   };
   const int64_t budget = plan.panels_outside ? target.l2_bytes * 3 / 4 : target.l2_bytes / 4;
   int64_t rows = 1;
@@ -49,40 +51,43 @@ DirectPlan plan_direct(const Conv2d& conv, const Shape& input_strides, const Tar
   rows = ceil_divide(height, strips);
   plan.strip_rows = schedule.knob("strip_rows", rows, piece_sizes(height, rows));
   const Dim pixels = plan.wraps ? conv.x.output * plan.strip_rows : conv.x.output;
-  plan.tile = tile_knobs(schedule, target, choose_tile(target, pixels, group_filters), pixels, group_filters);
+  plan.tile = product.staged(tile_knobs(schedule, arithmetic.tiles,
+                                        choose_tile(arithmetic.tiles, pixels, group_filters), pixels, group_filters));
   return plan;
 }
 
-/// The weights as [group and panel, ky, kx, channel, position], or with kx, channel, ky for a planar input.
-Tensor pack_filters(FusedCall& call, const Conv2d& conv, const Columns& columns, bool planar) {
+/// The order of the sum is ky, kx, channel, with words of channels. For a planar input it is kx, channel, ky, with
+/// words of neighbouring kx.
+WeightLayout layout_filters(const Conv2d& conv, const Columns& columns, bool planar, int64_t members) {
   const int64_t channels = conv.channels / conv.groups;
   const int64_t taps = conv.y.taps * conv.x.taps;
-  const int64_t width = columns.tile.width();
-  const auto pack = [=, groups = conv.groups, rows = conv.y.taps](const float* source, float* packed) {
-    Ints offsets(width);
-    for (int64_t panel = 0; panel < groups * columns.panels(); ++panel) {
-      const int64_t first = panel / columns.panels() * columns.count;
-      for (int64_t i = 0; i < width; ++i)
-        offsets[i] = (first + columns.packed_column(panel % columns.panels(), i)) * channels * taps;
-      for (int64_t step = 0; step < channels * taps; ++step) {
-        const int64_t within = planar ? step % (channels * rows) * (taps / rows) + step / (channels * rows)
-                                      : step % channels * taps + step / channels;
-        for (const int64_t offset : offsets) *packed++ = source[offset + within];
-      }
+  WeightLayout layout{.columns = columns, .groups = conv.groups, .column_stride = channels * taps};
+  if (!planar) {
+    const Ints weighted = Words{channels, members}.weighted_elements();
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      for (const int64_t channel : weighted)
+        layout.offsets.push_back(channel == kNoWeight ? channel : channel * taps + tap);
     }
-  };
-  const std::string format =
-      fmt::format("filters of {} lanes, {} groups, planar {}", columns.tile.lanes, conv.groups, planar);
-  return call.packed_operand(1, format, {conv.groups * columns.panels(), taps * channels, width}, pack);
+    return layout;
+  }
+  for (int64_t first = 0; first < conv.x.taps; first += members) {
+    for (int64_t row = 0; row < channels * conv.y.taps; ++row) {
+      for (int64_t kx = first; kx < first + members; ++kx)
+        layout.offsets.push_back(kx < conv.x.taps ? row * conv.x.taps + kx : kNoWeight);
+    }
+  }
+  return layout;
 }
 
 class DirectConv {
  public:
-  DirectConv(FusedCall& call, const Conv2d& conv)
+  DirectConv(FusedCall& call, const Conv2d& conv, Product& product)
       : call_(call),
         pipeline_(call.pipeline()),
         conv_(conv),
-        plan_(plan_direct(conv, call.operand_strides(0), call.target(), call.schedule())),
+        product_(product),
+        members_(product.arithmetic().members),
+        plan_(plan_direct(conv, call, product)),
         columns_{conv.filters / conv.groups, plan_.tile},
         image_strips_(ceil_div(conv.y.output, plan_.strip_rows)),
         row_tiles_(ceil_div(conv.x.output, plan_.tile.rows)),
@@ -93,10 +98,9 @@ class DirectConv {
 
   void build() {
     const Tensor padded = define_padded();
-    const Tensor weights = pack_filters(call_, conv_, columns_, plan_.planar);
-    const std::string weight_buffer = pipeline_.inputs().back().name;
-    define_output(define_sum(padded, weights));
-    schedule(weight_buffer, weights.dim(1).value() * weights.dim(2).value());
+    product_.pack_layout(layout_filters(conv_, columns_, plan_.planar, members_));
+    define_output(define_sum(padded));
+    schedule();
   }
 
  private:
@@ -117,47 +121,57 @@ class DirectConv {
     return {tile / across, row_of(pipeline_, tile % across, row, plan_.tile.rows, conv_.x.output)};
   }
 
+  /// The position in its panel of a point of the sum.
+  [[nodiscard]] Value position_of(const Indices& at) const {
+    return at[4] * static_cast<int>(plan_.tile.lanes) + at[5];
+  }
+
   Tensor define_padded() {
     const Tensor input = call_.operand(0);
     const Axis y{"y", conv_.y.span(plan_.strip_rows)};
-    const Axis x{"x", conv_.x.span(conv_.x.output)};
+    // A planar row's last word runs on past the window, with weights of zero.
+    const int64_t overrun = plan_.planar ? ceil_divide(conv_.x.taps, members_) * members_ - conv_.x.taps : 0;
+    const Axis x{"x", conv_.x.span(conv_.x.output) + overrun * conv_.x.dilation};
     const Axis channel{"channel", conv_.channels};
     const bool planar = plan_.planar;
     const Axes axes = planar ? Axes{strips_, channel, y, x} : Axes{strips_, y, x, channel};
-    return pipeline_.map("padded", DType::kF32, axes, [&](const Indices& at) {
+    return pipeline_.map("padded", product_.arithmetic().input, axes, [&](const Indices& at) {
       const Value row = conv_.y.source(pipeline_, first_row_of(at[0]), 0) + at[planar ? 2 : 1];
       const Value column = at[planar ? 3 : 2] - pipeline_.index(conv_.x.before);
-      const Value value = masked(input({image_of(at[0]), conv_.y.clamped(pipeline_, row),
-                                        conv_.x.clamped(pipeline_, Halide::likely(column)), at[planar ? 1 : 3]}),
-                                 conv_.y.inside(pipeline_, row));
-      if (!planar) return masked(value, conv_.x.inside(pipeline_, column));
-      return Halide::select(column < 0 || column >= pipeline_.index(conv_.x.input), 0.0F, Halide::likely(value));
+      const Value element = input({image_of(at[0]), conv_.y.clamped(pipeline_, row),
+                                   conv_.x.clamped(pipeline_, Halide::likely(column)), at[planar ? 1 : 3]});
+      const Value value = product_.padded(product_.converted(element), conv_.y.inside(pipeline_, row));
+      if (!planar) return product_.padded(value, conv_.x.inside(pipeline_, column));
+      return Halide::select(column < 0 || column >= pipeline_.index(conv_.x.input), product_.padding(),
+                            Halide::likely(value));
     });
   }
 
-  Tensor define_sum(const Tensor& padded, const Tensor& weights) {
+  Tensor define_sum(const Tensor& padded) {
     const int64_t channels = conv_.channels / conv_.groups;
-    const Axis ky{"ky", conv_.y.taps};
-    const Axis kx{"kx", conv_.x.taps};
-    const Axis k{"k", channels};
     const bool planar = plan_.planar;
+    const Words words{channels, planar ? 1 : members_};
+    const Axis ky{"ky", conv_.y.taps};
+    const Axis kx{"kx", planar ? ceil_divide(conv_.x.taps, members_) : conv_.x.taps};
+    const Axis k{"k", words.count()};
     // The last axis is unrolled. Were it kx, LLVM would keep the elements that windows share, and spill the tile.
     const Axes domain = planar ? Axes{kx, k, ky} : Axes{ky, kx, k};
     const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
       const auto [row, column] = pixel_of(at[2], at[3]);
       const Value y =
           row * static_cast<int>(conv_.y.stride) + step[planar ? 2 : 0] * static_cast<int>(conv_.y.dilation);
-      const Value x =
-          column * static_cast<int>(conv_.x.stride) + step[planar ? 0 : 1] * static_cast<int>(conv_.x.dilation);
-      Value channel = step[planar ? 1 : 2];
+      const Value member = product_.member_of(step);
+      const Value tap = !planar ? step[1] : members_ == 1 ? step[0] : step[0] * static_cast<int>(members_) + member;
+      const Value x = column * static_cast<int>(conv_.x.stride) + tap * static_cast<int>(conv_.x.dilation);
+      Value channel = words.element(step[planar ? 1 : 2], member);
       if (conv_.groups > 1) channel += at[1] / static_cast<int>(columns_.panels()) * static_cast<int>(channels);
       const Value flat_step =
           (step[0] * pipeline_.index(domain[1].extent) + step[1]) * pipeline_.index(domain[2].extent) + step[2];
-      return so_far + padded(planar ? Indices{at[0], channel, y, x} : Indices{at[0], y, x, channel}) *
-                          weights({at[1], flat_step, at[4] * static_cast<int>(plan_.tile.lanes) + at[5]});
+      return so_far + product_.term(padded(planar ? Indices{at[0], channel, y, x} : Indices{at[0], y, x, channel}),
+                                    {at[1], flat_step, position_of(at)}, member);
     };
-    return pipeline_.reduce("sum", DType::kF32, with_tile_axes({strips_, panels_, tiles_}, plan_.tile), domain, 0,
-                            step_of);
+    return pipeline_.reduce("sum", product_.arithmetic().sum, with_tile_axes({strips_, panels_, tiles_}, plan_.tile),
+                            product_.with_members(domain), 0, step_of);
   }
 
   void define_output(const Tensor& sum) {
@@ -170,7 +184,7 @@ class DirectConv {
       const Value filter = conv_.groups == 1 ? columns_.column(at[1], at[4], at[5])
                                              : at[1] / panels * static_cast<int>(columns_.count) +
                                                    columns_.column(at[1] % panels, at[4], at[5]);
-      Write write{.at = {image_of(at[0]), y, x, filter}, .value = sum(at)};
+      Write write{.at = {image_of(at[0]), y, x, filter}, .value = product_.result(sum(at), at[1], position_of(at))};
       if (image_strips_ * plan_.strip_rows != conv_.y.output) {
         // The first test skips whole tiles.
         const Value height = pipeline_.index(conv_.y.output);
@@ -181,7 +195,8 @@ class DirectConv {
     });
   }
 
-  void schedule(const std::string& weight_buffer, int64_t panel_size) {
+  void schedule() {
+    const int64_t panel_size = product_.panel_size();
     Schedule& schedule = call_.schedule();
     Stage out = schedule.stage("out");
     Stage padded = schedule.stage("padded");
@@ -190,12 +205,12 @@ class DirectConv {
 
     const Axes& padded_axes = padded.definition().axes;
     const Axis& innermost = padded_axes.back();
-    const int64_t width = std::min(innermost.extent.value_or(plan_.tile.lanes), plan_.tile.lanes);
+    const int64_t width = std::min(innermost.extent.value_or(product_.input_lanes()), product_.input_lanes());
     padded.split(innermost.name, "vectors", "lane", width, safe_tail(innermost.extent, width, true)).vectorize("lane");
     if (plan_.planar) padded.peel_borders("vectors");
 
-    const Dim cycles =
-        floor_div(strips_.extent * panels_.extent * tiles_.extent * panel_size * plan_.tile.rows, 2 * plan_.tile.lanes);
+    const Dim cycles = floor_div(strips_.extent * panels_.extent * tiles_.extent * panel_size * plan_.tile.rows,
+                                 2 * product_.input_lanes());
     std::string tile_loop = plan_.panels_outside ? "tile" : "panel";
     if (plan_.shares_panels) {
       parallelize(padded, {padded_axes[0], padded_axes[1]}, floor_div(cycles, 32));
@@ -208,12 +223,15 @@ class DirectConv {
       out.parallel("strip");
       padded.compute_tile_at(out, "strip", 1);
     }
-    schedule_accumulator(schedule, out, tile_loop, plan_.tile, plan_.panels_outside ? weight_buffer : "", panel_size);
+    schedule_accumulator(schedule, out, tile_loop, plan_.tile, plan_.panels_outside ? product_.weight_buffer() : "",
+                         panel_size);
   }
 
   FusedCall& call_;
   Pipeline& pipeline_;
   const Conv2d& conv_;
+  Product& product_;
+  int64_t members_;
   DirectPlan plan_;
   Columns columns_;
   Dim image_strips_, row_tiles_;
@@ -222,11 +240,16 @@ class DirectConv {
 
 bool direct(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
-  if (conv) DirectConv(call, *conv).build();
-  return conv.has_value();
+  if (!conv) return false;
+  Product product(call);
+  build_direct(call, *conv, product);
+  return true;
 }
 
 KILN_VARIANT("conv", "direct", 40, direct);
 
 }  // namespace
+
+void build_direct(FusedCall& call, const Conv2d& conv, Product& product) { DirectConv(call, conv, product).build(); }
+
 }  // namespace kiln::topi

@@ -5,10 +5,9 @@
 // there is one small matrix product for each point of the transform, and the results are transformed back straight
 // into the epilogue. Nothing but the block and the weights passes through the caches.
 #include <algorithm>
+#include <cmath>
 
-#include "topi/cpu/tile.h"
-#include "topi/cpu/window.h"
-#include "topi/cpu/winograd_plan.h"
+#include "topi/cpu/conv.h"
 #include "topi/cpu/winograd_transform.h"
 
 namespace kiln::topi {
@@ -34,13 +33,14 @@ void transform_filters(const std::vector<std::vector<double>>& matrix, const std
 }
 
 /// One phase of one channel's window for a panel of filters, as [y][x][position].
-void gather_taps(const Conv2d& conv, const Columns& columns, const float* weights, int64_t panel, int64_t depth,
+template <typename Weight>
+void gather_taps(const Conv2d& conv, const Columns& columns, const Weight* weights, int64_t panel, int64_t depth,
                  std::vector<float>& taps) {
   const int64_t phase = depth / conv.channels;
   const int64_t stride = conv.x.stride;
   const int64_t width = columns.tile.width();
   for (int64_t i = 0; i < width; ++i) {
-    const float* window =
+    const Weight* window =
         weights + (columns.packed_column(panel, i) * conv.channels + depth % conv.channels) * conv.y.taps * conv.x.taps;
     for (int64_t y = phase / stride, row = 0; row < conv.y.phase_taps(); y += stride, ++row) {
       for (int64_t x = phase % stride, column = 0; column < conv.x.phase_taps(); x += stride, ++column) {
@@ -52,31 +52,32 @@ void gather_taps(const Conv2d& conv, const Columns& columns, const float* weight
 }
 
 /// The transformed weights as [panel, point, phase and channel, position].
-Tensor pack_filters(FusedCall& call, const Conv2d& conv, const Columns& columns, const WinogradTransform& transform) {
+void pack_filters(const Expr& source, const Conv2d& conv, const Columns& columns,
+                  const std::vector<std::vector<double>>& matrix, Product& product) {
   const int64_t width = columns.tile.width();
-  const int64_t points = transform.points() * transform.points();
   const int64_t depth = conv.y.stride * conv.x.stride * conv.channels;
-  const auto pack = [=](const float* source, float* packed) {
+  const auto fill = [=](int64_t panel, float* packed) {
     std::vector<float> taps(conv.y.phase_taps() * conv.x.phase_taps() * width), half(taps.size());
-    for (int64_t panel = 0; panel < columns.panels(); ++panel) {
-      for (int64_t k = 0; k < depth; ++k) {
-        gather_taps(conv, columns, source, panel, k, taps);
-        transform_filters(transform.weight_matrix(), taps, width, half, packed + (panel * points * depth + k) * width,
-                          depth * width);
-      }
+    for (int64_t k = 0; k < depth; ++k) {
+      with_weights(source, [&](const auto* weights) { gather_taps(conv, columns, weights, panel, k, taps); });
+      transform_filters(matrix, taps, width, half, packed + k * width, depth * width);
     }
   };
-  return call.packed_operand(1, fmt::format("winograd of {} lanes, stride {}", columns.tile.lanes, conv.x.stride),
-                             {columns.panels(), points, depth, width}, pack);
+  const int64_t points = std::ssize(matrix) * std::ssize(matrix);
+  product.pack(fmt::format("winograd of {} lanes, stride {}", columns.tile.lanes, conv.x.stride),
+               {columns.panels(), points, depth / product.arithmetic().members, width}, fill);
 }
 
 class WinogradConv {
  public:
-  WinogradConv(FusedCall& call, const Conv2d& conv, const WinogradPlan& plan)
+  WinogradConv(FusedCall& call, const Conv2d& conv, const WinogradPlan& plan, Product& product,
+               const WinogradScaling& scaling)
       : call_(call),
         pipeline_(call.pipeline()),
         conv_(conv),
         plan_(plan),
+        product_(product),
+        scaling_(scaling),
         transform_(plan.size, conv.x.phase_taps()),
         stride_(static_cast<int>(conv.x.stride)),
         side_(static_cast<int>(transform_.points())),
@@ -89,10 +90,10 @@ class WinogradConv {
 
   void build() {
     const Tensor inputs = define_inputs();
-    const Tensor weights = pack_filters(call_, conv_, filters_, transform_);
-    const std::string weight_buffer = pipeline_.inputs().back().name;
-    define_output(define_products(inputs, weights));
-    schedule(weight_buffer);
+    pack_filters(call_.head().args[1], conv_, filters_,
+                 winograd_weight_matrix(plan_.size, conv_.x.phase_taps(), scaling_), product_);
+    define_output(define_products(inputs));
+    schedule();
   }
 
  private:
@@ -136,19 +137,20 @@ class WinogradConv {
   /// B^T d B, as [block, a, b, tile, phase, channel].
   Tensor define_inputs() {
     const Tensor input = call_.operand(0);
+    const DType dtype = product_.arithmetic().input;
     const Axis tile{"tile", block_size_}, a{"a", side_}, b{"b", side_}, phase{"phase", int64_t{stride_} * stride_},
         channel{"channel", conv_.channels};
     const Tensor columns =
-        pipeline_.map("input_columns", DType::kF32, {blocks_, tile, phase, b, a, channel}, [&](const Indices& at) {
+        pipeline_.map("input_columns", dtype, {blocks_, tile, phase, b, a, channel}, [&](const Indices& at) {
           const Indices origin = origin_of(at[0], at[1]);
           const Value x = Halide::mux(
               at[3], along_side([&](int i) { return locate(conv_.x, origin[2], at[2] % stride_, i).first; }));
           return Halide::mux(at[4], transform_.transform_input(along_side([&](int i) {
             const auto [y, inside] = locate(conv_.y, origin[1], at[2] / stride_, i);
-            return masked(input({origin[0], y, x, at[5]}), inside);
+            return masked(product_.converted(input({origin[0], y, x, at[5]})), inside);
           })));
         });
-    return pipeline_.map("inputs", DType::kF32, {blocks_, a, b, tile, phase, channel}, [&](const Indices& at) {
+    return pipeline_.map("inputs", dtype, {blocks_, a, b, tile, phase, channel}, [&](const Indices& at) {
       const Indices origin = origin_of(at[0], at[3]);
       return Halide::mux(at[2], transform_.transform_input(along_side([&](int i) {
         return masked(columns({at[0], at[3], at[4], i, at[1], at[5]}),
@@ -158,14 +160,17 @@ class WinogradConv {
   }
 
   /// As [block, panel, a, b, group, row, vector, lane].
-  Tensor define_products(const Tensor& inputs, const Tensor& weights) {
+  Tensor define_products(const Tensor& inputs) {
+    const Words words{conv_.channels, product_.arithmetic().members};
     const Axes axes =
         with_tile_axes({blocks_, panels_, {"a", side_}, {"b", side_}, {"group", plan_.groups}}, plan_.tile);
     const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
-      return so_far +
-             inputs({at[0], at[2], at[3], at[4] * static_cast<int>(plan_.tile.rows) + at[5], step[0], step[1]}) *
-                 weights({at[1], at[2] * side_ + at[3], step[0] * static_cast<int>(conv_.channels) + step[1],
-                          at[6] * lanes_ + at[7]});
+      const Value member = product_.member_of(step);
+      const Value tile = at[4] * static_cast<int>(plan_.tile.rows) + at[5];
+      return so_far + product_.term(inputs({at[0], at[2], at[3], tile, step[0], words.element(step[1], member)}),
+                                    {at[1], at[2] * side_ + at[3], step[0] * static_cast<int>(words.count()) + step[1],
+                                     at[6] * lanes_ + at[7]},
+                                    member);
     };
     const auto is_needed = [&](const Indices& at, const Indices& step) {
       Value needed;
@@ -179,9 +184,15 @@ class WinogradConv {
           at[0] * block_size_ + at[4] * static_cast<int>(plan_.tile.rows) < pipeline_.index(volume(grid_));
       return needed.defined() ? has_tiles && needed : has_tiles;
     };
-    const Axes depth{{"phase", int64_t{stride_} * stride_}, {"k", conv_.channels}};
-    return pipeline_.map("products", DType::kF32, axes,
-                         pipeline_.reduce("sum", DType::kF32, axes, depth, 0, step_of, is_needed));
+    const Axes depth = product_.with_members({{"phase", int64_t{stride_} * stride_}, {"k", words.count()}});
+    const DType dtype = product_.arithmetic().sum;
+    return pipeline_.map("products", dtype, axes, pipeline_.reduce("sum", dtype, axes, depth, 0, step_of, is_needed));
+  }
+
+  [[nodiscard]] std::vector<Value> transform_output(std::vector<Value> products) const {
+    for (Value& product : products) product = Halide::cast(halide_type(scaling_.outputs), product);
+    if (scaling_.last_point != 1) products.back() *= scaling_.last_point;
+    return transform_.transform_output(products);
   }
 
   /// A^T m A.
@@ -190,10 +201,10 @@ class WinogradConv {
         blocks_, panels_, {"group", plan_.groups}, {"row", plan_.tile.rows}, {"vector", plan_.tile.vectors}};
     Axes axes = outer;
     axes.insert(axes.end(), {{"b", side_}, {"y", plan_.size}, {"lane", lanes_}});
-    const Tensor columns = pipeline_.map("output_columns", DType::kF32, axes, [&](const Indices& at) {
-      return Halide::mux(at[6], transform_.transform_output(along_side([&](int i) {
-        return products({at[0], at[1], i, at[5], at[2], at[3], at[4], at[7]});
-      })));
+    const Tensor columns = pipeline_.map("output_columns", scaling_.outputs, axes, [&](const Indices& at) {
+      return Halide::mux(at[6], transform_output(along_side([&](int i) {
+                           return products({at[0], at[1], i, at[5], at[2], at[3], at[4], at[7]});
+                         })));
     });
     Axes domain = outer;
     domain.insert(domain.end(), {{"y", plan_.size},
@@ -207,10 +218,11 @@ class WinogradConv {
       const Value within = static_cast<int>(plan_.size) - 1 - at[6];
       Value x = origin[2] + within;
       if (grid_[2] * plan_.size != conv_.x.output) x = Halide::min(x, pipeline_.index(conv_.x.output) - 1);
-      Write write{.at = {origin[0], origin[1] + at[5], x, filters_.column(at[1], at[4], at[7])},
-                  .value = Halide::mux(within, transform_.transform_output(along_side([&](int i) {
-                    return columns({at[0], at[1], at[2], at[3], at[4], i, at[5], at[7]});
-                  })))};
+      Write write{
+          .at = {origin[0], origin[1] + at[5], x, filters_.column(at[1], at[4], at[7])},
+          .value = scaling_.undo(Halide::mux(within, transform_output(along_side([&](int i) {
+                                               return columns({at[0], at[1], at[2], at[3], at[4], i, at[5], at[7]});
+                                             }))))};
       const auto require = [&](bool always, const Value& condition) {
         if (!always) write.condition = write.condition.defined() ? write.condition && condition : condition;
       };
@@ -222,7 +234,7 @@ class WinogradConv {
     });
   }
 
-  void schedule(const std::string& weight_buffer) {
+  void schedule() {
     Schedule& schedule = call_.schedule();
     Stage out = schedule.stage("out");
     Stage inputs = schedule.stage("inputs");
@@ -230,14 +242,16 @@ class WinogradConv {
     out.unroll({"x"}).vectorize("lane");
     schedule.stage("output_columns").compute_tile_at(out, "vector", 5).unroll({"b", "y"}).vectorize("lane");
 
-    inputs.split("channel", "vector", "lane", lanes_, safe_tail(conv_.channels, lanes_, true));
+    const int64_t input_lanes = std::min(product_.input_lanes(), conv_.channels);
+    inputs.split("channel", "vector", "lane", input_lanes, safe_tail(conv_.channels, input_lanes, true));
     inputs.reorder({"block", "tile", "phase", "vector", "a", "b", "lane"}).unroll({"b"}).vectorize("lane");
     schedule.stage("input_columns").compute_at(inputs, "vector").unroll({"b", "a"}).vectorize("channel");
     // A tile's points are written together, so planes a power of two apart would evict each other.
     constexpr int64_t kFloatsInLine = 16;
     inputs.pad_storage("tile", block_size_ | 1);
-    if (conv_.channels * stride_ * stride_ % (8 * kFloatsInLine) == 0)
-      inputs.pad_storage("channel", conv_.channels + (stride_ == 1 ? kFloatsInLine : lanes_));
+    const int64_t inputs_in_line = 4 * kFloatsInLine / byte_size(product_.arithmetic().input);
+    if (conv_.channels * stride_ * stride_ % (8 * inputs_in_line) == 0)
+      inputs.pad_storage("channel", conv_.channels + (stride_ == 1 ? inputs_in_line : input_lanes));
 
     if (plan_.shares_panels) {
       inputs.fuse("block", "tile", "task").parallel("task");
@@ -255,14 +269,17 @@ class WinogradConv {
         .vectorize("lane");
     if (block_size_ * plan_.tile.width() % (8 * kFloatsInLine) == 0) products.pad_storage("group", plan_.groups + 1);
     const int64_t panel_size = conv_.channels * stride_ * stride_ * plan_.tile.width();
-    const bool streams = 4 * panel_size * side_ * side_ * filters_.panels() > call_.target().l2_bytes / 2;
-    schedule_accumulator(schedule, products, "group", plan_.tile, streams ? weight_buffer : "", panel_size);
+    const int64_t weight_bytes = product_.panel_size() * filters_.panels() * byte_size(product_.arithmetic().weight);
+    const bool streams = weight_bytes > call_.target().l2_bytes / 2;
+    schedule_accumulator(schedule, products, "group", plan_.tile, streams ? product_.weight_buffer() : "", panel_size);
   }
 
   FusedCall& call_;
   Pipeline& pipeline_;
   const Conv2d& conv_;
   WinogradPlan plan_;
+  Product& product_;
+  const WinogradScaling& scaling_;
   WinogradTransform transform_;
   int stride_, side_, lanes_, block_size_;
   Columns filters_;
@@ -272,13 +289,33 @@ class WinogradConv {
 
 bool winograd(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
-  if (!conv || !call.operand_strides(0)[3].is(1)) return false;
-  const std::optional<WinogradPlan> plan = plan_winograd(*conv, call);
-  if (plan) WinogradConv(call, *conv, *plan).build();
+  if (!conv || !call.operand_strides(0)[3].is(1) || !suits_winograd(*conv, call.target())) return false;
+  Product product(call);
+  const std::optional<WinogradPlan> plan =
+      plan_winograd(*conv, call, winograd_sizes(*conv), product.arithmetic(), product.arithmetic());
+  if (plan) build_winograd(call, *conv, *plan, product, {});
   return plan.has_value();
 }
 
 KILN_VARIANT("conv", "winograd", 30, winograd);
 
 }  // namespace
+
+std::vector<std::vector<double>> winograd_weight_matrix(int64_t size, int64_t taps, const WinogradScaling& scaling) {
+  std::vector<std::vector<double>> matrix = WinogradTransform(size, taps).weight_matrix();
+  if (scaling.weights == 1) return matrix;
+  for (std::vector<double>& row : matrix) {
+    const int scale = &row == &matrix.back() ? scaling.weights / scaling.last_point : scaling.weights;
+    for (double& factor : row) factor = std::round(factor * scale);
+  }
+  return matrix;
+}
+
+void build_winograd(FusedCall& call, const Conv2d& conv, const WinogradPlan& plan, Product& product,
+                    const WinogradScaling& scaling) {
+  WinogradPlan staged = plan;
+  staged.tile = product.staged(plan.tile);
+  WinogradConv(call, conv, staged, product, scaling).build();
+}
+
 }  // namespace kiln::topi

@@ -1,5 +1,6 @@
 // Max pooling, one axis at a time: down the window's rows for a whole output row, then along its columns. A position in
 // the padding is clamped to the image, where it only repeats an element of the same window.
+#include "ir/ops/quantized.h"
 #include "topi/cpu/generic.h"
 #include "topi/cpu/tile.h"
 #include "topi/cpu/window.h"
@@ -31,6 +32,8 @@ bool max_pool(FusedCall& call) {
   const Binding& pool = call.head();
   const auto& attrs = pool.attrs.as<PoolAttrs>();
   const Shape& shape = pool.result().shape();
+  const DType dtype = pool.result().dtype();
+  if (dtype != DType::kF32 && !is_byte(dtype)) return false;
   if (attrs.pooling != Pooling::kMax || shape.size() != 4 || !shape[3].is_static()) return false;
   const auto axis = [&](int i) {
     return WindowAxis{pool.args[0].dim(i + 1), shape[i + 1],     attrs.before[i],   attrs.after[i],
@@ -42,13 +45,13 @@ bool max_pool(FusedCall& call) {
 
   Pipeline& pipeline = call.pipeline();
   const Tensor input = call.operand(0);
-  const int64_t lanes = std::min<int64_t>(call.target().float_lanes(), shape[3].value());
+  const int64_t lanes = std::min<int64_t>(call.target().vector_bytes() / byte_size(dtype), shape[3].value());
   const Axes domain{
       {"image", shape[0]}, {"y", shape[1]}, {"x", shape[2]}, {"vector", ceil_div(shape[3], lanes)}, {"lane", lanes}};
   const auto channel = [&](const Indices& at) { return row_of(pipeline, at[3], at[4], lanes, shape[3]); };
   Axes axes = domain;
   axes[2].extent = x.input;
-  const Tensor columns = pipeline.map("columns", DType::kF32, axes, [&](const Indices& at) {
+  const Tensor columns = pipeline.map("columns", dtype, axes, [&](const Indices& at) {
     return largest(pipeline, y, at[1], [&](const Value& row) { return input({at[0], row, at[2], channel(at)}); });
   });
   call.tiled_output(domain, [&](const Indices& at) {
@@ -65,7 +68,7 @@ bool max_pool(FusedCall& call) {
   return true;
 }
 
-KILN_VARIANT("pool", "max_pool", 10, max_pool);
+KILN_VARIANT("pool", "max_pool", 10, max_pool).of_any_type();
 
 }  // namespace
 }  // namespace kiln::topi

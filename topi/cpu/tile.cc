@@ -48,10 +48,10 @@ std::vector<Tile> possible_tiles(const Target& target) {
   return tiles;
 }
 
-Tile choose_tile(const Target& target, const Dim& rows, const Dim& columns) {
+Tile choose_tile(const std::vector<Tile>& tiles, const Dim& rows, const Dim& columns) {
   Tile best;
   double least = std::numeric_limits<double>::infinity();
-  for (const Tile& tile : possible_tiles(target)) {
+  for (const Tile& tile : tiles) {
     if (tile.rows > rows.value_or(kLarge)) continue;
     const double cycles = cycles_to_cover(tile, rows, columns);
     if (cycles < least) {
@@ -62,9 +62,8 @@ Tile choose_tile(const Target& target, const Dim& rows, const Dim& columns) {
   return best;
 }
 
-Tile tile_knobs(Schedule& schedule, const Target& target, const Tile& usual, const Dim& rows, const Dim& columns) {
+Tile tile_knobs(Schedule& schedule, std::vector<Tile> tiles, const Tile& usual, const Dim& rows, const Dim& columns) {
   const auto cycles = [&](const Tile& tile) { return cycles_to_cover(tile, rows, columns); };
-  std::vector<Tile> tiles = possible_tiles(target);
   // The estimate is rough, but not by this much.
   constexpr double kSlowest = 1.35;
   std::erase_if(tiles, [&](const Tile& tile) {
@@ -121,12 +120,17 @@ void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::
   const StageDefinition& definition = sum.definition();
   sum.compute_tile_at(consumer, loop, static_cast<int>(definition.axes.size()) - 3);
   sum.initial().unroll({"row", "vector"}).vectorize("lane");
+  Axes domain = definition.domain;
+  const int64_t members = domain.back().name == "member" ? domain.back().extent.value() : 1;
+  if (members > 1) domain.pop_back();
   Names order;
-  for (const Axis& step : definition.domain) order.push_back(step.name);
+  for (const Axis& step : domain) order.push_back(step.name);
   order.insert(order.end(), {"row", "vector", "lane"});
+  if (members > 1) order.emplace_back("member");
   sum.reorder(order).unroll({"row", "vector"}).vectorize("lane");
+  if (members > 1) sum.vectorize_reduction("member");
 
-  const Axis& depth = definition.domain.back();
+  const Axis& depth = domain.back();
   if (!depth.extent.is_static()) return;
   const int64_t steps = depth.extent.value();
   if (steps <= 7) {
@@ -144,7 +148,7 @@ void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::
   const int64_t reuses = std::ranges::find(loops, loop, &Axis::name)->extent.value_or(kMostTurns);
   // With sizes that are not known the loop may end early, so the first few turns do all the asking.
   const int64_t turns = std::min(reuses, loops.front().extent.is_static() ? kMostTurns : kSureTurns);
-  sum.prefetch(weights, "steps", unrolled * tile.width(), panels_ahead * panel_size, loop, turns);
+  sum.prefetch(weights, "steps", unrolled * tile.width() * members, panels_ahead * panel_size, loop, turns);
 }
 
 }  // namespace kiln::topi

@@ -23,9 +23,16 @@ inline int64_t ceil_divide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 /// The tiles that fit the target's registers.
 std::vector<Tile> possible_tiles(const Target& target);
 /// The tile that covers rows x columns in the fewest cycles. A size that is not known counts as large.
-Tile choose_tile(const Target& target, const Dim& rows, const Dim& columns);
+Tile choose_tile(const std::vector<Tile>& tiles, const Dim& rows, const Dim& columns);
+inline Tile choose_tile(const Target& target, const Dim& rows, const Dim& columns) {
+  return choose_tile(possible_tiles(target), rows, columns);
+}
 /// Makes the knobs "vectors" and "rows", whose choices are the tiles that suit rows x columns.
-Tile tile_knobs(Schedule& schedule, const Target& target, const Tile& usual, const Dim& rows, const Dim& columns);
+Tile tile_knobs(Schedule& schedule, std::vector<Tile> tiles, const Tile& usual, const Dim& rows, const Dim& columns);
+inline Tile tile_knobs(Schedule& schedule, const Target& target, const Tile& usual, const Dim& rows,
+                       const Dim& columns) {
+  return tile_knobs(schedule, possible_tiles(target), usual, rows, columns);
+}
 /// The choices for a knob that cuts `total` into pieces: sizes around `usual` that leave the pieces even.
 Ints piece_sizes(int64_t total, int64_t usual);
 

@@ -56,6 +56,7 @@ struct Conv2d {
 /// `value` where `condition` holds and 0 elsewhere. With a condition that all lanes share, LLVM would make a branch of
 /// a select.
 inline Value masked(const Value& value, const Value& condition) {
+  if (!value.type().is_float()) return value & Halide::cast(value.type(), Halide::select(condition, -1, 0));
   return Halide::reinterpret<float>(Halide::reinterpret<int32_t>(value) & Halide::select(condition, -1, 0));
 }
 

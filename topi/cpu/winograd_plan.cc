@@ -14,7 +14,10 @@ constexpr double kCyclesPerStoredByte = 0.2;
 /// A whole block's inputs are transformed, however few tiles a small image has.
 constexpr int64_t kMostTilesIfUnknown = 30;
 
-double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t tiles, const Target& target) {
+double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t tiles, const Target& target,
+                       const Arithmetic& arithmetic) {
+  const auto members = static_cast<double>(arithmetic.members);
+  const double bytes = byte_size(arithmetic.input);
   const auto side = static_cast<double>(plan.size + conv.x.phase_taps() - 1);
   const double points = side * side;
   const auto channels = static_cast<double>(conv.channels * conv.x.stride * conv.y.stride);
@@ -29,11 +32,11 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
   const auto cache = static_cast<double>(target.l2_bytes);
 
   const double products =
-      points * static_cast<double>(groups) * panels * (used * channels + 4) * plan.tile.step_cycles();
-  const double transforms = computed * points * side * (0.5 * channels + 0.4 * filters) / lanes;
-  const double weight_bytes = 4 * points * used * channels * filters;
-  const double block_bytes = 4 * points * static_cast<double>(plan.groups * plan.tile.rows) *
-                             (channels + static_cast<double>(plan.tile.width()));
+      points * static_cast<double>(groups) * panels * (used * channels / members + 4) * plan.tile.step_cycles();
+  const double transforms = computed * points * side * (0.5 * channels * bytes / 4 + 0.4 * filters) / lanes;
+  const double weight_bytes = bytes * points * used * channels * filters;
+  const double block_bytes = points * static_cast<double>(plan.groups * plan.tile.rows) *
+                             (bytes * channels + 4 * static_cast<double>(plan.tile.width()));
   double cycles = products + transforms + kCyclesPerStoredByte * weight_bytes / used;
   // The first block gets the weights from memory, which its own arithmetic partly hides.
   const double first_products = products / static_cast<double>(blocks);
@@ -41,20 +44,12 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
   if (weight_bytes + block_bytes > 0.8 * cache)
     cycles += 0.4 * static_cast<double>(blocks) * weight_bytes / kSharedCacheBytes;
   const double spilled = std::clamp(block_bytes / cache - 0.5, 0.0, 1.0);
-  cycles += spilled * 0.4 * 4 * points * computed * channels * (panels + 4) / kSharedCacheBytes;
+  cycles += spilled * 0.4 * bytes * points * computed * channels * (panels + 4) / kSharedCacheBytes;
   // With two threads, one waits while the other does an odd last block.
   if (!plan.shares_panels)
     cycles *=
         1 + 0.5 * (static_cast<double>(ceil_divide(blocks, 2) * 2 * plan.groups) / static_cast<double>(groups) - 1);
   return plan.shares_panels ? cycles * 1.03 : cycles;
-}
-
-bool suits_winograd(const Conv2d& conv, const Target& target) {
-  const auto is_plain = [&](const WindowAxis& axis) {
-    return axis.stride == conv.x.stride && axis.dilation == 1 && axis.taps == conv.x.taps;
-  };
-  return conv.groups == 1 && is_plain(conv.y) && is_plain(conv.x) && conv.channels >= target.float_lanes() &&
-         conv.x.stride <= 2 && conv.x.phase_taps() >= 2 && conv.x.phase_taps() <= 5;
 }
 
 int64_t count_tiles(const Conv2d& conv, int64_t size) {
@@ -63,7 +58,7 @@ int64_t count_tiles(const Conv2d& conv, int64_t size) {
 }
 
 /// The cheapest plan with one of these sizes and register tiles.
-WinogradPlan cheapest(const Conv2d& conv, const Target& target, const Ints& sizes,
+WinogradPlan cheapest(const Conv2d& conv, const Target& target, const Arithmetic& arithmetic, const Ints& sizes,
                       const std::vector<Tile>& register_tiles) {
   const bool known = conv.y.output.is_static() && conv.x.output.is_static();
   WinogradPlan best;
@@ -74,7 +69,7 @@ WinogradPlan cheapest(const Conv2d& conv, const Target& target, const Ints& size
         if (!known && groups > 1 && groups * tile.rows > kMostTilesIfUnknown) break;
         const int64_t blocks = ceil_divide(tiles, groups * tile.rows);
         WinogradPlan plan{size, tile, groups, blocks < (known ? 4 : 8)};
-        plan.cycles = estimate_cycles(conv, plan, tiles, target);
+        plan.cycles = estimate_cycles(conv, plan, tiles, target, arithmetic);
         if (plan.cycles < best.cycles) best = plan;
       }
     }
@@ -82,12 +77,12 @@ WinogradPlan cheapest(const Conv2d& conv, const Target& target, const Ints& size
   return best;
 }
 
-bool beats_direct(const Conv2d& conv, const Target& target, const WinogradPlan& best) {
+bool beats_direct(const Conv2d& conv, const Arithmetic& arithmetic, const WinogradPlan& best) {
   const int64_t batch = conv.batch.value_or(1);
   const int64_t height = conv.likely(conv.y.output);
   const int64_t width = conv.likely(conv.x.output);
-  const Tile tile = choose_tile(target, height * width, conv.filters);
-  const auto steps = static_cast<double>(conv.channels * conv.x.taps * conv.y.taps);
+  const Tile tile = choose_tile(arithmetic.tiles, height * width, conv.filters);
+  const auto steps = static_cast<double>(ceil_divide(conv.channels, arithmetic.members) * conv.x.taps * conv.y.taps);
   const double direct = std::max(
       steps * tile.step_cycles() *
           static_cast<double>(batch * ceil_divide(height * width, tile.rows) * ceil_divide(conv.filters, tile.width())),
@@ -100,24 +95,37 @@ bool beats_direct(const Conv2d& conv, const Target& target, const WinogradPlan& 
 
 }  // namespace
 
-std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, FusedCall& call) {
-  const Target& target = call.target();
-  if (!suits_winograd(conv, target)) return std::nullopt;
+bool suits_winograd(const Conv2d& conv, const Target& target) {
+  const auto is_plain = [&](const WindowAxis& axis) {
+    return axis.stride == conv.x.stride && axis.dilation == 1 && axis.taps == conv.x.taps;
+  };
+  return conv.groups == 1 && is_plain(conv.y) && is_plain(conv.x) && conv.channels >= target.float_lanes() &&
+         conv.x.stride <= 2 && conv.x.phase_taps() >= 2 && conv.x.phase_taps() <= 5;
+}
+
+Ints winograd_sizes(const Conv2d& conv) {
   Ints sizes;
   // A side of 8 measures at most 6% faster on the largest images, for more rounding error.
   for (const int64_t side : {4, 5, 6}) {
     if (side > conv.x.phase_taps()) sizes.push_back(side - conv.x.phase_taps() + 1);
   }
-  const std::vector<Tile> register_tiles = possible_tiles(target);
-  WinogradPlan plan = cheapest(conv, target, sizes, register_tiles);
-  if (!call.insists() && !beats_direct(conv, target, plan)) return std::nullopt;
+  return sizes;
+}
+
+std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, FusedCall& call, const Ints& sizes,
+                                          const Arithmetic& arithmetic, const Arithmetic& direct) {
+  const Target& target = call.target();
+  const std::vector<Tile>& register_tiles = arithmetic.tiles;
+  WinogradPlan plan = cheapest(conv, target, arithmetic, sizes, register_tiles);
+  if (!call.insists() && !beats_direct(conv, direct, plan)) return std::nullopt;
 
   // Each knob's usual value is the cheapest for those before it.
   Schedule& schedule = call.schedule();
   const int64_t size = schedule.knob("size", plan.size, sizes);
-  if (size != plan.size) plan = cheapest(conv, target, {size}, register_tiles);
+  if (size != plan.size) plan = cheapest(conv, target, arithmetic, {size}, register_tiles);
   const int64_t tiles = count_tiles(conv, size);
-  plan = cheapest(conv, target, {size}, {tile_knobs(schedule, target, plan.tile, tiles, conv.filters)});
+  plan = cheapest(conv, target, arithmetic, {size},
+                  {tile_knobs(schedule, register_tiles, plan.tile, tiles, conv.filters)});
   plan.groups = schedule.knob("groups", plan.groups, piece_sizes(ceil_divide(tiles, plan.tile.rows), plan.groups));
   plan.shares_panels = schedule.knob("shares_panels", plan.shares_panels ? 1 : 0, {0, 1}) != 0;
   return plan;

@@ -3,7 +3,7 @@
 #include <limits>
 #include <optional>
 
-#include "topi/cpu/tile.h"
+#include "topi/cpu/product.h"
 #include "topi/cpu/window.h"
 
 namespace kiln::topi {
@@ -19,8 +19,13 @@ struct WinogradPlan {
   double cycles = std::numeric_limits<double>::infinity();
 };
 
+bool suits_winograd(const Conv2d& conv, const Target& target);
+/// The sides of a tile of outputs for which there is a transform.
+Ints winograd_sizes(const Conv2d& conv);
+
 /// The cheapest way to do `conv` by Winograd's method, as far as the schedule's knobs leave a choice. Empty if there is
 /// none, or if the direct convolution should be as fast and the call does not insist.
-std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, FusedCall& call);
+std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, FusedCall& call, const Ints& sizes,
+                                          const Arithmetic& arithmetic, const Arithmetic& direct);
 
 }  // namespace kiln::topi

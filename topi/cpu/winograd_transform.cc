@@ -20,6 +20,11 @@ Row product_of_roots(const Row& roots, size_t skipped) {
   return product;
 }
 
+/// The coefficients of these transforms are all whole. An unsigned type takes a negative one modulo its range.
+Value coefficient(Halide::Type type, double whole) {
+  return Halide::Internal::make_const(type, static_cast<int64_t>(whole));
+}
+
 /// The sum of row[i] * values[i] over every `step`th i from `first`. A term with the factor 1 goes first, so that each
 /// other term takes one instruction.
 Value combine(const Row& row, const std::vector<Value>& values, size_t first = 0, size_t step = 1) {
@@ -30,7 +35,7 @@ Value combine(const Row& row, const std::vector<Value>& values, size_t first = 0
   std::ranges::sort(terms, {}, [&](size_t i) { return std::pair(row[i] != 1, i); });
   Value sum;
   for (const size_t i : terms) {
-    const Value term = row[i] == 1 ? values[i] : values[i] * static_cast<float>(row[i]);
+    const Value term = row[i] == 1 ? values[i] : values[i] * coefficient(values[i].type(), row[i]);
     sum = !sum.defined() ? term : row[i] == -1 ? sum - values[i] : sum + term;
   }
   return sum;

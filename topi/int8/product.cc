@@ -1,0 +1,100 @@
+#include "topi/int8/product.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "topi/cpu/window.h"
+
+namespace kiln::topi::int8 {
+namespace {
+
+bool multiplies_bytes(const Target& target) {
+  using Feature = Target::Feature;
+  // A test that borrows another level's registers gets the words of its best instructions too.
+  if (target.registers_of && *target.registers_of != target.isa) return *target.registers_of >= Target::Isa::kX86V4;
+  return target.has(Feature::kDotProd) || target.has(Feature::kVnni) || target.has(Feature::kAvxVnni);
+}
+
+/// The sizes of packed weights, whose shape is [panel, word, position, member].
+struct Panels {
+  int64_t count, words, width, members;
+  Product::Fill fill;
+
+  /// Calls `visit(panel and position, weight)` in the order of that shape.
+  template <typename Visit>
+  void for_each(const Visit& visit) const {
+    std::vector<float> weights(words * members * width);
+    for (int64_t panel = 0; panel < count; ++panel) {
+      fill(panel, weights.data());
+      for (int64_t word = 0; word < words; ++word) {
+        for (int64_t position = 0; position < width; ++position) {
+          for (int64_t member = 0; member < members; ++member)
+            visit(panel * width + position, static_cast<int>(weights[(word * members + member) * width + position]));
+        }
+      }
+    }
+  }
+
+  template <typename Integer>
+  void write(std::byte* bytes) const {
+    auto* packed = reinterpret_cast<Integer*>(bytes);
+    for_each([&](int64_t /*column*/, int weight) { *packed++ = static_cast<Integer>(weight); });
+  }
+};
+
+}  // namespace
+
+Arithmetic arithmetic_for(const Target& target, DType weights) {
+  const bool is_arm = target.registers_of.value_or(target.isa) == Target::Isa::kAarch64;
+  // Without VNNI, x86 has vpmaddubsw for bytes, but it saturates where two weights add up to more than 128.
+  Arithmetic arithmetic{is_arm ? 1 : 2, DType::kI16, DType::kI16, DType::kI32, possible_tiles(target)};
+  if (weights == DType::kI8 && multiplies_bytes(target)) {
+    arithmetic.members = 4;
+    arithmetic.input = is_arm ? DType::kI8 : DType::kU8;
+    arithmetic.weight = DType::kI8;
+  }
+  std::erase_if(arithmetic.tiles, [&](const Tile& tile) {
+    // vpmaddwd needs a register for its products, beside the one for the input.
+    const bool spills =
+        arithmetic.members == 2 && tile.rows > 1 && (tile.rows + 1) * tile.vectors + 2 > target.vector_registers();
+    return spills || !std::has_single_bit(static_cast<uint64_t>(tile.vectors));
+  });
+  return arithmetic;
+}
+
+Value IntegerProduct::converted(const Value& element) const {
+  if (widens()) return Halide::cast<int16_t>(element) - Halide::cast<int16_t>(zero_point());
+  const Halide::Type type = halide_type(arithmetic().input);
+  if (element.type() == type) return element;
+  // The other signedness is 128 away, for the zero point too.
+  return Halide::cast(type, Halide::cast<uint8_t>(element) ^ Value(uint8_t{0x80}));
+}
+
+Value IntegerProduct::padding() const { return widens() ? Value(int16_t{0}) : converted(zero_point()); }
+
+Value IntegerProduct::padded(const Value& converted, const Value& inside) const {
+  return widens() ? masked(converted, inside) : masked(converted ^ padding(), inside) ^ padding();
+}
+
+void IntegerProduct::pack(const std::string& format, const Ints& shape, Fill fill) {
+  const int64_t words = volume(to_shape(shape)).value() / (shape.front() * shape.back());
+  const Panels panels{shape.front(), words, shape.back(), arithmetic().members, std::move(fill)};
+  const DType dtype = keeps_narrow_ ? call().head().args[1].dtype() : arithmetic().weight;
+  define_weights(format, dtype, shape, [panels, dtype](std::byte* packed) {
+    dtype == DType::kI8 ? panels.write<int8_t>(packed) : panels.write<int16_t>(packed);
+  });
+
+  if (Halide::Internal::is_const_zero(Halide::Internal::simplify(padding()))) return;
+  const auto add_up = [panels](std::byte* packed) {
+    auto* totals = reinterpret_cast<int32_t*>(packed);
+    std::fill_n(totals, panels.count * panels.width, 0);
+    panels.for_each([&](int64_t column, int weight) { totals[column] += weight; });
+  };
+  totals_ = call().packed_bytes(1, "totals of " + format, {DType::kI32, {panels.count, panels.width}}, add_up);
+}
+
+Value IntegerProduct::result(const Value& sum, const Value& panel, const Value& position) const {
+  return totals_ ? sum - Halide::cast<int32_t>(padding()) * (*totals_)({panel, position}) : sum;
+}
+
+}  // namespace kiln::topi::int8

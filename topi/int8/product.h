@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "topi/cpu/product.h"
+
+namespace kiln::topi::int8 {
+
+/// The fastest exact arithmetic that the target has for weights of i8, or of i16.
+Arithmetic arithmetic_for(const Target& target, DType weights);
+
+/// The operands of an `integer_conv` or an `integer_matmul`.
+///
+/// Inputs that are widened to int16 lose their zero point on the way. Bytes keep it, and the result then takes away its
+/// product with the sum of the weights.
+class IntegerProduct final : public Product {
+ public:
+  explicit IntegerProduct(FusedCall& call) : IntegerProduct(call, call.head().args[1].dtype()) {}
+  IntegerProduct(FusedCall& call, DType weights) : Product(call, arithmetic_for(call.target(), weights)) {}
+
+  /// Stores i8 weights as they are, and widens each as it is loaded. That pays where each is used only a few times.
+  void keep_weights_narrow() { keeps_narrow_ = true; }
+
+  /// One vector of several registers, which the epilogue narrows to bytes together.
+  [[nodiscard]] Tile staged(const Tile& tile) const override { return {.rows = tile.rows, .lanes = tile.width()}; }
+  [[nodiscard]] Value converted(const Value& element) const override;
+  [[nodiscard]] Value padding() const override;
+  [[nodiscard]] Value padded(const Value& converted, const Value& inside) const override;
+  void pack(const std::string& format, const Ints& shape, Fill fill) override;
+  [[nodiscard]] Value result(const Value& sum, const Value& panel, const Value& position) const override;
+
+ private:
+  [[nodiscard]] bool widens() const { return arithmetic().input == DType::kI16; }
+  [[nodiscard]] Value zero_point() const { return call().operand(2)({}); }
+
+  bool keeps_narrow_ = false;
+  /// The sum of each column's weights, as [panel, position], if the result needs it.
+  std::optional<Tensor> totals_;
+};
+
+}  // namespace kiln::topi::int8
