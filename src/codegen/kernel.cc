@@ -7,6 +7,8 @@
 #include "codegen/kernel_builder.h"
 #include "codegen/kernel_object.h"
 #include "ir/ops/linear.h"
+#include "schedule/apply.h"
+#include "schedule/display.h"
 
 namespace kiln {
 namespace {
@@ -51,6 +53,30 @@ auto reporting_halide_errors(const Span& span, const Action& action) {
   }
 }
 
+Trace finish_schedule(Schedule& schedule, const std::string& variant, const Binding& call, const Placements& placements,
+                      const Target& target) {
+  const std::string algorithm = variant.empty() ? std::string(kReferenceAlgorithm) : variant;
+  if (const Trace& wanted = schedule.wanted(); !wanted.algorithm.empty() && wanted.algorithm != algorithm) {
+    const SourceLine& source = wanted.algorithm_source;
+    throw error_at(source, source.name_columns.empty() ? 0 : source.name_columns.front(),
+                   fmt::format("this kernel has no algorithm {}", quote(wanted.algorithm)))
+        .help(fmt::format("choose from {}", fmt::join(algorithms_for(call, placements, target), ", ")));
+  }
+  reporting_halide_errors(call.span, [&] { schedule.finish(); });
+  return {.algorithm = algorithm, .knobs = schedule.knobs(), .steps = schedule.steps()};
+}
+
+KernelBitcode bitcode_of(const ScheduledPipeline& code, const Target& target, const Span& span) {
+  return reporting_halide_errors(span, [&] {
+    try {
+      return emit_bitcode(code.pipeline, code.schedule, target);
+    } catch (const Halide::Error& refusal) {
+      if (!code.schedule.wanted().steps || code.schedule.steps().empty()) throw;
+      throw step_error(step_to_blame(code.schedule.steps(), refusal.what()), "no code can be made for this schedule").note(refusal.what());
+    }
+  });
+}
+
 }  // namespace
 
 Names algorithms_for(const Binding& call, const Placements& placements, const Target& target) {
@@ -70,15 +96,7 @@ Kernel lower_kernel(const Binding& call, const Placements& placements, const Tar
   const auto code = std::make_shared<ScheduledPipeline>(wanted != nullptr ? *wanted : Trace());
   KernelBuilder builder(call, placements, target, code->pipeline, code->schedule);
   const std::string variant = reporting_halide_errors(call.span, [&] { return builder.build(); });
-  const std::string algorithm = variant.empty() ? std::string(kReferenceAlgorithm) : variant;
-  if (wanted != nullptr && !wanted->algorithm.empty() && wanted->algorithm != algorithm) {
-    const SourceLine& source = wanted->algorithm_source;
-    throw error_at(source, source.name_columns.empty() ? 0 : source.name_columns.front(),
-                   fmt::format("this kernel has no algorithm {}", quote(wanted->algorithm)))
-        .help(fmt::format("choose from {}", fmt::join(algorithms_for(call, placements, target), ", ")));
-  }
-  reporting_halide_errors(call.span, [&] { code->schedule.finish(); });
-  const Trace trace{.algorithm = algorithm, .knobs = code->schedule.knobs(), .steps = code->schedule.steps()};
+  const Trace trace = finish_schedule(code->schedule, variant, call, placements, target);
 
   const std::string identity =
       fmt::format("{} halide {}.{} {}\n{}{}", kCodeGeneratorRevision, HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
@@ -92,10 +110,19 @@ Kernel lower_kernel(const Binding& call, const Placements& placements, const Tar
   for (const auto& scalar : code->pipeline.scalars()) kernel.scalars.push_back(scalar.first);
   for (const Binding& inner : call.bodies[0]->bindings) kernel.flops = kernel.flops + flops_of(inner);
   kernel.compile = [code, target, symbol = kernel.symbol, span = call.span] {
-    const auto emit = [&] { return emit_bitcode(code->pipeline, code->schedule, target); };
-    return assemble_kernel(reporting_halide_errors(span, emit), symbol, target);
+    return assemble_kernel(bitcode_of(*code, target, span), symbol, target);
   };
   return kernel;
+}
+
+std::string show_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted,
+                        KernelView view) {
+  ScheduledPipeline code(wanted != nullptr ? *wanted : Trace());
+  KernelBuilder builder(call, placements, target, code.pipeline, code.schedule);
+  finish_schedule(code.schedule, reporting_halide_errors(call.span, [&] { return builder.build(); }), call, placements, target);
+  if (view == KernelView::kCompute) return compute_text(code.pipeline);
+  if (view == KernelView::kLoops) return loop_nest_text(code.pipeline, code.schedule.steps());
+  return assemble_kernel(bitcode_of(code, target, call.span), "kernel", target, view).bytes;
 }
 
 }  // namespace kiln

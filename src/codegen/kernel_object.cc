@@ -106,7 +106,7 @@ llvm::Function* add_entry_point(llvm::Module& module, const KernelBitcode& bitco
 
 }  // namespace
 
-KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& symbol, const Target& target) {
+KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& symbol, const Target& target, std::optional<KernelView> view) {
   llvm::LLVMContext context;
   auto parsed = llvm::parseBitcodeFile(llvm::MemoryBufferRef(bitcode.bytes, symbol), context);
   if (!parsed) throw InternalError("cannot read Halide's bitcode: " + llvm::toString(parsed.takeError()));
@@ -131,6 +131,12 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     if (target.isa != Target::Isa::kX86V4) store_full_vectors_unmasked(function);
   }
 
+  if (view == KernelView::kAssembly) return {.bytes = emit_assembly(*machine, module)};
+  if (view == KernelView::kLlvm) {
+    KernelObject text;
+    llvm::raw_string_ostream(text.bytes) << module;
+    return text;
+  }
   return {.bytes = emit_object(*machine, module),
           .shared_scratch = bitcode.shared_scratch,
           .task_scratch = bitcode.task_scratch};

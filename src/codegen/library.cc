@@ -9,6 +9,7 @@
 #include "codegen/link/linker.h"
 #include "codegen/object_cache.h"
 #include "codegen/parallel.h"
+#include "codegen/schedule_chooser.h"
 
 namespace kiln {
 namespace {
@@ -41,7 +42,7 @@ class KernelSet {
     const auto compile = [&](size_t index) {
       Entry& entry = entries_[missing_[index]];
       entry.object = std::exchange(entry.compile, {})();
-      cache_.store(entry.symbol, entry.object);
+      if (!entry.object.bytes.empty()) cache_.store(entry.symbol, entry.object);
     };
     run_in_parallel(missing_.size(), compile, on_progress);
   }
@@ -88,7 +89,7 @@ std::function<void(size_t)> start_phase(const LibrarySpec& spec, std::string_vie
   return report;
 }
 
-std::vector<host::VersionPlan> plan_versions(const LibrarySpec& spec, KernelSet& kernels) {
+std::vector<host::VersionPlan> plan_versions(const LibrarySpec& spec, ScheduleChooser& chooser, KernelSet& kernels) {
   const auto is_kernel = [](const Binding& call) { return call.is("kernel"); };
   size_t total = 0;
   for (const Version& version : spec.versions)
@@ -99,9 +100,7 @@ std::vector<host::VersionPlan> plan_versions(const LibrarySpec& spec, KernelSet&
   std::vector<host::VersionPlan> plans;
   for (const Version& version : spec.versions) {
     const auto lower = [&](const Binding& call) {
-      const auto chosen =
-          spec.schedules ? spec.schedules(workload_of(call, version.code.placements), version.target) : std::nullopt;
-      Kernel kernel = lower_kernel(call, version.code.placements, version.target, chosen ? &chosen->trace : nullptr);
+      Kernel kernel = chooser.lower(call, version);
       kernels.add(kernel, plans.size());
       report(std::min(++done, total));  // Those in bodies are not in the total.
       return kernel;
@@ -119,13 +118,17 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output)
   // First, so that a bad path costs no compile.
   OutputFile file(output, static_cast<std::filesystem::perms>(is_archive ? 0666 : 0777));
 
+  ScheduleChooser chooser(spec);
   KernelSet kernels(spec.cache);
-  // A new thread gets a heap of its own. The passes leave this one's full of holes, which makes Halide's many small
-  // allocations miss the cache, and more so the larger the graph.
-  constexpr auto kOnANewThreadIfPossible = std::launch::async | std::launch::deferred;
-  std::vector<host::VersionPlan> plans =
-      std::async(kOnANewThreadIfPossible, [&] { return plan_versions(spec, kernels); }).get();
-  kernels.compile_missing(start_phase(spec, "compiling kernels", kernels.missing_count()));
+  std::vector<host::VersionPlan> plans;
+  for (bool again = true; again; again = chooser.take_failures()) {
+    kernels = KernelSet(spec.cache);
+    // A new thread gets a heap of its own. The passes leave this one's full of holes, which makes Halide's many small
+    // allocations miss the cache, and more so the larger the graph.
+    constexpr auto kOnANewThreadIfPossible = std::launch::async | std::launch::deferred;
+    plans = std::async(kOnANewThreadIfPossible, [&] { return plan_versions(spec, chooser, kernels); }).get();
+    kernels.compile_missing(start_phase(spec, "compiling kernels", kernels.missing_count()));
+  }
   kernels.add_scratch_to(plans);
 
   const auto report_linked = start_phase(spec, "linking", 1);

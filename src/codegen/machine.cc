@@ -49,6 +49,16 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, const 
       triple, cpu, fmt::to_string(fmt::join(features, ",")), {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, effort));
 }
 
+std::string emit(llvm::TargetMachine& machine, llvm::Module& module, llvm::CodeGenFileType type) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  const bool refused = machine.addPassesToEmitFile(passes, stream, nullptr, type);
+  ensure(!refused, "LLVM cannot write such files for the target");
+  passes.run(module);
+  return std::string(bytes);
+}
+
 }  // namespace
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, llvm::CodeGenOptLevel effort) {
@@ -78,13 +88,11 @@ runtime::CpuFeatures required_features(const Target& target) {
 }
 
 std::string emit_object(llvm::TargetMachine& machine, llvm::Module& module) {
-  llvm::SmallString<0> object;
-  llvm::raw_svector_ostream stream(object);
-  llvm::legacy::PassManager passes;
-  const bool refused = machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile);
-  ensure(!refused, "LLVM cannot write object files for the target");
-  passes.run(module);
-  return std::string(object);
+  return emit(machine, module, llvm::CodeGenFileType::ObjectFile);
+}
+
+std::string emit_assembly(llvm::TargetMachine& machine, llvm::Module& module) {
+  return emit(machine, module, llvm::CodeGenFileType::AssemblyFile);
 }
 
 }  // namespace kiln

@@ -21,5 +21,6 @@ runtime::CpuFeatures required_features(const Target& target);
 
 /// The bytes of an object file with the module's code.
 std::string emit_object(llvm::TargetMachine& machine, llvm::Module& module);
+std::string emit_assembly(llvm::TargetMachine& machine, llvm::Module& module);
 
 }  // namespace kiln

@@ -11,6 +11,7 @@
 #include "driver/import.h"
 #include "driver/plan.h"
 #include "driver/prepare.h"
+#include "driver/schedules.h"
 #include "driver/tuned_schedules.h"
 
 namespace kiln {
@@ -70,6 +71,7 @@ LibrarySpec specify(std::vector<Module> modules, const Plan& plan, const Compile
                    .progress = options.progress,
                    .warn = warner_of(options)};
   spec.versions = optimize_versions(std::move(modules), plan, options);
+  attach_schedules(spec, options);
   use_tuning_log(spec, options);
   return spec;
 }

@@ -11,4 +11,7 @@ namespace kiln {
 /// an Error. `tensorize`, `prefetch` and an accelerator's `store_in` take effect only when the kernel is lowered.
 void apply_steps(Pipeline& pipeline, const std::vector<Step>& steps);
 
+/// The last step about a loop that Halide's message names, or else the first step.
+const Step& step_to_blame(const std::vector<Step>& steps, std::string_view message);
+
 }  // namespace kiln

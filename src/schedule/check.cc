@@ -35,7 +35,7 @@ class Checker {
  public:
   Checker(Pipeline& pipeline, std::vector<Step>& steps) : pipeline_(pipeline), steps_(steps) {}
 
-  void run() {
+  LoopNests run() {
     for (const Step& step : steps_) note_placement(step);
     for (const Step& step : steps_) check_on_stored_stage(step);
     for (const Step& step : steps_) {
@@ -46,6 +46,12 @@ class Checker {
     }
     for (const auto& [key, loops] : nests_) check_code_size(key.first, loops);
     check_stack();
+    for (const StageDefinition& stage : pipeline_.stages()) {
+      if (is_inlined(&stage)) continue;
+      nest(&stage, false);
+      if (stage.update && stage.initial.defined()) nest(&stage, true);
+    }
+    return std::move(nests_);
   }
 
  private:
@@ -278,13 +284,12 @@ class Checker {
   std::vector<Step>& steps_;
   std::map<StagePtr, const Step*> placements_;
   std::map<StagePtr, std::vector<Extent>> extents_;
-  /// By stage, and by whether the loops are those of its initial value.
-  std::map<std::pair<StagePtr, bool>, LoopNest> nests_;
+  LoopNests nests_;
   std::map<std::pair<StagePtr, std::string>, int64_t> padded_;
 };
 
 }  // namespace
 
-void check_steps(Pipeline& pipeline, std::vector<Step>& steps) { Checker(pipeline, steps).run(); }
+LoopNests check_steps(Pipeline& pipeline, std::vector<Step>& steps) { return Checker(pipeline, steps).run(); }
 
 }  // namespace kiln

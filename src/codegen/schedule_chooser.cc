@@ -1,0 +1,37 @@
+#include "codegen/schedule_chooser.h"
+
+namespace kiln {
+
+Kernel ScheduleChooser::lower(const Binding& call, const Version& version) {
+  const auto lower_with = [&](const Trace* trace) { return lower_kernel(call, version.code.placements, version.target, trace); };
+  if (!spec_.schedules) return lower_with(nullptr);
+  const Key key{workload_of(call, version.code.placements), version.target.name()};
+  const std::optional<ChosenSchedule> chosen = spec_.schedules(key.first, version.target);
+  if (!chosen || dropped_.contains(key)) return lower_with(nullptr);
+  if (chosen->is_required) return lower_with(&chosen->trace);
+  try {
+    Kernel kernel = lower_with(&chosen->trace);
+    kernel.compile = [this, key, span = call.span, compile = std::move(kernel.compile)] {
+      try {
+        return compile();
+      } catch (const Error& fault) {
+        const std::lock_guard lock(mutex_);
+        drop(key, span, fault);
+        has_failures_ = true;
+        return KernelObject();
+      }
+    };
+    return kernel;
+  } catch (const Error& fault) {
+    drop(key, call.span, fault);
+    return lower_with(nullptr);
+  }
+}
+
+void ScheduleChooser::drop(const Key& key, const Span& span, const Error& fault) {
+  dropped_.insert(key);
+  if (!spec_.warn) return;
+  spec_.warn(fmt::format("the tuned schedule of {} cannot be used, so it gets the default: {}", describe(span), fault.what()));
+}
+
+}  // namespace kiln

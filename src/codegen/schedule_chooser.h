@@ -1,0 +1,34 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "codegen/library.h"
+
+namespace kiln {
+
+/// Lowers kernels with the schedules that a LibrarySpec chooses, and with the default where an optional one fails.
+class ScheduleChooser {
+ public:
+  explicit ScheduleChooser(const LibrarySpec& spec) : spec_(spec) {}
+
+  /// If an optional schedule fails only when it is compiled, the kernel gives no code, and must be lowered again.
+  Kernel lower(const Binding& call, const Version& version);
+  /// Whether that has happened since the last call.
+  bool take_failures() { return std::exchange(has_failures_, false); }
+
+ private:
+  /// A workload, and a target's name.
+  using Key = std::pair<std::string, std::string>;
+
+  void drop(const Key& key, const Span& span, const Error& fault);
+
+  const LibrarySpec& spec_;
+  std::set<Key> dropped_;
+  std::mutex mutex_;
+  bool has_failures_ = false;
+};
+
+}  // namespace kiln

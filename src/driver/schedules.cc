@@ -1,0 +1,89 @@
+#include "driver/schedules.h"
+
+#include <cerrno>
+#include <fstream>
+#include <map>
+#include <sstream>
+
+namespace kiln {
+namespace {
+
+/// A workload, and a target's name.
+using Key = std::pair<std::string, std::string>;
+
+std::string read_schedule_text(const std::filesystem::path& path) {
+  constexpr size_t kLargest = 64 << 20;
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  for (char block[1 << 16]; file && text.size() <= kLargest;) text.append(block, file.read(block, sizeof(block)).gcount());
+  if (file.eof()) return text;
+  throw error("cannot read the schedules {}: {}", quote(path.string()), file ? "the file is too large" : std::generic_category().message(errno))
+      .help("give a file that holds what `kiln schedule model.onnx --kernel 1` prints");
+}
+
+/// An entry for one target wins over an entry for all.
+std::map<Key, Trace> match_entries(const LibrarySpec& spec, const std::filesystem::path& path) {
+  const std::vector<KernelTrace> entries = parse_schedule_file(read_schedule_text(path), path.string());
+  if (entries.empty()) spec.warn(fmt::format("{} holds no schedule", quote(path.string())));
+  std::map<Key, const KernelTrace*> given;
+  for (const KernelTrace& entry : entries) {
+    const auto [earlier, is_new] = given.try_emplace({entry.workload, entry.target}, &entry);
+    if (is_new) continue;
+    throw error_at(entry.source, entry.source.name_columns.front(), fmt::format("this kernel already has a schedule, at line {}", earlier->second->source.line))
+        .help("remove one of the two");
+  }
+
+  std::map<Key, Trace> traces;
+  std::map<std::string, Names> targets;
+  for (const Workload& workload : list_workloads(spec)) {
+    const Key key{workload.key, workload.version->target.name()};
+    targets[key.first].push_back(key.second);
+    const auto entry = given.contains(key) ? given.find(key) : given.find({key.first, ""});
+    if (entry != given.end()) traces[key] = entry->second->trace;
+  }
+  for (const KernelTrace& entry : entries) {
+    const auto unused = [&](const std::string& reason) { return error_at(entry.source, entry.source.name_columns.front(), "this schedule is not used: " + reason); };
+    if (!targets.contains(entry.workload)) {
+      spec.warn(unused("the model has no such kernel").help("kernels depend on --shape and the other flags, so give `kiln schedule` the same ones").what());
+    } else if (!entry.target.empty() && !traces.contains({entry.workload, entry.target})) {
+      spec.warn(unused(fmt::format("it is for {}, not {}", quote(entry.target), fmt::join(targets.at(entry.workload), " or ")))
+                    .help("remove `for` and the target to use it on every target").what());
+    }
+  }
+  return traces;
+}
+
+}  // namespace
+
+std::vector<Workload> list_workloads(const LibrarySpec& spec) {
+  std::vector<Workload> workloads;
+  std::map<Key, size_t> positions;
+  for (const Version& version : spec.versions) {
+    const std::string target = version.target.name();
+    const std::function<void(const Function&)> visit = [&](const Function& function) {
+      for (const Binding& call : function.bindings) {
+        if (!call.is("kernel")) {
+          for (const FunctionPtr& body : call.bodies) visit(*body);
+          continue;
+        }
+        const std::string key = workload_of(call, version.code.placements);
+        const auto [position, is_new] = positions.try_emplace({key, target}, workloads.size());
+        if (is_new) workloads.push_back({key, &version});
+        workloads[position->second].calls.push_back(&call);
+      }
+    };
+    visit(version.code.function);
+  }
+  return workloads;
+}
+
+void attach_schedules(LibrarySpec& spec, const CompileOptions& options) {
+  if (options.schedules.empty()) return;
+  spec.schedules = [traces = match_entries(spec, options.schedules), otherwise = std::move(spec.schedules)](
+                       const std::string& workload, const Target& target) -> std::optional<ChosenSchedule> {
+    if (const auto found = traces.find({workload, target.name()}); found != traces.end()) return ChosenSchedule{found->second};
+    return otherwise ? otherwise(workload, target) : std::nullopt;
+  };
+}
+
+}  // namespace kiln
