@@ -21,7 +21,9 @@ std::string commented(const std::string& title, const std::string& text) {
 std::string annotated(const Trace& trace, const Names& algorithms) {
   std::string text = fmt::format("algorithm {}  # of {}\n", trace.algorithm, fmt::join(algorithms, ", "));
   for (const Knob& knob : trace.knobs) {
-    if (knob.shapes_stages) text += fmt::format("knob {} = {}  # {} to {}\n", knob.name, knob.value, knob.choices.front(), knob.choices.back());
+    if (knob.shapes_stages)
+      text +=
+          fmt::format("knob {} = {}  # {} to {}\n", knob.name, knob.value, knob.choices.front(), knob.choices.back());
   }
   return text + to_string(Trace{.steps = trace.steps});
 }
@@ -52,7 +54,9 @@ KernelList::KernelList(const std::filesystem::path& model, const CompileOptions&
 }
 
 std::vector<const KernelList::Entry*> KernelList::find(const std::string& name) const {
-  const auto is_numbered = [&](const Entry& entry) { return std::to_string(entry.number) == name || entry.workload == name; };
+  const auto is_numbered = [&](const Entry& entry) {
+    return std::to_string(entry.number) == name || entry.workload == name;
+  };
   const auto holds_node = [&](const Entry& entry) {
     return std::ranges::any_of(entry.uses, [&](const Names& nodes) { return std::ranges::count(nodes, name) > 0; });
   };
@@ -64,13 +68,15 @@ std::vector<const KernelList::Entry*> KernelList::find(const std::string& name) 
   }
   if (!found.empty()) return found;
   throw error("no kernel has the number, workload or node {}", quote(name))
-      .note(fmt::format("the model has {} kernels; a node that was folded away or became a view is in none", entries_.size()))
+      .note(fmt::format("the model has {} kernels; a node that was folded away or became a view is in none",
+                        entries_.size()))
       .help("leave out --kernel to list them");
 }
 
 std::string KernelList::show(const Entry& entry, KernelView view) const {
   const Workload& workload = workloads_.at(entry.number - 1);
-  return show_kernel(*workload.calls.front(), workload.version->code.placements, workload.version->target, &entry.trace, view);
+  return show_kernel(*workload.calls.front(), workload.version->code.placements, workload.version->target, &entry.trace,
+                     view);
 }
 
 Names KernelList::algorithms(const Entry& entry) const {
@@ -89,8 +95,9 @@ std::string KernelList::schedule_text(const Entry& entry, bool explained) const 
   return text;
 }
 
-void KernelList::build(const std::filesystem::path& library) const {
+void KernelList::build(const std::filesystem::path& library, decltype(LibrarySpec::progress) progress) const {
   LibrarySpec quiet = spec_;
+  quiet.progress = std::move(progress);
   quiet.warn = {};  // Listing has said it all.
   build_library(quiet, library);
 }

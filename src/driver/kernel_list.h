@@ -32,7 +32,7 @@ class KernelList {
   [[nodiscard]] Names algorithms(const Entry& entry) const;
   /// The entry as part of a schedule file; `explained` adds its compute and its loops as comments.
   [[nodiscard]] std::string schedule_text(const Entry& entry, bool explained) const;
-  void build(const std::filesystem::path& library) const;
+  void build(const std::filesystem::path& library, decltype(LibrarySpec::progress) progress) const;
 
  private:
   LibrarySpec spec_;

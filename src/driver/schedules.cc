@@ -3,7 +3,8 @@
 #include <cerrno>
 #include <fstream>
 #include <map>
-#include <sstream>
+
+#include "driver/tuned_schedules.h"
 
 namespace kiln {
 namespace {
@@ -15,9 +16,11 @@ std::string read_schedule_text(const std::filesystem::path& path) {
   constexpr size_t kLargest = 64 << 20;
   std::ifstream file(path, std::ios::binary);
   std::string text;
-  for (char block[1 << 16]; file && text.size() <= kLargest;) text.append(block, file.read(block, sizeof(block)).gcount());
+  for (char block[1 << 16]; file && text.size() <= kLargest;)
+    text.append(block, file.read(block, sizeof(block)).gcount());
   if (file.eof()) return text;
-  throw error("cannot read the schedules {}: {}", quote(path.string()), file ? "the file is too large" : std::generic_category().message(errno))
+  throw error("cannot read the schedules {}: {}", quote(path.string()),
+              file ? "the file is too large" : std::generic_category().message(errno))
       .help("give a file that holds what `kiln schedule model.onnx --kernel 1` prints");
 }
 
@@ -29,7 +32,8 @@ std::map<Key, Trace> match_entries(const LibrarySpec& spec, const std::filesyste
   for (const KernelTrace& entry : entries) {
     const auto [earlier, is_new] = given.try_emplace({entry.workload, entry.target}, &entry);
     if (is_new) continue;
-    throw error_at(entry.source, entry.source.name_columns.front(), fmt::format("this kernel already has a schedule, at line {}", earlier->second->source.line))
+    throw error_at(entry.source, entry.source.name_columns.front(),
+                   fmt::format("this kernel already has a schedule, at line {}", earlier->second->source.line))
         .help("remove one of the two");
   }
 
@@ -42,12 +46,18 @@ std::map<Key, Trace> match_entries(const LibrarySpec& spec, const std::filesyste
     if (entry != given.end()) traces[key] = entry->second->trace;
   }
   for (const KernelTrace& entry : entries) {
-    const auto unused = [&](const std::string& reason) { return error_at(entry.source, entry.source.name_columns.front(), "this schedule is not used: " + reason); };
+    const auto unused = [&](const std::string& reason) {
+      return error_at(entry.source, entry.source.name_columns.front(), "this schedule is not used: " + reason);
+    };
     if (!targets.contains(entry.workload)) {
-      spec.warn(unused("the model has no such kernel").help("kernels depend on --shape and the other flags, so give `kiln schedule` the same ones").what());
+      spec.warn(unused("the model has no such kernel")
+                    .help("kernels depend on --shape and the other flags, so give `kiln schedule` the same ones")
+                    .what());
     } else if (!entry.target.empty() && !traces.contains({entry.workload, entry.target})) {
-      spec.warn(unused(fmt::format("it is for {}, not {}", quote(entry.target), fmt::join(targets.at(entry.workload), " or ")))
-                    .help("remove `for` and the target to use it on every target").what());
+      spec.warn(unused(fmt::format("it is for {}, not {}", quote(entry.target),
+                                   fmt::join(targets.at(entry.workload), " or ")))
+                    .help("remove `for` and the target to use it on every target")
+                    .what());
     }
   }
   return traces;
@@ -60,29 +70,22 @@ std::vector<Workload> list_workloads(const LibrarySpec& spec) {
   std::map<Key, size_t> positions;
   for (const Version& version : spec.versions) {
     const std::string target = version.target.name();
-    const std::function<void(const Function&)> visit = [&](const Function& function) {
-      for (const Binding& call : function.bindings) {
-        if (!call.is("kernel")) {
-          for (const FunctionPtr& body : call.bodies) visit(*body);
-          continue;
-        }
-        const std::string key = workload_of(call, version.code.placements);
-        const auto [position, is_new] = positions.try_emplace({key, target}, workloads.size());
-        if (is_new) workloads.push_back({key, &version});
-        workloads[position->second].calls.push_back(&call);
-      }
-    };
-    visit(version.code.function);
+    for (const Binding* call : working_kernels(version.code.function)) {
+      const std::string key = workload_of(*call, version.code.placements);
+      const auto [position, is_new] = positions.try_emplace({key, target}, workloads.size());
+      if (is_new) workloads.push_back({key, &version});
+      workloads[position->second].calls.push_back(call);
+    }
   }
   return workloads;
 }
 
 void attach_schedules(LibrarySpec& spec, const CompileOptions& options) {
   if (options.schedules.empty()) return;
-  spec.schedules = [traces = match_entries(spec, options.schedules), otherwise = std::move(spec.schedules)](
-                       const std::string& workload, const Target& target) -> std::optional<ChosenSchedule> {
-    if (const auto found = traces.find({workload, target.name()}); found != traces.end()) return ChosenSchedule{found->second};
-    return otherwise ? otherwise(workload, target) : std::nullopt;
+  spec.schedules = [traces = match_entries(spec, options.schedules)](const std::string& workload,
+                                                                     const Target& target) {
+    const auto found = traces.find({workload, target.name()});
+    return found != traces.end() ? std::optional(ChosenSchedule{found->second}) : std::nullopt;
   };
 }
 

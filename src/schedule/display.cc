@@ -34,7 +34,8 @@ class Renamer : public hi::IRMutator {
   Value visit(const hi::Let* let) override {
     const std::string name = fmt::format("t{}", count_++);
     const Value value = mutate(let->value);
-    return hi::Let::make(name, value, mutate(hi::substitute(let->name, hi::Variable::make(value.type(), "." + name), let->body)));
+    return hi::Let::make(name, value,
+                         mutate(hi::substitute(let->name, hi::Variable::make(value.type(), "." + name), let->body)));
   }
   Value visit(const hi::Variable* variable) override {
     return variable->name.starts_with('.') ? hi::Variable::make(variable->type, variable->name.substr(1)) : variable;
@@ -43,9 +44,19 @@ class Renamer : public hi::IRMutator {
   int count_ = 0;
 };
 
+/// Leaves the arithmetic on elements as it was written.
+class IndexSimplifier : public hi::IRMutator {
+ public:
+  using IRMutator::mutate;
+  Value mutate(const Value& value) override {
+    const Value inner = IRMutator::mutate(value);
+    return inner.type() == Halide::Int(32) && inner.node_type() != hi::IRNodeType::Let ? hi::simplify(inner) : inner;
+  }
+};
+
 std::string formula(const Value& value) {
   std::ostringstream text;
-  FormulaPrinter(text).print_no_parens(Renamer().mutate(value));
+  FormulaPrinter(text).print_no_parens(Renamer().mutate(IndexSimplifier().mutate(value)));
   return text.str();
 }
 
@@ -62,7 +73,10 @@ std::string extent_text(const Extent& extent) {
 
 std::string_view keyword_of(const LoopNest::Loop& loop) {
   if (loop.is(Kind::kVectorizeReduction)) return "reduced across lanes";
-  return loop.is(Kind::kVectorize) ? "vectorized" : loop.is(Kind::kUnroll) ? "unrolled" : loop.is(Kind::kParallel) ? "parallel" : "for";
+  return loop.is(Kind::kVectorize)  ? "vectorized"
+         : loop.is(Kind::kUnroll)   ? "unrolled"
+         : loop.is(Kind::kParallel) ? "parallel"
+                                    : "for";
 }
 
 class NestPrinter {
@@ -80,7 +94,8 @@ class NestPrinter {
  private:
   [[nodiscard]] const Step* placement_of(const StageDefinition& stage) const {
     const auto found = std::ranges::find_if(steps_, [&](const Step& step) {
-      return step.stage == stage.name && (step.kind == Kind::kComputeAt || step.kind == Kind::kComputeTileAt || step.kind == Kind::kInline);
+      return step.stage == stage.name &&
+             (step.kind == Kind::kComputeAt || step.kind == Kind::kComputeTileAt || step.kind == Kind::kInline);
     });
     return found == steps_.end() ? nullptr : &*found;
   }
@@ -95,11 +110,14 @@ class NestPrinter {
   void print_loops(const StageDefinition& stage, bool initial, size_t depth) {
     for (const LoopNest::Loop& loop : nests_.at({&stage, initial}).loops()) {
       for (const Step& step : steps_) {
-        if (step.kind != Kind::kTensorize || step.stage != stage.name || step.initial != initial || step.names[0] != loop.name) continue;
+        if (step.kind != Kind::kTensorize || step.stage != stage.name || step.initial != initial ||
+            step.names[0] != loop.name)
+          continue;
         print_line(depth++, step.names[1] + ", in place of");
       }
       // A loop that runs once is no loop in the code.
-      if (loop.extent.most != 1) print_line(depth++, fmt::format("{} {} < {}", keyword_of(loop), loop.name, extent_text(loop.extent)));
+      if (loop.extent.most != 1)
+        print_line(depth++, fmt::format("{} {} < {}", keyword_of(loop), loop.name, extent_text(loop.extent)));
       for (const StageDefinition& inner : pipeline_.stages()) {
         const Step* step = placement_of(inner);
         if (initial || step == nullptr || step->kind == Kind::kInline) continue;
@@ -127,7 +145,8 @@ std::string compute_text(Pipeline& pipeline) {
     if (stage.initial.defined()) {
       text += fmt::format("{}[{}]\n  = {}\n", stage.name, axes_text(stage.axes), formula(stage.initial));
     } else {
-      text += fmt::format("{}: {}\n", stage.name, std::ranges::find(pipeline.outputs(), stage.name, &BufferDefinition::stage)->type);
+      text += fmt::format("{}: {}\n", stage.name,
+                          std::ranges::find(pipeline.outputs(), stage.name, &BufferDefinition::stage)->type);
     }
     if (!stage.update) continue;
     text += fmt::format("  for {}\n", axes_text(stage.domain));
@@ -139,6 +158,8 @@ std::string compute_text(Pipeline& pipeline) {
   return text;
 }
 
-std::string loop_nest_text(Pipeline& pipeline, std::vector<Step> steps) { return NestPrinter(pipeline, std::move(steps)).run(); }
+std::string loop_nest_text(Pipeline& pipeline, std::vector<Step> steps) {
+  return NestPrinter(pipeline, std::move(steps)).run();
+}
 
 }  // namespace kiln

@@ -229,6 +229,30 @@ TEST_F(LibraryTest, KernelsRunAtAnySizeWithoutAllocatingAgain) {
   EXPECT_EQ(context_->profile()[0].calls, 3) << "a kernel with an empty result is skipped";
 }
 
+TEST_F(LibraryTest, AnInputBetweenTheLastOutputsCostsNoAllocation) {
+  alignas(64) static std::array<std::byte, 1 << 20> pool;
+  size_t used = 0;
+  KilnOptions options = kiln_default_options();
+  options.threads = 1;
+  // Leaves a gap of 64 bytes after each block.
+  const auto allocate = [](void* cursor, size_t size, size_t) -> void* {
+    size_t& end = *static_cast<size_t*>(cursor);
+    return &pool.at(std::exchange(end, end + (size + 127) / 64 * 64));
+  };
+  options.allocator = {allocate, [](void*, void*, size_t) {}, &used};
+  const Model model = build({parse_function(kDoubling)});
+  Context context(model, options);
+  const Ints first{1, 2}, shape{2};
+  const auto* input = &model.info().inputs.tensors[0];
+  const auto outputs = context.run(std::array{kiln_tensor(input, first.data(), shape.data())});
+  const std::byte* gap = static_cast<std::byte*>(std::min(outputs[0].data, outputs[1].data)) + 64;
+  ASSERT_LT(gap, std::max(outputs[0].data, outputs[1].data));
+
+  const size_t settled = used;
+  context.run(std::array{kiln_tensor(input, gap, shape.data())});
+  EXPECT_EQ(used, settled);
+}
+
 TEST_F(LibraryTest, KernelsCompileOnceAndTheCacheChangesNothing) {
   build({parse_function(kDoubling)});
   EXPECT_THAT(compiled_, AllOf(testing::Ge(1), testing::Le(2)));

@@ -31,7 +31,7 @@ TEST(Schedule, RecordsItsSteps) {
   const TensorType type{DType::kF32, {4, 20}};
   pipeline.output("out", pipeline.input(type, {20, 1}), {20, 1}, {{"y", 4}, {"x", 20}});
   Schedule schedule(pipeline);
-  const int64_t lanes = schedule.knob("lanes", 8);
+  const int64_t lanes = schedule.knob("lanes", 8, {4, 16});
   schedule.stage("out").split("x", "xo", "xi", lanes, Tail::kShift).reorder({"xo", "y", "xi"}).vectorize("xi");
   EXPECT_EQ(to_string(Trace{.knobs = schedule.knobs(), .steps = schedule.steps()}),
             "knob lanes = 8\n"

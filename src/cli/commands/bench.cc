@@ -1,10 +1,8 @@
-#include <cerrno>
-#include <cstdlib>
-
 #include "cli/command.h"
 #include "cli/feeds.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
+#include "cli/temporary_folder.h"
 #include "cli/tensors.h"
 #include "cli/timing.h"
 #include "ir/diagnostic.h"
@@ -42,28 +40,6 @@ struct Measurement {
   std::vector<KernelTime> kernels;
   std::optional<Peaks> peaks;
   bool is_emulated = false;
-};
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() : path_((fs::temp_directory_path() / "kiln-XXXXXX").string()) {
-    if (mkdtemp(path_.data()) == nullptr) {
-      throw error("cannot make a folder in {}: {}", quote(fs::temp_directory_path().string()),
-                  std::generic_category().message(errno))
-          .help("set TMPDIR to a folder that you may write to");
-    }
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] fs::path path() const { return path_; }
-
- private:
-  std::string path_;
 };
 
 Model open_model(const BenchArguments& arguments, remote::Host& host) {
