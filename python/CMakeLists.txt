@@ -33,6 +33,7 @@ function(kiln_python_module name library)
   add_dependencies(all_python python${name})
 endfunction()
 
-# Two modules, so that running a model loads neither Halide nor LLVM.
+# Several modules, so that running a model loads neither Halide nor LLVM.
 kiln_python_module(_runtime kiln_remote native/runtime_module.cc native/recycler.cc)
 kiln_python_module(_compiler kiln_compiler native/compiler_module.cc)
+kiln_python_module(_dsl "kiln_compiler;kiln_loader" native/dsl_module.cc)

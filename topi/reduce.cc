@@ -3,22 +3,10 @@
 #include "ir/ops/cumulate.h"
 #include "topi/arithmetic.h"
 #include "topi/compute.h"
+#include "topi/reducer.h"
 
 namespace kiln::topi {
 namespace {
-
-/// The result for no elements. Halide's limits of a float type are the infinities.
-Value identity(Reducer reducer, Halide::Type type) {
-  if (reducer == Reducer::kMax) return type.min();
-  if (reducer == Reducer::kMin) return type.max();
-  return Halide::Internal::make_const(type, reducer == Reducer::kProduct ? 1 : 0);
-}
-
-Value combine(Reducer reducer, const Value& a, const Value& b) {
-  if (reducer == Reducer::kMax) return greater_of(a, b);
-  if (reducer == Reducer::kMin) return lesser_of(a, b);
-  return reducer == Reducer::kProduct ? multiply(a, b) : add(a, b);
-}
 
 DType accumulator_type(DType dtype, Reducer reducer, const Dim& count) {
   // Added one by one in float32, a million equal terms are off by 1%.

@@ -12,6 +12,10 @@
 
 namespace kiln::onnx_frontend {
 
+struct Converter;
+/// By operator, named as for KILN_ONNX_CONVERTER.
+using ConverterTable = std::map<std::string, std::shared_ptr<const Converter>>;
+
 struct ImportOptions {
   /// Fixes the sizes of inputs, by name.
   std::map<std::string, Ints> shapes;
@@ -20,6 +24,8 @@ struct ImportOptions {
   /// Makes a Resize that misses a constraint of `upsampling` an error.
   bool strict_resize = false;
   Evaluator evaluator;
+  /// These come before the model's functions and the built-in converters.
+  ConverterTable plugins;
 };
 
 /// A file that has been read and validated. Modules imported from one file share its weights.

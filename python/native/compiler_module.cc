@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "capsule.h"
 #include "kiln/compile.h"
 
 namespace kiln::python {
@@ -34,16 +35,17 @@ std::vector<int64_t> to_shape(PyObject* sizes) {
 }
 
 PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
-  static const char* names[] = {"model",   "is_path",         "output",        "targets", "shapes",     "inputs",
-                                "outputs", "disabled_passes", "strict_resize", "prefix",  "tuning_log", nullptr};
+  static const char* names[] = {"model",      "is_path", "output",          "targets",       "shapes",
+                                "inputs",     "outputs", "disabled_passes", "strict_resize", "prefix",
+                                "tuning_log", "plugins", "converters",      nullptr};
   PyObject *model = nullptr, *targets = nullptr, *shapes = nullptr, *inputs = nullptr, *outputs = nullptr;
-  PyObject *disabled_passes = nullptr, *prefix = nullptr;
+  PyObject *disabled_passes = nullptr, *prefix = nullptr, *plugins = nullptr, *converters = nullptr;
   const char* output = nullptr;
   const char* tuning_log = nullptr;
   int is_path = 0, strict_resize = 0;
-  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUy", const_cast<char**>(names), &model, &is_path, &output,
-                                  &targets, &PyDict_Type, &shapes, &inputs, &outputs, &disabled_passes, &strict_resize,
-                                  &prefix, &tuning_log) == 0)
+  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUyOO", const_cast<char**>(names), &model, &is_path,
+                                  &output, &targets, &PyDict_Type, &shapes, &inputs, &outputs, &disabled_passes,
+                                  &strict_resize, &prefix, &tuning_log, &plugins, &converters) == 0)
     return nullptr;
 
   return guarded([&] {
@@ -57,6 +59,8 @@ PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
     options.tuning_log = tuning_log;
     std::vector<std::string> warnings;
     options.warn = [&](const std::string& message) { warnings.push_back(message); };
+    for (const std::string& path : to_vector(plugins, to_string)) options.plugins.emplace_back(path);
+    if (converters != Py_None) options.converters = held<std::shared_ptr<const Converters>>(converters, "converters");
     PyObject *name = nullptr, *choices = nullptr;
     for (Py_ssize_t position = 0; PyDict_Next(shapes, &position, &name, &choices) != 0;)
       options.shapes[to_string(name)] = to_vector(choices, to_shape);

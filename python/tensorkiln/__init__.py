@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ._compile import compile
 from ._error import Error
 from ._model import Model, load
+from ._plugins import converter
 from ._ports import Port
 from ._session import ExecutionMode as ExecutionMode
 from ._session import GraphOptimizationLevel as GraphOptimizationLevel
@@ -16,13 +17,16 @@ from ._session import get_device as get_device
 from ._session import set_default_logger_severity as set_default_logger_severity
 
 __version__ = "0.1.0"
-__all__ = ["Error", "InferenceSession", "Model", "Port", "SessionOptions", "compile", "load"]
+__all__ = ["Error", "InferenceSession", "Model", "Port", "SessionOptions", "compile", "converter", "load"]
 
 if TYPE_CHECKING:
     from . import backend as backend
+    from . import dsl as dsl
+    from . import testing as testing
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "backend":  # It imports onnx, which is slow, and which running a model does not need.
-            return importlib.import_module(".backend", __name__)
+        # They import onnx or the compiler, which is slow, and which running a model does not need.
+        if name in ("backend", "dsl", "testing"):
+            return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._error import Error
 from ._model import Model, StrPath, encode_path
+from ._plugins import Plugin, split_plugins
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -86,6 +87,7 @@ def compile(
     disabled_passes: Iterable[str] | None = None,
     strict_resize: bool = False,
     prefix: str = "kiln",
+    plugins: Plugin | Iterable[Plugin] | None = None,
 ) -> Model:
     """Compiles an ONNX model to a shared library, which is loaded only when it is first used.
 
@@ -100,11 +102,13 @@ def compile(
         disabled_passes: Passes to leave out.
         strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
         prefix: Starts the name of every C function that the library exports.
+        plugins: Paths of C++ plugins, and functions that `converter` has marked.
     """
     if not isinstance(prefix, str):
         raise Error(f"prefix must be a C identifier, but is {prefix!r}")
     from . import _compiler  # This loads Halide and LLVM.
 
+    plugin_paths, converters = split_plugins(plugins)
     with ExitStack() as stack:
         source, is_path = _source(model, stack)
         library = os.path.join(_temporary_folder(stack), "model.so") if output is None else output
@@ -120,6 +124,8 @@ def compile(
             strict_resize=strict_resize,
             prefix=prefix,
             tuning_log=b"" if tuning_log is None else encode_path(tuning_log, "the tuning log"),
+            plugins=plugin_paths,
+            converters=converters,
         )
         compiled = Model(library)
         compiled._hold_file()

@@ -10,4 +10,6 @@ def compile(
     strict_resize: bool,
     prefix: str,
     tuning_log: bytes,
+    plugins: list[str],
+    converters: object,
 ) -> None: ...

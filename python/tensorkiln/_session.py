@@ -39,7 +39,7 @@ class ExecutionMode(enum.IntEnum):
 
 
 class SessionOptions:
-    """Only `intra_op_num_threads` has an effect. The others tune parts of ONNX Runtime that have no counterpart."""
+    """Of the fields only `intra_op_num_threads` has an effect: the others tune what has no counterpart here."""
 
     def __init__(self) -> None:
         self.intra_op_num_threads = 0
@@ -50,6 +50,11 @@ class SessionOptions:
         self.enable_mem_pattern = True
         self.log_severity_level = 2
         self.log_verbosity_level = 0
+        self._plugins: list[StrPath] = []
+
+    def register_custom_ops_library(self, path: StrPath) -> None:
+        """Takes a tensorkiln plugin. A library built for ONNX Runtime is refused when the session is made."""
+        self._plugins.append(path)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Has no effect."""
@@ -120,7 +125,7 @@ class InferenceSession:
         self._options = sess_options or SessionOptions()
         threads = thread_count(self._options.intra_op_num_threads)
         self._source = path_or_bytes
-        self._model = compile(path_or_bytes)
+        self._model = compile(path_or_bytes, plugins=getattr(self._options, "_plugins", None))
         self._model._threads = threads
         self._output_names = [port.name for port in self._model.outputs]
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ir/ops/custom.h"
 #include "topi/compute.h"
 #include "topi/cpu/generic.h"
+#include "topi/custom.h"
 
 namespace kiln {
 namespace {
@@ -160,7 +162,18 @@ void KernelBuilder::add_elementwise_output(const Tensor& result, int& read_axis)
   pipeline_.output("out", merged, merged_strides, numbered_axes("axis", merged_shape));
 }
 
+void KernelBuilder::build_custom(const Binding& call) {
+  std::vector<Tensor> inputs;
+  for (const Expr& arg : call.args) inputs.push_back(input(arg));
+  std::vector<Shape> strides;
+  for (const Expr& result : call.results) strides.push_back(strides_of(result));
+  topi::define_custom_kernel({pipeline_, call, std::move(inputs)}, strides);
+  if (schedule_.wanted().steps) return;
+  schedule_.replay(parse_trace(call.attrs.as<CustomAttrs>().schedule, "trace").steps.value_or(std::vector<Step>()));
+}
+
 void KernelBuilder::build_reference() {
+  if (body_.bindings.front().is("custom_scheduled")) return build_custom(body_.bindings.front());
   const std::vector<Tensor> results = evaluate({});
   int read_axis = -1;
   if (std::ranges::all_of(body_.bindings, is_elementwise)) {

@@ -47,6 +47,8 @@ class KernelBuilder final : public topi::FusedCall {
   /// Computes every call whose result is not yet `known`, and gives the body's results.
   std::vector<Tensor> evaluate(Tensors known);
   void build_reference();
+  /// For a compute that brings its own schedule.
+  void build_custom(const Binding& call);
   void add_elementwise_output(const Tensor& result, int& read_axis);
 
   const Binding& call_;

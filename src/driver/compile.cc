@@ -76,6 +76,16 @@ LibrarySpec specify(std::vector<Module> modules, const Plan& plan, const Compile
   return spec;
 }
 
+void write_library(std::vector<Module> modules, const Plan& plan, const fs::path& output,
+                   const CompileOptions& options) {
+  // Both files are complete before either replaces an earlier one.
+  OutputFile header(header_path(output), kDataPermissions);
+  const std::string declarations = header_text(options.prefix, modules.back());
+  header.write(0, std::as_bytes(std::span(declarations)));
+  build_library(specify(std::move(modules), plan, options), output);
+  header.commit();
+}
+
 /// `input` is the model's path, if it has one.
 void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, const fs::path& output,
              const CompileOptions& options) try {
@@ -88,12 +98,7 @@ void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, c
   check_outputs(output, onnx_frontend::external_files(*file));
   file.reset();  // From here on, a weight lives only as long as a function uses it.
 
-  // Both files are complete before either replaces an earlier one.
-  OutputFile header(header_path(output), kDataPermissions);
-  const std::string declarations = header_text(options.prefix, modules.back());
-  header.write(0, std::as_bytes(std::span(declarations)));
-  build_library(specify(std::move(modules), plan, options), output);
-  header.commit();
+  write_library(std::move(modules), plan, output, options);
 } catch (...) {
   rethrow_as_kiln_error();
 }
@@ -109,6 +114,14 @@ LibrarySpec prepare_library(const fs::path& model, const CompileOptions& options
   const Plan plan = make_plan(options);
   std::vector<Module> modules = import_versions(*onnx_frontend::read_model(model), plan, options);
   return specify(std::move(modules), plan, options);
+} catch (...) {
+  rethrow_as_kiln_error();
+}
+
+void compile_module(Module module, const fs::path& output, const CompileOptions& options) try {
+  const Plan plan = make_plan(options);
+  check_outputs(output, {options.schedules, options.tuning_log});
+  write_library({std::move(module)}, plan, output, options);
 } catch (...) {
   rethrow_as_kiln_error();
 }

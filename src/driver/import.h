@@ -6,6 +6,7 @@
 #include "codegen/evaluate.h"
 #include "frontends/onnx/import.h"
 #include "kiln/compile.h"
+#include "plugin/load.h"
 
 namespace kiln {
 
@@ -16,7 +17,8 @@ inline Module import_version(const onnx_frontend::ModelFile& file, const std::ma
                                             .inputs = options.inputs,
                                             .outputs = options.outputs,
                                             .strict_resize = options.strict_resize,
-                                            .evaluator = evaluate_constants});
+                                            .evaluator = evaluate_constants,
+                                            .plugins = load_plugins(options)});
 }
 
 }  // namespace kiln

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "ir/diagnostic.h"
+#include "plugin/load.h"
 
 namespace kiln {
 namespace {
@@ -119,6 +120,7 @@ Plan make_plan(const CompileOptions& options) {
     return std::ranges::find(options.disabled_passes, name) == options.disabled_passes.end();
   };
 
+  load_plugins(options);  // They may add targets.
   Plan plan;
   plan.targets = best_first(options.targets);
   plan.shape_sets = shape_sets(options.shapes);

@@ -20,7 +20,11 @@ MAY_INCLUDE = {
     "topi": {"src/ir", "src/schedule"},
     "src/codegen": {"src/ir", "src/schedule", "topi", "src/runtime"},
     "src/passes": {"src/ir", "src/schedule", "topi", "src/codegen"},
+    "src/dsl": {"src/ir", "src/schedule"},
+    "src/plugin": {"src/ir", "src/dsl", "frontends"},
     "src/driver": {
+        "src/dsl",
+        "src/plugin",
         "src/loader",
         "src/runtime",
         "src/data",
@@ -32,7 +36,16 @@ MAY_INCLUDE = {
         "frontends",
     },
     "src/quantize": {"src/data", "src/ir", "src/driver", "frontends"},
-    "src/tune": {"src/ir", "src/schedule", "src/codegen", "src/driver", "src/loader", "src/remote", "src/runtime"},
+    "src/tune": {
+        "src/dsl",
+        "src/ir",
+        "src/schedule",
+        "src/codegen",
+        "src/driver",
+        "src/loader",
+        "src/remote",
+        "src/runtime",
+    },
     "src/cli": {"src/tune", "src/data", "src/quantize", "src/ir", "src/driver", "src/runtime", "frontends"},
 }
 WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/ir", "frontends", "src/cli"}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontends/onnx/extension.h"
 #include "frontends/onnx/graph/explain.h"
 #include "frontends/onnx/model_limits.h"
 #include "ir/ops/elementwise.h"
@@ -82,6 +83,25 @@ void define_outputs(Scope& scope, const pb::NodeProto& node, std::vector<Value> 
 }
 
 }  // namespace
+
+std::vector<std::string> attribute_names(const Node& node) {
+  std::vector<std::string> names;
+  for (const auto& entry : node.state().attributes) names.emplace_back(entry.first);
+  return names;
+}
+
+std::vector<Expr> convert_standard(const Node& node) {
+  const Node::State& own = node.state();
+  const Implementation standard = own.importer.operators.find_without_plugins(own.proto, own.scope.frame.opsets);
+  if (!standard.obstacle.empty()) throw error("{} {}", own.proto.op_type(), standard.obstacle);
+  Node::State state{own.importer, own.scope, own.proto, standard, own.opset, own.attributes, own.inputs};
+  std::vector<Expr> tensors;
+  for (const Value& result : standard.converter != nullptr ? run_converter(state) : expand_function(state)) {
+    if (result.sequence || result.present) throw error("a plugin's converter cannot give a sequence or an optional");
+    tensors.push_back(result.tensor);
+  }
+  return tensors;
+}
 
 void Importer::define_initializers(Scope& scope, const Plan& plan) const {
   const auto define = [&](const std::string& name, const auto& tensor) {

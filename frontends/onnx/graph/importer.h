@@ -44,7 +44,7 @@ struct Scope {
 class Importer {
  public:
   Importer(const ModelFile& file, const ImportOptions& options)
-      : file(file), options(options), operators(file.proto()) {}
+      : file(file), options(options), operators(file.proto(), options.plugins) {}
 
   /// Defines the initializers of the scope's graph that the plan reads, unless they are defined already.
   void define_initializers(Scope& scope, const Plan& plan) const;

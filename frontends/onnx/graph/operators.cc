@@ -52,6 +52,7 @@ class OperatorCheck {
     throw error("the model has {} unsupported operator{}{}", unsupported_.size(), unsupported_.size() == 1 ? "" : "s",
                 lines)
         .help("export again with standard operators in their place, or define them as functions in the model")
+        .help("or give them converters with --plugin (see docs/adding-a-converter.md)")
         .help("or cut the graph around them with --inputs and --outputs");
   }
 
@@ -110,8 +111,9 @@ int Opsets::version(std::string_view domain) const {
   return found == versions_.end() ? 0 : found->second;
 }
 
-Operators::Operators(const pb::ModelProto& model)
-    : opsets_(model.opset_import().empty() ? Opsets().with_default(1) : Opsets().with(model.opset_import())) {
+Operators::Operators(const pb::ModelProto& model, ConverterTable plugins)
+    : plugins_(std::move(plugins)),
+      opsets_(model.opset_import().empty() ? Opsets().with_default(1) : Opsets().with(model.opset_import())) {
   for (const pb::FunctionProto& function : model.functions()) {
     const auto [entry, is_new] =
         functions_.try_emplace({canonical_domain(function.domain()), function.name(), function.overload()}, &function);
@@ -122,6 +124,14 @@ Operators::Operators(const pb::ModelProto& model)
 }
 
 Implementation Operators::find(const pb::NodeProto& node, const Opsets& opsets) const {
+  const auto plugin = plugins_.empty() ? plugins_.end() : plugins_.find(qualified_name(node));
+  if (plugin == plugins_.end()) return find_without_plugins(node, opsets);
+  const bool is_standard = canonical_domain(node.domain()).empty();
+  return {.converter = plugin->second.get(),
+          .schema = is_standard ? find_schema(node.op_type(), opsets.version("")) : nullptr};
+}
+
+Implementation Operators::find_without_plugins(const pb::NodeProto& node, const Opsets& opsets) const {
   const std::string_view domain = canonical_domain(node.domain());
   if (const auto local = functions_.find({domain, node.op_type(), node.overload()}); local != functions_.end()) {
     return {.function = local->second};

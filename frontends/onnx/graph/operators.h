@@ -6,6 +6,7 @@
 
 #include "frontends/onnx/converter.h"
 #include "frontends/onnx/graph/plan.h"
+#include "frontends/onnx/import.h"
 
 namespace kiln_onnx {
 class OpSchema;
@@ -28,7 +29,8 @@ class Opsets {
   std::map<std::string_view, int> versions_;
 };
 
-/// How a node is imported: by a function of the model, else by a converter, else by the function in its schema.
+/// How a node is imported: by a plugin, a function of the model, a converter or the function in its schema, whichever
+/// comes first.
 struct Implementation {
   const pb::FunctionProto* function = nullptr;
   const Converter* converter = nullptr;
@@ -40,12 +42,14 @@ struct Implementation {
 /// The operators that the nodes of one model can call.
 class Operators {
  public:
-  explicit Operators(const pb::ModelProto& model);
+  Operators(const pb::ModelProto& model, ConverterTable plugins);
 
   [[nodiscard]] const Opsets& opsets() const { return opsets_; }
   [[nodiscard]] Implementation find(const pb::NodeProto& node, const Opsets& opsets) const;
+  [[nodiscard]] Implementation find_without_plugins(const pb::NodeProto& node, const Opsets& opsets) const;
 
  private:
+  ConverterTable plugins_;
   Opsets opsets_;
   /// By domain, name and overload.
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const pb::FunctionProto*> functions_;

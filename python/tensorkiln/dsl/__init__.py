@@ -1,0 +1,34 @@
+"""Declares, schedules, builds and tunes an operator of your own. docs/dsl.md is the manual."""
+
+from ._compute import (
+    Tensor,
+    Value,
+    axis,
+    call,
+    cast,
+    clamp,
+    compute,
+    exp,
+    floor,
+    log,
+    max_over,
+    maximum,
+    min_over,
+    minimum,
+    placeholder,
+    product,
+    size,
+    sqrt,
+    sum,
+    tanh,
+    where,
+)
+from ._node import Node
+from ._operator import Knobs, Operator, Tuned, build, peak_flops, tune
+from ._schedule import Schedule, Stage
+
+__all__ = [
+    "Knobs", "Node", "Operator", "Schedule", "Stage", "Tensor", "Tuned", "Value",
+    "axis", "build", "call", "cast", "clamp", "compute", "exp", "floor", "log", "max_over", "maximum", "min_over",
+    "minimum", "peak_flops", "placeholder", "product", "size", "sqrt", "sum", "tanh", "tune", "where",
+]  # fmt: skip

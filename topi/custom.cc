@@ -1,0 +1,157 @@
+// Turns a user's compute (ir/custom/program.h) into stages. Its scalar operations are the reference computes of the
+// elementwise operators, so they treat NaN, overflow and division by zero as those do.
+
+#include "topi/custom.h"
+
+#include <algorithm>
+
+#include "ir/custom/bounds.h"
+#include "ir/ops/custom.h"
+#include "ir/ops/elementwise.h"
+#include "topi/reducer.h"
+
+namespace kiln::topi {
+namespace {
+
+using custom::Term;
+
+Value index_operation(const std::string& name, const Value& a, const Value& b) {
+  if (name == "add") return a + b;
+  if (name == "sub") return a - b;
+  if (name == "mul") return a * b;
+  if (name == "div") return a / b;
+  if (name == "mod") return a % b;
+  return name == "min" ? Halide::min(a, b) : Halide::max(a, b);
+}
+
+/// One stage's terms, as a function of its axes and its domain.
+class Element {
+ public:
+  Element(Pipeline& pipeline, custom::Stage stage, std::vector<Tensor> tensors, std::set<int> guarded_reads)
+      : pipeline_(&pipeline),
+        stage_(std::move(stage)),
+        tensors_(std::move(tensors)),
+        guarded_reads_(std::move(guarded_reads)) {}
+
+  Value operator()(const Indices& position) const {
+    std::vector<Value> values;
+    for (const Term& term : stage_.terms) {
+      std::vector<Value> operands;
+      for (const int operand : term.operands) operands.push_back(values[operand]);
+      const bool is_guarded = guarded_reads_.contains(static_cast<int>(values.size()));
+      values.push_back(evaluate(term, is_guarded ? clamped(operands, tensors_[term.number]) : operands, position));
+    }
+    return values.back();
+  }
+
+ private:
+  [[nodiscard]] Value evaluate(const Term& term, const std::vector<Value>& operands, const Indices& position) const {
+    const Halide::Type type = halide_type(term.dtype);
+    switch (term.kind) {
+      case Term::Kind::kAxis:
+        return position.at(term.number);
+      case Term::Kind::kSize:
+        if (term.size.is_static()) return Halide::Internal::make_const(type, term.size.value());
+        return type.is_bool() ? pipeline_->integer(term.size) != 0 : Halide::cast(type, pipeline_->integer(term.size));
+      case Term::Kind::kReal:
+        return Halide::Internal::make_const(type, term.real);
+      case Term::Kind::kRead:
+        return tensors_.at(term.number)(operands);
+      case Term::Kind::kIndex:
+        return index_operation(term.function, operands[0], operands[1]);
+      default:
+        return call(term, operands);
+    }
+  }
+
+  [[nodiscard]] Value call(const Term& term, const std::vector<Value>& operands) const {
+    Binding scalar{.op = &Op::get(term.function), .results = {Expr::variable({term.dtype, {}})}};
+    if (term.function == "cast") {
+      CastAttrs attrs;
+      attrs.to = term.dtype;
+      scalar.attrs = attrs;
+    }
+    std::vector<Tensor> inputs;
+    for (size_t k = 0; k < operands.size(); ++k) {
+      scalar.args.push_back(Expr::variable({stage_.terms[term.operands[k]].dtype, {}}));
+      inputs.emplace_back(scalar.args.back().type(), [value = operands[k]](const Indices&) { return value; });
+    }
+    return compute(*pipeline_, scalar, std::move(inputs)).front()({});
+  }
+
+  [[nodiscard]] Indices clamped(Indices at, const Tensor& tensor) const {
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      const Halide::Type type = at[axis].type();
+      const Halide::Type wide = type == Halide::Int(32) || type.bits() == 64 ? type : Halide::Int(64);
+      const Value last = Halide::cast(wide, pipeline_->index(max(tensor.dim(axis) - 1, 0)));
+      at[axis] = Halide::clamp(Halide::cast(wide, at[axis]), Halide::Internal::make_zero(wide), last);
+    }
+    return at;
+  }
+
+  Pipeline* pipeline_;
+  custom::Stage stage_;
+  std::vector<Tensor> tensors_;
+  std::set<int> guarded_reads_;
+};
+
+/// The default schedule makes up names for loops, which could clash with the user's.
+enum class Naming : uint8_t { kUsers, kNumbered };
+
+Axes axes_of(const std::vector<custom::Axis>& own, Naming naming, const std::string& prefix) {
+  Axes axes;
+  for (const custom::Axis& axis : own) {
+    axes.push_back({naming == Naming::kUsers ? axis.name : prefix + std::to_string(axes.size()), axis.extent});
+  }
+  return axes;
+}
+
+Tensor define_stage(Pipeline& pipeline, const custom::Stage& stage, const Element& element, Naming naming) {
+  const DType dtype = stage.type().dtype;
+  const Axes axes = axes_of(stage.axes, naming, "i");
+  if (!stage.reducer) return pipeline.map(stage.name, dtype, axes, element);
+  return pipeline.reduce(stage.name, dtype, axes, axes_of(stage.domain, naming, "r"),
+                         identity(*stage.reducer, halide_type(dtype)),
+                         [&](const Value& so_far, Indices at, const Indices& step) {
+                           at.insert(at.end(), step.begin(), step.end());
+                           return combine(*stage.reducer, so_far, element(at));
+                         });
+}
+
+/// Defines every stage but the outputs, and gives those by their elements.
+std::vector<Tensor> define_stages(const Compute& call, const custom::Program& program, Naming naming) {
+  std::vector<Tensor> tensors = call.inputs();
+  std::vector<TensorType> types;
+  for (const Tensor& input : tensors) types.push_back(input.type());
+  types = custom::check_types(program, std::move(types));
+
+  for (int number = 0; number < std::ssize(program.stages); ++number) {
+    const custom::Stage& stage = program.stages[number];
+    const Element element(call.pipeline(), stage, tensors, custom::find_bounds(program, stage, types).guarded_reads);
+    const bool is_output = std::ranges::count(program.outputs, number) > 0;
+    tensors.push_back(is_output ? Tensor(stage.type(), element)
+                                : define_stage(call.pipeline(), stage, element, naming));
+  }
+  std::vector<Tensor> outputs;
+  for (const int output : program.outputs) outputs.push_back(tensors[program.inputs.size() + output]);
+  return outputs;
+}
+
+std::vector<Tensor> reference(const Compute& call) {
+  return define_stages(call, custom::parse_program(call.attrs<CustomAttrs>().compute), Naming::kNumbered);
+}
+KILN_COMPUTE("custom", reference);
+KILN_COMPUTE("custom_scheduled", reference);
+
+}  // namespace
+
+void define_custom_kernel(const Compute& call, const std::vector<Shape>& strides) {
+  const custom::Program program = custom::parse_program(call.attrs<CustomAttrs>().compute);
+  const std::vector<Tensor> outputs = define_stages(call, program, Naming::kUsers);
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    const custom::Stage& stage = program.stages[program.outputs[k]];
+    call.pipeline().output(stage.name, outputs[k], strides.at(k), axes_of(stage.axes, Naming::kUsers, ""));
+  }
+}
+
+}  // namespace kiln::topi
