@@ -14,6 +14,8 @@ from pathlib import Path
 
 # Every Linux system has these, and a process must not hold two. Halide comes from its own wheel.
 PROVIDED = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|Halide|kiln_compiler))\.so")
+# The compiler opens these by name when it needs them, so their files keep their names.
+OPENED_LATER = ["libxgboost.so.0"]
 
 
 def output(*command: str | Path) -> str:
@@ -24,10 +26,10 @@ def needed_by(binary: Path) -> list[str]:
     return [name for name in output("patchelf", "--print-needed", binary).split() if not PROVIDED.match(name)]
 
 
-def locate(name: str, binary: Path) -> Path:
-    found = re.search(rf"^\s*{re.escape(name)} => (/.*) \(0x", output("ldd", binary), re.MULTILINE)
+def locate(name: str) -> Path:
+    found = re.search(rf"^\s*{re.escape(name)} \(.*x86-64.*\) => (.*)", output("/sbin/ldconfig", "-p"), re.MULTILINE)
     if found is None:
-        sys.exit(f"error: {binary} needs {name}, which this system does not have")
+        sys.exit(f"error: the wheel needs {name}, which this system does not have")
     return Path(found[1]).resolve()
 
 
@@ -42,13 +44,16 @@ def copy_licence(library: Path, folder: Path) -> None:
 
 def bundle(package: Path) -> None:
     folder = package / "lib"
-    binaries = [package / "bin/kiln", *package.glob("*.so"), *folder.glob("*.so")]
+    for name in OPENED_LATER:
+        shutil.copyfile(locate(name), folder / name)
+        copy_licence(locate(name), package / "licenses")
+    binaries = [package / "bin/kiln", *package.glob("*.so"), *folder.glob("*.so*")]
     new_names: dict[str, str] = {}
     for binary in binaries:  # Grows as libraries are copied.
         for name in needed_by(binary):
             if name in new_names:
                 continue
-            library = locate(name, binary)
+            library = locate(name)
             digest = hashlib.sha256(library.read_bytes()).hexdigest()[:8]
             new_names[name] = name.replace(".so", f"-{digest}.so", 1)
             binaries.append(Path(shutil.copyfile(library, folder / new_names[name])))

@@ -120,6 +120,14 @@ void hand_to_python(const std::string& name, Json request) {
   if (WEXITSTATUS(status) != 0) throw Exit(WEXITSTATUS(status));
 }
 
+std::vector<std::string> python_command(const std::string& module) {
+  const std::vector<std::string> environment = python_environment();
+  // `env` would take a Python whose path holds "=" for another setting.
+  return {
+      "/usr/bin/env", environment.at(0), environment.at(1), "/bin/sh", "-c", "exec \"$@\"", "sh", find_python(), "-m",
+      module};
+}
+
 Json compile_request(const Command& command, const std::filesystem::path& model, const CompileOptions& options) {
   Json flags = Json::array();
   for (const std::vector<std::string>& flag : command.compiler_flags()) flags.push_back(flag);

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "cli/command.h"
 #include "cli/report.h"
@@ -12,6 +13,9 @@ namespace kiln::cli {
 /// Runs the module `name` of that package on `request`, and throws Exit unless it succeeds. Throws an Error if no
 /// Python has the package.
 void hand_to_python(const std::string& name, Json request);
+
+/// The words that run a module of the package as a program.
+std::vector<std::string> python_command(const std::string& module);
 
 /// What a module needs to compile `model`, or parts of it, as the command line says.
 Json compile_request(const Command& command, const std::filesystem::path& model, const CompileOptions& options);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -52,12 +53,15 @@ Process::Process(const std::vector<std::string>& command, int shared) {
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
   const std::string failure = "cannot run " + command.at(0) + "\n";
+  const bool is_main_thread = gettid() == getpid();
 
   // posix_spawn cannot make a child ignore a signal, and in another process group ssh could not ask for a password.
   child_ = fork();
   if (child_ < 0) throw system_failure("start " + command[0]);
   if (child_ > 0) return;
   std::signal(SIGINT, SIG_IGN);
+  // An ssh that is still logging in does not look at its socket. The signal comes when the starting *thread* ends.
+  if (is_main_thread) prctl(PR_SET_PDEATHSIG, SIGTERM);
   dup2(their_socket.get(), STDIN_FILENO);
   dup2(their_socket.get(), STDOUT_FILENO);
   dup2(their_errors.get(), STDERR_FILENO);

@@ -9,10 +9,12 @@
 
 #include "cli/command.h"
 #include "cli/progress.h"
+#include "cli/python.h"
 #include "cli/report.h"
 #include "driver/files.h"
 #include "driver/tuning_log.h"
 #include "tune/plot.h"
+#include "tune/remote_measurer.h"
 
 namespace kiln::cli {
 namespace {
@@ -23,7 +25,7 @@ struct TuneArguments {
   fs::path model, plot;
   CompileOptions compile;
   tune::TuneOptions options;
-  std::vector<std::string> merge;
+  std::vector<std::string> merge, places;
   int seed = 0;
   bool json = false;
 };
@@ -159,6 +161,9 @@ tune::TuneReport tune_with_progress(const TuneArguments& arguments) {
     if (stop_signal != 0) throw Stopped();
     display.show(status);
   };
+  const auto measurer =
+      arguments.places.empty() ? nullptr : tune::remote_measurer({arguments.places, python_command, options.warn});
+  options.measurer = measurer.get();
   catch_stop_signals();
   return tune::tune_model(arguments.model, compile, options);
 }
@@ -198,6 +203,8 @@ void describe_tune(Command& command) {
       "How long to tune for, such as 90s, 10m or 1h (default: 10m)");
   command.integer("--trials", options.trials, 1, kMost, "Stop after this many more trials, if that comes first");
   command.threads(options.threads);
+  command.repeated("--on", arguments.places, "PLACE",
+                   "Measure on ssh://[user@]host[:port], or on each node of a cluster: ray. Repeatable");
   const auto set_time_limit = [&](const std::string& text) {
     options.time_limit = parse_duration(text);
     if (options.time_limit == 0) throw UsageError("the time limit must be above 0");

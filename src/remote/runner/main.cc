@@ -10,6 +10,7 @@
 #include <mutex>
 #include <thread>
 
+#include "loader/cpu_name.h"
 #include "loader/elf.h"
 #include "remote/descriptor.h"
 #include "remote/runner/server.h"
@@ -82,7 +83,7 @@ Writer introduction() {
   Writer writer;
   writer.put(kProtocolVersion)
       .text(kHostArchitecture)
-      .text("")
+      .text(cpu_name())
       .text(target.c_str())
       .put<int32_t>(runtime::available_cpus());
   writer.put<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));

@@ -38,6 +38,9 @@ Writer Server::answer(Frame kind, Reader& request) {
       reply.put(measure_peak_flops(threads)).put(measure_peak_bandwidth(threads));
       break;
     }
+    case Frame::kContest:
+      contest(request, reply);
+      break;
     default:
       throw InternalError("the runner got a request that it does not know");
   }
@@ -91,6 +94,18 @@ void Server::use_context(Frame kind, Reader& request, Writer& reply) {
     const auto most = request.get<int32_t>();
     reply.list<double>(context.time(inputs, least, most, request.get<double>()));
   }
+}
+
+void Server::contest(Reader& request, Writer& reply) const {
+  std::vector<std::string> paths;
+  for (const uint64_t id : request.list<uint64_t>()) paths.push_back(files_.at(id).path());
+  const std::string_view rules = request.text();
+  const auto work = [&] {
+    const std::vector<Model> models(paths.begin(), paths.end());
+    return run_contest(models, rules);
+  };
+  const Outcome outcome = run_in_child(work, request.get<double>());
+  reply.put<uint8_t>(outcome.succeeded).text(outcome.text);
 }
 
 }  // namespace kiln::remote

@@ -1,0 +1,1 @@
+target_link_libraries(remote_test PRIVATE kiln_remote)
