@@ -3,11 +3,15 @@
 #include <elf.h>
 
 #include <fstream>
+#include <system_error>
 
 #include "cli/progress.h"
+#include "cli/temporary_folder.h"
 #include "ir/diagnostic.h"
 
 namespace kiln::cli {
+
+namespace fs = std::filesystem;
 
 bool is_library(const std::filesystem::path& path, const std::string& compiler_flag) {
   std::error_code unreadable;
@@ -27,6 +31,17 @@ void compile_with_progress(const std::filesystem::path& model, const std::filesy
   ProgressBar bar;
   options.progress = [&bar](std::string_view phase, int done, int total) { bar.show(phase, done, total); };
   compile_file(model, output, options);
+}
+
+Model open_model(const fs::path& path, CompileOptions options, const std::string& compiler_flag, remote::Host& host) {
+  if (is_library(path, compiler_flag)) return host.load(path);
+  if (options.targets.empty()) options.targets = {"native"};
+  for (std::string& target : options.targets) {
+    if (target == "native") target = host.native_target();
+  }
+  const TemporaryFolder folder;
+  compile_with_progress(path, folder.path() / "model.so", options);
+  return host.load(folder.path() / "model.so");
 }
 
 }  // namespace kiln::cli

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kiln/compile.h"
+#include "remote/host.h"
 
 namespace kiln::cli {
 
@@ -15,5 +16,9 @@ bool is_library(const std::filesystem::path& path, const std::string& compiler_f
 /// compile_file, with a progress bar.
 void compile_with_progress(const std::filesystem::path& model, const std::filesystem::path& output,
                            CompileOptions options);
+
+/// Loads a library on `host`, or an ONNX file once it is compiled for that machine.
+Model open_model(const std::filesystem::path& path, CompileOptions options, const std::string& compiler_flag,
+                 remote::Host& host);
 
 }  // namespace kiln::cli

@@ -8,6 +8,7 @@
 #include "data/resample.h"
 #include "frontends/onnx/graph/suggest.h"
 #include "ir/diagnostic.h"
+#include "runtime/resample.h"
 
 namespace kiln {
 namespace {
@@ -111,15 +112,14 @@ T to_element(float value) {
 
 /// Lays `image`, the visible part of the picture, on the canvas.
 template <typename T>
-void paint(const Preprocessing& fit, const Placement& placement, const Image& image, NpyArray& array) {
+void paint(const Preprocessing& fit, const Framing& placement, const Image& image, NpyArray& array) {
   const auto [height, width] = placement.canvas;
   const int64_t top = std::max<int64_t>(placement.top, 0), left = std::max<int64_t>(placement.left, 0);
   const int channels = fit.channels();
   const auto level = [&](int64_t y, int64_t x, int channel) -> float {
     if (y < 0 || y >= image.size.height || x < 0 || x >= image.size.width) return fit.pad_value[channel];
     const uint8_t* rgb = &image.pixels[(y * image.size.width + x) * Image::kChannels];
-    if (fit.color == Color::kGrey)
-      return static_cast<uint8_t>((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) / 1000);
+    if (fit.color == Color::kGrey) return runtime::grey_level(rgb);
     return rgb[fit.color == Color::kBgr ? 2 - channel : channel];
   };
   array.data.resize(height * width * channels * sizeof(T));
@@ -142,7 +142,7 @@ std::string to_string(const InputSpec& input) {
   return fmt::format("{}[{}]", to_string(input.type), fmt::join(sizes, ", "));
 }
 
-Placement Preprocessing::place(ImageSize original) const {
+Framing Preprocessing::place(ImageSize original) const {
   const auto [height, width] = original;
   ImageSize resized = resize == Resize::kNone ? original : size;
   if (resize == Resize::kShorterSide) {
@@ -163,7 +163,7 @@ Placement Preprocessing::place(ImageSize original) const {
 }
 
 NpyArray Preprocessing::apply(const Image& image) const {
-  const Placement placement = place(image.size);
+  const Framing placement = place(image.size);
   const Image visible = resample(image, placement, interpolation);
   NpyArray array{input.type, {placement.canvas.height, placement.canvas.width}};
   array.shape.insert(layout == kFirst ? array.shape.begin() : array.shape.end(), channels());

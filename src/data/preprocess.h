@@ -28,7 +28,7 @@ std::string to_string(const InputSpec& input);
 
 /// Where a picture lands in the model's input: it is resized, and its corner is put at (top, left) of the canvas. So
 /// x_picture = (x_canvas - left) * original.width / resized.width. An offset is negative where the picture is cropped.
-struct Placement {
+struct Framing {
   ImageSize original, resized, canvas;
   int64_t top = 0, left = 0;
 };
@@ -51,7 +51,7 @@ struct Preprocessing {
   /// The resized picture is centred on this, with half of each difference rounded toward zero, and cut or padded to
   /// fit. Unset if the model takes the resized picture as it is.
   std::optional<ImageSize> canvas;
-  Interpolation interpolation = Interpolation::kBilinear;
+  ResizeFilter interpolation = ResizeFilter::kBilinear;
   /// Grey is round(0.299 R + 0.587 G + 0.114 B), taken after resizing.
   Color color = Color::kRgb;
   /// The input has a batch axis in front if its rank is 4.
@@ -61,7 +61,7 @@ struct Preprocessing {
   std::array<float, 3> pad_value{}, mean{}, scale{};
 
   [[nodiscard]] int channels() const { return color == Color::kGrey ? 1 : 3; }
-  [[nodiscard]] Placement place(ImageSize original) const;
+  [[nodiscard]] Framing place(ImageSize original) const;
   /// The picture as the input's type and layout, with a batch axis of 1 if the input has one.
   [[nodiscard]] NpyArray apply(const Image& image) const;
 };

@@ -184,7 +184,7 @@ void read_choices(const Entries& entries, PreprocessConfig& config) {
     config.input = entry->text;
   }
   if (const ConfigEntry* entry = find(entries, "interpolation")) {
-    using enum Interpolation;
+    using enum ResizeFilter;
     config.interpolation = std::array{kNearest, kBilinear, kBilinear, kBicubic,
                                       kBicubic}[entry->choice({"nearest", "bilinear", "linear", "bicubic", "cubic"})];
   }

@@ -13,7 +13,7 @@
 namespace kiln {
 
 /// As in Pillow: all but kNearest widen their window when shrinking.
-enum class Interpolation : uint8_t { kNearest, kBilinear, kBicubic };
+enum class ResizeFilter : uint8_t { kNearest, kBilinear, kBicubic };
 enum class Color : uint8_t { kRgb, kBgr, kGrey };
 enum class ImageLayout : uint8_t { kChannelsFirst, kChannelsLast };
 
@@ -32,7 +32,7 @@ struct PreprocessConfig {
   std::optional<ImageSize> letterbox;
   /// Cut from the centre after resizing. Sizes of 0 stand for the model's.
   std::optional<ImageSize> crop;
-  Interpolation interpolation = Interpolation::kBilinear;
+  ResizeFilter interpolation = ResizeFilter::kBilinear;
   std::optional<Color> color;
   std::optional<ImageLayout> layout;
 

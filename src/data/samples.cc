@@ -197,6 +197,7 @@ std::optional<Batch> SampleReader::next() {
   if (rows <= 1) return std::move(first->batch);
 
   Batch batch = first->batch;
+  batch.rows = rows;
   while (batch.arrays[0].shape[0] < rows) {
     std::optional<Piece> piece = state_->next_piece();
     if (!piece || !can_join(batch, *piece)) {

@@ -28,7 +28,7 @@ struct Batch {
     /// Which of the file's samples this is, where an array holds several.
     int64_t row = 0;
     /// Set for a picture.
-    std::optional<Placement> placement;
+    std::optional<Framing> placement;
   };
 
   /// One for each input of the model.
@@ -36,6 +36,8 @@ struct Batch {
   /// One, unless the model's batch size is fixed and larger. The last batch is then filled up with repeats, which are
   /// not listed here.
   std::vector<Sample> samples;
+  /// The samples and the repeats.
+  int64_t rows = 1;
 
   /// Views of `arrays`, for Context::run.
   [[nodiscard]] std::vector<DLTensor> tensors(const KilnSignature& inputs) const;

@@ -8,6 +8,7 @@
 #include "codegen/link/output_file.h"
 #include "driver/errors.h"
 #include "driver/files.h"
+#include "driver/frame_input.h"
 #include "driver/import.h"
 #include "driver/plan.h"
 #include "driver/prepare.h"
@@ -35,9 +36,10 @@ void check_outputs(const fs::path& library, const std::vector<fs::path>& inputs)
 
 std::vector<Module> import_versions(const onnx_frontend::ModelFile& file, const Plan& plan,
                                     const CompileOptions& options) {
+  const auto import = [&](const auto& shapes) { return import_version(file, shapes, options); };
   std::vector<Module> modules;
   for (const auto& shapes : plan.shape_sets) {
-    modules.push_back(import_version(file, shapes, options));
+    modules.push_back(plan.preprocess ? import_with_frame_input(import, shapes, *plan.preprocess) : import(shapes));
     report(options, "reading the model", modules.size(), plan.shape_sets.size());
   }
   return modules;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "driver/prepare.h"
 #include "ir/diagnostic.h"
 #include "plugin/load.h"
 
@@ -83,6 +84,16 @@ void check_prefix(const std::string& prefix) {
   }
 }
 
+PreprocessConfig read_built_in_config(const CompileOptions& options, const Plan& plan) {
+  PreprocessConfig config = read_preprocess_config(options.preprocess);
+  if (plan.shape_sets.size() > 1) {
+    throw error("a library with built-in preprocessing has one version, but an input is given several shapes")
+        .help("give each input one shape at most");
+  }
+  for (const std::string& warning : config.warnings) warner_of(options)(warning);
+  return config;
+}
+
 std::filesystem::path default_cache() {
   if (const char* chosen = std::getenv("KILN_CACHE")) return chosen;
   // The XDG specification has relative paths ignored.
@@ -129,6 +140,7 @@ Plan make_plan(const CompileOptions& options) {
   }
   plan.use_views = is_enabled(kViewsPass);
   plan.cache = options.cache ? *options.cache : default_cache();
+  if (!options.preprocess.empty()) plan.preprocess = read_built_in_config(options, plan);
   return plan;
 }
 

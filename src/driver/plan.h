@@ -2,9 +2,11 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "data/preprocess_config.h"
 #include "kiln/compile.h"
 #include "passes/pass.h"
 
@@ -24,6 +26,8 @@ struct Plan {
   bool use_views = true;
   /// Empty for none.
   std::filesystem::path cache;
+  /// To be built into the library.
+  std::optional<PreprocessConfig> preprocess;
 };
 
 Plan make_plan(const CompileOptions& options);

@@ -15,7 +15,7 @@ MAY_INCLUDE = {
     "src/remote": {"src/loader", "src/runtime"},
     "src/ir": set(),
     "frontends": {"src/ir"},
-    "src/data": {"src/ir", "frontends"},
+    "src/data": {"src/runtime", "src/ir", "frontends"},
     "src/schedule": {"src/ir"},
     "topi": {"src/ir", "src/schedule"},
     "src/codegen": {"src/ir", "src/schedule", "topi", "src/runtime"},
@@ -46,7 +46,8 @@ MAY_INCLUDE = {
         "src/remote",
         "src/runtime",
     },
-    "src/cli": {"src/tune", "src/data", "src/quantize", "src/ir", "src/driver", "src/runtime", "frontends"},
+    "src/eval": {"src/data", "src/ir", "frontends"},
+    "src/cli": {"src/eval", "src/tune", "src/data", "src/quantize", "src/ir", "src/driver", "src/runtime", "frontends"},
 }
 WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/ir", "frontends", "src/cli"}
 

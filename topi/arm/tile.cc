@@ -24,11 +24,23 @@ std::vector<Tile> possible_tiles() {
 }
 
 double step_cycles(const Tile& tile) {
-  // Two multiply-adds and two loads a cycle, four instructions in all, and four cycles before a sum can be added to
-  // again. A load that is not the limit still costs a little, and more on in-order cores, which cannot hide it.
+  // Two multiply-adds a cycle, and four cycles before a sum can be added to again. In llvm-mca's model of the N1, the
+  // front end sustains 2.5 operations a cycle in these loops, which spend 6 on counting. A load that is not the limit
+  // still costs a little, and more on in-order cores, which cannot hide it.
   const auto products = static_cast<double>(tile.rows * tile.vectors);
   const double loads = static_cast<double>(tile.rows) / kLanes + static_cast<double>(tile.vectors);
-  return std::max({products / 2, loads / 2, (products + loads + 1) / 4, 4.4}) + 0.1 * loads;
+  return std::max({products / 2, (products + loads + 6.0 / kLanes) / 2.5, 4.4}) + 0.1 * loads;
+}
+
+bool unroll_uneven_depth(Stage& sum, const Axis& depth) {
+  if (depth.extent.is_static() && depth.extent.value() % kLanes == 0) return false;
+  if (depth.extent.is_static() && depth.extent.value() < 4 * kLanes) {
+    sum.unroll({depth.name});
+  } else {
+    // Peeling leaves the test for the end to a last, partial turn.
+    sum.split(depth.name, "steps", "step", kLanes, Tail::kGuard).unroll({"step"}).peel_borders("steps");
+  }
+  return true;
 }
 
 }  // namespace kiln::topi::arm

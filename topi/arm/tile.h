@@ -22,4 +22,7 @@ std::vector<Tile> possible_tiles();
 /// The cycles that one step of the reduction takes on a Cortex-A76 or Neoverse N1.
 double step_cycles(const Tile& tile);
 
+/// Unrolls a reduction whose length is not known to be a multiple of four, and gives true. Leaves any other alone.
+bool unroll_uneven_depth(Stage& sum, const Axis& depth);
+
 }  // namespace kiln::topi::arm

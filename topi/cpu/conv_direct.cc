@@ -17,6 +17,8 @@ struct DirectPlan {
   /// Tiles run on from one row to the next. That wastes less of a narrow image, but costs a division for each pixel.
   bool wraps = false;
   bool planar = false;
+  /// A planar sum ends with kx, so that a tile's windows come from a few vector loads along one row.
+  bool follows_rows = false;
   bool panels_outside = false;
   /// Too few strips to share out: they are padded first, and the threads share the panels of weights too.
   bool shares_panels = false;
@@ -53,16 +55,21 @@ DirectPlan plan_direct(const Conv2d& conv, FusedCall& call, const Product& produ
   const Dim pixels = plan.wraps ? conv.x.output * plan.strip_rows : conv.x.output;
   plan.tile = product.staged(tile_knobs(schedule, arithmetic.tiles,
                                         choose_tile(arithmetic.tiles, pixels, group_filters), pixels, group_filters));
+  plan.follows_rows = plan.planar && plan.tile.indexes_lanes && arithmetic.members == 1;
   return plan;
 }
 
 /// The order of the sum is ky, kx, channel, with words of channels. For a planar input it is kx, channel, ky, with
-/// words of neighbouring kx.
-WeightLayout layout_filters(const Conv2d& conv, const Columns& columns, bool planar, int64_t members) {
+/// words of neighbouring kx, or else the weights' own order.
+WeightLayout layout_filters(const Conv2d& conv, const Columns& columns, const DirectPlan& plan, int64_t members) {
   const int64_t channels = conv.channels / conv.groups;
   const int64_t taps = conv.y.taps * conv.x.taps;
   WeightLayout layout{.columns = columns, .groups = conv.groups, .column_stride = channels * taps};
-  if (!planar) {
+  if (plan.follows_rows) {
+    for (int64_t step = 0; step < channels * taps; ++step) layout.offsets.push_back(step);
+    return layout;
+  }
+  if (!plan.planar) {
     const Ints weighted = Words{channels, members}.weighted_elements();
     for (int64_t tap = 0; tap < taps; ++tap) {
       for (const int64_t channel : weighted)
@@ -98,7 +105,7 @@ class DirectConv {
 
   void build() {
     const Tensor padded = define_padded();
-    product_.pack_layout(layout_filters(conv_, columns_, plan_.planar, members_));
+    product_.pack_layout(layout_filters(conv_, columns_, plan_, members_));
     define_output(define_sum(padded));
     schedule();
   }
@@ -154,16 +161,19 @@ class DirectConv {
     const Axis ky{"ky", conv_.y.taps};
     const Axis kx{"kx", planar ? ceil_divide(conv_.x.taps, members_) : conv_.x.taps};
     const Axis k{"k", words.count()};
-    // The last axis is unrolled. Were it kx, LLVM would keep the elements that windows share, and spill the tile.
-    const Axes domain = planar ? Axes{kx, k, ky} : Axes{ky, kx, k};
+    // The last axis is unrolled. If it is kx, LLVM keeps the elements that windows share, which spills the tile unless
+    // four of them share a register.
+    const Axes domain = plan_.follows_rows ? Axes{k, ky, kx} : planar ? Axes{kx, k, ky} : Axes{ky, kx, k};
     const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+      const auto along = [&](const Axis& axis) {
+        return step[std::ranges::find(domain, axis.name, &Axis::name) - domain.begin()];
+      };
       const auto [row, column] = pixel_of(at[2], at[3]);
-      const Value y =
-          row * static_cast<int>(conv_.y.stride) + step[planar ? 2 : 0] * static_cast<int>(conv_.y.dilation);
+      const Value y = row * static_cast<int>(conv_.y.stride) + along(ky) * static_cast<int>(conv_.y.dilation);
       const Value member = product_.member_of(step);
-      const Value tap = !planar ? step[1] : members_ == 1 ? step[0] : step[0] * static_cast<int>(members_) + member;
+      const Value tap = !planar || members_ == 1 ? along(kx) : along(kx) * static_cast<int>(members_) + member;
       const Value x = column * static_cast<int>(conv_.x.stride) + tap * static_cast<int>(conv_.x.dilation);
-      Value channel = words.element(step[planar ? 1 : 2], member);
+      Value channel = words.element(along(k), member);
       if (conv_.groups > 1) channel += at[1] / static_cast<int>(columns_.panels()) * static_cast<int>(channels);
       const Value flat_step =
           (step[0] * pipeline_.index(domain[1].extent) + step[1]) * pipeline_.index(domain[2].extent) + step[2];

@@ -2,7 +2,6 @@
 #include "cli/feeds.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
-#include "cli/temporary_folder.h"
 #include "cli/tensors.h"
 #include "cli/timing.h"
 #include "ir/diagnostic.h"
@@ -41,18 +40,6 @@ struct Measurement {
   std::optional<Peaks> peaks;
   bool is_emulated = false;
 };
-
-Model open_model(const BenchArguments& arguments, remote::Host& host) {
-  if (is_library(arguments.model, arguments.compiler_flag)) return host.load(arguments.model);
-  CompileOptions options = arguments.options;
-  if (options.targets.empty()) options.targets = {"native"};
-  for (std::string& target : options.targets) {
-    if (target == "native") target = host.native_target();
-  }
-  const TemporaryFolder folder;
-  compile_with_progress(arguments.model, folder.path() / "model.so", options);
-  return host.load(folder.path() / "model.so");
-}
 
 /// A fused kernel may stand for hundreds of nodes. JSON lists them all.
 std::string nodes_text(const std::vector<std::string>& nodes) {
@@ -132,7 +119,7 @@ Json measurement_json(const Measurement& measured) {
 
 void bench_command(const BenchArguments& arguments) {
   remote::Host host(arguments.on);
-  const Model model = open_model(arguments, host);
+  const Model model = open_model(arguments.model, arguments.options, arguments.compiler_flag, host);
   const Feeds feeds(model, arguments.feeds, true, arguments.options.shapes);
 
   Measurement measured;

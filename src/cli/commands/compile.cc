@@ -43,6 +43,8 @@ void describe_compile(Command& command) {
   command.path("-o,--output", arguments.output, "FILE", "The library to write; the header goes beside it").required();
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
+  command.path("--preprocess", arguments.options.preprocess, "CONFIG",
+               "Build this preprocessing in, so that the library takes uint8 RGB frames of any size");
   command
       .text("--prefix", arguments.options.prefix, "NAME", "Start exported functions' names with this (default: kiln)")
       .for_compiler();

@@ -1,0 +1,19 @@
+#pragma once
+// Builds a preprocessing config into a model, whose picture input then takes uint8[frame_height, frame_width, 3].
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "data/preprocess_config.h"
+#include "ir/module.h"
+
+namespace kiln {
+
+using ImportWithShapes = std::function<Module(const std::map<std::string, Ints>&)>;
+
+/// Imports the model with `shapes`, and with the picture's sizes fixed as far as the config fixes them.
+Module import_with_frame_input(const ImportWithShapes& import, std::map<std::string, Ints> shapes,
+                               const PreprocessConfig& config);
+
+}  // namespace kiln

@@ -1,0 +1,1 @@
+kiln_layer(eval nlohmann_json::nlohmann_json)

@@ -1,0 +1,120 @@
+#include "eval/text.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cmath>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include "frontends/onnx/graph/suggest.h"
+#include "ir/diagnostic.h"
+
+namespace kiln::eval {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kBlanks = " \t\r";
+
+/// How many names at the end of two paths are the same.
+int64_t shared_tail(const fs::path& a, const fs::path& b) {
+  const std::vector<fs::path> first(a.begin(), a.end()), second(b.begin(), b.end());
+  return std::mismatch(first.rbegin(), first.rend(), second.rbegin(), second.rend()).first - first.rbegin();
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path) {
+  std::error_code code;
+  const bool is_folder = fs::is_directory(path, code);
+  const std::ifstream file(path, std::ios::binary);
+  if (is_folder || !file) {
+    throw error("cannot read {}: {}", quote(path.string()), std::generic_category().message(is_folder ? EISDIR : errno))
+        .help("check the path and its permissions");
+  }
+  std::ostringstream bytes;
+  bytes << file.rdbuf();
+  return std::move(bytes).str();
+}
+
+std::vector<std::string> read_lines(const fs::path& path) {
+  const std::string text = read_file(path);
+  std::istringstream stream(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(stream, line);) {
+    line.erase(line.find_last_not_of(kBlanks) + 1);
+    lines.push_back(line.erase(0, line.find_first_not_of(kBlanks)));
+  }
+  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  return lines;
+}
+
+std::vector<std::string_view> split_words(std::string_view line) {
+  std::vector<std::string_view> words;
+  for (size_t start = 0; (start = line.find_first_not_of(kBlanks, start)) != line.npos; start += words.back().size()) {
+    words.push_back(line.substr(start, line.find_first_of(kBlanks, start) - start));
+  }
+  return words;
+}
+
+std::optional<double> to_number(std::string_view text) {
+  double value = 0;
+  const auto [end, fault] = std::from_chars(text.begin(), text.end(), value);
+  return fault == std::errc() && end == text.end() && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+std::optional<int64_t> to_index(std::string_view text) {
+  const std::optional<double> value = to_number(text);
+  if (!value || *value < 0 || *value > 1e15 || *value != std::floor(*value)) return std::nullopt;
+  return static_cast<int64_t>(*value);
+}
+
+ClassNames::ClassNames(const fs::path& path) : path_(path), lines_(read_lines(path)) {
+  if (lines_.empty()) throw error("{} is empty", quote(path.string())).help("list the model's classes, one a line");
+  for (int64_t i = 0; i < count(); ++i) indices_.emplace(lines_[i], i);
+  for (int64_t i = 0; i < count(); ++i) {
+    const std::string word = lines_[i].substr(0, lines_[i].find_first_of(" \t,:"));
+    // "traffic" is no name for "traffic light", but an identifier with digits in it is one.
+    if (word.find_first_of("0123456789") != word.npos) indices_.emplace(word, i);
+  }
+}
+
+std::optional<int64_t> ClassNames::find(const std::string& name) const {
+  const auto found = indices_.find(name);
+  return found == indices_.end() ? std::nullopt : std::optional(found->second);
+}
+
+int64_t ClassNames::index_of(const std::string& name, std::string_view owner) const {
+  if (const std::optional<int64_t> index = find(name)) return *index;
+  throw error("{} {} is not among the classes in {}", owner, quote(name), quote(path_.string()))
+      .help(onnx_frontend::suggest(name, {lines_.begin(), lines_.end()}));
+}
+
+void ClassNames::check_count(int64_t classes) const {
+  if (classes == count()) return;
+  throw error("the model has {} classes, but {} names {}", classes, quote(path_.string()), count())
+      .help("give a line for each class, in the model's order, and one for the background if it has that class");
+}
+
+void FileIndex::add(std::string name, size_t entry) {
+  std::ranges::replace(name, '\\', '/');
+  const fs::path path = fs::path(name).lexically_normal();
+  by_file_name_.emplace(path.filename().string(), std::pair(path, entry));
+}
+
+std::optional<size_t> FileIndex::find(const fs::path& file) const {
+  const fs::path path = fs::absolute(file).lexically_normal();
+  std::optional<size_t> best;
+  int64_t longest = 0;
+  for (auto [next, end] = by_file_name_.equal_range(file.filename().string()); next != end; ++next) {
+    const int64_t length = shared_tail(next->second.first, path);
+    if (length == longest) best.reset();  // Two entries suit it equally well.
+    if (length > longest) best = next->second.second;
+    longest = std::max(longest, length);
+  }
+  return best;
+}
+
+}  // namespace kiln::eval
