@@ -125,11 +125,22 @@ void Command::threads(int& value) {
   integer("--threads", value, 1, kMostThreads, "Threads to run on (default: every CPU that the process may use)");
 }
 
-void Command::compiler_options(CompileOptions& options) {
+void Command::shapes(CompileOptions& options) {
   add_each(app_, "--shape",
            "Fix an input's sizes, but for any -1. Repeat for specialised versions beside the general one",
            [&options](const std::string& text) { add_shape(text, options); })
       ->type_name("NAME=1x3x224x224");
+}
+
+void Command::plugins(CompileOptions& options) {
+  add_each(app_, "--plugin", "Load converters or accelerators from this library. Repeat for several",
+           [&options](const std::string& text) { options.plugins.emplace_back(text); })
+      ->type_name("FILE")
+      ->group(kCompilerGroup);
+}
+
+void Command::compiler_options(CompileOptions& options) {
+  shapes(options);
   repeated("--target", options.targets, "TARGET",
            "native (the default), x86-64-v2, -v3 or -v4, aarch64, amx or amx-sim. Repeat to serve several CPUs")
       .for_compiler();
@@ -143,10 +154,7 @@ void Command::compiler_options(CompileOptions& options) {
   repeated("--keep-on-cpu", options.keep_on_cpu, "NODES", "Keep these nodes off the accelerator")
       .comma_separated()
       .for_compiler();
-  add_each(app_, "--plugin", "Load converters or accelerators from this library. Repeat for several",
-           [&options](const std::string& text) { options.plugins.emplace_back(text); })
-      ->type_name("FILE")
-      ->group(kCompilerGroup);
+  plugins(options);
 }
 
 void Command::schedule_options(CompileOptions& options) {

@@ -78,7 +78,9 @@ class Command {
 
   void json(bool& value);
   void threads(int& value);
-  /// The flags that decide which kernels a model has.
+  void shapes(CompileOptions& options);
+  void plugins(CompileOptions& options);
+  /// The flags that decide which kernels a model has, those two among them.
   void compiler_options(CompileOptions& options);
   /// --schedules and --tuning-log.
   void schedule_options(CompileOptions& options);

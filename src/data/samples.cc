@@ -211,6 +211,11 @@ std::optional<Batch> SampleReader::next() {
   return batch;
 }
 
+int SampleReader::samples_left() const {
+  const int64_t further_rows = state_->arrays ? state_->arrays->count() - state_->row - 1 : 0;
+  return file_count() - files_done() + static_cast<int>(further_rows);
+}
+
 int SampleReader::files_done() const { return static_cast<int>(state_->done); }
 int SampleReader::file_count() const { return static_cast<int>(state_->files.size()); }
 const std::vector<SkippedFile>& SampleReader::skipped() const { return state_->skipped; }

@@ -63,6 +63,8 @@ class SampleReader {
   /// Empty after the last. A file that cannot be read, or does not fit the model, is skipped; if all are, it throws.
   std::optional<Batch> next();
 
+  /// A guess, which takes each file that has not been opened for one sample.
+  [[nodiscard]] int samples_left() const;
   [[nodiscard]] int files_done() const;
   [[nodiscard]] int file_count() const;
   [[nodiscard]] const std::vector<SkippedFile>& skipped() const;

@@ -35,7 +35,7 @@ MAY_INCLUDE = {
         "src/passes",
         "frontends",
     },
-    "src/quantize": {"src/data", "src/ir", "src/driver", "frontends"},
+    "src/quantize": {"src/data", "src/codegen", "src/passes", "src/ir", "src/driver", "frontends"},
     "src/tune": {
         "src/dsl",
         "src/ir",

@@ -6,7 +6,7 @@
 #include "cli/model_file.h"
 #include "cli/progress.h"
 #include "cli/report.h"
-#include "cli/temporary_folder.h"
+#include "driver/temporary_folder.h"
 #include "cli/timing.h"
 #include "driver/kernel_list.h"
 #include "driver/prepare.h"

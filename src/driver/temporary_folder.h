@@ -4,11 +4,13 @@
 #include <cstdlib>
 #include <filesystem>
 #include <string>
+#include <system_error>
 
 #include "ir/diagnostic.h"
 
-namespace kiln::cli {
+namespace kiln {
 
+/// A new folder, which is removed with all that it holds.
 class TemporaryFolder {
  public:
   TemporaryFolder() : path_((std::filesystem::temp_directory_path() / "kiln-XXXXXX").string()) {
@@ -31,4 +33,4 @@ class TemporaryFolder {
   std::string path_;
 };
 
-}  // namespace kiln::cli
+}  // namespace kiln

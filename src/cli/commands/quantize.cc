@@ -1,0 +1,182 @@
+#include "quantize/quantize.h"
+
+#include <algorithm>
+#include <map>
+
+#include "cli/command.h"
+#include "cli/feeds.h"
+#include "cli/progress.h"
+#include "cli/report.h"
+
+namespace kiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using quantize::NodeName;
+using quantize::Report;
+
+struct QuantizeArguments {
+  quantize::Options options;
+  fs::path preprocess;
+  std::string method = quantize::kMethodNames.front();
+  /// Negative for none.
+  double max_drop = -1;
+  bool per_tensor = false, no_bias_correction = false, json = false;
+};
+
+/// "3 Sigmoid, 1 Concat", or the names of a few nodes.
+std::string summary(const std::vector<NodeName>& nodes) {
+  constexpr size_t kMostNamed = 2;
+  std::vector<std::string> parts;
+  std::map<std::string, int> counts;
+  for (const NodeName& node : nodes) ++counts[node.op_type];
+  if (nodes.size() <= kMostNamed) {
+    for (const NodeName& node : nodes)
+      parts.push_back(fmt::format("{} ({})", printable(node.name), printable(node.op_type)));
+  } else {
+    for (const auto& [op_type, count] : counts) parts.push_back(fmt::format("{} {}", count, printable(op_type)));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+void print_cost(const quantize::Cost& cost) {
+  fmt::print("against the float model, on {} samples of the data:\n", cost.samples);
+  if (cost.agreement) fmt::print("  top-1 agreement: {:.2f}%\n", *cost.agreement);
+  for (const auto& [name, error] : cost.outputs) fmt::print("  error of {}: {:.3g}%\n", printable(name), error);
+}
+
+void print_report(const Report& report, const QuantizeArguments& arguments) {
+  fmt::print("{} on {} samples, with {} ranges\n", report.is_calibration_reused ? "reused a calibration" : "calibrated",
+             report.samples, arguments.method);
+  if (!report.preprocessing.empty()) {
+    fmt::print("pictures: {}{}\n", report.preprocessing,
+               arguments.preprocess.empty() ? " (a guess: see --preprocess)" : "");
+  }
+  fmt::print("{} of {} layers are in int8\n", report.quantized_layers.size(), report.layers);
+  if (!report.in_float.empty()) fmt::print("in float:\n");
+  for (const auto& [reason, nodes] : report.in_float) fmt::print("  {}: {}\n", reason, summary(nodes));
+  if (!report.sensitivity.empty()) {
+    fmt::print("sensitivity, as the error with one layer in int8:\n");
+    std::vector<std::vector<std::string>> rows;
+    for (const auto& [layer, error, is_kept] : report.sensitivity) {
+      rows.push_back({fmt::format("{:.3f}%", error), is_kept ? "float" : "int8", layer.op_type, printable(layer.name)});
+    }
+    print_table(rows, "><<<");
+  }
+  if (report.cost) print_cost(*report.cost);
+  const fs::path& output = arguments.options.output;
+  fmt::print("wrote {} ({:.2f} MB, opset {}){}\n", printable(output.string()),
+             static_cast<double>(fs::file_size(output)) / 1e6, report.opset_after,
+             report.is_calibration_reused ? "" : " and " + printable(report.calibration.string()));
+}
+
+Json nodes_json(const std::vector<NodeName>& nodes) {
+  Json list = Json::array();
+  for (const NodeName& node : nodes) list.push_back({{"name", node.name}, {"op", node.op_type}});
+  return list;
+}
+
+Json cost_json(const quantize::Cost& cost) {
+  Json outputs = Json::array();
+  for (const auto& [name, error] : cost.outputs) outputs.push_back({{"name", name}, {"error_percent", error}});
+  return {{"samples", cost.samples},
+          {"agreement_percent", cost.agreement ? Json(*cost.agreement) : Json()},
+          {"outputs", outputs},
+          {"drop", cost.drop()}};
+}
+
+Json report_json(const Report& report, const QuantizeArguments& arguments) {
+  Json in_float = Json::array(), skipped = Json::array(), sensitivity = Json::array();
+  for (const auto& [reason, nodes] : report.in_float)
+    in_float.push_back({{"reason", reason}, {"nodes", nodes_json(nodes)}});
+  for (const auto& [file, reason] : report.skipped) skipped.push_back({{"file", file.string()}, {"reason", reason}});
+  for (const auto& [layer, error, is_kept] : report.sensitivity) {
+    sensitivity.push_back(
+        {{"name", layer.name}, {"op", layer.op_type}, {"error_percent", error}, {"kept_in_float", is_kept}});
+  }
+  return {{"model", arguments.options.output.string()},
+          {"opset", report.opset_after},
+          {"calibration", report.calibration.string()},
+          {"method", arguments.method},
+          {"samples", report.samples},
+          {"skipped", skipped},
+          {"preprocessing", report.preprocessing.empty() ? Json() : Json(report.preprocessing)},
+          {"int8_layers", nodes_json(report.quantized_layers)},
+          {"in_float", in_float},
+          {"sensitivity", sensitivity},
+          {"cost", report.cost ? cost_json(*report.cost) : Json()}};
+}
+
+Report quantize_with_progress(const QuantizeArguments& arguments) {
+  quantize::Options options = arguments.options;
+  options.preprocess = read_preprocess_flag(arguments.preprocess);
+  options.method = static_cast<quantize::Method>(std::ranges::find(quantize::kMethodNames, arguments.method) -
+                                                 quantize::kMethodNames.begin());
+  options.per_channel = !arguments.per_tensor;
+  options.correct_bias = !arguments.no_bias_correction;
+  if (arguments.max_drop >= 0) options.max_drop = arguments.max_drop;
+  ProgressBar bar;
+  options.compile.progress = [&bar](std::string_view phase, int done, int total) { bar.show(phase, done, total); };
+  return quantize::quantize_model(options);
+}
+
+void quantize_command(const QuantizeArguments& arguments) {
+  const quantize::Options& options = arguments.options;
+  if (options.data.empty() && (options.calibration.empty() || options.sensitivity || arguments.max_drop >= 0)) {
+    throw UsageError(options.calibration.empty() ? "--data is required, unless --calibration is given"
+                                                 : "--sensitivity and --max-drop need --data");
+  }
+  const Report report = quantize_with_progress(arguments);
+  for (const auto& [file, reason] : report.skipped)
+    fmt::print(stderr, "warning: skipped {}: {}\n", quote(file.string()), reason);
+  for (const std::string& warning : report.warnings) fmt::print(stderr, "warning: {}\n", warning);
+  if (arguments.json) {
+    print_json(report_json(report, arguments));
+  } else {
+    print_report(report, arguments);
+  }
+}
+
+void describe_quantize(Command& command) {
+  constexpr int kMostSamples = 100'000'000;
+  auto& arguments = command.keep<QuantizeArguments>();
+  quantize::Options& options = arguments.options;
+  command.example("kiln quantize model.onnx --data photos -o model.int8.onnx");
+  command.path("model", options.model, "FILE", "The float ONNX file").required();
+  command.path("-o,--output", options.output, "FILE", "The QDQ ONNX file to write; the calibration goes beside it")
+      .required();
+  command.path("--data", options.data, "DIR", "A folder of JPEG or PNG pictures, or of .npy or .npz files");
+  command.path("--preprocess", arguments.preprocess, "CONFIG",
+               "How pictures become inputs (default: stretched, RGB, 0 to 1)");
+  command.path("--calibration", options.calibration, "FILE",
+               "Reuse this file of an earlier run instead of calibrating");
+  command.integer("--samples", options.samples, 1, kMostSamples, "Calibrate on at most this many (default: all)");
+  command.integer("--check-samples", options.check_samples, 1, kMostSamples,
+                  "Measure the cost on at most this many (default: 64)");
+  const Option method = command.text("--method", arguments.method, "NAME", "How ranges are chosen (default: mse)")
+                            .one_of(quantize::kMethodNames);
+  const Option percentile = command.number("--percentile", options.percentile, 50, 100,
+                                           "The share of values that the percentile method keeps (default: 99.999)");
+  command.flag("--per-tensor", arguments.per_tensor, "Give a layer's weights one scale, not one for each channel");
+  command.flag("--no-bias-correction", arguments.no_bias_correction, "Leave the biases as they are");
+  command
+      .repeated("--exclude", options.exclude, "NAMES", "Keep these nodes or operators in float; * stands for any text")
+      .comma_separated();
+  command.flag("--sensitivity", options.sensitivity, "Rank the layers by the error that they add");
+  command.number(
+      "--max-drop", arguments.max_drop, 0, 100,
+      "Keep the worst layers in float until at most this percentage of classes change, or the error is no larger");
+  command.shapes(options.compile);
+  command.plugins(options.compile);
+  command.threads(options.threads);
+  command.json(arguments.json);
+  command.action([&arguments, method, percentile] {
+    if (percentile.is_given() && !method.is_given()) arguments.method = "percentile";
+    quantize_command(arguments);
+  });
+}
+
+KILN_COMMAND("quantize", 90, "Quantize an ONNX model to int8, calibrated on pictures or arrays", describe_quantize);
+
+}  // namespace
+}  // namespace kiln::cli

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "quantize/histogram.h"
+#include "quantize/placement.h"
+#include "quantize/session.h"
+
+namespace kiln::quantize {
+
+/// What a layer was given.
+struct LayerInput {
+  /// Of the last sample.
+  Ints shape;
+  /// Of each channel.
+  std::vector<float> means;
+};
+
+struct Calibration {
+  /// A hash of the layers and their weights.
+  std::string model;
+  int samples = 0;
+  std::string preprocessing;
+  double percentile = 0;
+  /// For each tensor, its range by each Method.
+  std::map<std::string, std::vector<Range>> ranges;
+  /// By the name of the layer's node.
+  std::map<std::string, LayerInput> inputs;
+};
+
+/// Runs the float model on the data. `plan` must exclude nothing.
+Calibration calibrate(Session& session, const Plan& plan);
+
+std::string calibration_text(const Calibration& calibration);
+
+/// Throws an Error unless the file is for these layers, and has all that `plan` needs.
+Calibration read_calibration(const std::filesystem::path& path, const std::vector<Layer>& layers, const Plan& plan);
+
+/// For Calibration::model.
+std::string fingerprint(const std::vector<Layer>& layers);
+
+}  // namespace kiln::quantize

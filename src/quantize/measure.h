@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+
+#include "quantize/session.h"
+#include "quantize/writer.h"
+
+namespace kiln::quantize {
+
+/// Compiles quantized models, and runs them beside the float one.
+class Meter {
+ public:
+  explicit Meter(Session& session);
+
+  Cost cost(const Recipe& recipe);
+  /// Cost::error with each of the recipe's layers alone in int8, by the index of its node. It takes one compile, and a
+  /// run for each layer and sample.
+  std::map<int, double> sensitivity(const Recipe& recipe);
+
+ private:
+  Session& session_;
+  std::vector<std::string> outputs_;
+  Runner reference_;
+};
+
+}  // namespace kiln::quantize

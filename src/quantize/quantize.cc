@@ -1,0 +1,163 @@
+#include "quantize/quantize.h"
+
+#include "driver/errors.h"
+#include "driver/files.h"
+#include "frontends/onnx/import.h"
+#include "ir/diagnostic.h"
+#include "quantize/measure.h"
+#include "quantize/upgrade.h"
+
+namespace kiln::quantize {
+namespace {
+
+namespace fs = std::filesystem;
+using Exclusions = std::map<int, std::string>;
+
+fs::path calibration_path(const Options& options) {
+  return options.calibration.empty() ? fs::path(options.output).replace_extension(".calibration.json")
+                                     : options.calibration;
+}
+
+void check_outputs(const Options& options, std::vector<fs::path> inputs) {
+  inputs.insert(inputs.end(), {options.model, options.data, options.calibration});
+  if (options.preprocess) inputs.emplace_back(options.preprocess->source);
+  check_output_path(options.output, inputs);
+  if (options.calibration.empty()) check_output_path(calibration_path(options), inputs);
+}
+
+void require_layers(const Plan& plan) {
+  if (std::ranges::count(plan.roles, Role::kLayer) > 0) return;
+  Error fault = error("the model has no layer to quantize");
+  for (const auto& [reason, nodes] : plan.in_float) {
+    fault = std::move(fault).note(
+        fmt::format("{} in float, such as {}: {}", nodes.size(), quote(nodes.front().name), reason));
+  }
+  throw std::move(fault).help(
+      "a layer is a Conv, ConvTranspose, Gemm or MatMul with constant float32 weights, outside any subgraph");
+}
+
+/// `plan` excludes nothing.
+Calibration obtain_calibration(Session& session, const Plan& plan) {
+  const Options& options = session.options;
+  Report& report = session.report;
+  report.calibration = calibration_path(options);
+  report.is_calibration_reused = !options.calibration.empty();
+  if (!report.is_calibration_reused) return calibrate(session, plan);
+
+  Calibration calibration = read_calibration(options.calibration, session.layers, plan);
+  if (options.method == Method::kPercentile &&
+      static_cast<float>(options.percentile) != static_cast<float>(calibration.percentile)) {
+    throw error("{} holds the percentile {:.7g}, and not {:.7g}", quote(options.calibration.string()),
+                calibration.percentile, options.percentile)
+        .help("give that one with --percentile, or leave --calibration out to calibrate again");
+  }
+  if (!report.preprocessing.empty() && !calibration.preprocessing.empty() &&
+      report.preprocessing != calibration.preprocessing) {
+    report.warnings.push_back("the calibration file was made with other preprocessing: " +
+                              quote(calibration.preprocessing));
+  }
+  return calibration;
+}
+
+Recipe make_recipe(const Session& session, const Calibration& calibration, const Exclusions& excluded) {
+  const Options& options = session.options;
+  Recipe recipe{make_plan(session.graph, session.layers, excluded)};
+  recipe.scales = choose_scales(session.graph, recipe.plan, calibration, options.method);
+  for (const Layer& layer : session.layers) {
+    if (recipe.plan.roles[layer.index] != Role::kLayer) continue;
+    const LayerInput* input = options.correct_bias ? &calibration.inputs.at(layer.node.name()) : nullptr;
+    recipe.layers[layer.index] = quantize_layer(layer, recipe.scales.at(layer.input()), options.per_channel, input);
+  }
+  return recipe;
+}
+
+/// Gives the indices of the layers' nodes, the worst first.
+std::vector<int> rank_layers(Session& session, Meter& meter, const Recipe& recipe) {
+  const std::map<int, double> errors = meter.sensitivity(recipe);
+  std::vector<int> ranking;
+  for (const auto& [index, error] : errors) ranking.push_back(index);
+  std::ranges::sort(ranking, {}, [&](int index) { return std::pair(-errors.at(index), index); });
+  for (const int index : ranking) {
+    const Node& node = *session.graph.nodes[index];
+    session.report.sensitivity.push_back({{node.name(), node.op_type()}, errors.at(index)});
+  }
+  return ranking;
+}
+
+/// Finds how many of the worst layers must stay in float: doubling, since a few usually do, and then halving. Each
+/// trial is the real model, so the cost that is reported is that of the file.
+Recipe meet_target(Session& session, Meter& meter, const Calibration& calibration, const Exclusions& excluded,
+                   const std::vector<int>& ranking) {
+  Report& report = session.report;
+  const double target = *session.options.max_drop;
+  const size_t most = ranking.size() - 1;
+  std::optional<Recipe> best;
+  double least_drop = report.cost->drop();
+  size_t too_few = 0, enough = most + 1;
+  while (too_few + 1 < enough) {
+    const size_t count = best ? (too_few + enough) / 2 : std::clamp<size_t>(2 * too_few, 1, most);
+    Exclusions more = excluded;
+    for (size_t i = 0; i < count; ++i) more[ranking[i]] = "kept by --max-drop";
+    Recipe recipe = make_recipe(session, calibration, more);
+    const Cost cost = meter.cost(recipe);
+    least_drop = std::min(least_drop, cost.drop());
+    if (cost.drop() > target) {
+      too_few = count;
+      continue;
+    }
+    enough = count;
+    best = std::move(recipe);
+    report.cost = cost;
+  }
+  if (!best) {
+    throw error("--max-drop {} cannot be met with any layer in int8: the least drop was {:.3g}", target, least_drop)
+        .note(report.cost->agreement ? "the drop is the percentage of samples whose class changes"
+                                     : "the drop is the error of the worst output, in percent")
+        .help("allow a larger drop, or check the preprocessing");
+  }
+  for (size_t i = 0; i < enough; ++i) report.sensitivity[i].is_kept_in_float = true;
+  return std::move(*best);
+}
+
+void describe(Session& session, const Recipe& recipe) {
+  Report& report = session.report;
+  report.layers = static_cast<int>(
+      std::ranges::count_if(session.graph.nodes, [](const Node* node) { return is_layer_operator(*node); }));
+  for (const auto& [index, layer] : recipe.layers)
+    report.quantized_layers.push_back({session.graph.nodes[index]->name(), session.graph.nodes[index]->op_type()});
+  report.in_float = recipe.plan.in_float;
+  report.opset_before = session.graph.opset;
+  report.opset_after = default_opset(session.graph.file->proto());
+}
+
+}  // namespace
+
+Report quantize_model(const Options& options) try {
+  check_outputs(options, {});
+  Session session(options);
+  check_outputs(options, onnx_frontend::external_files(*session.graph.file));
+  Exclusions excluded;
+  for (const int index : match_nodes(session.graph, options.exclude)) excluded[index] = "named by --exclude";
+  require_layers(make_plan(session.graph, session.layers, excluded));
+
+  const Calibration calibration = obtain_calibration(session, make_plan(session.graph, session.layers, {}));
+  session.report.samples = calibration.samples;
+  Recipe recipe = make_recipe(session, calibration, excluded);
+  if (!session.files.empty()) {
+    Meter meter(session);
+    session.report.cost = meter.cost(recipe);
+    const std::vector<int> ranking =
+        options.sensitivity || options.max_drop ? rank_layers(session, meter, recipe) : std::vector<int>();
+    if (options.max_drop && session.report.cost->drop() > *options.max_drop)
+      recipe = meet_target(session, meter, calibration, excluded, ranking);
+  }
+  describe(session, recipe);
+  const std::string model = write_qdq_model(session.graph, session.layers, recipe);
+  if (options.calibration.empty()) write_file(session.report.calibration, {calibration_text(calibration)});
+  write_file(options.output, {model});
+  return std::move(session.report);
+} catch (...) {
+  rethrow_as_kiln_error();
+}
+
+}  // namespace kiln::quantize
