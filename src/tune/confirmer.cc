@@ -183,6 +183,29 @@ void Confirmer::log_winners() {
   bench_.append(entries);
 }
 
+/// The best of several is partly lucky, and kernels that each gain may cost their neighbours more. So the last word
+/// goes to a fresh contest, in which each change and the whole run must hold up.
+std::string Confirmer::verify(const Lineup& lineup, double seconds, bool is_last) {
+  Entrant next{.lineup = lineup};
+  std::string failure = compete({&defaults_, &winners_, &next}, seconds, kLeastRounds);
+  if (!failure.empty()) return failure;
+  for (size_t task = 0; task < lineup.size(); ++task) {
+    if (Ratio(next.task_seconds[task], winners_.task_seconds[task]).median < 1) continue;
+    next.lineup[task] = winners_.lineup[task];
+    next.task_seconds[task] = winners_.task_seconds[task];
+  }
+  if (next.lineup == winners_.lineup) return {};
+  if (next.lineup != lineup) {
+    next.library = nullptr;
+    // What is reported at the end must be a time of exactly what is logged.
+    if (is_last) failure = compete({&defaults_, &winners_, &next}, seconds, kLeastRounds);
+  }
+  if (failure.empty() && !Ratio(next.seconds, winners_.seconds).is_slower() &&
+      Ratio(next.seconds, defaults_.seconds).median <= 1)
+    winners_ = next;
+  return failure;
+}
+
 void Confirmer::confirm(bool is_last) {
   const double start = bench_.elapsed();
   const double seconds = contest_seconds(bench_.options(), start);
@@ -191,24 +214,19 @@ void Confirmer::confirm(bool is_last) {
   std::vector<Entrant*> entrants{&defaults_, &winners_};
   for (Entrant& other : others) entrants.push_back(&other);
   std::string failure = compete(entrants, seconds, kLeastRounds);
-
-  // Kernels that each gain may still cost their neighbours more, so the last word goes to whole runs, timed afresh.
-  Entrant next{.lineup = failure.empty() ? best_of(entrants) : winners_.lineup};
-  if (next.lineup != winners_.lineup) {
-    failure = compete({&defaults_, &winners_, &next}, seconds * 0.6, kLeastRounds);
-    if (failure.empty() && !Ratio(next.seconds, winners_.seconds).is_slower() &&
-        Ratio(next.seconds, defaults_.seconds).median <= 1)
-      winners_ = next;
+  if (failure.empty()) {
+    if (const Lineup best = best_of(entrants); best != winners_.lineup) failure = verify(best, 0.6 * seconds, is_last);
   }
   if (!failure.empty()) {
     bench_.warn("the best candidates are not used, since they failed together in the model: " + failure);
-    failure = compete({&defaults_, &winners_}, seconds * 0.6, kLeastRounds);
+    failure = compete({&defaults_, &winners_}, 0.6 * seconds, kLeastRounds);
   }
   if (!failure.empty()) throw error("cannot time the tuned model: {}", failure);
   if (Ratio(winners_.seconds, defaults_.seconds).is_slower()) winners_ = defaults_;
   note_times();
   log_winners();
-  expected_seconds_ = std::max(bench_.elapsed() - start, 0.8 * expected_seconds_);
+  // The last call may verify twice.
+  expected_seconds_ = std::max(1.3 * (bench_.elapsed() - start), 0.8 * expected_seconds_);
 }
 
 }  // namespace kiln::tune

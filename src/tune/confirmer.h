@@ -44,6 +44,7 @@ class Confirmer {
   /// Builds what is not built yet, and times all in alternation. Gives the failure, if any.
   std::string compete(const std::vector<Entrant*>& entrants, double seconds, int least_rounds);
   [[nodiscard]] Lineup best_of(const std::vector<Entrant*>& entrants) const;
+  std::string verify(const Lineup& lineup, double seconds, bool is_last);
   void note_times();
   void log_winners();
 

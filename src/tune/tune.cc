@@ -35,7 +35,7 @@ void spend_budget(Workbench& bench, Trials& trials, Confirmer& confirmer, TuneRe
     if (count <= 0 || !trials.run_batch(count)) break;
     seconds_per_trial += 0.5 * ((bench.elapsed() - start) / count - seconds_per_trial);
 
-    const double period = std::max(12 * confirmer.expected_seconds(), 20.0);
+    const double period = std::max(10 * confirmer.expected_seconds(), 20.0);
     if (bench.elapsed() - confirmed_at < period || left < period / 2) continue;
     confirm(false);
     confirmed_at = bench.elapsed();
