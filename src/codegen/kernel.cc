@@ -4,13 +4,14 @@
 
 #include <algorithm>
 
+#include "codegen/accel/tensorize.h"
+#include "codegen/flops.h"
 #include "codegen/kernel_builder.h"
 #include "codegen/kernel_object.h"
-#include "ir/custom/program.h"
-#include "ir/ops/custom.h"
-#include "ir/ops/linear.h"
+#include "ir/ops/offload.h"
 #include "schedule/apply.h"
 #include "schedule/display.h"
+#include "topi/accel/offload.h"
 
 namespace kiln {
 namespace {
@@ -24,18 +25,6 @@ struct ScheduledPipeline {
   Pipeline pipeline;
   Schedule schedule;
 };
-
-Dim flops_of(const Binding& call) {
-  if (is_custom(call)) return custom::flops(custom::parse_program(call.attrs.as<CustomAttrs>().compute));
-  const Dim elements = volume(call.result().shape());
-  if (call.is("matmul") || call.is("integer_matmul")) return 2 * elements * call.args[0].dim(-1);
-  if (call.is("conv") || call.is("integer_conv")) {
-    return 2 * elements * volume({call.args[1].shape().begin() + 1, call.args[1].shape().end()});
-  }
-  if (call.is("pool")) return elements * volume(to_shape(call.attrs.as<PoolAttrs>().window));
-  if (call.op->fusion_class == Fusion::kAnchor) return volume(call.args[0].shape());
-  return call.op->fusion_class == Fusion::kElementwise && !call.is("copy") ? elements : Dim(0);
-}
 
 std::string name_of(const Function& body, const std::string& variant) {
   constexpr size_t kMostNamed = 5;
@@ -66,6 +55,8 @@ Trace finish_schedule(Schedule& schedule, const std::string& variant, const Bind
         .help(fmt::format("choose from {}", fmt::join(algorithms_for(call, placements, target), ", ")));
   }
   reporting_halide_errors(call.span, [&] { schedule.finish(); });
+  const OffloadAttrs* offload = offload_of(call);
+  accel::check_steps(schedule, target, offload != nullptr ? offload->intrinsic : "");
   return {.algorithm = algorithm, .knobs = schedule.knobs(), .steps = schedule.steps()};
 }
 
@@ -75,7 +66,11 @@ KernelBitcode bitcode_of(const ScheduledPipeline& code, const Target& target, co
       return emit_bitcode(code.pipeline, code.schedule, target);
     } catch (const Halide::Error& refusal) {
       if (!code.schedule.wanted().steps || code.schedule.steps().empty()) throw;
-      throw step_error(step_to_blame(code.schedule.steps(), refusal.what()), "no code can be made for this schedule").note(refusal.what());
+      throw step_error(step_to_blame(code.schedule.steps(), refusal.what()), "no code can be made for this schedule")
+          .note(refusal.what());
+    } catch (Error& fault) {
+      if (span.empty()) throw;
+      throw std::move(fault).note("this is the kernel of " + describe(span));
     }
   });
 }
@@ -83,6 +78,7 @@ KernelBitcode bitcode_of(const ScheduledPipeline& code, const Target& target, co
 }  // namespace
 
 Names algorithms_for(const Binding& call, const Placements& placements, const Target& target) {
+  if (offload_of(call) != nullptr) return {topi::kAcceleratorAlgorithm};
   Names names;
   for (const Binding& inner : call.bodies.at(0)->bindings) {
     for (const topi::Variant* variant : topi::Variant::candidates(inner)) {
@@ -101,9 +97,13 @@ Kernel lower_kernel(const Binding& call, const Placements& placements, const Tar
   const std::string variant = reporting_halide_errors(call.span, [&] { return builder.build(); });
   const Trace trace = finish_schedule(code->schedule, variant, call, placements, target);
 
+  // The other kernels of a model are the same code with an accelerator as without.
+  Target cpu = target;
+  cpu.accelerator.clear();
   const std::string identity =
+      accel::device_identity(code->schedule, target) +
       fmt::format("{} halide {}.{} {}\n{}{}", kCodeGeneratorRevision, HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
-                  target.name(), code->pipeline.text(), to_string(Trace{.steps = trace.steps})) +
+                  cpu.name(), code->pipeline.text(), to_string(Trace{.steps = trace.steps})) +
       std::to_string(code->pipeline.scalars().size());
   const XXH128_hash_t hash = XXH3_128bits(identity.data(), identity.size());
   Kernel kernel{.symbol = fmt::format("kiln_kernel_{:016x}{:016x}", hash.high64, hash.low64),
@@ -122,7 +122,8 @@ std::string show_kernel(const Binding& call, const Placements& placements, const
                         KernelView view) {
   ScheduledPipeline code(wanted != nullptr ? *wanted : Trace());
   KernelBuilder builder(call, placements, target, code.pipeline, code.schedule);
-  finish_schedule(code.schedule, reporting_halide_errors(call.span, [&] { return builder.build(); }), call, placements, target);
+  finish_schedule(code.schedule, reporting_halide_errors(call.span, [&] { return builder.build(); }), call, placements,
+                  target);
   if (view == KernelView::kCompute) return compute_text(code.pipeline);
   if (view == KernelView::kLoops) return loop_nest_text(code.pipeline, code.schedule.steps());
   return assemble_kernel(bitcode_of(code, target, call.span), "kernel", target, view).bytes;

@@ -7,6 +7,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "codegen/accel/tensorize.h"
+
 namespace kiln {
 namespace {
 
@@ -70,20 +72,25 @@ class ScratchMeter : public hi::IRVisitor {
 /// Runs after Halide's own passes.
 class LastPass : public hi::IRMutator {
  public:
-  explicit LastPass(const Schedule& schedule) : schedule_(schedule) {}
+  LastPass(const Pipeline& pipeline, const Schedule& schedule, const Target& target)
+      : pipeline_(pipeline), schedule_(schedule), target_(target) {}
 
   using IRMutator::mutate;
   hi::Stmt mutate(const hi::Stmt& lowered) override {
-    hi::Stmt result = ZeroOrigins().mutate(lowered);
+    loops = ZeroOrigins().mutate(lowered);
+    hi::Stmt result = accel::tensorize(loops, pipeline_, schedule_, target_);
     for (const Prefetch& prefetch : schedule_.prefetches()) result = insert_prefetch(result, prefetch);
     result.accept(&scratch);
     return result;
   }
 
+  hi::Stmt loops;
   ScratchMeter scratch;
 
  private:
+  const Pipeline& pipeline_;
   const Schedule& schedule_;
+  const Target& target_;
 };
 
 /// Halide's LLVM is hidden from ours, so bitcode leaves it only through a path. This one is in memory.
@@ -107,9 +114,9 @@ class MemoryFile {
   int descriptor_;
 };
 
-}  // namespace
+constexpr const char* kPipelineName = "kiln_pipeline";
 
-KernelBitcode emit_bitcode(const Pipeline& pipeline, const Schedule& schedule, const Target& target) {
+Halide::Module lower_module(const Pipeline& pipeline, const Target& target, LastPass& last_pass) {
   using Halide::Argument;
   std::vector<Argument> arguments{{"__user_context", Argument::InputScalar, Halide::type_of<void*>(), 0, {}}};
   for (const BufferDefinition& input : pipeline.inputs()) {
@@ -122,18 +129,28 @@ KernelBitcode emit_bitcode(const Pipeline& pipeline, const Schedule& schedule, c
   for (const BufferDefinition& output : pipeline.outputs()) {
     outputs.push_back(pipeline.find_stage(output.stage)->func.function());
   }
+  return hi::lower(outputs, kPipelineName, halide_target(target), arguments, Halide::LinkageType::External, {}, false,
+                   {&last_pass});
+}
 
-  const std::string name = "kiln_pipeline";
-  LastPass last_pass(schedule);
-  const Halide::Module module = hi::lower(outputs, name, halide_target(target), arguments,
-                                          Halide::LinkageType::External, {}, false, {&last_pass});
+}  // namespace
+
+hi::Stmt lower_loops(const Pipeline& pipeline, const Schedule& schedule, const Target& target) {
+  LastPass last_pass(pipeline, schedule, target);
+  lower_module(pipeline, target, last_pass);
+  return last_pass.loops;
+}
+
+KernelBitcode emit_bitcode(const Pipeline& pipeline, const Schedule& schedule, const Target& target) {
+  LastPass last_pass(pipeline, schedule, target);
+  const Halide::Module module = lower_module(pipeline, target, last_pass);
   const MemoryFile file;
   module.compile({{Halide::OutputFileType::bitcode, file.path()}});
   return {.bytes = file.contents(),
-          .name = name,
+          .name = kPipelineName,
           .inputs = static_cast<int>(pipeline.inputs().size()),
           .scalars = static_cast<int>(pipeline.scalars().size()),
-          .outputs = static_cast<int>(outputs.size()),
+          .outputs = static_cast<int>(pipeline.outputs().size()),
           .shared_scratch = last_pass.scratch.shared,
           .task_scratch = last_pass.scratch.task};
 }

@@ -18,6 +18,9 @@ struct KernelBitcode {
   int64_t shared_scratch = 0, task_scratch = 0;
 };
 
+/// The loops as Halide leaves them, before any is replaced by an intrinsic.
+Halide::Internal::Stmt lower_loops(const Pipeline& pipeline, const Schedule& schedule, const Target& target);
+
 KernelBitcode emit_bitcode(const Pipeline& pipeline, const Schedule& schedule, const Target& target);
 
 }  // namespace kiln

@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "ir/ops/custom.h"
+#include "ir/ops/offload.h"
+#include "topi/accel/offload.h"
 #include "topi/compute.h"
 #include "topi/cpu/generic.h"
 #include "topi/custom.h"
@@ -187,6 +189,11 @@ void KernelBuilder::build_reference() {
 }
 
 std::string KernelBuilder::build() {
+  if (const OffloadAttrs* offload = offload_of(call_)) {
+    head_ = &body_.bindings.at(offload->call);
+    topi::build_offloaded(*this, offload->intrinsic);
+    return topi::kAcceleratorAlgorithm;
+  }
   const topi::Variant* variant = head_ != nullptr ? topi::Variant::apply(*this) : nullptr;
   if (variant == nullptr) build_reference();
   return variant == nullptr ? "" : variant->name;

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "codegen/accel/bodies.h"
 #include "codegen/interleave.h"
 #include "codegen/lane_loads.h"
 #include "codegen/machine.h"
@@ -106,7 +107,8 @@ llvm::Function* add_entry_point(llvm::Module& module, const KernelBitcode& bitco
 
 }  // namespace
 
-KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& symbol, const Target& target, std::optional<KernelView> view) {
+KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& symbol, const Target& target,
+                             std::optional<KernelView> view) {
   llvm::LLVMContext context;
   auto parsed = llvm::parseBitcodeFile(llvm::MemoryBufferRef(bitcode.bytes, symbol), context);
   if (!parsed) throw InternalError("cannot read Halide's bitcode: " + llvm::toString(parsed.takeError()));
@@ -130,6 +132,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     if (target.is_arm()) load_broadcasts_together(function);
     if (target.isa != Target::Isa::kX86V4) store_full_vectors_unmasked(function);
   }
+  accel::link_bodies(module, target);  // Last, so that their arithmetic stays as it was written.
 
   if (view == KernelView::kAssembly) return {.bytes = emit_assembly(*machine, module)};
   if (view == KernelView::kLlvm) {

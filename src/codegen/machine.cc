@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "ir/diagnostic.h"
+#include "schedule/accel/device.h"
 
 namespace kiln {
 namespace {
@@ -66,6 +67,10 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, llvm::Co
   for (const Extension& extension : kExtensions) {
     if (target.has(extension.feature)) features.emplace_back(extension.llvm_name);
   }
+  const accel::Device* device = accel::find_device(target.accelerator);
+  if (device != nullptr && !device->description.llvm_features.empty()) {
+    features.emplace_back(device->description.llvm_features);
+  }
   // An ARM CPU's name would bring every extension that it may have, so it only guides the order of instructions.
   return create_machine(target, target.is_arm() ? "generic" : Target{.isa = target.isa}.name(), features, effort);
 }
@@ -84,6 +89,9 @@ runtime::CpuFeatures required_features(const Target& target) {
   for (const Extension& extension : kExtensions) {
     if (target.has(extension.feature)) features |= extension.checked;
   }
+  const accel::Device* device = accel::find_device(target.accelerator);
+  if (device != nullptr && device->description.llvm_features.find("+amx-") != std::string::npos)
+    features |= runtime::kAmx;
   return features;
 }
 

@@ -10,6 +10,7 @@
 #include "driver/files.h"
 #include "driver/frame_input.h"
 #include "driver/import.h"
+#include "driver/offload.h"
 #include "driver/plan.h"
 #include "driver/prepare.h"
 #include "driver/schedules.h"
@@ -72,7 +73,10 @@ LibrarySpec specify(std::vector<Module> modules, const Plan& plan, const Compile
                    .cache = plan.cache,
                    .progress = options.progress,
                    .warn = warner_of(options)};
+  check_offload_options(modules.back(), plan.targets.front(), options);
+  const std::vector<Remark> remarks = modules.back().remarks;
   spec.versions = optimize_versions(std::move(modules), plan, options);
+  enforce_offload_options(spec, remarks, options);
   attach_schedules(spec, options);
   use_tuning_log(spec, options);
   return spec;
@@ -84,8 +88,11 @@ void write_library(std::vector<Module> modules, const Plan& plan, const fs::path
   OutputFile header(header_path(output), kDataPermissions);
   const std::string declarations = header_text(options.prefix, modules.back());
   header.write(0, std::as_bytes(std::span(declarations)));
-  build_library(specify(std::move(modules), plan, options), output);
+  const std::vector<Remark> remarks = modules.back().remarks;
+  const LibrarySpec spec = specify(std::move(modules), plan, options);
+  build_library(spec, output);
   header.commit();
+  publish_offload_report(spec, remarks, options);
 }
 
 /// `input` is the model's path, if it has one.
@@ -93,6 +100,9 @@ void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, c
              const CompileOptions& options) try {
   const Plan plan = make_plan(options);
   check_outputs(output, {input, options.schedules, options.tuning_log, options.preprocess});
+  for (const fs::path& path : options.offload_reports) {
+    check_report_path(path, output, {input, options.schedules, options.tuning_log, options.preprocess});
+  }
 
   report(options, "reading the model", 0, plan.shape_sets.size());
   ModelFilePtr file = read();

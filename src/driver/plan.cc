@@ -21,15 +21,20 @@ std::vector<Target> best_first(const std::vector<std::string>& names) {
       throw error("one library cannot hold code for both {} and {}", targets.front().name(), target.name())
           .help("compile once for each architecture");
     }
+    for (const Target& other : targets) {
+      if (target.accelerator.empty() || other.accelerator.empty() || target.accelerator == other.accelerator) continue;
+      throw error("one library cannot hold code for both {} and {}", other.accelerator, target.accelerator)
+          .help("compile once for each accelerator");
+    }
     // A run picks by instruction set alone, so a second version for the same one could never be reached.
     const auto is_same = [&](const Target& other) {
-      return other.isa == target.isa && other.features == target.features;
+      return other.isa == target.isa && other.features == target.features && other.accelerator == target.accelerator;
     };
     if (std::ranges::none_of(targets, is_same)) targets.push_back(target);
   }
   // A set of features is a larger number than any part of it.
   std::ranges::sort(targets, std::greater<>(),
-                    [](const Target& target) { return std::pair(target.isa, target.features); });
+                    [](const Target& target) { return std::tuple(target.accelerator, target.isa, target.features); });
   return targets;
 }
 

@@ -1,1 +1,1 @@
-kiln_layer(schedule Halide::Halide kiln_llvm)
+kiln_layer(schedule Halide::Halide kiln_llvm xxhash)

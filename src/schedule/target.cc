@@ -9,6 +9,7 @@
 #include <initializer_list>
 
 #include "ir/diagnostic.h"
+#include "schedule/accel/device.h"
 
 namespace kiln {
 namespace {
@@ -105,6 +106,7 @@ Target parse_base(std::string_view name) {
   for (const ArmCpu& cpu : kArmCpus) cpus.push_back(cpu.name);
   throw error("unknown target {}", quote(name))
       .note(fmt::format("the ARM CPUs are {}", fmt::join(cpus, ", ")))
+      .note(fmt::format("the accelerators are {}; --plugin adds others", fmt::join(accel::device_names(), ", ")))
       .help("use native, x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or an ARM CPU, with features as in aarch64+dotprod");
 }
 
@@ -131,6 +133,11 @@ void extend(Target& target, std::string_view name) {
 }  // namespace
 
 Target Target::parse(std::string_view name) {
+  if (const auto parts = accel::split_target_name(name)) {
+    Target target = parse(parts->host);
+    target.accelerator = parts->accelerator;
+    return target;
+  }
   llvm::SmallVector<llvm::StringRef> words;
   llvm::StringRef(name).split(words, '+');
   Target target = parse_base(words.front());
@@ -147,7 +154,7 @@ std::string Target::name() const {
   for (const FeatureName& feature : kFeatures) {
     if ((added & bit(feature.feature)) != 0) text += fmt::format("+{}", feature.name);
   }
-  return text;
+  return accelerator.empty() ? text : text + "+" + accelerator;
 }
 
 std::string Target::triple() const { return is_arm() ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu"; }

@@ -7,6 +7,7 @@
 #include "cli/model_file.h"
 #include "cli/report.h"
 #include "driver/files.h"
+#include "driver/offload_text.h"
 
 namespace kiln::cli {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 struct CompileArguments {
   std::filesystem::path model, output;
   CompileOptions options;
+  std::vector<std::string> offload_reports;
   bool verify = false;
   CheckOptions check;
   bool json = false;
@@ -21,16 +23,23 @@ struct CompileArguments {
 
 void compile_command(const CompileArguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
-  compile_with_progress(arguments.model, arguments.output, arguments.options);
+  std::string offload;
+  CompileOptions options = arguments.options;
+  options.offload_reports = {arguments.offload_reports.begin(), arguments.offload_reports.end()};
+  options.offloaded = [&](std::string_view json) { offload = json; };
+  compile_with_progress(arguments.model, arguments.output, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
   const std::string library = arguments.output.string();
   const std::string header = header_path(library).string();
   const uintmax_t bytes = std::filesystem::file_size(library);
   if (arguments.json) {
-    print_json({{"library", library}, {"header", header}, {"bytes", bytes}, {"seconds", elapsed.count()}});
+    Json report = {{"library", library}, {"header", header}, {"bytes", bytes}, {"seconds", elapsed.count()}};
+    if (!offload.empty()) report["offload"] = Json::parse(offload);
+    print_json(report);
     return;
   }
+  if (!offload.empty()) fmt::print("{}", offload_summary(offload));
   fmt::print("wrote {} ({:.2f} MB) and {} in {}\n", printable(library), static_cast<double>(bytes) / 1e6,
              printable(header), duration_text(elapsed.count()));
   if (arguments.verify) fmt::print("verified: every output agrees with the reference\n");
@@ -45,6 +54,9 @@ void describe_compile(Command& command) {
   command.schedule_options(arguments.options);
   command.path("--preprocess", arguments.options.preprocess, "CONFIG",
                "Build this preprocessing in, so that the library takes uint8 RGB frames of any size");
+  command.repeated(
+      "--offload-report", arguments.offload_reports, "FILE",
+      "Write what the accelerator took: as text, or for .json or .dot as JSON or a graph. Repeat for several");
   command
       .text("--prefix", arguments.options.prefix, "NAME", "Start exported functions' names with this (default: kiln)")
       .for_compiler();

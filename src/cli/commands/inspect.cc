@@ -6,6 +6,8 @@
 #include "cli/report.h"
 #include "cli/tensors.h"
 #include "driver/files.h"
+#include "driver/offload.h"
+#include "driver/offload_text.h"
 #include "driver/plan.h"
 #include "driver/prepare.h"
 #include "driver/tuned_schedules.h"
@@ -108,6 +110,9 @@ Json describe_onnx(const InspectArguments& arguments) {
     report["remarks"].push_back({{"node", describe(remark.span)}, {"text", remark.text}});
   }
   if (!arguments.options.tuning_log.empty()) report["tuned"] = tuned_kernels_json(arguments);
+  if (const std::string offload = offload_report(arguments.model, arguments.options); !offload.empty()) {
+    report["offload"] = Json::parse(offload);
+  }
   if (arguments.after) report["ir"] = print(module.main);
   return report;
 }
@@ -150,6 +155,7 @@ void print_description(const Json& report) {
       fmt::print("  {:.2f}x  {}  {}\n", kernel["speedup"].get<double>(), text_of(kernel["algorithm"]),
                  text_of(kernel["node"]));
   }
+  if (report.contains("offload")) fmt::print("\n{}", offload_text(report["offload"].dump()));
   if (report.contains("ir")) fmt::print("\n{}", report["ir"].get<std::string>());
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ir/elements.h"
+#include "ir/ops/offload.h"
 
 namespace kiln {
 
@@ -11,12 +12,20 @@ DMLC_REGISTER_PARAMETER(GuardAttrs);
 DMLC_REGISTER_PARAMETER(ReadDimsAttrs);
 DMLC_REGISTER_PARAMETER(FromDimsAttrs);
 DMLC_REGISTER_PARAMETER(LoopAttrs);
+DMLC_REGISTER_PARAMETER(OffloadAttrs);
 
 namespace {
 
 using Types = std::vector<TensorType>;
 
 bool is_symbol(const Dim& dim) { return dim.kind() == Dim::Kind::kSymbol; }
+
+Op& with_optional_attrs(Op& op) {
+  op.parse_attrs = [parse = op.parse_attrs](const AttrFields& fields) {
+    return fields.empty() ? Attrs() : parse(fields);
+  };
+  return op;
+}
 
 Types guard_relation(Relation& /*call*/) { return {}; }
 
@@ -181,7 +190,10 @@ KILN_OP("from_dims", from_dims_relation)
     .fusion(Fusion::kInjective)
     .track(track_from_dims)
     .describe("A small tensor whose elements are computed from sizes.");
-KILN_OP("kernel", kernel_relation).fusion(Fusion::kOpaque).describe("A group of calls that is compiled as one.");
+KILN_REGISTRATION =
+    with_optional_attrs(Op::declare("kernel", kernel_relation).attrs<OffloadAttrs>())
+        .fusion(Fusion::kOpaque)
+        .describe("A group of calls that is compiled as one. It has attributes only if it is offloaded.");
 KILN_OP("if", if_relation).fusion(Fusion::kHost).defining_symbols().describe("Runs one of two bodies.");
 KILN_OP("loop", loop_relation)
     .attrs<LoopAttrs>()

@@ -1,0 +1,152 @@
+#include "driver/offload_text.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "ir/diagnostic.h"
+
+namespace kiln {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+bool is_offloaded(const Json& layer) { return layer["device"] == "accelerator"; }
+bool is_left_behind(const Json& layer) { return !is_offloaded(layer) && layer["eligible"].get<bool>(); }
+bool is_other(const Json& layer) { return !is_offloaded(layer) && !is_left_behind(layer); }
+
+std::string text(const Json& value) { return value.get<std::string>(); }
+std::string number(const Json& value) { return with_separators(value.get<int64_t>()); }
+
+/// Without quotes, but with what a terminal would act on escaped.
+std::string printable(const std::string& words) {
+  if (std::ranges::none_of(words, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; })) return words;
+  return quote(words);
+}
+
+/// Rounded down, so that 100% means all.
+std::string percentage(const Json& share) {
+  return fmt::format("{:.1f}%", std::floor(share["share"].get<double>() * 1000) / 10);
+}
+
+std::string nodes_text(const Json& nodes) {
+  std::vector<std::string> names;
+  for (const Json& node : nodes)
+    names.push_back(fmt::format("{} ({})", quote(text(node["name"])), printable(text(node["op_type"]))));
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+std::string title_of(const Json& layer) {
+  return layer["nodes"].empty() ? text(layer["operator"]) : nodes_text(layer["nodes"]);
+}
+
+std::string copies_text(const Json& copies, std::string_view indent) {
+  std::string lines;
+  for (const Json& one : copies) {
+    lines += fmt::format("{}{} copies, {} bytes, from {} to {} ({})\n", indent, number(one["count"]),
+                         number(one["bytes"]), text(one["from"]), text(one["to"]), text(one["intrinsic"]));
+  }
+  return lines;
+}
+
+std::string totals_text(const Json& report) {
+  std::set<Json> nodes, offloaded_nodes;
+  for (const Json& layer : report["layers"]) {
+    for (const char* key : {"nodes", "fused_nodes"}) nodes.insert(layer[key].begin(), layer[key].end());
+    if (is_offloaded(layer)) offloaded_nodes.insert(layer["nodes"].begin(), layer["nodes"].end());
+  }
+  std::string lines = fmt::format("{}{} takes {} of {} nodes, with {} of all FLOPs", text(report["accelerator"]),
+                                  report["simulated"].get<bool>() ? " (simulated)" : "", offloaded_nodes.size(),
+                                  nodes.size(), percentage(report["flops"]));
+  if (report["matrix_flops"]["total"] != 0) {
+    lines += fmt::format(" and {} of those in matmuls and dense convolutions", percentage(report["matrix_flops"]));
+  }
+  lines += "\n";
+  std::vector<std::string> sizes;
+  for (const auto& [name, size] : report["assumed_sizes"].items())
+    sizes.push_back(fmt::format("{} = {}", printable(name), size.dump()));
+  if (!sizes.empty()) lines += fmt::format("  counted at {}\n", fmt::join(sizes, ", "));
+  lines += copies_text(report["copies"], "  ");
+  for (const Json& memory : report["memories"]) {
+    lines += fmt::format("  {}: at most {} of {} bytes in use\n", text(memory["name"]), number(memory["most_used"]),
+                         number(memory["bytes"]));
+  }
+  return lines;
+}
+
+/// At most `most` of the layers that `is_listed` picks.
+std::string section(const Json& report, std::string_view heading, bool (*is_listed)(const Json&),
+                    size_t most = SIZE_MAX) {
+  std::string lines;
+  size_t count = 0;
+  for (const Json& layer : report["layers"]) {
+    if (!is_listed(layer) || ++count > most) continue;
+    lines += fmt::format("  {}: {}{}\n", title_of(layer),
+                         printable(text(layer[is_offloaded(layer) ? "intrinsic" : "reason"])),
+                         layer["flops"] == 0 ? "" : fmt::format(" [{} FLOPs]", number(layer["flops"])));
+    lines += copies_text(layer["copies"], "    ");
+    if (most == SIZE_MAX && !layer["fused_nodes"].empty()) {
+      lines += fmt::format("    fused with it, on the CPU: {}\n", nodes_text(layer["fused_nodes"]));
+    }
+  }
+  if (count > most) lines += fmt::format("  and {} more, which --offload-report FILE lists\n", count - most);
+  return count == 0 ? "" : fmt::format("{}:\n{}", heading, lines);
+}
+
+/// A string of the DOT language, with a line for each part.
+std::string dot_label(const std::vector<std::string>& parts) {
+  constexpr size_t kWidth = 60;
+  std::string label = "\"";
+  for (const std::string& part : parts) {
+    size_t column = 0;
+    for (const char letter : printable(part)) {
+      if (++column > kWidth && letter == ' ') {
+        label += "\\n";
+        column = 0;
+      } else {
+        if (letter == '"' || letter == '\\') label += '\\';
+        label += letter == '&' ? "&amp;" : std::string(1, letter);
+      }
+    }
+    label += "\\n";
+  }
+  return label + "\"";
+}
+
+}  // namespace
+
+std::string offload_summary(std::string_view json) {
+  constexpr size_t kMostShown = 10;
+  const Json report = Json::parse(json);
+  return totals_text(report) + section(report, "left on the CPU", is_left_behind, kMostShown);
+}
+
+std::string offload_text(std::string_view json) {
+  const Json report = Json::parse(json);
+  return totals_text(report) + section(report, "left on the CPU", is_left_behind) +
+         section(report, "on the accelerator", is_offloaded) + section(report, "other work on the CPU", is_other);
+}
+
+std::string offload_graph(std::string_view json) {
+  const Json report = Json::parse(json);
+  const std::string totals = totals_text(report);
+  std::string graph = fmt::format("digraph offload {{\n  label={};\n  labelloc=t;\n  node [shape=box, style=filled];\n",
+                                  dot_label({totals.substr(0, totals.find('\n'))}));
+  for (const Json& layer : report["layers"]) {
+    std::vector<std::string> lines{title_of(layer), text(layer[is_offloaded(layer) ? "intrinsic" : "reason"])};
+    int64_t bytes = 0;
+    for (const Json& copies : layer["copies"]) bytes += copies["bytes"].get<int64_t>();
+    if (bytes > 0) lines.push_back(with_separators(bytes) + " bytes copied");
+    if (!layer["fused_nodes"].empty()) lines.push_back("with " + nodes_text(layer["fused_nodes"]) + " on the CPU");
+    const char* colour = is_offloaded(layer)         ? "palegreen"
+                         : is_other(layer)           ? "gray90"
+                         : layer["kept"].get<bool>() ? "khaki"
+                                                     : "lightcoral";
+    graph += fmt::format("  n{} [label={}, fillcolor={}];\n", layer["id"].dump(), dot_label(lines), colour);
+    for (const Json& input : layer["inputs"]) graph += fmt::format("  n{} -> n{};\n", input.dump(), layer["id"].dump());
+  }
+  return graph + "}\n";
+}
+
+}  // namespace kiln
