@@ -37,15 +37,16 @@ std::vector<int64_t> to_shape(PyObject* sizes) {
 PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
   static const char* names[] = {"model",      "is_path", "output",          "targets",       "shapes",
                                 "inputs",     "outputs", "disabled_passes", "strict_resize", "prefix",
-                                "tuning_log", "plugins", "converters",      nullptr};
+                                "tuning_log", "plugins", "converters",      "preprocess",    nullptr};
   PyObject *model = nullptr, *targets = nullptr, *shapes = nullptr, *inputs = nullptr, *outputs = nullptr;
   PyObject *disabled_passes = nullptr, *prefix = nullptr, *plugins = nullptr, *converters = nullptr;
   const char* output = nullptr;
   const char* tuning_log = nullptr;
+  const char* preprocess = nullptr;
   int is_path = 0, strict_resize = 0;
-  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUyOO", const_cast<char**>(names), &model, &is_path,
+  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUyOOy", const_cast<char**>(names), &model, &is_path,
                                   &output, &targets, &PyDict_Type, &shapes, &inputs, &outputs, &disabled_passes,
-                                  &strict_resize, &prefix, &tuning_log, &plugins, &converters) == 0)
+                                  &strict_resize, &prefix, &tuning_log, &plugins, &converters, &preprocess) == 0)
     return nullptr;
 
   return guarded([&] {
@@ -57,6 +58,7 @@ PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
     options.strict_resize = strict_resize != 0;
     options.prefix = to_string(prefix);
     options.tuning_log = tuning_log;
+    options.preprocess = preprocess;
     std::vector<std::string> warnings;
     options.warn = [&](const std::string& message) { warnings.push_back(message); };
     for (const std::string& path : to_vector(plugins, to_string)) options.plugins.emplace_back(path);

@@ -84,6 +84,7 @@ def compile(
     inputs: Iterable[str] | None = None,
     outputs: Iterable[str] | None = None,
     tuning_log: StrPath | None = None,
+    preprocess: StrPath | None = None,
     disabled_passes: Iterable[str] | None = None,
     strict_resize: bool = False,
     prefix: str = "kiln",
@@ -99,6 +100,7 @@ def compile(
         inputs: Tensors at which the graph is to start, in place of its own inputs.
         outputs: Tensors at which it is to end.
         tuning_log: A log that `kiln tune` wrote. Entries that cannot be used give a RuntimeWarning.
+        preprocess: A preprocessing config to build in. The model then takes uint8[height, width, 3] RGB frames.
         disabled_passes: Passes to leave out.
         strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
         prefix: Starts the name of every C function that the library exports.
@@ -124,6 +126,7 @@ def compile(
             strict_resize=strict_resize,
             prefix=prefix,
             tuning_log=b"" if tuning_log is None else encode_path(tuning_log, "the tuning log"),
+            preprocess=b"" if preprocess is None else encode_path(preprocess, "the preprocessing config"),
             plugins=plugin_paths,
             converters=converters,
         )

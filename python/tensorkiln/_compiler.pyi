@@ -10,6 +10,7 @@ def compile(
     strict_resize: bool,
     prefix: str,
     tuning_log: bytes,
+    preprocess: bytes,
     plugins: list[str],
     converters: object,
 ) -> None: ...

@@ -45,7 +45,8 @@ TEST_P(Variants, PoolsAndRows) {
 
 INSTANTIATE_TEST_SUITE_P(EachRegisterFile, Variants,
                          testing::Values(Setting{Target::Isa::kX86V2, false}, Setting{Target::Isa::kX86V3, false},
-                                         Setting{Target::Isa::kX86V3, true}, Setting{Target::Isa::kX86V4, false}),
+                                         Setting{Target::Isa::kX86V3, true}, Setting{Target::Isa::kX86V4, false},
+                                         Setting{Target::Isa::kAarch64, true}),
                          name_of);
 
 }  // namespace

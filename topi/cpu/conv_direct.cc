@@ -34,9 +34,12 @@ DirectPlan plan_direct(const Conv2d& conv, FusedCall& call, const Product& produ
   const int64_t group_filters = conv.filters / conv.groups;
   DirectPlan plan;
   plan.planar = (conv.channels == 1 || !call.operand_strides(0)[3].is(1)) && !conv.x.input.is(1);
+  plan.follows_rows = plan.planar && arithmetic.tiles.front().indexes_lanes && arithmetic.members == 1;
   const int64_t weight_bytes = depth * conv.filters * byte_size(arithmetic.weight);
   plan.panels_outside = schedule.knob("panels_outside", weight_bytes > target.l2_bytes / 2 ? 1 : 0, {0, 1}) != 0;
-  const bool wraps = depth >= 128 && (conv.x.output.is_static() || plan.panels_outside);
+  // Overlapping windows share their loads only in a tile that is known to stay on one row.
+  const bool shares_loads = plan.follows_rows && conv.x.stride < conv.x.taps;
+  const bool wraps = depth >= 128 && !shares_loads && (conv.x.output.is_static() || plan.panels_outside);
   plan.wraps = schedule.knob("wraps", wraps ? 1 : 0, {0, 1}) != 0;
 
   const auto strip_bytes = [&](int64_t rows) {
@@ -55,7 +58,6 @@ DirectPlan plan_direct(const Conv2d& conv, FusedCall& call, const Product& produ
   const Dim pixels = plan.wraps ? conv.x.output * plan.strip_rows : conv.x.output;
   plan.tile = product.staged(tile_knobs(schedule, arithmetic.tiles,
                                         choose_tile(arithmetic.tiles, pixels, group_filters), pixels, group_filters));
-  plan.follows_rows = plan.planar && plan.tile.indexes_lanes && arithmetic.members == 1;
   return plan;
 }
 

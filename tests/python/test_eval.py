@@ -1,0 +1,300 @@
+"""`kiln eval`, with models that look their outputs up in a table, by the grey level of the picture."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+from pycocotools import mask
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import small_models
+
+ROOT = Path(__file__).resolve().parents[2]
+CANVAS = 64
+SIZES = [(200, 400), (320, 160), (256, 256), (100, 200), (400, 200), (128, 128)]
+CATEGORIES = {3: "cat", 7: "traffic light", 90: "dog"}
+ROWS = 8 * 8 + 4 * 4 + 2 * 2
+FIGURES = ["map", "map50", "map75", "map_small", "map_medium", "map_large"]
+
+
+def kiln_eval(*arguments: str | Path, status: int = 0) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run([ROOT / "build/kiln", "eval", *arguments, "--threads", "1"], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def report(*arguments: str | Path) -> Any:
+    return json.loads(kiln_eval(*arguments, "--json").stdout)
+
+
+def refusal(*arguments: str | Path) -> str:
+    return kiln_eval(*arguments, status=1).stderr
+
+
+def lookup_model(path: Path, batch: int = 1, **tables: Any) -> Path:
+    """Each output is the row of its table that the level at the picture's centre selects."""
+    outputs = ", ".join(f"{'int64' if table.dtype == int else 'float'} {name}" for name, table in tables.items())
+    nodes = "\n".join(f"{name} = Gather({name}_table, index)" for name in tables)
+    graph = f"""(float[{batch}, 3, {CANVAS}, {CANVAS}] image) => ({outputs}) {{
+        flat = Flatten(image)
+        level = Gather <axis = 1> (flat, centre)
+        index = Cast <to = 7> (level)
+        {nodes}
+    }}"""
+    weights = {f"{name}_table": table if table.dtype == int else np.float32(table) for name, table in tables.items()}
+    onnx.save(small_models.parse(graph, centre=np.array(CANVAS * (CANVAS + 1) // 2), **weights), path)
+    return path
+
+
+def save_picture(path: Path, level: int, size: tuple[int, int] = (8, 8)) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("L", size[::-1], level).save(path)
+
+
+def config(folder: Path, text: str) -> list[str | Path]:
+    (folder / "prep.yaml").write_text(text)
+    return ["--preprocess", folder / "prep.yaml"]
+
+
+SCORES = np.random.default_rng(0).normal(size=(25, 12))
+LABELS = np.where(np.arange(25) < 12, np.arange(25), SCORES.argmax(1))
+
+
+def top(scores: Any, k: int) -> Any:
+    return pytest.approx((np.argsort(-scores)[:, :k] == LABELS[:, None]).any(1).mean())
+
+
+def class_folders(folder: Path, names: list[str]) -> list[str | Path]:
+    for level, label in enumerate(LABELS):
+        save_picture(folder / "data" / names[label] / f"{level}.png", level)
+    return ["--data", folder / "data", *config(folder, "")]
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_two_classifiers_side_by_side(tmp_path: Path, batch: int) -> None:
+    noisy = SCORES + np.random.default_rng(1).normal(size=SCORES.shape) / 2
+    models = [lookup_model(tmp_path / f"{i}.onnx", batch, scores=table) for i, table in enumerate([SCORES, noisy])]
+    data = class_folders(tmp_path, list("abcdefghijkl"))
+    (tmp_path / "data/a/broken.jpg").write_text("not a picture")
+    found = report(*models, *data)
+    assert found["samples"] == 25 and [Path(one["file"]).name for one in found["skipped"]] == ["broken.jpg"]
+    for row, scores in zip(found["models"], [SCORES, noisy], strict=True):
+        assert (row["top1"], row["top5"]) == (top(scores, 1), top(scores, 5))
+    second = found["models"][1]
+    assert second["top1_agreement"] == pytest.approx((SCORES.argmax(1) == noisy.argmax(1)).mean())
+    assert second["cosine/scores"] == pytest.approx(
+        (SCORES * noisy).sum() / np.linalg.norm(SCORES) / np.linalg.norm(noisy)
+    )
+    text = kiln_eval(*models, *data)
+    assert f"{100 * (second['top1'] - found['models'][0]['top1']):+.2f}" in text.stdout and "broken.jpg" in text.stderr
+
+
+def test_classes_come_from_numbers_names_or_a_list(tmp_path: Path) -> None:
+    model = lookup_model(tmp_path / "model.onnx", scores=SCORES)
+    numbered = class_folders(tmp_path / "numbered", [str(i) for i in range(12)])
+    assert report(model, *numbered)["models"][0]["top1"] == top(SCORES, 1)
+
+    names = [f"n{99 - i}" for i in range(12)]
+    (tmp_path / "classes.txt").write_text("\ufeff" + "".join(f"{name} a bird, a fowl\r\n" for name in names))
+    named = class_folders(tmp_path / "named", names)
+    assert report(model, *named, "--classes", tmp_path / "classes.txt")["models"][0]["top1"] == top(SCORES, 1)
+    assert 'the folder "0" is not among' in refusal(model, *numbered, "--classes", tmp_path / "classes.txt")
+
+    (tmp_path / "list.txt").write_text("".join(f"{level}.png {label}\n" for level, label in enumerate(LABELS)))
+    assert report(model, *named, "--labels", tmp_path / "list.txt")["models"][0]["top5"] == top(SCORES, 5)
+    assert "not the model's 12 classes" in refusal(model, *class_folders(tmp_path / "few", list("aabbccddeeff")))
+
+
+def test_an_array_of_labels(tmp_path: Path) -> None:
+    digits = ROOT / "scripts/digits"
+    arguments: list[str | Path] = [digits / "model.onnx", "--data", digits / "images.npy"]
+    assert report(*arguments, "--labels", digits / "labels.npy")["models"][0]["top1"] > 0.95
+    np.save(tmp_path / "short.npy", np.arange(3))
+    assert "there are 3 labels" in refusal(*arguments, "--labels", tmp_path / "short.npy")
+    assert "no second model" in refusal(*arguments)
+
+
+class Scene:
+    """Pictures with objects, and for each ROWS detections: near an object or anywhere, with many equal scores."""
+
+    def __init__(self, folder: Path) -> None:
+        random = np.random.default_rng(2)
+        self.coco: Any = {"info": {}, "images": [], "annotations": []}
+        self.coco["categories"] = [{"id": id, "name": name} for id, name in reversed(CATEGORIES.items())]
+        self.results: list[Any] = []
+        self.corners = np.zeros((len(SIZES), ROWS, 4))
+        self.classes = random.integers(0, 3, (len(SIZES), ROWS))
+        self.scores = random.integers(1, 16, (len(SIZES), ROWS)) / 32
+        for level, (height, width) in enumerate(SIZES):
+            save_picture(folder / "images" / f"{level}.png", level, (height, width))
+            image = 50 - level
+            self.coco["images"].append({"id": image, "file_name": f"{level}.png", "height": height, "width": width})
+            size = np.array([width, height])
+            boxes = np.sort(random.random((ROWS + 8, 2, 2)), axis=1) * size
+            objects, boxes = boxes[: 8 if level else 0], boxes[8:]
+            for i, box in enumerate(objects):
+                bbox = [*box[0], *(box[1] - box[0])]
+                self.coco["annotations"].append(
+                    {"id": image * 10 + i, "image_id": image, "category_id": list(CATEGORIES)[i % 3], "bbox": bbox}
+                    | {"area": bbox[2] * bbox[3] * 0.8, "iscrowd": int(i == 7), "segmentation": [[0, 0]]}
+                )
+                for row in (i, i + 8):
+                    boxes[row] = np.clip(box + random.normal(size=(2, 2)) * (box[1] - box[0]) / 16, 0, size)
+                    self.classes[level, row] = i % 3
+                    self.scores[level, row] *= 2
+            scale = CANVAS / size.max()
+            self.corners[level] = (boxes * scale + (CANVAS - size * scale) / 2).reshape(ROWS, 4)
+            for box, label, score in zip(boxes, self.classes[level], self.scores[level], strict=True):
+                bbox = [*box[0], *(box[1] - box[0])]
+                self.results.append(
+                    {"image_id": image, "category_id": list(CATEGORIES)[label], "bbox": bbox, "score": score}
+                )
+        self.labels = folder / "instances.json"
+        self.labels.write_text(json.dumps(self.coco))
+        self.data = ["--data", folder / "images", *config(folder, "letterbox: true")]
+
+    def outputs(self, layout: str) -> dict[str, Any]:
+        corners, scores, classes = self.corners, self.scores[..., None], self.classes[..., None]
+        centres, sizes = (corners[..., :2] + corners[..., 2:]) / 2, corners[..., 2:] - corners[..., :2]
+        one_hot = np.eye(3)[self.classes]
+        cells = np.array([(x, y, s) for s in (8, 16, 32) for y in range(CANVAS // s) for x in range(CANVAS // s)])
+        strides = cells[:, 2:]
+
+        def table(*columns: Any) -> Any:
+            return np.concatenate(columns, axis=2)
+
+        def padded(values: Any) -> Any:
+            return np.concatenate([values, values[:, :5]], axis=1)
+
+        layouts: dict[str, dict[str, Any]] = {
+            "yolov5": {"output": table(centres, sizes, scores, one_hot)},
+            "yolov8": {"output": table(centres, sizes, one_hot * scores).transpose(0, 2, 1)},
+            "yolov8 in fractions": {"output": table(centres / CANVAS, sizes / CANVAS, one_hot * scores)},
+            "yolox": {"output": table(centres / strides - cells[:, :2], np.log(sizes / strides), scores, one_hot)},
+            "rows": {"output": table(corners, scores, classes)},
+            "separate": {"labels": self.classes, "scores": self.scores, "boxes": corners},
+            "separate with dets": {"dets": table(corners, scores), "labels": self.classes},
+            "separate before NMS": {"boxes": corners, "scores": (one_hot * scores).transpose(0, 2, 1)},
+            "separate with a count": {"num_dets": np.full((len(SIZES), 1), ROWS), "det_boxes": padded(corners)}
+            | {"det_scores": padded(self.scores), "det_classes": padded(self.classes)},
+        }
+        return layouts[layout]
+
+
+def pycocotools_figures(labels: Any, results: list[Any]) -> Any:
+    truth = COCO()
+    truth.dataset = json.loads(json.dumps(labels))
+    truth.createIndex()
+    evaluation = COCOeval(truth, truth.loadRes(json.loads(json.dumps(results))), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    assert all(0.05 < figure < 0.99 for figure in evaluation.stats[:6])
+    return pytest.approx(list(evaluation.stats[:6]), abs=1e-6)
+
+
+def figures(*arguments: str | Path) -> list[float]:
+    row = report(*arguments)["models"][0]
+    return [row[key] for key in FIGURES]
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory: pytest.TempPathFactory) -> Scene:
+    return Scene(tmp_path_factory.mktemp("scene"))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "yolov5",
+        "yolov8",
+        "yolov8 in fractions",
+        "yolox",
+        "rows",
+        "separate",
+        "separate with dets",
+        "separate before NMS",
+        "separate with a count",
+    ],
+)
+def test_map_equals_pycocotools(scene: Scene, tmp_path: Path, layout: str) -> None:
+    model = lookup_model(tmp_path / "model.onnx", **scene.outputs(layout))
+    found = report(model, *scene.data, "--labels", scene.labels, "--nms-iou", "1")
+    assert found["layout"] == layout.split()[0]
+    assert [found["models"][0][key] for key in FIGURES] == pycocotools_figures(scene.coco, scene.results)
+
+
+def test_nms_and_the_written_detections(scene: Scene, tmp_path: Path) -> None:
+    model = lookup_model(tmp_path / "model.onnx", **scene.outputs("yolov5"))
+    found = figures(
+        model, *scene.data, "--labels", scene.labels, "--nms-iou", "0.5", "--detections", tmp_path / "out.json"
+    )
+    kept: list[Any] = []
+    for one in sorted(scene.results, key=lambda one: -one["score"]):
+        rivals = [k["bbox"] for k in kept if (k["image_id"], k["category_id"]) == (one["image_id"], one["category_id"])]
+        if not rivals or mask.iou([one["bbox"]], rivals, [0] * len(rivals)).max() <= 0.5:
+            kept.append(one)
+    written = json.loads((tmp_path / "out.json").read_text())
+    assert len(written) == len(kept) < len(scene.results)
+    assert found == pycocotools_figures(scene.coco, kept)
+    assert found == pycocotools_figures(scene.coco, written)
+    assert scene.labels.name in refusal(model, *scene.data, "--labels", scene.labels, "--detections", scene.labels)
+
+
+def test_yolo_labels_are_found_beside_the_pictures(tmp_path: Path) -> None:
+    scene = Scene(tmp_path)
+    (tmp_path / "labels").mkdir()
+    for note in scene.coco["annotations"]:
+        (x, y, w, h), level = note["bbox"], 50 - note["image_id"]
+        note |= {"area": w * h, "iscrowd": 0}
+        numbers = [x + w / 2, y + h / 2, w, h] if note["id"] % 2 else [x, y, x + w, y, x, y + h]
+        fractions = (np.reshape(numbers, (-1, 2)) / SIZES[level][::-1]).ravel()
+        with (tmp_path / f"labels/{level}.txt").open("a") as file:
+            print(list(CATEGORIES).index(note["category_id"]), *fractions, file=file, end="\r\n")
+    for item in [*scene.coco["annotations"], *scene.results]:
+        item["image_id"] = 50 - item["image_id"]
+    for image in scene.coco["images"]:
+        image["id"] = 50 - image["id"]
+    model = lookup_model(tmp_path / "model.onnx", **scene.outputs("rows"))
+    assert figures(model, *scene.data) == pycocotools_figures(scene.coco, scene.results)
+    (tmp_path / "labels/0.txt").write_text("\n0 100 120 30 40\n")
+    assert "0.txt, line 2" in refusal(model, *scene.data)
+
+
+def test_categories_by_name(scene: Scene, tmp_path: Path) -> None:
+    model = lookup_model(tmp_path / "model.onnx", **scene.outputs("separate") | {"labels": 3 - scene.classes})
+    arguments = [model, *scene.data, "--labels", scene.labels]
+    assert "--classes" in refusal(*arguments)
+    (tmp_path / "names.txt").write_text("background\ndog\ntraffic light\ncat\n")
+    assert figures(*arguments, "--classes", tmp_path / "names.txt") == pycocotools_figures(scene.coco, scene.results)
+
+
+def test_detectors_agree_without_labels(scene: Scene, tmp_path: Path) -> None:
+    output = scene.outputs("yolov5")["output"]
+    model = lookup_model(tmp_path / "model.onnx", output=output)
+    moved = lookup_model(tmp_path / "moved.onnx", output=output + np.eye(8)[0])
+    _, same, other = report(model, model, moved, *scene.data)["models"]
+    assert (same["map_agreement"], same["largest_difference/output"]) == (1, 0)
+    assert 0.1 < other["map_agreement"] < 0.9 and other["largest_difference/output"] == pytest.approx(1, abs=1e-4)
+
+
+def test_mistakes_with_box_labels(scene: Scene, tmp_path: Path) -> None:
+    model = lookup_model(tmp_path / "model.onnx", **scene.outputs("yolov5"))
+    labels = tmp_path / "labels.json"
+
+    def refused(content: Any) -> str:
+        labels.write_text(json.dumps(content))
+        return refusal(model, *scene.data, "--labels", labels)
+
+    assert "does not hold COCO labels" in refused(scene.results)
+    assert "names none of the 6 files" in refused(scene.coco | {"images": []})
+    assert "has 3 classes, but the labels have 1" in refused(scene.coco | {"categories": [{"id": 3}]})
+    assert "labelled at 9x400" in refused(scene.coco | {"images": [scene.coco["images"][0] | {"height": 9}]})
+    logits = lookup_model(tmp_path / "logits.onnx", output=scene.outputs("yolov5")["output"] - 5)
+    assert "no boxes are found" in refusal(logits, *scene.data, "--labels", scene.labels)
