@@ -1,0 +1,8 @@
+# Built by scripts/check_install, against the installed package alone.
+cmake_minimum_required(VERSION 3.20)
+project(library_user LANGUAGES CXX)
+
+find_package(tensorkiln REQUIRED)
+
+add_executable(library_user main.cc)
+target_link_libraries(library_user PRIVATE tensorkiln::compiler tensorkiln::loader)
