@@ -24,13 +24,23 @@ Value index_operation(const std::string& name, const Value& a, const Value& b) {
   return name == "min" ? Halide::min(a, b) : Halide::max(a, b);
 }
 
+bool has_negative_factor(const Value& index) {
+  namespace hi = Halide::Internal;
+  if (const auto* sum = index.as<hi::Add>()) return has_negative_factor(sum->a) || has_negative_factor(sum->b);
+  const auto* product = index.as<hi::Mul>();
+  return product != nullptr && (hi::is_negative_const(product->b) || has_negative_factor(product->a));
+}
+
 /// One stage's terms, as a function of its axes and its domain.
 class Element {
  public:
-  Element(Pipeline& pipeline, custom::Stage stage, std::vector<Tensor> tensors, std::set<int> guarded_reads)
+  /// `tensors` are the `inputs` inputs, and then the earlier stages.
+  Element(Pipeline& pipeline, custom::Stage stage, std::vector<Tensor> tensors, size_t inputs,
+          std::set<int> guarded_reads)
       : pipeline_(&pipeline),
         stage_(std::move(stage)),
         tensors_(std::move(tensors)),
+        inputs_(static_cast<int>(inputs)),
         guarded_reads_(std::move(guarded_reads)) {}
 
   Value operator()(const Indices& position) const {
@@ -39,7 +49,7 @@ class Element {
       std::vector<Value> operands;
       for (const int operand : term.operands) operands.push_back(values[operand]);
       const bool is_guarded = guarded_reads_.contains(static_cast<int>(values.size()));
-      values.push_back(evaluate(term, is_guarded ? clamped(operands, tensors_[term.number]) : operands, position));
+      values.push_back(is_guarded ? guarded_read(term, operands) : evaluate(term, operands, position));
     }
     return values.back();
   }
@@ -56,7 +66,7 @@ class Element {
       case Term::Kind::kReal:
         return Halide::Internal::make_const(type, term.real);
       case Term::Kind::kRead:
-        return tensors_.at(term.number)(operands);
+        return read(term, operands);
       case Term::Kind::kIndex:
         return index_operation(term.function, operands[0], operands[1]);
       default:
@@ -79,6 +89,29 @@ class Element {
     return compute(*pipeline_, scalar, std::move(inputs)).front()({});
   }
 
+  [[nodiscard]] Value read(const Term& term, Indices at) const {
+    const Tensor& tensor = tensors_.at(term.number);
+    for (int axis = 0; term.number >= inputs_ && axis < tensor.rank(); ++axis) {
+      // Halide bounds each use of an axis by itself, so for `3 * i + -2 * i` it would compute past the stage's shape.
+      if (!has_negative_factor(at[axis])) continue;
+      at[axis] = Halide::unsafe_promise_clamped(at[axis], 0, pipeline_->index(tensor.dim(axis)) - 1);
+    }
+    return tensor(at);
+  }
+
+  [[nodiscard]] Value guarded_read(const Term& term, const Indices& at) const {
+    namespace hi = Halide::Internal;
+    const Tensor& tensor = tensors_.at(term.number);
+    // An empty input can be read at index 0. An empty stage has no storage, and its own reads were never bounded.
+    const Dim has_elements = term.number < inputs_ ? Dim(1) : less(0, volume(tensor.shape()));
+    const Value nothing = hi::make_zero(halide_type(term.dtype));
+    if (has_elements.is(0)) return nothing;
+    const Value element = tensor(clamped(at, tensor));
+    if (has_elements.is(1)) return element;
+    return hi::Call::make(element.type(), hi::Call::if_then_else,
+                          {pipeline_->integer(has_elements) != 0, element, nothing}, hi::Call::PureIntrinsic);
+  }
+
   [[nodiscard]] Indices clamped(Indices at, const Tensor& tensor) const {
     for (int axis = 0; axis < tensor.rank(); ++axis) {
       const Halide::Type type = at[axis].type();
@@ -92,6 +125,7 @@ class Element {
   Pipeline* pipeline_;
   custom::Stage stage_;
   std::vector<Tensor> tensors_;
+  int inputs_;
   std::set<int> guarded_reads_;
 };
 
@@ -127,7 +161,8 @@ std::vector<Tensor> define_stages(const Compute& call, const custom::Program& pr
 
   for (int number = 0; number < std::ssize(program.stages); ++number) {
     const custom::Stage& stage = program.stages[number];
-    const Element element(call.pipeline(), stage, tensors, custom::find_bounds(program, stage, types).guarded_reads);
+    const Element element(call.pipeline(), stage, tensors, program.inputs.size(),
+                          custom::find_bounds(program, stage, types).guarded_reads);
     const bool is_output = std::ranges::count(program.outputs, number) > 0;
     tensors.push_back(is_output ? Tensor(stage.type(), element)
                                 : define_stage(call.pipeline(), stage, element, naming));

@@ -124,6 +124,37 @@ Value divide(const std::string& function, const Value& a, const Value& b) {
   return where(call("rem", {a, b}) == a % b, quotient, quotient - 1);
 }
 
+Value float_modulo(const Value& a, const Value& b) {
+  const Value remainder = call("rem", {a, b});
+  return where(remainder != 0 && (remainder < 0) != (b < 0), remainder + b, remainder);
+}
+
+bool takes_only_floats(const std::string& function) {
+  try {
+    custom::call_type(function, {DType::kF32});
+  } catch (const Error&) {
+    return false;
+  }
+  try {
+    custom::call_type(function, {DType::kI32});
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+/// In arithmetic a condition counts as 0 or 1, and a function of floats takes an index as one.
+Values as_numbers(const std::string& function, Values operands) {
+  const bool is_arithmetic =
+      function == "add" || function == "sub" || function == "mul" || function.find("div") != std::string::npos;
+  for (Value& operand : operands) {
+    if (is_arithmetic && type_of(operand) == DType::kBool) operand = where(operand, 1, 0);
+    if (operands.size() == 1 && operand.node().is_index && takes_only_floats(function))
+      operand = converted(operand, DType::kF32);
+  }
+  return operands;
+}
+
 }  // namespace
 
 Value make_value(Value::Node node) {
@@ -173,7 +204,8 @@ Value cast(const Value& x, const std::string& dtype) {
   return converted(type == DType::kBool ? settled(x) : x, type);
 }
 
-Value call(const std::string& function, const Values& operands) {
+Value call(const std::string& function, const Values& given) {
+  const Values operands = as_numbers(function, given);
   if (auto folded = fold_sizes(function, operands)) return *folded;
   if (function == "neg" && operands.size() == 1 && operands[0].node().is_untyped) return -operands[0].node().term.real;
 
@@ -192,6 +224,7 @@ Value call(const std::string& function, const Values& operands) {
   if ((function == "floor_divide" || function == "true_divide") && typed.size() == 2) {
     return divide(function, typed[0], typed[1]);
   }
+  if (function == "mod" && typed.size() == 2 && is_float(common)) return float_modulo(typed[0], typed[1]);
   std::vector<DType> types;
   for (const Value& operand : typed) types.push_back(type_of(operand));
   return make_value({.term = {.kind = Kind::kCall, .dtype = custom::call_type(function, types), .function = function},

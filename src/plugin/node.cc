@@ -125,7 +125,8 @@ Attrs parse_attributes(const Op& op, const Attributes& attributes) {
     return op.parse_attrs(fields);
   } catch (const dmlc::ParamError& failure) {
     const std::string reason = failure.what();
-    Error fault = error("the attributes of {} are wrong: {}", op.name, reason.substr(0, reason.find('\n')));
+    Error fault = error("the attributes of {} are wrong: {}", op.name,
+                        reason.substr(0, std::min(reason.find('\n'), reason.find(", Possible"))));
     for (const dmlc::ParamFieldInfo& field : op.arguments) {
       fault = std::move(fault).note(fmt::format("{}: {}", field.name, field.description));
     }

@@ -1,6 +1,5 @@
 """A user's own operator: declared, scheduled, built, called and tuned."""
 
-import json
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -127,6 +126,27 @@ def test_floats_keep_nan_and_their_width() -> None:
     wide, narrow = built([y, z], x, half)(np.array([0, np.nan, 5]), np.float16([1, 2, 3]))
     np.testing.assert_array_equal(wide, np.array([0.1, np.nan, 5]), strict=True)
     np.testing.assert_array_equal(narrow, np.float16([2, 4.5, 7]), strict=True)
+
+
+def test_conditions_and_indices_count_as_numbers() -> None:
+    x, data = dsl.placeholder("x", 6), floats(6) * 4
+    y = dsl.compute("y", 6, lambda i: (x[i] > 0) * x[i] + (i < 2) * 2 + dsl.sqrt(i) + x[i] % -1.5 + x[i] // 2)
+    at = np.arange(6)
+    close(built(y, x)(data), (data > 0) * data + (at < 2) * 2 + np.sqrt(at) + data % -1.5 + data // 2)
+
+
+def test_a_stage_is_not_computed_outside_its_shape(capfd: pytest.CaptureFixture[str]) -> None:
+    x, far = dsl.placeholder("x", 8), dsl.placeholder("far", dsl.size("n"))
+    doubled = dsl.compute("doubled", 8, lambda i: 2 * x[i])
+    close(built(dsl.compute("y", 8, lambda i: doubled[i * 3 + i * -2]), x)(floats(8)), 2 * floats(8))
+    assert capfd.readouterr().err == ""
+
+    tail = dsl.compute("tail", dsl.maximum(far.shape[0] - 2**30, 0), lambda i: far[i + 2**30])
+    y = dsl.compute("y", 8, lambda i: dsl.where(i < tail.shape[0], tail[i], 1))
+    for place in ("", "tail: inline\ny: vectorize i"):
+        s = dsl.Schedule(y)
+        s.replay(place)
+        close(dsl.build(s, far)(floats(3)), np.ones(8))
 
 
 def test_reads_that_a_condition_or_a_clamp_keeps_inside() -> None:
@@ -303,9 +323,7 @@ def test_tuning_tries_the_legal_knobs_and_logs_them(tmp_path: Path) -> None:
     tuned = dsl.tune(make, trials=4, budget_seconds=600, threads=1, log=tmp_path / "log.jsonl")
     assert tuned.knobs.values in ({"rows": 2}, {"rows": 3})
     assert tuned.trials >= 1 and tuned.default_seconds > 0
-    assert (
-        "by 3" in json.dumps((tmp_path / "log.jsonl").read_text()) or '"rows":3' in (tmp_path / "log.jsonl").read_text()
-    )
+    assert '"rows":3' in (tmp_path / "log.jsonl").read_text().replace(" ", "")
     close(dsl.build(make(tuned.knobs), [a, b])(floats(12, 8), floats(8, 32)), floats(12, 8) @ floats(8, 32))
 
 

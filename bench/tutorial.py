@@ -1,0 +1,13 @@
+"""Runs the code of docs/tutorial.md, which prints the time of each step. Takes about a minute."""
+
+import contextlib
+import re
+import tempfile
+from pathlib import Path
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/tutorial.md"
+
+if __name__ == "__main__":
+    code = "\n".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        exec(compile(code, PAGE, "exec"), {})
