@@ -2,7 +2,7 @@
 // and drains, and a 16x16 float32 GEMM unit with accumulators of its own. There is no such chip, so the intrinsics'
 // bodies simulate it.
 //
-//   kiln compile model.onnx -o model.so --plugin libscratchpad.so --target scratchpad
+//   kiln compile model.onnx -o model.so --plugin scratchpad.so --target scratchpad
 #include <kiln/accelerator.h>
 #include <kiln/plugin.h>
 

@@ -35,18 +35,21 @@ std::vector<int64_t> to_shape(PyObject* sizes) {
 }
 
 PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
-  static const char* names[] = {"model",      "is_path", "output",          "targets",       "shapes",
-                                "inputs",     "outputs", "disabled_passes", "strict_resize", "prefix",
-                                "tuning_log", "plugins", "converters",      "preprocess",    nullptr};
+  static const char* names[] = {
+      "model",      "is_path",         "output",          "targets",     "shapes",          "inputs",
+      "outputs",    "disabled_passes", "strict_resize",   "prefix",      "tuning_log",      "plugins",
+      "converters", "preprocess",      "require_offload", "keep_on_cpu", "offload_reports", nullptr};
   PyObject *model = nullptr, *targets = nullptr, *shapes = nullptr, *inputs = nullptr, *outputs = nullptr;
   PyObject *disabled_passes = nullptr, *prefix = nullptr, *plugins = nullptr, *converters = nullptr;
   const char* output = nullptr;
   const char* tuning_log = nullptr;
   const char* preprocess = nullptr;
-  int is_path = 0, strict_resize = 0;
-  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUyOOy", const_cast<char**>(names), &model, &is_path,
+  PyObject *keep_on_cpu = nullptr, *offload_reports = nullptr;
+  int is_path = 0, strict_resize = 0, require_offload = 0;
+  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUyOOypOO", const_cast<char**>(names), &model, &is_path,
                                   &output, &targets, &PyDict_Type, &shapes, &inputs, &outputs, &disabled_passes,
-                                  &strict_resize, &prefix, &tuning_log, &plugins, &converters, &preprocess) == 0)
+                                  &strict_resize, &prefix, &tuning_log, &plugins, &converters, &preprocess,
+                                  &require_offload, &keep_on_cpu, &offload_reports) == 0)
     return nullptr;
 
   return guarded([&] {
@@ -59,6 +62,10 @@ PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
     options.prefix = to_string(prefix);
     options.tuning_log = tuning_log;
     options.preprocess = preprocess;
+    options.require_offload = require_offload != 0;
+    options.keep_on_cpu = to_vector(keep_on_cpu, to_string);
+    options.offload_reports =
+        to_vector(offload_reports, [](PyObject* path) { return std::filesystem::path(bytes_of(path)); });
     std::vector<std::string> warnings;
     options.warn = [&](const std::string& message) { warnings.push_back(message); };
     for (const std::string& path : to_vector(plugins, to_string)) options.plugins.emplace_back(path);

@@ -89,6 +89,9 @@ def compile(
     strict_resize: bool = False,
     prefix: str = "kiln",
     plugins: Plugin | Iterable[Plugin] | None = None,
+    require_offload: bool = False,
+    keep_on_cpu: Iterable[str] | None = None,
+    offload_report: StrPath | None = None,
 ) -> Model:
     """Compiles an ONNX model to a shared library, which is loaded only when it is first used.
 
@@ -105,6 +108,10 @@ def compile(
         strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
         prefix: Starts the name of every C function that the library exports.
         plugins: Paths of C++ plugins, and functions that `converter` has marked.
+        require_offload: Refuses a model with a layer that the target's accelerator is for, but cannot take. Otherwise
+            such layers give a RuntimeWarning, unless there is an `offload_report`.
+        keep_on_cpu: Nodes that the accelerator must not take.
+        offload_report: Where to write what it took: as text, or as JSON or a graph if the name ends in .json or .dot.
     """
     if not isinstance(prefix, str):
         raise Error(f"prefix must be a C identifier, but is {prefix!r}")
@@ -129,6 +136,9 @@ def compile(
             preprocess=b"" if preprocess is None else encode_path(preprocess, "the preprocessing config"),
             plugins=plugin_paths,
             converters=converters,
+            require_offload=require_offload,
+            keep_on_cpu=_names(keep_on_cpu, "keep_on_cpu"),
+            offload_reports=[] if offload_report is None else [encode_path(offload_report, "the offload report")],
         )
         compiled = Model(library)
         compiled._hold_file()

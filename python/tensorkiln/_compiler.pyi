@@ -13,4 +13,7 @@ def compile(
     preprocess: bytes,
     plugins: list[str],
     converters: object,
+    require_offload: bool,
+    keep_on_cpu: list[str],
+    offload_reports: list[bytes],
 ) -> None: ...

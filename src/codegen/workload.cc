@@ -22,6 +22,7 @@ std::string workload_of(const Binding& call, const Placements& placements) {
     for (int axis = 0; axis < outer.rank(); ++axis)
       text += fmt::format("/{}", outer.dim(axis).is(1) ? 0 : strides[axis]);
   };
+  for (const auto& [name, value] : call.attrs.fields()) text += fmt::format(" {}={}", name, value);  // If offloaded.
   for (size_t i = 0; i < body.params.size(); ++i) add_buffer(body.params[i], call.args.at(i));
   for (const Binding& inner : body.bindings) {
     text += "\n" + inner.op->name;

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -14,7 +13,6 @@ from onnx.reference import ReferenceEvaluator
 import tensorkiln
 from node_graph import Array, Feeds, NodeGraph
 
-KILN = Path(__file__).resolve().parents[2] / "build/kiln"
 HAS_AMX = "amx_bf16" in Path("/proc/cpuinfo").read_text()
 
 
@@ -24,10 +22,8 @@ def small_integers(*shape: int) -> Array:
 
 
 def compile_offloaded(graph: NodeGraph, folder: Path, target: str = "amx-sim") -> Path:
-    onnx.save(graph.model(), folder / "model.onnx")
     library = folder / f"{target}.so"
-    command = [KILN, "compile", folder / "model.onnx", "-o", library, "--target", target, "--require-offload"]
-    subprocess.run(command, check=True)
+    tensorkiln.compile(graph.model(), library, target=target, require_offload=True)
     return library
 
 

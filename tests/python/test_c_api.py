@@ -101,5 +101,20 @@ def test_a_library_of_a_newer_abi_is_refused(tmp_path: Path) -> None:
     source = "const unsigned version = 99; const void* future_tensorkiln_api(void) { return &version; }"
     (tmp_path / "future.c").write_text(source)
     call("clang-22", "-shared", "-fPIC", tmp_path / "future.c", "-o", tmp_path / "future.so")
-    with pytest.raises(tensorkiln.Error, match="ABI version 99"):
+    with pytest.raises(
+        tensorkiln.Error, match=r"ABI version 99, and this tensorkiln knows versions up to \d+\n.*upgrade"
+    ):
         tensorkiln.load(tmp_path / "future.so")
+
+
+@pytest.mark.parametrize("library", sorted(Path(__file__).with_name("libraries").glob("abi*.so")), ids=lambda p: p.stem)
+def test_a_library_of_each_abi_so_far_still_runs(library: Path) -> None:
+    """Each is y = Relu(x), for x86-64-v2, as the first compiler with that ABI version wrote it. Never make one again."""
+    y = tensorkiln.load(library).run({"x": np.array([-1, 2, -3], np.float32)})["y"]
+    assert y.tolist() == [0, 2, 0]
+
+
+def test_the_current_abi_has_its_library() -> None:
+    header = (Path(__file__).resolve().parents[2] / "include/kiln/abi.h").read_text()
+    version = header.split("#define KILN_ABI_VERSION ")[1].split()[0]
+    assert (Path(__file__).with_name("libraries") / f"abi{version}.so").is_file()

@@ -69,10 +69,7 @@ class Tensorizer : public hi::IRMutator {
 
   Stmt visit(const hi::For* loop) override {
     if (const Step* step = step_for(loop)) return replace(loop, *step);
-    if (loop->for_type != hi::ForType::Parallel) return IRMutator::visit(loop);
-    const int calls_before = calls_;
-    Stmt result = IRMutator::visit(loop);
-    if (calls_ == calls_before || on_chip_.live().empty()) return result;
+    if (loop->for_type != hi::ForType::Parallel || on_chip_.live().empty()) return IRMutator::visit(loop);
     const Step& step = *on_chip_.live().back().step;
     throw step_error(step,
                      fmt::format("{} is on chip outside the parallel loop {}, but each thread has its own accelerator",
@@ -184,7 +181,6 @@ class Tensorizer : public hi::IRMutator {
     }
     statements.push_back(call_body(device_, intrinsic.name, std::move(arguments)));
     applied.insert(&step);
-    ++calls_;
     return hi::Block::make(statements);
   }
 
@@ -211,7 +207,6 @@ class Tensorizer : public hi::IRMutator {
   /// The elements of the buffers in main memory, where they are known.
   std::map<std::string, Expr> sizes_;
   std::vector<const hi::LetStmt*> lets_;
-  int calls_ = 0;
 };
 
 class IntrinsicFinder : public hi::IRVisitor {
