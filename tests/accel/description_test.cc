@@ -14,6 +14,7 @@ namespace {
 
 using testing::AllOf;
 using testing::HasSubstr;
+using testing::Not;
 
 template <typename Action>
 std::string fault_of(const Action& action) {
@@ -44,7 +45,8 @@ Accelerator toy(const std::string& name) {
             define ptr @mac(ptr %state, i32 %c, i32 %a, i32 %b) { ret ptr @stuck }
             define ptr @load(ptr %state, i32 %x, ptr %y, i64 %stride) { ret ptr null }
             define ptr @store(ptr %state, i32 %x, ptr %y, i64 %stride) { ret ptr null }
-            define ptr @clear(ptr %state, i32 %x) { ret ptr null })"};
+            define ptr @clear(ptr %state, i32 %x) { ret ptr null })",
+          .simulated = true};
 }
 
 std::string fault_after(const std::function<void(Accelerator&)>& change) {
@@ -98,8 +100,8 @@ TEST(DescriptionTest, ANameStandsForOneDescription) {
 
 using Element = std::function<Value(const Tensor& a, const Tensor& b, const Value& m, const Value& n, const Value& k)>;
 
-/// The fault in tensorizing sum[m, n] += element, over a depth of `depth`, with the loops in that order.
-std::string tensorize_fault(const Element& element, int64_t depth = 4, const Names& order = {"m", "n", "k"}) {
+/// The code for sum[m, n] += element, over a depth of `depth`, tensorized with the loops in that order.
+std::string tensorized(const Element& element, int64_t depth = 4, const Names& order = {"m", "n", "k"}) {
   add_accelerator(toy("toy"));
   Pipeline pipeline;
   const TensorType type{DType::kF32, {16, 16}};
@@ -112,15 +114,28 @@ std::string tensorize_fault(const Element& element, int64_t depth = 4, const Nam
   Schedule schedule(pipeline);
   schedule.stage("sum").reorder(order).tensorize(order[0], "direct");
   schedule.finish();
-  return fault_of([&] { lower_loops(pipeline, schedule, Target::parse("toy")); });
+  const Target target = Target::parse("toy");
+  std::ostringstream code;
+  code << accel::tensorize(lower_loops(pipeline, schedule, target), pipeline, schedule, target);
+  return code.str();
+}
+
+std::string tensorize_fault(const Element& element, int64_t depth = 4) {
+  return fault_of([&] { tensorized(element, depth); });
 }
 
 #define ELEMENT(value) \
   [](const Tensor& a, const Tensor& b, const Value& m, const Value& n, const Value& k) { return value; }
 
 TEST(TensorizeTest, AcceptsAnyOrderOfLoopsAndFactorsAndAnyOrigin) {
-  EXPECT_EQ(tensorize_fault(ELEMENT(a({m, k}) * b({k, n}))), "");
-  EXPECT_EQ(tensorize_fault(ELEMENT(a({k + 3, n + 5}) * b({2 * m, k})), 4, {"k", "n", "m"}), "");
+  const auto is_just_the_call =
+      AllOf(HasSubstr("kiln_intrinsic_direct("), Not(HasSubstr("sum.s1")), Not(HasSubstr("fault")));
+  EXPECT_THAT(tensorized(ELEMENT(a({m, k}) * b({k, n}))), is_just_the_call);
+  EXPECT_THAT(tensorized(ELEMENT(a({k + 12, n + 12}) * b({2 * m, k})), 4, {"k", "n", "m"}), is_just_the_call);
+}
+
+TEST(TensorizeTest, ASimulatedOperandMayNotLeaveItsBuffer) {
+  EXPECT_THAT(tensorized(ELEMENT(a({m, k}) * b({k + 12, n + 13}))), HasSubstr(R"(direct reaches outside \"input_1)"));
 }
 
 TEST(TensorizeTest, SaysWhereANestDiffers) {

@@ -43,6 +43,7 @@ def test_matrix_products_of_awkward_sizes(tmp_path: Path) -> None:
         graph("Relu", graph("Gemm", x, small_integers(depth, columns), small_integers(columns)))
     left, right = graph.input("left", small_integers(2, 3, 19, 9)), graph.input("right", small_integers(1, 3, 33, 9))
     graph("MatMul", left, graph("Transpose", right, perm=[0, 1, 3, 2]))
+    graph("MatMul", graph.input("many", small_integers(300, 40, 3)), graph.input("more", small_integers(300, 3, 50)))
     check_exactly(graph, tmp_path)
 
 

@@ -241,6 +241,12 @@ class OffloadedProduct {
     });
   }
 
+  /// Whether the threads can share out whole products, so that only one's padded operands are held at a time.
+  [[nodiscard]] bool has_many_batches() const {
+    const Dim fewest = matrices_.batch.substitute([](const Dim&) { return std::optional<Dim>(1); });
+    return fewest.value_or(1) >= kEnoughBlocks || (!matrices_.batch.is_static() && blocks_.extent.is(1));
+  }
+
   /// Gives the loop of `out` that runs once for each panel.
   std::string schedule_host() {
     Schedule& schedule = call_.schedule();
@@ -252,23 +258,31 @@ class OffloadedProduct {
 
     Stage out = schedule.stage("out");
     Stage left = schedule.stage("left");
-    out.fuse("batch", "block", "rows");
     if (out.definition().domain.back().extent.value() > 1) out.vectorize("n");
     if (matrices_.lanes > 1) {
       const Tail tail = safe_tail(steps_.extent * recipe_.left.columns, matrices_.lanes, false);
       left.split("k", "vector", "lane", matrices_.lanes, tail).vectorize("lane");
     }
-    if (shares_panels) {
-      out.fuse("rows", "panel", "task").parallel("task");
+    const bool by_batch = !shares_panels && has_many_batches();
+    if (by_batch) {
+      if (is_large) out.parallel("batch");
+      left.compute_tile_at(out, "block", 2);
+    } else if (shares_panels) {
+      out.fuse("batch", "block", "rows").fuse("rows", "panel", "task").parallel("task");
       left.fuse("batch", "block", "rows").fuse("rows", "row", "task").parallel("task");
     } else {
+      out.fuse("batch", "block", "rows");
       if (is_large) out.parallel("rows");
       left.compute_tile_at(out, "rows", 2);
     }
     if (!matrices_.has_weights()) {
       Stage right = schedule.stage("right");
       right.split("c", "n", "p", recipe_.interleave(), Tail::kNone).unroll({"p"}).vectorize("n");
-      if (is_large) right.fuse("batch", "panel", "task").parallel("task");
+      if (by_batch) {
+        right.compute_tile_at(out, "batch", 1);
+      } else if (is_large) {
+        right.fuse("batch", "panel", "task").parallel("task");
+      }
     }
     return shares_panels ? "task" : "panel";
   }

@@ -144,11 +144,12 @@ class Tensorizer : public hi::IRMutator {
   }
 
   /// Fails the run if the operand does not lie inside its buffer.
-  [[nodiscard]] Stmt bounds_check(const Instruction& intrinsic, const Accelerator::Operand& operand,
-                                  const BoundOperand& bound, const Expr& elements) const {
+  static Stmt bounds_check(const Instruction& intrinsic, const Accelerator::Operand& operand, const BoundOperand& bound,
+                           const Expr& elements) {
     const Expr last_row = bound.origin + bound.row_stride * static_cast<int>(operand.rows - 1);
     const Expr outside = Halide::min(bound.origin, last_row) < 0 ||
                          Halide::max(bound.origin, last_row) + static_cast<int>(operand.columns) > elements;
+    if (hi::is_const_zero(hi::simplify(outside))) return hi::Evaluate::make(0);
     const std::string message = fmt::format("{} reaches outside {}", intrinsic.name, quote(bound.buffer));
     return hi::IfThenElse::make(hi::simplify(outside), call_with_context(kFaultFunction, {message}));
   }
@@ -161,8 +162,8 @@ class Tensorizer : public hi::IRMutator {
     std::vector<Stmt> statements;
     std::vector<Expr> arguments;
     for (size_t i = 0; i < intrinsic.operands.size(); ++i) {
-      const BoundOperand bound{std::get<0>(matched)[i].buffer, with_lets(std::get<0>(matched)[i].origin),
-                               std::get<0>(matched)[i].row_stride};
+      BoundOperand bound = std::get<std::vector<BoundOperand>>(matched)[i];
+      bound.origin = with_lets(bound.origin);
       const Accelerator::Operand& operand = intrinsic.operands[i];
       const int bytes = byte_size(intrinsic.types[i]);
       const Expr offset = hi::simplify(bound.origin * bytes);
