@@ -1,6 +1,5 @@
 """Draws the results of race.py: for each model, how many times as fast as the faster peer tensorkiln is.
 
-.venv/bin/pip install -r bench/requirements.txt
 .venv/bin/python bench/chart.py results.json docs/performance.svg
 """
 

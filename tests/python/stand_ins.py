@@ -1,11 +1,14 @@
-"""Tiny files that stand in for those that the manual's commands name. test_manual.py makes each that a page mentions."""
+"""Tiny files that stand in for those that the manual's commands name. Each is made for a page that mentions it."""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 from PIL import Image
+
 from small_models import parse
 
 Maker = Callable[[Path], None]
@@ -74,9 +77,62 @@ def _detector(path: Path) -> None:
     onnx.save(detector(), path)
 
 
+def yolov7_with_bad_reshape() -> onnx.ModelProto:
+    """The heads of YOLOv7-tiny for 5 classes, by their real names, where the first Reshape is still for 80."""
+    graph = onnx.GraphProto(name="yolov7")
+
+    def add(name: str, *inputs: str, **attributes: Any) -> str:
+        op = name.rpartition("/")[2].partition("_")[0]
+        graph.node.append(
+            helper.make_node(op, inputs, [f"/model.105/{name}_output_0"], f"/model.105/{name}", **attributes)
+        )
+        return graph.node[-1].output[0]
+
+    def constant(value: np.ndarray) -> str:
+        return add(
+            f"Constant_{len(graph.node)}" if len(graph.node) > 1 else "Constant", value=numpy_helper.from_array(value)
+        )
+
+    rows = []
+    for head, (channels, size, fields) in enumerate([(128, 80, 85), (256, 40, 10), (512, 20, 10)]):
+        graph.input.append(helper.make_tensor_value_info(f"p{head}", onnx.TensorProto.FLOAT, [1, channels, size, size]))
+        graph.initializer.append(numpy_helper.from_array(weight(30, channels, 1, 1), f"model.105.m.{head}.weight"))
+        raw = add(f"m.{head}/Conv", f"p{head}", graph.initializer[-1].name)
+        cells = add(f"Reshape_{head}" if head else "Reshape", raw, constant(np.array([1, 3, fields, size, size])))
+        cells = add(f"Transpose_{head}", cells, perm=[0, 1, 3, 4, 2])
+        boxes = add(f"Slice_{head}", cells, *(constant(np.array([bound])) for bound in (0, 4, 4)))
+        boxes = add(f"Add_{head}", add(f"Mul_{head}", boxes, boxes), boxes)
+        rows.append(add(f"Reshape_{head + 3}", boxes, constant(np.array([1, -1, 4]))))
+    graph.output.append(onnx.ValueInfoProto(name=add("Concat", *rows, axis=1)))
+    return helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 12)])
+
+
+@stand_in("yolov7_bad_reshape.onnx")
+def _bad_reshape(path: Path) -> None:
+    onnx.save(yolov7_with_bad_reshape(), path)
+
+
+@stand_in("before.onnx")
+def _before(path: Path) -> None:
+    onnx.save(classifier("32, 32"), path)
+
+
+@stand_in("after.onnx")
+def _after(path: Path) -> None:
+    model = classifier("32, 32")
+    model.graph.node[0].attribute[0].ints[:] = [1, 1]
+    onnx.save(model, path)
+
+
+@stand_in("log.onnx")
+def _logarithm(path: Path) -> None:
+    graph = "(float[8] x) => (float[8] y) { centred = Sub(x, half)  logged = Log(centred)  y = Mul(logged, x) }"
+    onnx.save(named(parse(graph, half=np.array(0.5, np.float32))), path)
+
+
 @stand_in("minilm.onnx")
 def _text_model(path: Path) -> None:
-    graph = """(int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, length, 8] states) {
+    graph = """(int64[batch, size] input_ids, int64[batch, size] attention_mask) => (float[batch, size, 8] states) {
         embedded = Gather(table, input_ids)
         kept = Cast <to = 1> (attention_mask)
         mask = Unsqueeze(kept, last)

@@ -36,6 +36,7 @@ MAY_INCLUDE = {
         "frontends",
     },
     "src/quantize": {"src/data", "src/codegen", "src/passes", "src/ir", "src/driver", "frontends"},
+    "src/explain": {"src/ir", "src/codegen", "src/driver", "frontends"},
     "src/tune": {
         "src/dsl",
         "src/ir",
@@ -47,7 +48,17 @@ MAY_INCLUDE = {
         "src/runtime",
     },
     "src/eval": {"src/data", "src/ir", "frontends"},
-    "src/cli": {"src/eval", "src/tune", "src/data", "src/quantize", "src/ir", "src/driver", "src/runtime", "frontends"},
+    "src/cli": {
+        "src/explain",
+        "src/eval",
+        "src/tune",
+        "src/data",
+        "src/quantize",
+        "src/ir",
+        "src/driver",
+        "src/runtime",
+        "frontends",
+    },
 }
 WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/ir", "frontends", "src/cli"}
 
@@ -102,6 +113,6 @@ def test_operator_reference_is_current() -> None:
 
 def test_every_flag_is_documented() -> None:
     manual = (ROOT / "docs/cli.md").read_text()
-    for command in ("compile", "run", "bench", "inspect"):
+    for command in ("compile", "run", "bench", "check", "inspect", "diff"):
         flags = set(re.findall(r"--[a-z-]+", kiln_output(command, "--help")))
         assert {flag for flag in flags if flag not in manual} == set()

@@ -53,18 +53,16 @@ std::optional<std::pair<int, Number>> find_size(const Node::State& node, int64_t
   return found;
 }
 
-std::string describe_place(const pb::NodeProto& node, const Span& span) {
-  const Origin origin = origin_of(node);
-  std::string place = describe(span);
-  if (const std::string source = describe(origin); !source.empty()) place += ", exported from " + source;
-  return origin.code.empty() ? place : place + "\n   | " + origin.code;
-}
-
 }  // namespace
 
 Error explain(Error fault, const Node::State& node, const Span& span) {
   const Ints sizes = quoted_sizes(fault.what());
-  fault = std::move(fault).at(describe_place(node.proto, span));
+  fault = std::move(fault).at(describe(span));
+  const Origin origin = origin_of(node.proto);
+  if (const std::string source = describe(origin); !source.empty()) {
+    fault = std::move(fault).note("it was exported from " + source +
+                                  (origin.code.empty() ? "" : "\n          " + origin.code));
+  }
   for (int i = 0; i < std::min<int>(kMostInputs, static_cast<int>(node.inputs.size())); ++i) {
     if (!node.inputs[i]) continue;
     fault = std::move(fault).note(

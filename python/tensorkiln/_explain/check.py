@@ -14,7 +14,7 @@ from .._error import Error
 from . import graph, non_finite, reproducer, values
 from .check_report import print_failure, print_report
 from .compare import Tolerance, Values, compare
-from .compiler import Compiler, words
+from .compiler import Compiler, flags_for, words
 from .locate import Search
 from .reference import Reference, Refusal
 from .text import command_line, listed, print_json, type_text
@@ -38,6 +38,11 @@ class Check:
         self.reference = Reference(request["reference"], scratch)
         self.compiler = Compiler(request, scratch)
         self.library = self.compiler.compile_file(request["model"], self.compiler.flags)
+        if not request["verify"]:  # The compile that follows gives them again.
+            sys.stderr.write(self.compiler.warnings)
+        # An accelerator may round float32 operands, as AMX does to bfloat16.
+        layers = self.compiler.report.get("offload", {}).get("layers", [])
+        self.is_offloaded = any(layer["device"] == "accelerator" for layer in layers)
         self.given = values.read_named(request["feeds"], self.library.inputs, "input")
         self.saved = values.read_named(request["expected"], self.library.outputs, "output")
         if request["data"]:
@@ -60,7 +65,7 @@ class Check:
 
     @cached_property
     def tolerance(self) -> Tolerance:
-        return Tolerance.of(self.model, self.request["rtol"], self.request["atol"])
+        return Tolerance.of(self.model, self.request["rtol"], self.request["atol"], self.is_offloaded)
 
     def _versions(self) -> list[values.Shapes]:
         """The shapes of each specialised version of the library, and then of the general one."""
@@ -147,10 +152,12 @@ class Check:
             f"--rtol={self.tolerance.rtol}",
             *([] if self.tolerance.atol is None else [f"--atol={self.tolerance.atol}"]),
         ]
-        if self.tolerance == Tolerance.of(finding.trial.model):
+        if self.tolerance == Tolerance.of(finding.trial.model, is_offloaded=self.is_offloaded):
             limits = []
         files = [self.folder / "model.onnx", "--data", self.folder / reproducer.DATA_SET]
-        command = command_line(["kiln", "check", *files, *words(self.compiler.part_flags), *place, *limits])
+        command = command_line(
+            ["kiln", "check", *files, *words(flags_for(finding.trial.model, self.compiler.part_flags)), *place, *limits]
+        )
         nodes = [graph.node_name(node) for node in finding.trial.model.graph.node]
         report |= {"passes": passes, "flags": words(flags), "nodes": nodes}
         try:

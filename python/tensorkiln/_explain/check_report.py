@@ -19,7 +19,7 @@ def print_report(report: dict[str, Any]) -> None:
 
 def _fault_lines(fault: dict[str, Any]) -> Iterator[str]:
     yield f"  --> {fault['place']}"
-    yield f"  note: this is the first node to diverge from {fault['reference']}: {quote(fault['tensor'])} {fault['text']}"
+    yield f"  note: it is the first to diverge from {fault['reference']}: {quote(fault['tensor'])} {fault['text']}"
     if "nodes" not in fault:
         yield "  note: it is right when its inputs are exactly the reference's, so it only magnifies earlier rounding"
         yield "  help: try other inputs with --input, or allow more with --rtol and --atol"
@@ -32,7 +32,8 @@ def _fault_lines(fault: dict[str, Any]) -> Iterator[str]:
         # An earlier pass that also hides the fault has only made the pattern that the last one gets wrong.
         *earlier, last = fault["passes"]
         also = f"; leaving out {listed(earlier)} hides the fault too" if earlier else ""
-        if not fault["flags"]:
+        # A stored schedule is for one kernel, so any pass that changes the kernel hides its fault.
+        if all(flag.startswith("--plugin=") for flag in fault["flags"]):
             yield f"  note: the pass {quote(last)} is responsible{also}"
         yield f"  help: compile with --disable-pass {last} to avoid it"
     if fault["reproducer"] is None:
@@ -45,9 +46,8 @@ def _fault_lines(fault: dict[str, Any]) -> Iterator[str]:
 def print_failure(report: dict[str, Any], with_outputs: bool) -> None:
     lines = [f"warning: {warning}" for warning in report["warnings"]]
     for origin in report["non_finite"]:
-        lines.append(
-            f"warning: {origin['kind']} first appears in {counted(origin['count'], 'element')} of {quote(origin['tensor'])}"
-        )
+        extent = f"{counted(origin['count'], 'element')} of {quote(origin['tensor'])}"
+        lines.append(f"warning: {origin['kind']} first appears in {extent}")
         lines.append(f"  --> {origin['place']}")
         lines += [f"  note: its input {operand}" for operand in origin["operands"]]
     if not report["agrees"]:

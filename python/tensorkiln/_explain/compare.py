@@ -30,12 +30,14 @@ class Tolerance:
     steps: int = 0
 
     @staticmethod
-    def of(model: onnx.ModelProto, rtol: float | None = None, atol: float | None = None) -> "Tolerance":
+    def of(
+        model: onnx.ModelProto, rtol: float | None = None, atol: float | None = None, is_offloaded: bool = False
+    ) -> "Tolerance":
         graph = model.graph
         types = {t.data_type for t in graph.initializer} | {v.type.tensor_type.elem_type for v in graph.input}
         types |= {a.i for node in graph.node if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
         is_quantized = any(node.op_type in QUANTIZING for node in graph.node)
-        if rtol is None and (is_quantized or onnx.TensorProto.BFLOAT16 in types):
+        if rtol is None and (is_quantized or is_offloaded or onnx.TensorProto.BFLOAT16 in types):
             rtol = COARSE_RTOL
         elif rtol is None:
             rtol = FLOAT16_RTOL if onnx.TensorProto.FLOAT16 in types else FLOAT32_RTOL

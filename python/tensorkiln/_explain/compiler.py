@@ -9,27 +9,41 @@ from typing import Any
 
 import onnx
 
+from .. import _runtime
 from .._error import Error
 from .._model import Model, load
 from . import graph
 
 #: A flag, and its value if it has one.
 Flag = tuple[str, ...]
-# These name the inputs and outputs of the whole model, so they mean nothing for a part of it.
-OF_WHOLE_MODEL = ("--shape", "--inputs", "--outputs")
+# These mean nothing for a part of the model.
+OF_WHOLE_MODEL = ("--shape", "--inputs", "--outputs", "--require-offload")
 
 
 def words(flags: Sequence[Flag]) -> list[str]:
     return ["=".join(flag) for flag in flags]
 
 
+def flags_for(part: onnx.ModelProto, flags: Sequence[Flag]) -> list[Flag]:
+    """Without those that name a node which the part lacks."""
+    names = {graph.node_name(node) for node in part.graph.node}
+    return [flag for flag in flags if flag[0] != "--keep-on-cpu" or flag[1] in names]
+
+
 class Compiler:
     def __init__(self, request: dict[str, Any], scratch: Path) -> None:
         self.flags: list[Flag] = [tuple(flag) for flag in request["flags"]]
+        if request.get("on") and not request["verify"]:  # What --verify checks must be what it then writes.
+            targets = [flag[1] for flag in self.flags if flag[0] == "--target"] or ["native"]
+            self.flags = [flag for flag in self.flags if flag[0] != "--target"]
+            self.flags += [("--target", _runtime.native_target(request["on"]) if t == "native" else t) for t in targets]
         self.part_flags = [flag for flag in self.flags if flag[0] not in OF_WHOLE_MODEL]
         self._kiln = request["kiln"]
         self._place = {"threads": request.get("threads") or None, "on": request.get("on") or None}
         self._scratch = scratch
+        #: What the last command printed on stderr, and the last compile's report.
+        self.warnings = ""
+        self.report: dict[str, Any] = {}
 
     def kiln(self, *arguments: str | Path) -> Any:
         result = subprocess.run(
@@ -39,11 +53,12 @@ class Compiler:
             raise Error(f"the compiler was ended by {signal.Signals(-result.returncode).name}")
         if result.returncode > 0:
             raise Error(result.stderr.strip().removeprefix("error: "))
+        self.warnings = result.stderr
         return json.loads(result.stdout)
 
     def compile_file(self, path: str | Path, flags: Sequence[Flag]) -> Model:
         library = self._scratch / "model.so"
-        self.kiln("compile", "-o", library, *words(flags), "--", path)
+        self.report = self.kiln("compile", "-o", library, *words(flags), "--", path)
         return load(library, **self._place)
 
     def compile_part(self, part: onnx.ModelProto, flags: Sequence[Flag] | None = None) -> Model:
@@ -51,7 +66,7 @@ class Compiler:
         if graph.is_large(part):
             part = onnx.ModelProto(**{field.name: value for field, value in part.ListFields()})
         graph.save(part, path)
-        return self.compile_file(path, self.part_flags if flags is None else flags)
+        return self.compile_file(path, flags_for(part, self.part_flags if flags is None else flags))
 
     def passes(self) -> list[str]:
         return [entry["name"] for entry in self.kiln("inspect", "--passes")["passes"]]

@@ -71,7 +71,7 @@ class Diff:
     def differences(self) -> list[Difference]:
         found = self._differences(self.models)
         newest = max(map(_opset, self.models))
-        if any(d.kind != "weight" for d in found) and any(_opset(model) != newest for model in self.models):
+        if any(d.kind == "node" for d in found) and any(_opset(model) != newest for model in self.models):
             # ONNX's converter spells a few operators with several nodes, which only it can be trusted to repeat.
             counts = self.node_counts
             try:

@@ -101,7 +101,7 @@ def _own_differences(a: Term, b: Term) -> Iterator[Difference]:
     """Of two nodes with one operator, apart from their operands."""
     first = spelling.with_rank(a.op, a.attributes, b.rank if a.rank is None else a.rank)
     second = spelling.with_rank(b.op, b.attributes, a.rank if b.rank is None else b.rank)
-    for name in sorted(first.keys() | second.keys()):
+    for name in sorted((first.keys() | second.keys()) - (spelling.MODAL & (first.keys() ^ second.keys()))):
         if first.get(name) != second.get(name) and repr(first.get(name)) != repr(second.get(name)):  # NaN equals NaN.
             was, now = _value_text(first.get(name)), _value_text(second.get(name))
             yield _between(

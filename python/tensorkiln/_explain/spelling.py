@@ -28,6 +28,8 @@ SCALARS = {"min", "max", "k", "constant_value", "ratio", "training_mode", "axis"
 WITHOUT_EFFECT = {"consumed_inputs", "is_test", "momentum", "spatial", "broadcast"}
 # Lists that mean nothing when every item is this.
 NEUTRAL_ITEMS = {"strides": 1, "dilations": 1, "steps": 1, "pads": 0, "output_padding": 0}
+# These count only in some modes, and are left out in the others.
+MODAL = {"nearest_mode", "cubic_coeff_a", "extrapolation_value"}
 RENAMED_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 FLATTENED_BEFORE_13 = {"Softmax", "LogSoftmax", "Hardmax"}
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -78,6 +80,11 @@ def _respell_resize(values: Attributes, version: int) -> None:
         values |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     if "height_scale" in values:
         values["scales"] = (1.0, 1.0, values.pop("height_scale"), values.pop("width_scale", 1.0))
+    # With whole scales, these two rules both repeat each pixel.
+    is_whole = isinstance(scales := values.get("scales"), tuple) and scales and all(s % 1 == 0 for s in scales)
+    rule = (values["mode"], values["coordinate_transformation_mode"], values["nearest_mode"])
+    if is_whole and rule == ("nearest", "half_pixel", "round_prefer_floor"):
+        values |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     unused = [] if values["mode"] == "nearest" else ["nearest_mode"]
     unused += [] if values["mode"] == "cubic" else ["cubic_coeff_a"]
     unused += [] if values["coordinate_transformation_mode"] == "tf_crop_and_resize" else ["roi", "extrapolation_value"]

@@ -2,6 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/model_file.h"
+#include "cli/page.h"
 #include "cli/python.h"
 #include "cli/report.h"
 #include "cli/tensors.h"
@@ -28,7 +29,7 @@ struct InspectArguments {
   std::string compiler_flag;
   /// The pass after which to print the IR.
   std::optional<std::string> after;
-  std::filesystem::path extract;
+  std::filesystem::path extract, html;
   bool passes = false;
   bool operators = false;
   bool json = false;
@@ -222,6 +223,11 @@ void describe_inspect(Command& command) {
       command.path("--extract", arguments.extract, "FILE", "Save the part between --inputs and --outputs as ONNX")
           .needs(model)
           .excludes(after);
+  const Option html =
+      command.path("--html", arguments.html, "FILE", "Write a page with the graph, kernel times and memory plan")
+          .needs(model)
+          .excludes(after)
+          .excludes(extract);
   const Option passes = command.flag("--passes", arguments.passes, "List the passes in order").excludes(model);
   command.flag("--operators", arguments.operators, "Print the reference of supported ONNX operators, as Markdown")
       .excludes(model)
@@ -230,11 +236,12 @@ void describe_inspect(Command& command) {
   command.path("--tuning-log", arguments.options.tuning_log, "FILE", "List the kernels that this log has tuned")
       .for_compiler();
   command.json(arguments.json);
-  command.action([&, model, extract] {
+  command.action([&, model, extract, html] {
     if (!model.is_given() && !arguments.passes && !arguments.operators) {
       throw UsageError("a model, --passes or --operators is required");
     }
     if (extract.is_given()) return extract_part(command, arguments);
+    if (html.is_given()) return write_page(arguments.model, arguments.html, arguments.options, arguments.json);
     arguments.compiler_flag = command.first_compiler_flag();
     inspect_command(arguments);
   });

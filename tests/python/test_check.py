@@ -1,0 +1,130 @@
+"""`kiln check` and `kiln compile --verify`."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from command import ROOT, report, run, saved
+from small_models import adder, parse, scaler
+from stand_ins import detector, named
+from tensorkiln._explain.compare import Tolerance, compare
+
+FAULTS = f"--plugin={ROOT / 'build/planted_faults.so'}"
+CHAIN = """(float[n, 8] x) => (float[n, 8] y) {
+    a = Tanh(x)  b = Add(a, x)  c = Tanh(b)  d = Sub(c, half)  e = Neg(d)  f = Relu(e)  g = Add(f, a)  y = Tanh(g)
+}"""
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+
+
+def chain() -> str:
+    return saved(named(parse(CHAIN, half=np.array(0.5, np.float32))))
+
+
+def test_a_sound_model_passes_in_each_of_its_versions() -> None:
+    found = report("check", saved(detector()), "--shape", "images=1x3x16x16", "--shape", "images=2x3x8x24")
+    assert found["agrees"] and found["reference"] == "ONNX Runtime"
+    shapes = {run["inputs"][0]["type"] for run in found["runs"]}
+    assert shapes == {"float32[1, 3, 16, 16]", "float32[2, 3, 8, 24]", "float32[1, 3, 224, 224]"}
+    assert [path.name for path in Path().iterdir()] == ["model.onnx"]
+
+
+def test_a_cut_model_is_compared_with_the_same_cut() -> None:
+    found = report("check", chain(), "--inputs", "c", "--outputs", "f", "--reference", "onnx")
+    assert found["agrees"] and found["reference"] == "ONNX's reference evaluator"
+    assert [[value["name"] for value in found["runs"][0][side]] for side in ("inputs", "outputs")] == [["c"], ["f"]]
+
+
+def test_a_faulty_node_is_named_and_its_reproducer_shows_the_fault() -> None:
+    planted = {"FAULTY_OPERATOR": "Tanh", "FAULTY_NODE": "/c/Tanh"}
+    fault = report("check", chain(), FAULTS, status=1, **planted)["fault"]
+    assert (fault["node"], fault["passes"], fault["flags"]) == ("/c/Tanh", [], [FAULTS])
+    reproducer = onnx.load("model-reproducer/model.onnx")
+    onnx.checker.check_model(reproducer)
+    assert [node.name for node in reproducer.graph.node] == ["/c/Tanh"]
+
+    again = shlex.split(fault["command"])[1:]
+    assert "every output agrees" in run(*again).stdout
+    assert 'node "/c/Tanh" (Tanh)' in run(*again, status=1, **planted).stderr
+
+
+def test_a_fault_that_takes_two_nodes_is_traced_to_its_pass() -> None:
+    result = run("check", chain(), FAULTS, "--reproducer", "bug", status=1, FAULTY_PASS="fuse")
+    assert 'node "/f/Relu"' in result.stderr and 'the pass "fuse" is responsible' in result.stderr
+    assert [node.op_type for node in onnx.load("bug/model.onnx").graph.node] == ["Neg", "Relu"]
+
+
+def test_verify_keeps_the_old_library_unless_the_new_one_is_right() -> None:
+    model = saved(scaler(3))
+    Path("model.so").write_text("old")
+    command = ("compile", model, "-o", "model.so", "--verify", FAULTS)
+    assert 'the output "y" differs' in run(*command, status=1, FAULTY_OPERATOR="Mul").stderr
+    assert Path("model.so").read_text() == "old" and not Path("model.h").exists()
+    assert report(*command)["bytes"] == Path("model.so").stat().st_size > 1000
+
+
+def test_saved_outputs_take_the_place_of_the_reference() -> None:
+    np.save("x.npy", np.float32([1, 2, 3]))
+    np.save("right.npy", np.float32([2, 4, 6]))
+    np.save("wrong.npy", np.float32([2, 5, 6]))
+    command = ("check", saved(scaler(2)), "--input", "x.npy", "--expect")
+    assert "agrees with the saved outputs" in run(*command, "y=right.npy").stdout
+    result = run(*command, "y=wrong.npy", status=1)
+    assert "differs in 1 of 3 elements; most at [1], with 4.0 for 5.0" in result.stdout
+    assert "every tensor agrees with ONNX Runtime" in result.stderr
+    assert "none is given for" in run("check", "model.onnx", "--expect", "y=right.npy", status=1).stderr
+
+
+def test_a_nan_is_traced_to_the_infinity_before_it_and_not_to_a_mask() -> None:
+    graph = """(float[4] x) => (float[4] y) {
+        masked = Add(x, mask)  weights = Softmax(masked)  big = Reciprocal(weights)  bad = Sub(big, big)  y = Abs(bad)
+    }"""
+    found = report("check", saved(named(parse(graph, mask=np.float32([0, 0, 0, -np.inf])))))
+    origins = [(origin["kind"], origin["node"], origin["count"]) for origin in found["non_finite"]]
+    assert found["agrees"] and origins == [("NaN", "/bad/Sub", 1), ("inf", "/big/Reciprocal", 1)]
+
+
+def test_the_model_runs_where_on_says() -> None:
+    assert report("check", saved(adder()), "--target", "aarch64", "--on", "qemu")["agrees"]
+
+
+def test_mistakes_are_refused_clearly() -> None:
+    model = saved(adder())
+    Path("notes").mkdir()
+    Path("notes/mine.txt").write_text("kept")
+    Path("empty.npy").touch()
+    for arguments, words in [
+        (["missing.onnx"], "missing.onnx"),
+        ([model, "--input", "c=empty.npy"], 'a name from "a", "b"'),
+        ([model, "--input", "a=empty.npy"], 'cannot read "empty.npy"'),
+        ([model, "--data", "notes"], "has 0 files named input_N.pb"),
+        ([model, "--reproducer", "notes"], "would replace other files"),
+    ]:
+        assert words in run("check", *arguments, status=1).stderr
+    assert "set KILN_PYTHON" in run("check", model, status=1, KILN_PYTHON="no-such-python").stderr
+    assert "--verify" in run("compile", model, "-o", "model.so", "--rtol", "0.1", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "agrees"),
+    [
+        (np.float32([np.nan, np.inf, 1]), np.float32([np.nan, np.inf, 1.001]), True),
+        (np.float32([np.nan]), np.float32([1]), False),
+        (np.float32([1]), np.float32([np.nan]), False),
+        (np.float32([1e30]), np.float32([np.inf]), False),
+        (np.float32([0.51, 0.5, 640]), np.float32([0.5, 0.5, 640]), False),
+        (np.int64([2**60 + 1]), np.int64([2**60]), False),
+        (np.float32([[1]]), np.float32([1]), False),
+        (np.float32([1]), np.float64([1]), False),
+        ([np.float32(1), np.float32(2)], [np.float32(1), np.float32(3)], False),
+        (None, np.float32(1), False),
+    ],
+)
+def test_what_counts_as_agreement(got: object, expected: object, agrees: bool) -> None:
+    assert compare(got, expected, Tolerance(1e-3)).agrees == agrees
