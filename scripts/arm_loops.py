@@ -44,9 +44,9 @@ class Loop:
 
     @property
     def is_reduction(self) -> bool:
-        """Unlike an epilogue or a Winograd transform, it leaves its results in registers."""
+        """Unlike an epilogue, a Winograd transform or a softmax, it does little else and leaves its results in registers."""
         stores = self.count(r"st") - self.count(r"st.*\[(sp|x29)\b" if self.has_frame_pointer else r"st.*\[sp\b")
-        return stores == 0 and self.multiply_adds > self.count(r"f(?!mla|mov)")
+        return stores == 0 and self.multiply_adds > 4 * self.count(r"f(?!mla|mov)")
 
     @property
     def vectors_loaded(self) -> int:
@@ -54,11 +54,14 @@ class Loop:
 
 
 def kind_of(loop: Loop, before: Loop | None) -> str:
-    """Only a tile uses each weight that it loads several times. The others wait for loads, or turn a few times."""
+    """Only a tile uses both operands that it loads several times. The others wait for loads, or turn a few times."""
     if loop.count(r"fmla.*\]$|ld1r|dup") == 0:
         return "depthwise"
     if loop.vectors_loaded >= loop.multiply_adds:
         return "one row"
+    lanes = [line.rsplit(maxsplit=1)[-1] for line in loop.body if re.match(r"fmla.*\]$", line)]
+    if len(set(lanes)) == loop.multiply_adds:
+        return "one column"
     return "remainder" if before and before.multiply_adds == 4 * loop.multiply_adds else "tile"
 
 
@@ -102,7 +105,7 @@ def check(name: str, library: Path, cpu: str, list_all: bool) -> bool:
     found = list(reduction_loops(library))
     shares = shares_of_peak([loop for loop, _ in found], cpu)
     rated = [(loop, kind, share) for (loop, kind), share in zip(found, shares, strict=True)]
-    for wanted in ("tile", "remainder", "one row", "depthwise"):
+    for wanted in ("tile", "remainder", "one row", "one column", "depthwise"):
         if shares := [share for _, kind, share in rated if kind == wanted]:
             spills = sum(loop.spills for loop, kind in found if kind == wanted)
             print(f"{name}: {wanted}: {len(shares)} loops, {spills} spills, {min(shares):.0%} to {max(shares):.0%}")

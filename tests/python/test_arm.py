@@ -39,6 +39,7 @@ def products() -> NodeGraph:
         g.input("left", normal(2, 20, 23), [2, 20, "depth"]),
         g.input("right", normal(2, 23, 32), [2, "depth", 32]),
     )
+    g("Conv", g.input("strip", normal(1, 1, 5, 30), [1, 1, 5, "width"]), weights(16, 1, 3, 3), pads=[1] * 4)
     g("MatMul", g.input("row", normal(1, 64)), normal(64, 100) / 8)
     return g
 
@@ -56,7 +57,11 @@ def test_products_match_onnx_runtime(tmp_path: Path) -> None:
     model = tensorkiln.load(tmp_path / "model.so", threads=2, on="qemu")
     session = onnxruntime.InferenceSession(graph.model().SerializeToString())
     for depth in (1, 4, 23):
-        feeds = graph.feeds | {"left": normal(2, 20, depth), "right": normal(2, depth, 32)}
+        feeds = graph.feeds | {
+            "left": normal(2, 20, depth),
+            "right": normal(2, depth, 32),
+            "strip": normal(1, 1, 5, depth),
+        }
         for got, want in zip(model.run(feeds).values(), session.run(None, feeds), strict=True):
             np.testing.assert_allclose(got, want, rtol=0, atol=2e-4)
 
@@ -65,9 +70,10 @@ def rate_loops(library: Path, cpu: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run([sys.executable, ARM_LOOPS, "--cpu", cpu, library], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("cpu", ["neoverse-n1", "cortex-a76"])
-def test_inner_loops_do_not_spill_and_near_the_peak(library: Path, cpu: str) -> None:
-    done = rate_loops(library, cpu)
+@pytest.mark.parametrize(("target", "cpu"), [("neoverse-n1", "neoverse-n1"), ("aarch64", "cortex-a76")])
+def test_inner_loops_do_not_spill_and_near_the_peak(tmp_path: Path, target: str, cpu: str) -> None:
+    tensorkiln.compile(products().model(), tmp_path / "model.so", target=target)
+    done = rate_loops(tmp_path / "model.so", cpu)
     assert done.returncode == 0, done.stdout + done.stderr
     counts = dict(re.findall(r": ([a-z ]+): (\d+) loops, 0 spills", done.stdout))
     assert int(counts["tile"]) >= 5 and {"one row", "depthwise"} <= counts.keys(), done.stdout

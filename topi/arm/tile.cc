@@ -6,8 +6,8 @@ namespace kiln::topi::arm {
 namespace {
 
 constexpr int64_t kLanes = 4;
-/// Of 32. The one left over lets a load start before the multiply-adds that need it.
-constexpr int64_t kRegisters = 31;
+/// Of 32. For an in-order core LLVM starts loads early, and spills a tile that needs 31.
+constexpr int64_t kRegisters = 29;
 constexpr int64_t kMostVectors = 12;
 constexpr int64_t kMostRows = 12;
 

@@ -119,6 +119,11 @@ class DirectConv {
   [[nodiscard]] Value first_row_of(const Value& strip) const {
     return (conv_.batch.is(1) ? strip : strip % pipeline_.index(image_strips_)) * static_cast<int>(plan_.strip_rows);
   }
+  /// In an image that turns out narrower than a tile, the tile runs past the edge. Were each pixel clamped instead,
+  /// none could share its neighbours' loads.
+  [[nodiscard]] bool overhangs() const {
+    return plan_.follows_rows && !plan_.wraps && conv_.x.output.lower_bound() < plan_.tile.rows;
+  }
   /// The row within its strip, and the column, of one pixel of a tile.
   [[nodiscard]] std::pair<Value, Value> pixel_of(const Value& tile, const Value& row) const {
     const Value width = pipeline_.index(conv_.x.output);
@@ -127,6 +132,10 @@ class DirectConv {
       return {pixel / width, pixel % width};
     }
     const Value across = pipeline_.index(row_tiles_);
+    if (overhangs()) {
+      const auto rows = static_cast<int>(plan_.tile.rows);
+      return {tile / across, Halide::max(Halide::min(tile % across * rows, width - rows), 0) + row};
+    }
     return {tile / across, row_of(pipeline_, tile % across, row, plan_.tile.rows, conv_.x.output)};
   }
 
@@ -140,7 +149,8 @@ class DirectConv {
     const Axis y{"y", conv_.y.span(plan_.strip_rows)};
     // A planar row's last word runs on past the window, with weights of zero.
     const int64_t overrun = plan_.planar ? ceil_divide(conv_.x.taps, members_) * members_ - conv_.x.taps : 0;
-    const Axis x{"x", conv_.x.span(conv_.x.output) + overrun * conv_.x.dilation};
+    const Axis x{"x", conv_.x.span(overhangs() ? max(conv_.x.output, plan_.tile.rows) : conv_.x.output) +
+                          overrun * conv_.x.dilation};
     const Axis channel{"channel", conv_.channels};
     const bool planar = plan_.planar;
     const Axes axes = planar ? Axes{strips_, channel, y, x} : Axes{strips_, y, x, channel};
@@ -202,6 +212,10 @@ class DirectConv {
         const Value height = pipeline_.index(conv_.y.output);
         write.condition = first_row_of(at[0]) + pixel_of(at[2], 0).first < height;
         if (plan_.wraps) write.condition = write.condition && y < height;
+      }
+      if (overhangs()) {
+        const Value is_inside = x < pipeline_.index(conv_.x.output);
+        write.condition = write.condition.defined() ? write.condition && is_inside : is_inside;
       }
       return write;
     });

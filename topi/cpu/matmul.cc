@@ -91,7 +91,10 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   } else {
     parallelize(out, {domain[0], domain[1]}, work_knob(schedule, cycles));
   }
-  schedule_accumulator(schedule, out, "tile", tile, panels_outside && block > 1 ? weight_buffer : "",
+  Tile accumulator = tile;
+  // ARM's loads reach only a little way from a register, too little for the next plane of a channels-first input.
+  accumulator.unrolls = !tile.indexes_lanes || x_merges || call.operand_strides(0).back().is(1);
+  schedule_accumulator(schedule, out, "tile", accumulator, panels_outside && block > 1 ? weight_buffer : "",
                        depth * tile.width());
 }
 

@@ -131,6 +131,7 @@ void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::
   if (members > 1) sum.vectorize_reduction("member");
 
   const Axis& depth = domain.back();
+  if (!tile.unrolls) return;
   if (tile.indexes_lanes && members == 1 && arm::unroll_uneven_depth(sum, depth)) return;
   if (!depth.extent.is_static()) return;
   const int64_t steps = depth.extent.value();

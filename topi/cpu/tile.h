@@ -12,6 +12,8 @@ struct Tile {
   int64_t rows = 1, vectors = 1, lanes = 1;
   /// The left operand is loaded as vectors too, and multiplied lane by lane: see topi/arm/tile.h.
   bool indexes_lanes = false;
+  /// Unset where each unrolled step of each row would take an address register.
+  bool unrolls = true;
 
   [[nodiscard]] int64_t width() const { return vectors * lanes; }
   /// The cycles that one step of the reduction takes.
