@@ -20,7 +20,8 @@ namespace kiln::tune {
 namespace {
 
 constexpr int kSeeds = 5;
-/// A candidate that could be a best is timed in three processes, lest random search's best be mere luck.
+/// Times are those of fastest runs, and a candidate that could be a best is timed in three processes. Otherwise, on a
+/// busy host, random search's best is mostly luck.
 constexpr double kNearTheBest = 1.1;
 
 class Table {
@@ -42,7 +43,7 @@ class Table {
     const Workbench::Built built = build(tasks_[task], candidate.choice);
     entry.failure = built.failure;
     const Rules rules{.threads = bench_.threads(),
-                      .least_rounds = 9,
+                      .least_rounds = 15,
                       .most_rounds = 41,
                       .seconds = 0.04,
                       .give_up_ratio = 1.2,
@@ -54,7 +55,7 @@ class Table {
                        entry.failure = timings.failure;
                        if (!entry.failure.empty()) return;
                        entry.seconds = median(timings.seconds[1]);
-                       ratios.push_back(Ratio(timings.seconds[1], timings.seconds[0]).median);
+                       ratios.push_back(Ratio(timings.seconds[1], timings.seconds[0]).fastest);
                      });
     }
     if (entry.failure.empty()) known->second = entry.ratio = median(ratios);

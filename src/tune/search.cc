@@ -7,7 +7,7 @@ namespace kiln::tune {
 namespace {
 
 constexpr size_t kElite = 5;
-constexpr size_t kGenerations = 2, kChildren = 64, kSurvivors = 12;
+constexpr size_t kGenerations = 2, kChildren = 64, kImmigrants = 32, kSurvivors = 12;
 /// How many of an evolution's winners are scheduled.
 constexpr size_t kFinalists = 2;
 constexpr double kRandomShare = 0.04;
@@ -64,15 +64,17 @@ bool Search::is_untried(const State& state, const Candidate* candidate) {
   return candidate != nullptr && !state.proposed.contains(candidate) && !state.ratios.contains(candidate->choice);
 }
 
-/// The fastest few, and the fastest of each algorithm, whose own knobs may yet make it win.
+/// The fastest few, and the fastest of each family with knobs of its own, which may yet make it win.
 std::vector<const Candidate*> Search::elite(size_t task) {
   std::vector<const Candidate*> elite;
-  std::set<std::string> algorithms;
+  std::set<std::vector<std::string>> families;
   const auto ranked = ranking(task);
   for (const auto& [ratio, choice] : ranked) {
-    const bool leads_its_algorithm = algorithms.insert(choice.algorithm).second;
+    std::vector family{choice.algorithm};
+    for (const auto& knob : choice.knobs) family.push_back(knob.first);
+    const bool leads_its_family = families.insert(family).second;
     if (!elite.empty() && ratio > 1.6 * ranked.front().first) break;
-    if (elite.size() >= kElite && !leads_its_algorithm) continue;
+    if (elite.size() >= kElite && !leads_its_family) continue;
     if (const Candidate* candidate = space(task).find(choice)) elite.push_back(candidate);
   }
   if (elite.empty()) elite.push_back(&space(task).default_candidate());
@@ -132,6 +134,18 @@ void Search::evolve(State& state, const std::vector<const Candidate*>& parents) 
   std::vector<Individual> population, offspring;
   for (const Candidate* parent : parents) population.push_back({parent->choice, parent});
   std::set<Choice> born;
+  const auto admit = [&](Individual child) {
+    if (state.space.has_looked_at(child.choice) || state.ratios.contains(child.choice)) return;
+    if (born.insert(child.choice).second) offspring.push_back(std::move(child));
+  };
+  for (size_t i = 0; i < kImmigrants; ++i) {
+    const Candidate* ancestor = pick(state.space.known(), random_);
+    Choice choice = ancestor->choice;
+    for (const KnobRange& knob : ancestor->ranges) {
+      if (!knob.choices.empty()) choice.knobs[knob.name] = pick(knob.choices, random_);
+    }
+    admit({choice, ancestor});
+  }
   for (size_t generation = 0; generation < kGenerations; ++generation) {
     for (size_t i = 0; i < kChildren; ++i) {
       Individual child = pick(population, random_);
@@ -143,8 +157,7 @@ void Search::evolve(State& state, const std::vector<const Candidate*>& parents) 
       } else {
         while (mutate(child.choice, *child.ancestor, false) && chance(0.3)) continue;
       }
-      if (state.space.has_looked_at(child.choice) || state.ratios.contains(child.choice)) continue;
-      if (born.insert(child.choice).second) offspring.push_back(std::move(child));
+      admit(std::move(child));
     }
     rank(state, offspring);
     offspring.resize(std::min(offspring.size(), kSurvivors));

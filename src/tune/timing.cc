@@ -48,6 +48,7 @@ Ratio::Ratio(const Samples& times, const Samples& reference) {
   for (size_t i = 0; i < times.size(); ++i) ratios.push_back((times[i] + kClockTick) / (reference.at(i) + kClockTick));
   std::ranges::sort(ratios);
   median = tune::median(ratios);
+  fastest = (std::ranges::min(times) + kClockTick) / (std::ranges::min(reference) + kClockTick);
   // The number of ratios below the true median is binomial, with a standard deviation of sqrt(count) / 2.
   const auto count = static_cast<double>(ratios.size());
   const auto outside = static_cast<int64_t>(std::floor((count - 1) / 2 - 0.98 * std::sqrt(count)));

@@ -1,6 +1,7 @@
 #pragma once
 // The tuner's side of a contest (loader/contest.h): what it asks for, and what it makes of the times.
 
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -40,11 +41,16 @@ double median(Samples samples);
 /// a 95% confidence interval that assumes nothing about the noise.
 struct Ratio {
   double median = 1, low = 0, high = 0;
+  /// The ratio of their fastest runs. Over ten rounds on a shared host it scatters half as much as the median, but it
+  /// does not see which of the two suffers more from busy neighbours.
+  double fastest = 1;
 
   Ratio(const Samples& times, const Samples& reference);
   /// Gains of under 1% come and go with the placement of pages, however many rounds agree on them.
   [[nodiscard]] bool is_faster() const { return high < 1 && median < 0.99; }
   [[nodiscard]] bool is_slower() const { return low > 1; }
+  /// What a search should go by.
+  [[nodiscard]] double estimate() const { return std::sqrt(median * fastest); }
 };
 
 }  // namespace kiln::tune

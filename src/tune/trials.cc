@@ -133,10 +133,10 @@ void Trials::finish(Trial& trial, const Timings& timings) {
   if (timings.failure.empty()) {
     const Samples &own = timings.seconds.back(), &leader = timings.seconds.rbegin()[1];
     entry.seconds = median(own);
-    entry.ratio = trial.ratio = Ratio(own, timings.seconds.front()).median;
-    trial.against_leader = Ratio(own, leader).median;
+    entry.ratio = trial.ratio = Ratio(own, timings.seconds.front()).estimate();
+    trial.against_leader = Ratio(own, leader).estimate();
     // A leader was chosen for a good result, partly by luck. Later contests wash that out.
-    standing.leader_ratio += 0.15 * (Ratio(leader, timings.seconds.front()).median - standing.leader_ratio);
+    standing.leader_ratio += 0.15 * (Ratio(leader, timings.seconds.front()).estimate() - standing.leader_ratio);
     search_.record(trial.task, standing.leader->choice, standing.leader_ratio);
   } else if (failed_++ == 0) {
     first_failure_ = fmt::format("{}: {}", entry.name, entry.failure);
@@ -163,7 +163,7 @@ void Trials::hold_rematches(std::vector<Trial> trials) {
   bench_.measure(jobs, [&](size_t index, const Timings& timings) {
     const Trial& trial = contenders[index];
     if (!timings.failure.empty()) return search_.record(trial.task, trial.candidate->choice, Search::kFailed);
-    const double ratio = Ratio(timings.seconds.back(), timings.seconds.front()).median;
+    const double ratio = Ratio(timings.seconds.back(), timings.seconds.front()).estimate();
     search_.record(trial.task, trial.candidate->choice, ratio);
     if (!Ratio(timings.seconds.back(), timings.seconds.rbegin()[1]).is_faster()) return;
     Standing& standing = tasks_[trial.task];
