@@ -44,8 +44,10 @@ bool send_all(int socket, const void* data, size_t size) {
 [[noreturn]] void serve(int socket, pid_t parent, const Work& work) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(0);
-  std::signal(SIGINT, SIG_IGN);  // Ctrl-C is for the parent, which must not take it for a candidate's crash.
-  std::signal(SIGTERM, SIG_DFL);
+  // Not the parent's handlers, so that Ctrl-C need not wait for a long piece of work.
+  for (const int signal : {SIGINT, SIGTERM}) {
+    if (std::signal(signal, SIG_DFL) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   const int nowhere = open("/dev/null", O_WRONLY);

@@ -111,8 +111,9 @@ std::map<std::string, double> features_of(const Binding& kernel, const Kernel& l
 std::string name_of(const Binding& kernel, const std::string& operators) {
   const Binding& head = heaviest_call(kernel);
   std::vector<std::string> shapes;
-  for (size_t i = 0; i < std::min<size_t>(head.args.size(), 2); ++i)
-    shapes.push_back(fmt::format("{}", fmt::join(head.args[i].shape(), "x")));
+  for (size_t i = 0; i < std::min<size_t>(head.args.size(), 2); ++i) {
+    if (head.args[i].rank() > 0) shapes.push_back(fmt::format("{}", fmt::join(head.args[i].shape(), "x")));
+  }
   return fmt::format("{} {}", operators, fmt::join(shapes, " * "));
 }
 

@@ -67,7 +67,7 @@ class Display {
 
   void show(const tune::Status& status) {
     const std::string text = fmt::format("{} trials, about {:.2f}x as fast;", status.trials, 1 / status.relative_time);
-    bar_.show(text + " second", static_cast<int>(status.elapsed), static_cast<int>(budget_));
+    bar_.show(text + " seconds", static_cast<int>(status.elapsed), static_cast<int>(budget_));
     if (on_terminal_ || status.trials == 0 || status.elapsed < next_line_) return;
     fmt::print(stderr, "tuning: {} {:.0f} of {:.0f} s\n", text, status.elapsed, budget_);
     next_line_ = status.elapsed + std::clamp(budget_ / 20, 2.0, 60.0);
