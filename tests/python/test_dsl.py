@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+
 import tensorkiln
 from tensorkiln import Error, dsl
 
@@ -111,10 +112,8 @@ def test_integer_arithmetic_is_numpys() -> None:
         lambda a, b, small, i: (i - 3) // 2 + (i - 3) % 4 + (i - 3) // -2 + abs(2 - i),
         lambda a, b, small, i: (a > b) & ~(small == 0) | (i != 3) ^ (a <= 0),
     ]
-    outputs = [
-        dsl.compute(f"y{k}", 6, (lambda f: lambda i: f(a[i], b[i], small[i], i))(f)) for k, f in enumerate(formulas)
-    ]
-    arrays = np.int32([7, -7, 7, -7, 6, 0]), np.int32([2, 2, -2, -2, -3, 5]), np.uint8([0, 1, 100, 255, 3, 9])
+    outputs = [dsl.compute(f"y{k}", 6, lambda i, f=f: f(a[i], b[i], small[i], i)) for k, f in enumerate(formulas)]
+    arrays = [*np.array([[7, -7, 7, -7, 6, 0], [2, 2, -2, -2, -3, 5]], "i4"), np.array([0, 1, 100, 255, 3, 9], "u1")]
     for actual, formula in zip(built(outputs, a, b, small)(*arrays), formulas, strict=True):
         np.testing.assert_array_equal(actual, formula(*arrays, np.arange(6, dtype=np.int32)), strict=True)
 
@@ -122,10 +121,11 @@ def test_integer_arithmetic_is_numpys() -> None:
 def test_floats_keep_nan_and_their_width() -> None:
     x, half = dsl.placeholder("x", 3, "float64"), dsl.placeholder("half", 3, "float16")
     y = dsl.compute("y", 3, lambda i: dsl.where(x[i] <= 1, 0.1, dsl.maximum(x[i], 2)))
-    z = dsl.compute("z", 3, lambda i: dsl.cast(np.float32(2) * dsl.cast(half[i], "float32") + i / 2, "float16"))
-    wide, narrow = built([y, z], x, half)(np.array([0, np.nan, 5]), np.float16([1, 2, 3]))
+    two: Any = np.float32(2)
+    z = dsl.compute("z", 3, lambda i: dsl.cast(two * dsl.cast(half[i], "float32") + i / 2, "float16"))
+    wide, narrow = built([y, z], x, half)(np.array([0, np.nan, 5]), np.array([1, 2, 3], "f2"))
     np.testing.assert_array_equal(wide, np.array([0.1, np.nan, 5]), strict=True)
-    np.testing.assert_array_equal(narrow, np.float16([2, 4.5, 7]), strict=True)
+    np.testing.assert_array_equal(narrow, np.array([2, 4.5, 7], "f2"), strict=True)
 
 
 def test_conditions_and_indices_count_as_numbers() -> None:
@@ -263,7 +263,7 @@ def test_no_index_that_leaves_its_tensor_is_accepted() -> None:
         (lambda a, b, c: dsl.placeholder("x", 1, "float"), "no element type"),
         (lambda a, b, c: dsl.placeholder("a b", 1), "cannot be the name"),
         (lambda a, b, c: dsl.compute("y", (2, 2), lambda i: 0), "has 2 axes"),
-        (lambda a, b, c: dsl.compute("y", 2, lambda i: None), "NoneType"),
+        (lambda a, b, c: dsl.compute("y", 2, lambda i: b.name), "type str"),
         (lambda a, b, c: dsl.compute("y", 2, lambda i: a[i, dsl.axis("k", 2)]), "reduce over k"),
         (lambda a, b, c: dsl.compute("y", 2, lambda i: dsl.sum(1, dsl.axis("k", i))), "depends on an axis"),
         (lambda a, b, c: sum(a[0, 0] for _ in range(1000)), "nested more than"),

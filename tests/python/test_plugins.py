@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
-import tensorkiln
 from onnx.reference import ReferenceEvaluator
+
+import tensorkiln
 from tensorkiln import Error, dsl
 from tensorkiln.testing import check_converter
 
