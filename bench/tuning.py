@@ -74,9 +74,10 @@ def main() -> int:
             tensorkiln.compile(job.model, tuned.library, shapes=shapes_of(default.feeds), tuning_log=log)
             result = compare(default, tuned, args.threads, args.pairs, args.rounds)
         results.append({"model": job.name, "threads": args.threads, **result, "tuning": tuning})
+        low, high = result["quartiles"]
         print(
             f"{job.name:20} default {result['default_ms']:8.3f} ms  tuned {result['tuned_ms']:8.3f} ms"
-            f"  speedup {result['speedup']:.3f}x (quartiles {result['quartiles'][0]:.3f} to {result['quartiles'][1]:.3f})"
+            f"  speedup {result['speedup']:.3f}x (quartiles {low:.3f} to {high:.3f})"
             + (f"  after {tuning['trials']} trials" if tuning else "")
             + ("" if result["outputs_match"] else "  OUTPUTS DIFFER"),
             flush=True,
