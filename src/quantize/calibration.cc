@@ -5,7 +5,6 @@
 
 #include "codegen/parallel.h"
 #include "ir/diagnostic.h"
-#include "quantize/writer.h"
 
 namespace kiln::quantize {
 namespace {
@@ -51,7 +50,7 @@ struct Observer {
 
 }  // namespace
 
-Calibration calibrate(Session& session, const Plan& plan) {
+Calibration calibrate(Session& session, Reference& reference, const Plan& plan) {
   const std::vector<std::string> names(plan.quantized.begin(), plan.quantized.end());
   std::vector<Observer> observers(names.size());
   for (const Layer& layer : session.layers) {
@@ -59,11 +58,10 @@ Calibration calibrate(Session& session, const Plan& plan) {
     observers[std::ranges::lower_bound(names, layer.input()) - names.begin()].sums.emplace(layer.node.name(), layer);
   }
 
-  Runner probe = session.compile(write_float_model(session.graph, session.layers, names));
   Calibration calibration{.model = fingerprint(session.layers), .percentile = session.options.percentile};
   const auto no_progress = [](size_t /*done*/) {};
   calibration.samples = session.for_each_batch("calibrating", session.options.samples, [&](const Batch& batch) {
-    const std::vector<DLTensor> tensors = probe.run(batch);
+    const std::vector<DLTensor> tensors = reference.run(batch, names);
     run_in_parallel(
         names.size(),
         [&](size_t i) {

@@ -7,7 +7,7 @@
 
 #include "quantize/histogram.h"
 #include "quantize/placement.h"
-#include "quantize/session.h"
+#include "quantize/reference.h"
 
 namespace kiln::quantize {
 
@@ -31,8 +31,8 @@ struct Calibration {
   std::map<std::string, LayerInput> inputs;
 };
 
-/// Runs the float model on the data. `plan` must exclude nothing.
-Calibration calibrate(Session& session, const Plan& plan);
+/// Runs the float model on the data. `plan` must exclude nothing, and `reference` observe its quantized tensors.
+Calibration calibrate(Session& session, Reference& reference, const Plan& plan);
 
 std::string calibration_text(const Calibration& calibration);
 

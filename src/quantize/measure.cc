@@ -69,16 +69,11 @@ double Cost::error() const {
   return worst;
 }
 
-Meter::Meter(Session& session)
-    : session_(session),
-      outputs_(comparable_outputs(session.graph, session.layers)),
-      reference_(session.compile(write_float_model(session.graph, session.layers, outputs_))) {}
-
 Cost Meter::cost(const Recipe& recipe) {
   Runner quantized = session_.compile(write_qdq_model(session_.graph, session_.layers, recipe, outputs_));
   Tally tally(outputs_.size());
   const int samples = session_.for_each_batch("measuring", session_.options.check_samples, [&](const Batch& batch) {
-    tally.add(reference_.run(batch), quantized.run(batch), batch);
+    tally.add(reference_.run(batch, outputs_), quantized.run(batch), batch);
   });
   return tally.cost(outputs_, samples);
 }
@@ -88,7 +83,7 @@ std::map<int, double> Meter::sensitivity(const Recipe& recipe) {
   std::map<int, Tally> tallies;
   session_.for_each_batch(
       "ranking layers", std::min(kSensitivitySamples, session_.options.check_samples), [&](const Batch& batch) {
-        const std::vector<DLTensor> wanted = reference_.run(batch);
+        const std::vector<DLTensor> wanted = reference_.run(batch, outputs_);
         for (const auto& [index, layer] : recipe.layers) {
           const int64_t chosen = index;
           tallies.try_emplace(index, outputs_.size()).first->second.add(wanted, switched.run(batch, &chosen), batch);

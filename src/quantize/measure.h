@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "quantize/session.h"
+#include "quantize/reference.h"
 #include "quantize/writer.h"
 
 namespace kiln::quantize {
@@ -10,7 +10,8 @@ namespace kiln::quantize {
 /// Compiles quantized models, and runs them beside the float one.
 class Meter {
  public:
-  explicit Meter(Session& session);
+  Meter(Session& session, Reference& reference)
+      : session_(session), reference_(reference), outputs_(reference.compared()) {}
 
   Cost cost(const Recipe& recipe);
   /// Cost::error with each of the recipe's layers alone in int8, by the index of its node. It takes one compile, and a
@@ -19,8 +20,8 @@ class Meter {
 
  private:
   Session& session_;
-  std::vector<std::string> outputs_;
-  Runner reference_;
+  Reference& reference_;
+  const std::vector<std::string>& outputs_;
 };
 
 }  // namespace kiln::quantize

@@ -36,14 +36,9 @@ void require_layers(const Plan& plan) {
       "a layer is a Conv, ConvTranspose, Gemm or MatMul with constant float32 weights, outside any subgraph");
 }
 
-/// `plan` excludes nothing.
-Calibration obtain_calibration(Session& session, const Plan& plan) {
+Calibration reuse_calibration(Session& session, const Plan& plan) {
   const Options& options = session.options;
   Report& report = session.report;
-  report.calibration = calibration_path(options);
-  report.is_calibration_reused = !options.calibration.empty();
-  if (!report.is_calibration_reused) return calibrate(session, plan);
-
   Calibration calibration = read_calibration(options.calibration, session.layers, plan);
   if (options.method == Method::kPercentile &&
       static_cast<float>(options.percentile) != static_cast<float>(calibration.percentile)) {
@@ -84,24 +79,30 @@ std::vector<int> rank_layers(Session& session, Meter& meter, const Recipe& recip
   return ranking;
 }
 
+bool meets_targets(const Cost& cost, const Options& options) {
+  return cost.drop() <= options.max_drop.value_or(cost.drop()) &&
+         cost.error() <= options.max_error.value_or(cost.error());
+}
+
 /// Finds how many of the worst layers must stay in float: doubling, since a few usually do, and then halving. Each
 /// trial is the real model, so the cost that is reported is that of the file.
 Recipe meet_target(Session& session, Meter& meter, const Calibration& calibration, const Exclusions& excluded,
                    const std::vector<int>& ranking) {
   Report& report = session.report;
-  const double target = *session.options.max_drop;
+  const std::string flag = session.options.max_drop ? "--max-drop" : "--max-error";
   const size_t most = ranking.size() - 1;
   std::optional<Recipe> best;
-  double least_drop = report.cost->drop();
+
   size_t too_few = 0, enough = most + 1;
   while (too_few + 1 < enough) {
     const size_t count = best ? (too_few + enough) / 2 : std::clamp<size_t>(2 * too_few, 1, most);
     Exclusions more = excluded;
-    for (size_t i = 0; i < count; ++i) more[ranking[i]] = "kept by --max-drop";
+    for (size_t i = 0; i < count; ++i) more[ranking[i]] = "kept by " + flag;
     Recipe recipe = make_recipe(session, calibration, more);
     const Cost cost = meter.cost(recipe);
-    least_drop = std::min(least_drop, cost.drop());
-    if (cost.drop() > target) {
+
+    if (!meets_targets(cost, session.options)) {
+      if (!best) report.cost = cost;
       too_few = count;
       continue;
     }
@@ -110,10 +111,10 @@ Recipe meet_target(Session& session, Meter& meter, const Calibration& calibratio
     report.cost = cost;
   }
   if (!best) {
-    throw error("--max-drop {} cannot be met with any layer in int8: the least drop was {:.3g}", target, least_drop)
-        .note(report.cost->agreement ? "the drop is the percentage of samples whose class changes"
-                                     : "the drop is the error of the worst output, in percent")
-        .help("allow a larger drop, or check the preprocessing");
+    throw error("{} cannot be met with any layer in int8", flag)
+        .note(fmt::format("the least sensitive layer alone gives a drop of {:.3g} and an error of {:.3g}%",
+                          report.cost->drop(), report.cost->error()))
+        .help("allow more, or check the preprocessing");
   }
   for (size_t i = 0; i < enough; ++i) report.sensitivity[i].is_kept_in_float = true;
   return std::move(*best);
@@ -125,6 +126,8 @@ void describe(Session& session, const Recipe& recipe) {
       std::ranges::count_if(session.graph.nodes, [](const Node* node) { return is_layer_operator(*node); }));
   for (const auto& [index, layer] : recipe.layers)
     report.quantized_layers.push_back({session.graph.nodes[index]->name(), session.graph.nodes[index]->op_type()});
+  report.calibration = calibration_path(session.options);
+  report.is_calibration_reused = !session.options.calibration.empty();
   report.in_float = recipe.plan.in_float;
   report.opset_before = session.graph.opset;
   report.opset_after = default_opset(session.graph.file->proto());
@@ -140,15 +143,21 @@ Report quantize_model(const Options& options) try {
   for (const int index : match_nodes(session.graph, options.exclude)) excluded[index] = "named by --exclude";
   require_layers(make_plan(session.graph, session.layers, excluded));
 
-  const Calibration calibration = obtain_calibration(session, make_plan(session.graph, session.layers, {}));
+  const Plan whole = make_plan(session.graph, session.layers, {});
+  std::optional<Reference> reference;
+  if (options.calibration.empty())
+    reference.emplace(session, std::vector(whole.quantized.begin(), whole.quantized.end()));
+  const Calibration calibration = reference ? calibrate(session, *reference, whole) : reuse_calibration(session, whole);
   session.report.samples = calibration.samples;
   Recipe recipe = make_recipe(session, calibration, excluded);
   if (!session.files.empty()) {
-    Meter meter(session);
+    if (!reference) reference.emplace(session, std::vector<std::string>());
+    Meter meter(session, *reference);
     session.report.cost = meter.cost(recipe);
-    const std::vector<int> ranking =
-        options.sensitivity || options.max_drop ? rank_layers(session, meter, recipe) : std::vector<int>();
-    if (options.max_drop && session.report.cost->drop() > *options.max_drop)
+    const std::vector<int> ranking = options.sensitivity || options.max_drop || options.max_error
+                                         ? rank_layers(session, meter, recipe)
+                                         : std::vector<int>();
+    if (!meets_targets(*session.report.cost, options))
       recipe = meet_target(session, meter, calibration, excluded, ranking);
   }
   describe(session, recipe);

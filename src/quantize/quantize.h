@@ -36,8 +36,8 @@ struct Options {
   /// Names of nodes or operators, in which * stands for any text.
   std::vector<std::string> exclude;
   bool sensitivity = false;
-  /// The most that Cost::drop may be.
-  std::optional<double> max_drop;
+  /// The most that Cost::drop and Cost::error may be.
+  std::optional<double> max_drop, max_error;
 
   /// Its shapes, plugins and progress are used.
   CompileOptions compile;
@@ -99,7 +99,7 @@ struct Report {
 };
 
 /// Writes the model and, unless one is reused, a calibration file beside it. Throws Error for a fault in the model, the
-/// data or the options, and if no choice of layers meets `max_drop`; an earlier model at the output is then left as it
+/// data or the options, and if no choice of layers meets the targets; an earlier model at the output is then left as it
 /// was.
 Report quantize_model(const Options& options);
 

@@ -7,6 +7,10 @@ namespace kiln::quantize {
 namespace {
 
 constexpr float kHighestWeight = 127, kHighestLevel = 255;
+/// Without VNNI, ONNX Runtime and OpenVINO add pairs of products in 16 bits, which saturate. Inner tensors seldom come
+/// near level 255, but a picture's bright parts do, so a layer that reads one gets weights for which no pair overflows.
+constexpr float kHighestPictureWeight = 64;
+constexpr int64_t kMostPictureChannels = 4;
 /// The product of two steps must be a normal float.
 constexpr float kSmallestStep = 1e-15F;
 /// Leaves the other half of an int32 to the sum.
@@ -76,16 +80,43 @@ std::vector<double> tap_shares(const Layer& layer, const Ints& input_shape) {
   return shares;
 }
 
+float highest_weight(const Layer& layer) {
+  const bool reads_picture =
+      is(layer.node, {"Conv"}) && layer.groups() == 1 && layer.input_channels() <= kMostPictureChannels;
+  return reads_picture ? kHighestPictureWeight : kHighestWeight;
+}
+
+/// Neighbouring pixels are alike, so what a window's errors do is mostly what their sum does. This brings the sum
+/// within half a step, by rounding the closest calls the other way.
+void balance_window(std::span<const float> exact, std::span<float> levels, float highest) {
+  float excess = 0;
+  for (size_t tap = 0; tap < exact.size(); ++tap) excess += levels[tap] - exact[tap];
+  const float direction = excess > 0 ? 1 : -1;
+  for (excess *= direction; excess > 0.5F; excess -= 1) {
+    float* furthest = nullptr;
+    float most = 0;
+    for (size_t tap = 0; tap < exact.size(); ++tap) {
+      const float overshoot = (levels[tap] - exact[tap]) * direction;
+      if (overshoot <= most || std::abs(levels[tap] - direction) > highest) continue;
+      most = overshoot;
+      furthest = &levels[tap];
+    }
+    if (furthest == nullptr) return;
+    *furthest -= direction;
+  }
+}
+
 std::vector<float> weight_steps(const Layer& layer, Scale input_scale, bool per_channel) {
   std::vector<float> steps(per_channel ? layer.shape[layer.output_axis()] : 1, kSmallestStep);
   const auto raise = [&](size_t channel, float step) {
     steps[channel % steps.size()] = std::max(steps[channel % steps.size()], step);
   };
   const int64_t taps = layer.taps();
+  const float highest = highest_weight(layer);
   layer.for_each_window([&](int64_t first, int64_t channel, int64_t /*input*/) {
     float largest = 0;
     for (int64_t tap = 0; tap < taps; ++tap) largest = std::max(largest, std::abs(layer.weights[first + tap]));
-    raise(channel, largest / kHighestWeight);
+    raise(channel, largest / highest);
   });
   // A channel that training has switched off has tiny weights, in whose steps its bias would overflow.
   for (size_t c = 0; c < layer.bias.size(); ++c) raise(c, std::abs(layer.bias[c]) / input_scale.step / kHighestBias);
@@ -144,13 +175,20 @@ IntegerLayer quantize_layer(const Layer& layer, Scale input_scale, bool per_chan
                       layer.bias};
   const std::vector<double> shares = tap_shares(layer, input != nullptr ? input->shape : Ints());
   std::vector<double> drift(layer.output_channels());
+  const float highest = highest_weight(layer);
+  const bool balances = input != nullptr && is(layer.node, {"Conv"});
+  std::vector<float> exact(shares.size()), levels(shares.size());
   layer.for_each_window([&](int64_t first, int64_t channel, int64_t input_channel) {
     const float step = result.step(channel);
-    for (size_t tap = 0; tap < shares.size(); ++tap) {
-      const float weight = layer.weights[first + tap];
-      const float level = std::clamp(std::nearbyint(weight / step), -kHighestWeight, kHighestWeight);
-      result.weights[first + tap] = static_cast<int8_t>(level);
-      if (input != nullptr) drift[channel] += (level * step - weight) * shares[tap] * input->means[input_channel];
+    for (size_t tap = 0; tap < exact.size(); ++tap) {
+      exact[tap] = layer.weights[first + tap] / step;
+      levels[tap] = std::clamp(std::nearbyint(exact[tap]), -highest, highest);
+    }
+    if (balances) balance_window(exact, levels, highest);
+    for (size_t tap = 0; tap < exact.size(); ++tap) {
+      result.weights[first + tap] = static_cast<int8_t>(levels[tap]);
+      if (input != nullptr)
+        drift[channel] += (levels[tap] - exact[tap]) * step * shares[tap] * input->means[input_channel];
     }
   });
   if (layer.is_convolution()) result.bias.resize(drift.size());

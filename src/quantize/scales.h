@@ -32,7 +32,8 @@ struct IntegerLayer {
   [[nodiscard]] float step(int64_t channel) const { return steps[channel % steps.size()]; }
 };
 
-/// With `input`, the bias also takes back the mean error that rounding the weights adds to each channel.
+/// With `input`, the errors within a convolution's window are made to cancel, and the bias takes back the mean error
+/// that is left in each channel.
 IntegerLayer quantize_layer(const Layer& layer, Scale input_scale, bool per_channel, const LayerInput* input);
 
 }  // namespace kiln::quantize

@@ -203,6 +203,18 @@ def test_bias_correction_removes_the_mean_error(tmp_path: Path, node: str, shape
     assert corrected < np.linalg.norm(job.differences()[0].mean((0, 2, 3))) / 4
 
 
+def test_a_picture_layer_cannot_saturate_and_its_errors_cancel(tmp_path: Path) -> None:
+    k = normal(8, 3, 5, 5)
+    graph = "g (float[n, 3, 5, 5] x) => (float[n, 8, 1, 1] y) { y = Conv(x, k) }"
+    job = Job(tmp_path, make_model(graph, {"k": k}), {"x": normal(4, 3, 5, 5)})
+    job.quantize()
+    levels = job.constant("y_weight_quantized").astype(int)
+    assert 2 * 255 * np.abs(levels).max() == 32640
+    errors = levels - k / job.constant("y_weight_scale").reshape(8, 1, 1, 1)
+    assert np.abs(errors).max() < 1
+    assert np.abs(errors.sum((2, 3))).max() < 0.501
+
+
 def test_a_bias_survives_tiny_weights(tmp_path: Path) -> None:
     weights = {"w": normal(16, 4) * np.float32(1e-12), "b": (4,)}
     job = Job(tmp_path, make_model(LINEAR.replace("(x, w)", "(x, w, b)"), weights), {"x": normal(8, 16)})
@@ -258,6 +270,7 @@ def test_max_drop_keeps_the_worst_layer_in_float(tmp_path: Path) -> None:
     assert in_float(report, "--max-drop") == ["b"]
     assert job.error() < 3
     kept = job.output.read_bytes()
+    assert in_float(job.quantize("--max-error", "3"), "--max-error") == ["b"]
     assert "cannot be met" in job.call("--max-drop", "0.001", status=1).stderr
     assert job.output.read_bytes() == kept
 

@@ -20,8 +20,10 @@ struct QuantizeArguments {
   fs::path preprocess;
   std::string method = quantize::kMethodNames.front();
   /// Negative for none.
-  double max_drop = -1;
+  double max_drop = -1, max_error = -1;
   bool per_tensor = false, no_bias_correction = false, json = false;
+
+  [[nodiscard]] bool has_target() const { return max_drop >= 0 || max_error >= 0; }
 };
 
 /// "3 Sigmoid, 1 Concat", or the names of a few nodes.
@@ -115,6 +117,7 @@ Report quantize_with_progress(const QuantizeArguments& arguments) {
   options.per_channel = !arguments.per_tensor;
   options.correct_bias = !arguments.no_bias_correction;
   if (arguments.max_drop >= 0) options.max_drop = arguments.max_drop;
+  if (arguments.max_error >= 0) options.max_error = arguments.max_error;
   ProgressBar bar;
   options.compile.progress = [&bar](std::string_view phase, int done, int total) { bar.show(phase, done, total); };
   return quantize::quantize_model(options);
@@ -122,9 +125,9 @@ Report quantize_with_progress(const QuantizeArguments& arguments) {
 
 void quantize_command(const QuantizeArguments& arguments) {
   const quantize::Options& options = arguments.options;
-  if (options.data.empty() && (options.calibration.empty() || options.sensitivity || arguments.max_drop >= 0)) {
+  if (options.data.empty() && (options.calibration.empty() || options.sensitivity || arguments.has_target())) {
     throw UsageError(options.calibration.empty() ? "--data is required, unless --calibration is given"
-                                                 : "--sensitivity and --max-drop need --data");
+                                                 : "--sensitivity, --max-drop and --max-error need --data");
   }
   const Report report = quantize_with_progress(arguments);
   for (const auto& [file, reason] : report.skipped)
@@ -151,8 +154,9 @@ void describe_quantize(Command& command) {
   command.path("--calibration", options.calibration, "FILE",
                "Reuse this file of an earlier run instead of calibrating");
   command.integer("--samples", options.samples, 1, kMostSamples, "Calibrate on at most this many (default: all)");
-  command.integer("--check-samples", options.check_samples, 1, kMostSamples,
-                  "Measure the cost on at most this many (default: 64)");
+  const Option check_samples =
+      command.integer("--check-samples", options.check_samples, 1, kMostSamples,
+                      "Measure the cost on at most this many (default: 64, or 1000 for a target)");
   const Option method = command.text("--method", arguments.method, "NAME", "How ranges are chosen (default: mse)")
                             .one_of(quantize::kMethodNames);
   const Option percentile = command.number("--percentile", options.percentile, 50, 100,
@@ -166,11 +170,16 @@ void describe_quantize(Command& command) {
   command.number(
       "--max-drop", arguments.max_drop, 0, 100,
       "Keep the worst layers in float until at most this percentage of classes change, or the error is no larger");
+  command.number("--max-error", arguments.max_error, 0, 100,
+                 "Likewise, until the error of every output is at most this percentage");
   command.shapes(options.compile);
   command.plugins(options.compile);
   command.threads(options.threads);
   command.json(arguments.json);
-  command.action([&arguments, method, percentile] {
+  command.action([&arguments, method, percentile, check_samples] {
+    // A drop of half a point cannot be seen in a few dozen samples.
+    constexpr int kSamplesForTarget = 1000;
+    if (arguments.has_target() && !check_samples.is_given()) arguments.options.check_samples = kSamplesForTarget;
     if (percentile.is_given() && !method.is_given()) arguments.method = "percentile";
     quantize_command(arguments);
   });
