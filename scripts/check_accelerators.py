@@ -25,8 +25,8 @@ Array = NDArray[Any]
 SCRATCHPAD = Path(__file__).resolve().parents[1] / "build/scratchpad.so"
 LEAST_SHARE = 0.9
 LEAST_COSINE = 0.999
-# Which way each operand rounds is chance. Scaling resnet50's input by 1 + 1e-6 moves either side's 1 - cosine by a tenth,
-# and so would another CPU's order of sums.
+# Which way each operand rounds is chance. Scaling resnet50's input by 1 + 1e-6 moves either side's 1 - cosine by a
+# tenth, and so would another CPU's order of sums.
 ROUNDING_LUCK = 1.3
 CHECKS = {"resnet50": "amx-sim", "yolox_nano_nms": "amx-sim", "minilm": "amx-sim", "squeezenet1_1": "scratchpad"}
 

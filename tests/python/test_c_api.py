@@ -109,7 +109,7 @@ def test_a_library_of_a_newer_abi_is_refused(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("library", sorted(Path(__file__).with_name("libraries").glob("abi*.so")), ids=lambda p: p.stem)
 def test_a_library_of_each_abi_so_far_still_runs(library: Path) -> None:
-    """Each is y = Relu(x), for x86-64-v2, as the first compiler with that ABI version wrote it. Never make one again."""
+    """Each is y = Relu(x), for x86-64-v2, as the first compiler with that ABI version wrote it. Never remake one."""
     y = tensorkiln.load(library).run({"x": np.array([-1, 2, -3], np.float32)})["y"]
     assert y.tolist() == [0, 2, 0]
 

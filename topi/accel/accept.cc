@@ -141,12 +141,17 @@ Acceptance accept(const Binding& call, const accel::Device& device) {
     if (!miss) return {.recipe = &recipe, .is_eligible = true};
     if (result.reason.empty()) result.reason = fmt::format("{} on {} needs {}", op, name, *miss);
   }
-  if (signatures.empty()) {
+  if (call.is("copy")) {
+    result.reason = "a copy or a change of layout, which the CPU does";
+  } else if (signatures.empty()) {
     result.reason = fmt::format("{} takes {}, but not {}", name,
                                 operators.empty() ? "nothing" : fmt::format("{}", fmt::join(operators, ", ")), op);
   } else if (result.reason.empty()) {
     result.reason = fmt::format("{} on {} needs the types {}, but they are {}", op, name, fmt::join(signatures, " or "),
                                 signature(call));
+    if (call.args.size() > 2 && call.args[1].dtype() == DType::kI16) {
+      result.reason += ", since the weights less their zero point do not fit 8 bits; quantize them symmetrically";
+    }
   }
   return result;
 }

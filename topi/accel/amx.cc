@@ -127,6 +127,7 @@ class AmxDescription {
          .loops = {{"m", kRows}, {"n", kWords}, {"k", kWords}, {"p", group}},
          .compute = fmt::format("c[m, n] += {0}(a[m, {1}*k + p]) * {0}(b[k, {1}*n + p])", sum, group)},
         name);
+    if (right == "u8") return;  // The IR's integer weights are signed, so only a user's schedule can use these.
     amx_.operators.push_back({"matmul", name});
     // A group of a few channels would leave most of a tile empty.
     amx_.operators.push_back({"conv", name, {{.quantity = "groups", .least = 1, .most = 1}}});
