@@ -6,10 +6,16 @@ set_property(TARGET kiln_llvm PROPERTY INTERFACE_LINK_LIBRARIES "")
 set_property(TARGET lldCommon PROPERTY INTERFACE_LINK_LIBRARIES "")
 set_property(TARGET lldELF PROPERTY INTERFACE_LINK_LIBRARIES lldCommon ZLIB::ZLIB zstd::libzstd_shared)
 
-# Debian's LLVM refers to Polly for link-time optimisation, which the compiler never does.
-add_library(kiln_no_polly OBJECT ${CMAKE_CURRENT_LIST_DIR}/no_polly.cc)
-target_link_libraries(kiln_no_polly PRIVATE kiln_llvm)
+# The other architectures are half of LLVM's size.
+set(left_out ${LLVM_TARGETS_TO_BUILD})
+list(REMOVE_ITEM left_out X86 AArch64)
+list(TRANSFORM left_out REPLACE ".+" "KILN_LEAVE_OUT(\\0)")
+list(JOIN left_out "\n" left_out)
+file(CONFIGURE OUTPUT left_out_targets.inc CONTENT "${left_out}\n")
+add_library(kiln_llvm_stubs OBJECT ${CMAKE_CURRENT_LIST_DIR}/static_llvm.cc)
+target_include_directories(kiln_llvm_stubs PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(kiln_llvm_stubs PRIVATE kiln_llvm)
 
 # lld finds a symbol in any archive, whatever their order.
-target_link_libraries(kiln_compiler PRIVATE kiln_no_polly ${archives})
+target_link_libraries(kiln_compiler PRIVATE kiln_llvm_stubs ${archives})
 target_link_options(kiln_compiler PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:--icf=safe)

@@ -35,8 +35,9 @@ def locate(name: str) -> Path:
 
 def copy_licence(library: Path, folder: Path) -> None:
     if shutil.which("dpkg-query"):
-        owner = subprocess.run(["dpkg-query", "--search", f"*/{library.name}"], capture_output=True, text=True).stdout
-        package = owner.partition(":")[0]
+        # dpkg may know it under /lib or under /usr/lib.
+        search = ["dpkg-query", "--search", f"*/{library.parent.name}/{library.name}"]
+        package = subprocess.run(search, capture_output=True, text=True).stdout.partition(":")[0]
         if (licence := Path("/usr/share/doc", package, "copyright")).is_file():
             folder.mkdir(exist_ok=True)
             shutil.copyfile(licence, folder / package)
