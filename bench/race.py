@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,10 @@ def serve(engine: str, entry: Entry, threads: int, pipe: Connection) -> None:
         pipe.send(statistics.median(times))
 
 
+class CannotRun(SystemExit):
+    pass
+
+
 class Racer:
     """An engine in a process that is stopped between its turns."""
 
@@ -66,7 +70,7 @@ class Racer:
         try:
             self.outputs: list[np.ndarray] = self.pipe.recv()
         except EOFError:
-            sys.exit(f"error: {engine} cannot run {entry.model}")
+            raise CannotRun(f"error: {engine} cannot run {entry.model}") from None
         os.kill(self.pid, signal.SIGSTOP)
 
     def time_round(self) -> float:
@@ -93,13 +97,19 @@ def race(
 ) -> dict[str, Any]:
     """Prints and gives one result. `judge` adds "outputs_match" to it."""
     with ExitStack() as cleanup:
-        racers = {engine: Racer(engine, entry, threads, cleanup) for engine in [OURS, *args.peers]}
+        racers = {OURS: Racer(OURS, entry, threads, cleanup)}
+        for peer in args.peers:
+            with suppress(CannotRun):
+                racers[peer] = Racer(peer, entry, threads, cleanup)
+        if len(racers) == 1:
+            sys.exit(f"error: no peer can run {entry.model}")
         turns = [{engine: racer.time_round() for engine, racer in racers.items()} for _ in range(args.rounds)]
     milliseconds = {engine: 1e3 * statistics.median(turn[engine] for turn in turns) for engine in racers}
-    rival = min(args.peers, key=lambda peer: milliseconds[peer])
+    rival = min(racers.keys() - {OURS}, key=lambda peer: milliseconds[peer])
     lead = statistics.median(turn[rival] / turn[OURS] for turn in turns)
     verdict = judge({engine: racer.outputs for engine, racer in racers.items()})
     times = "  ".join(f"{engine} {ms:9.3f} ms" for engine, ms in milliseconds.items())
+    times += "".join(f"  {peer} cannot run it" for peer in args.peers if peer not in racers)
     warning = "" if verdict["outputs_match"] else "  OUTPUTS DIFFER"
     print(f"{name:24} {threads} thread(s)  {times}  lead {lead:.2f}x{warning}", flush=True)
     return {"model": name, "threads": threads, "ms": milliseconds, "lead": lead, **verdict}

@@ -3,7 +3,9 @@
     bench/race_int8.py resnet50.onnx yolov5s.onnx@images=1x3x640x640 --keep int8 --json results.json
 
 The method is that of race.py. Activations are uint8 and weights int8 with a scale for each channel, calibrated on the
-one input that is timed. An engine's error is the distance of its outputs from those of the QDQ graph computed in
+one input that is timed. What follows the last convolutions stays in float32.
+
+An engine's error is the distance of its outputs from those of the QDQ graph computed in
 floats, node by node, as a share of their size. It is not zero even for exact sums, because a value that rounds the
 other way moves those after it.
 """
@@ -23,9 +25,23 @@ from race import add_race_arguments, race, summarize
 
 # The first in which DequantizeLinear takes a scale for each channel.
 LEAST_OPSET = 13
+PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # Our error may be this many times the least of the peers', or FAIR_ERROR, whichever is more.
 ERROR_RATIO = 2.0
 FAIR_ERROR = 0.02
+
+
+def nodes_after_last_products(graph: Any) -> list[str]:
+    """A detector's decoding, which loses too much in 8 bits and which OpenVINO then fails to compile."""
+    feeds_a_product: set[str] = set()
+    names = []
+    for index, node in reversed(list(enumerate(graph.node))):
+        node.name = node.name or f"node_{index}"
+        if node.op_type in PRODUCTS or feeds_a_product.intersection(node.output):
+            feeds_a_product.update(node.input)
+        else:
+            names.append(node.name)
+    return names
 
 
 def quantize(job: Job, feeds: Feeds, output: Path) -> None:
@@ -45,7 +61,12 @@ def quantize(job: Job, feeds: Feeds, output: Path) -> None:
         model = onnx.version_converter.convert_version(model, LEAST_OPSET)
     partial = output.with_suffix(".partial")
     quantization.quantize_static(
-        model, partial, OneSample(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+        model,
+        partial,
+        OneSample(),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        nodes_to_exclude=nodes_after_last_products(model.graph),
     )
     partial.rename(output)
 

@@ -18,7 +18,7 @@ Tensor quantize(const Compute& c) {
     const Value steps = Halide::Internal::is_const_one(scale) ? x : x / scale;
     // The bits of a positive float rise with it, so only the lower end needs a bound before the narrowing saturates.
     // NaN takes that bound.
-    constexpr float kFarBelow = -256;
+    constexpr float kFarBelow = -512;
     const Value bits = Halide::reinterpret<int32_t>(Halide::select(kFarBelow < steps, steps, kFarBelow) + kRounder);
     const Value whole = bits + (as_i32(broadcast_read(c.input(2), at)) - kRounderBits);
     return Halide::saturating_cast(halide_type(c.result_type().dtype), whole);

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "codegen/accel/tensorize.h"
+#include "codegen/dot/stand_ins.h"
 
 namespace kiln {
 namespace {
@@ -80,12 +81,14 @@ class LastPass : public hi::IRMutator {
     loops = ZeroOrigins().mutate(lowered);
     hi::Stmt result = accel::tensorize(loops, pipeline_, schedule_, target_);
     for (const Prefetch& prefetch : schedule_.prefetches()) result = insert_prefetch(result, prefetch);
+    has_stand_ins = use_stand_ins(result, target_);
     result.accept(&scratch);
     return result;
   }
 
   hi::Stmt loops;
   ScratchMeter scratch;
+  bool has_stand_ins = false;
 
  private:
   const Pipeline& pipeline_;
@@ -152,7 +155,8 @@ KernelBitcode emit_bitcode(const Pipeline& pipeline, const Schedule& schedule, c
           .scalars = static_cast<int>(pipeline.scalars().size()),
           .outputs = static_cast<int>(pipeline.outputs().size()),
           .shared_scratch = last_pass.scratch.shared,
-          .task_scratch = last_pass.scratch.task};
+          .task_scratch = last_pass.scratch.task,
+          .has_stand_ins = last_pass.has_stand_ins};
 }
 
 }  // namespace kiln

@@ -16,6 +16,8 @@ struct KernelBitcode {
   int inputs = 0, scalars = 0, outputs = 0;
   /// As in KernelObject.
   int64_t shared_scratch = 0, task_scratch = 0;
+  /// See dot/stand_ins.h.
+  bool has_stand_ins = false;
 };
 
 /// The loops as Halide leaves them, before any is replaced by an intrinsic.

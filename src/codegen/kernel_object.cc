@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "codegen/accel/bodies.h"
+#include "codegen/dot/instructions.h"
 #include "codegen/interleave.h"
 #include "codegen/lane_loads.h"
 #include "codegen/machine.h"
@@ -129,6 +130,8 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     prefetch_to_second_level(function);
     keep_addresses_scalar(function);
     interleave_stored_chains(function);
+    if (bitcode.has_stand_ins) replace_stand_ins(function);
+    add_products_in_order(function);
     if (target.is_arm()) load_broadcasts_together(function);
     if (target.isa != Target::Isa::kX86V4) store_full_vectors_unmasked(function);
   }

@@ -119,6 +119,8 @@ void extend(Target& target, std::string_view name) {
     if (!known.suits(target)) continue;
     if (known.name == name) {
       target.features |= bit(known.feature);
+      // Every CPU with the matrix instructions has the dot products, and kernels use the two together.
+      if (known.feature == Feature::kI8mm) target.features |= bit(Feature::kDotProd);
       return;
     }
     choices += fmt::format("{}+{}", choices.empty() ? "" : ", ", known.name);

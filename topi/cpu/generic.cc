@@ -121,8 +121,9 @@ class GenericScheduler {
     // Several vectors hide the latency of a reduction or a long expression, and use whole cache lines in a transpose.
     const bool is_long = along.extent.lower_bound() >= 32 * lanes_;
     int64_t width = transposes ? width_for(along.extent, 2)
-                    : is_long  ? 4 * lanes_
-                               : width_for(along.extent, accumulator != nullptr ? 4 : 1);
+                    : is_long
+                        ? 4 * lanes_
+                        : width_for(along.extent, accumulator != nullptr || byte_size(definition.dtype) == 1 ? 4 : 1);
     if (has_knobs && along.extent.value_or(lanes_) > lanes_) {
       Ints widths{lanes_, 2 * lanes_, 4 * lanes_, 8 * lanes_};
       std::erase_if(widths, [&](int64_t choice) { return choice > along.extent.value(); });

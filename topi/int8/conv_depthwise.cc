@@ -35,7 +35,7 @@ bool depthwise(FusedCall& call) {
   const Conv2d& conv = *found;
   Pipeline& pipeline = call.pipeline();
   Schedule& schedule = call.schedule();
-  IntegerProduct product(call);
+  IntegerProduct product(call, arithmetic_for(call.target(), call.head().args[1].dtype()));
   const int64_t members = product.arithmetic().members;
   const int64_t words = ceil_divide(conv.x.taps, members);
   // Only the columns at which some word starts are copied.
@@ -45,9 +45,12 @@ bool depthwise(FusedCall& call) {
   const auto starts = [&](const Dim& pixels) { return (pixels - 1) * pixel_step + (words - 1) * word_step + 1; };
 
   const int64_t float_lanes = call.target().float_lanes();
-  const int64_t lanes = conv.channels >= 16 ? std::max<int64_t>(float_lanes, 16) : float_lanes;
-  const int64_t most_pixels = std::min<int64_t>((call.target().vector_registers() - 2) * float_lanes / lanes - 3, 8);
-  const int64_t pixels = schedule.knob("pixels", usual_pixels(conv.x.output, most_pixels), {1, 2, 3, most_pixels});
+  // Sixteen channels narrow to a whole register of bytes.
+  const int64_t usual_vectors = conv.channels >= 16 ? std::max<int64_t>(16 / float_lanes, 1) : 1;
+  const int64_t vectors = schedule.knob("vectors", usual_vectors, {1, 2, 4});
+  const int64_t lanes = vectors * float_lanes;
+  const int64_t most_pixels = std::clamp<int64_t>((call.target().vector_registers() - 2) / vectors - 2, 2, 8);
+  const int64_t pixels = schedule.knob("pixels", usual_pixels(conv.x.output, most_pixels), {1, 2, 3, 4, most_pixels});
   const int64_t usual = usual_rows(conv, starts(conv.likely(conv.x.output)).value() * lanes * 4, call.target());
   const int64_t rows = schedule.knob("strip_rows", usual, piece_sizes(conv.likely(conv.y.output), usual));
   const Columns channels{conv.channels, {pixels, 1, lanes}};

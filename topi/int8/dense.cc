@@ -28,12 +28,13 @@ int64_t usual_block(const Dim& tiles, int64_t tile_bytes, int64_t budget, int64_
 void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   Pipeline& pipeline = call.pipeline();
   Schedule& schedule = call.schedule();
-  IntegerProduct product(call);
   const Shape& result = call.head().result().shape();
   const Shape row_shape(result.begin(), result.end() - 1);
   const int last_row_axis = static_cast<int>(row_shape.size()) - 1;
   const Dim rows = volume(row_shape);
-  const Words words{call.head().args[0].dim(-1).value(), product.arithmetic().members};
+  const int64_t depth = call.head().args[0].dim(-1).value();
+  IntegerProduct product(call, arithmetic_for(call.target(), call.head().args[1].dtype(), rows, depth));
+  const Words words{depth, product.arithmetic().members};
   const std::vector<Tile>& possible = product.arithmetic().tiles;
   const Tile tile =
       product.staged(tile_knobs(schedule, possible, choose_tile(possible, rows, result.back()), rows, result.back()));

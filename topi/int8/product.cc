@@ -12,7 +12,8 @@ bool multiplies_bytes(const Target& target) {
   using Feature = Target::Feature;
   // A test that borrows another level's registers gets the words of its best instructions too.
   if (target.registers_of && *target.registers_of != target.isa) return *target.registers_of >= Target::Isa::kX86V4;
-  return target.has(Feature::kDotProd) || target.has(Feature::kVnni) || target.has(Feature::kAvxVnni);
+  return target.has(Feature::kDotProd) ||
+         target.has(target.isa == Target::Isa::kX86V4 ? Feature::kVnni : Feature::kAvxVnni);
 }
 
 /// The sizes of packed weights, whose shape is [panel, word, position, member].
@@ -59,6 +60,17 @@ Arithmetic arithmetic_for(const Target& target, DType weights) {
         arithmetic.members == 2 && tile.rows > 1 && (tile.rows + 1) * tile.vectors + 2 > target.vector_registers();
     return spills || !std::has_single_bit(static_cast<uint64_t>(tile.vectors));
   });
+  return arithmetic;
+}
+
+Arithmetic arithmetic_for(const Target& target, DType weights, const Dim& rows, int64_t depth) {
+  constexpr int64_t kMatrixDepth = 8;
+  Arithmetic arithmetic = arithmetic_for(target, weights);
+  if (target.has(Target::Feature::kI8mm) && weights == DType::kI8 && depth >= kMatrixDepth && rows.value_or(2) >= 2) {
+    // Code generation gives each pair of rows to smmla: see codegen/dot/stand_ins.h.
+    arithmetic.members = kMatrixDepth;
+    std::erase_if(arithmetic.tiles, [](const Tile& tile) { return tile.rows % 2 == 1; });
+  }
   return arithmetic;
 }
 

@@ -9,14 +9,16 @@ namespace kiln::topi::int8 {
 /// The fastest exact arithmetic that the target has for weights of i8, or of i16.
 Arithmetic arithmetic_for(const Target& target, DType weights);
 
+/// The same for a product of `rows` rows that sum `depth` neighbouring inputs, which may suit ARM's matrix instruction.
+Arithmetic arithmetic_for(const Target& target, DType weights, const Dim& rows, int64_t depth);
+
 /// The operands of an `integer_conv` or an `integer_matmul`.
 ///
 /// Inputs that are widened to int16 lose their zero point on the way. Bytes keep it, and the result then takes away its
 /// product with the sum of the weights.
 class IntegerProduct final : public Product {
  public:
-  explicit IntegerProduct(FusedCall& call) : IntegerProduct(call, call.head().args[1].dtype()) {}
-  IntegerProduct(FusedCall& call, DType weights) : Product(call, arithmetic_for(call.target(), weights)) {}
+  IntegerProduct(FusedCall& call, Arithmetic arithmetic) : Product(call, std::move(arithmetic)) {}
 
   /// Stores i8 weights as they are, and widens each as it is loaded. That pays where each is used only a few times.
   void keep_weights_narrow() { keeps_narrow_ = true; }
