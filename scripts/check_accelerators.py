@@ -25,9 +25,6 @@ Array = NDArray[Any]
 SCRATCHPAD = Path(__file__).resolve().parents[1] / "build/scratchpad.so"
 LEAST_SHARE = 0.9
 LEAST_COSINE = 0.999
-# Which way each operand rounds is chance. Scaling resnet50's input by 1 + 1e-6 moves either side's 1 - cosine by a
-# tenth, and so would another CPU's order of sums.
-ROUNDING_LUCK = 1.3
 CHECKS = {"resnet50": "amx-sim", "yolox_nano_nms": "amx-sim", "minilm": "amx-sim", "squeezenet1_1": "scratchpad"}
 
 
@@ -98,7 +95,7 @@ def check(folder: Path, target: str) -> bool:
         taken = {node["name"] for layer in report["layers"] if layer["intrinsic"] for node in layer["nodes"]}
         rounded = with_bfloat16_operands(model, taken)
         unavoidable = least_cosine([output for one in feeds for output in rounded.run(None, one)], expected)
-        is_close = 1 - similarity <= (1 - unavoidable) * ROUNDING_LUCK
+        is_close = similarity >= unavoidable
         figures += f" (bfloat16 operands in ONNX Runtime give {unavoidable:.6f})"
 
     passed = bool(is_close and share >= LEAST_SHARE and copied > 0)

@@ -54,6 +54,8 @@ MAY_INCLUDE = {
         "src/tune",
         "src/data",
         "src/quantize",
+        "src/remote",
+        "src/loader",
         "src/ir",
         "src/driver",
         "src/runtime",
