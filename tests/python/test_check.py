@@ -70,9 +70,9 @@ def test_verify_keeps_the_old_library_unless_the_new_one_is_right() -> None:
 
 
 def test_saved_outputs_take_the_place_of_the_reference() -> None:
-    np.save("x.npy", np.float32([1, 2, 3]))
-    np.save("right.npy", np.float32([2, 4, 6]))
-    np.save("wrong.npy", np.float32([2, 5, 6]))
+    np.save("x.npy", np.array([1, 2, 3], np.float32))
+    np.save("right.npy", np.array([2, 4, 6], np.float32))
+    np.save("wrong.npy", np.array([2, 5, 6], np.float32))
     command = ("check", saved(scaler(2)), "--input", "x.npy", "--expect")
     assert "agrees with the saved outputs" in run(*command, "y=right.npy").stdout
     result = run(*command, "y=wrong.npy", status=1)
@@ -85,9 +85,17 @@ def test_a_nan_is_traced_to_the_infinity_before_it_and_not_to_a_mask() -> None:
     graph = """(float[4] x) => (float[4] y) {
         masked = Add(x, mask)  weights = Softmax(masked)  big = Reciprocal(weights)  bad = Sub(big, big)  y = Abs(bad)
     }"""
-    found = report("check", saved(named(parse(graph, mask=np.float32([0, 0, 0, -np.inf])))))
+    found = report("check", saved(named(parse(graph, mask=np.array([0, 0, 0, -np.inf], np.float32)))))
     origins = [(origin["kind"], origin["node"], origin["count"]) for origin in found["non_finite"]]
     assert found["agrees"] and origins == [("NaN", "/bad/Sub", 1), ("inf", "/big/Reciprocal", 1)]
+
+
+def test_the_reference_does_not_saturate_on_integer_products() -> None:
+    graph = """(uint8[4, 64] x) => (uint8[4, 16] y) { y = QLinearMatMul(x, one, zero, w, one, none, step, zero) }"""
+    scalars = {"one": np.float32(1), "step": np.float32(10_000), "zero": np.uint8(0), "none": np.int8(0)}
+    model = parse(graph, w=np.full((64, 16), 127, np.int8), **{name: np.array(v) for name, v in scalars.items()})
+    np.save("x.npy", np.full((4, 64), 255, np.uint8))
+    assert report("check", saved(model), "--input", "x.npy")["reference"] == "ONNX Runtime"
 
 
 def test_the_model_runs_where_on_says() -> None:
@@ -114,14 +122,14 @@ def test_mistakes_are_refused_clearly() -> None:
 @pytest.mark.parametrize(
     ("got", "expected", "agrees"),
     [
-        (np.float32([np.nan, np.inf, 1]), np.float32([np.nan, np.inf, 1.001]), True),
-        (np.float32([np.nan]), np.float32([1]), False),
-        (np.float32([1]), np.float32([np.nan]), False),
-        (np.float32([1e30]), np.float32([np.inf]), False),
-        (np.float32([0.51, 0.5, 640]), np.float32([0.5, 0.5, 640]), False),
-        (np.int64([2**60 + 1]), np.int64([2**60]), False),
-        (np.float32([[1]]), np.float32([1]), False),
-        (np.float32([1]), np.float64([1]), False),
+        (np.array([np.nan, np.inf, 1], np.float32), np.array([np.nan, np.inf, 1.001], np.float32), True),
+        (np.array([np.nan], np.float32), np.array([1], np.float32), False),
+        (np.array([1], np.float32), np.array([np.nan], np.float32), False),
+        (np.array([1e30], np.float32), np.array([np.inf], np.float32), False),
+        (np.array([0.51, 0.5, 640], np.float32), np.array([0.5, 0.5, 640], np.float32), False),
+        (np.array([2**60 + 1], np.int64), np.array([2**60], np.int64), False),
+        (np.array([[1]], np.float32), np.array([1], np.float32), False),
+        (np.array([1], np.float32), np.array([1], np.float64), False),
         ([np.float32(1), np.float32(2)], [np.float32(1), np.float32(3)], False),
         (None, np.float32(1), False),
     ],

@@ -48,7 +48,9 @@ def test_a_size_is_traced_through_the_nodes_that_changed_it() -> None:
         grown = Resize(active, , scales)
         y = Concat <axis = 1> (grown, x)
     }"""
-    lines = [line.strip() for line in refusal(named(parse(graph, scales=np.float32([1, 1, 2, 2])))).splitlines()]
+    lines = [
+        line.strip() for line in refusal(named(parse(graph, scales=np.array([1, 1, 2, 2], np.float32)))).splitlines()
+    ]
     start = lines.index("note: the 12 on axis 2 of input 0 comes from")
     assert lines[start + 1 : start + 4] == [
         'node "/grown/Resize" (Resize), which makes 12 of 6',

@@ -148,7 +148,7 @@ def test_the_difference_nearest_the_input_comes_first() -> None:
     ],
 )
 def test_spellings_of_opsets_9_and_19(old: str, new: str, same: bool) -> None:
-    constants = {"zero": np.float32(0), "two": np.float32(2), "scales": np.float32([1, 1, 2, 2])}
+    constants = {"zero": np.float32(0), "two": np.float32(2), "scales": np.array([1, 1, 2, 2], np.float32)}
     weights = {name: np.asarray(value) for name, value in {**constants, "start": [0], "end": [1]}.items()}
     head = "(float[1, 2, 3, 4] x) => (float[a, b, c, d] y)"
     first, second = model_at(9, f"{head} {{ {old} }}", **weights), model_at(19, f"{head} {{ {new} }}", **weights)

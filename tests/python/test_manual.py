@@ -90,7 +90,7 @@ def test_every_help_shows_an_example_that_parses(tmp_path: Path) -> None:
         assert any(words[1 : 1 + len(command)] == command for words in shown), command
         for words in shown:
             arguments = words[1 : words.index(">")] if ">" in words else words[1:]
-            # The folder is empty, so each stops at its first file. Bad usage has a status of its own.
+            # With an empty folder and no ssh on the path, each stops early. Bad usage has a status of its own.
             result = subprocess.run([KILN, *arguments], cwd=tmp_path, capture_output=True, text=True, env={"PATH": ""})
             assert result.returncode in (0, 1), f"{shlex.join(words)}\n{result.stderr}"
 

@@ -13,9 +13,9 @@ import onnx
 from .._error import Error
 from . import graph, non_finite, reproducer, values
 from .check_report import print_failure, print_report
-from .compare import Tolerance, Values, compare
+from .compare import Tolerance, Values, compare, disagreements
 from .compiler import Compiler, flags_for, words
-from .locate import Search
+from .locate import Search, Trial
 from .reference import Reference, Refusal
 from .text import command_line, listed, print_json, type_text
 
@@ -33,7 +33,7 @@ class Run:
 
 class Check:
     def __init__(self, request: dict[str, Any], scratch: Path) -> None:
-        self.request = request
+        self.request, self.scratch = request, scratch
         self.folder = reproducer.choose_folder(request["reproducer"], Path(request["model"]))
         self.reference = Reference(request["reference"], scratch)
         self.compiler = Compiler(request, scratch)
@@ -129,6 +129,16 @@ class Check:
         model = graph.make_part(self.model, self.model.graph.node, inputs, self.model.graph.output)
         return Search(model, run.feeds, self.compiler, self.reference, self.tolerance)
 
+    def _is_disputed(self, search: Search, trial: Trial) -> bool:
+        """Whether ONNX Runtime sides with us against ONNX's evaluator, which has faults of its own."""
+        if self.reference.name != "onnx":
+            return False
+        try:
+            second = Reference("onnxruntime", self.scratch).run(trial.model, search.expected)
+        except Error:
+            return False
+        return not disagreements(trial.got, second, self.tolerance)
+
     def _locate(self, search: Search) -> dict[str, Any] | None:
         finding = search.find()
         if finding is None:
@@ -146,6 +156,7 @@ class Check:
         }
         if finding.trial is None:
             return report
+        report["is_disputed"] = self._is_disputed(search, finding.trial)
         passes, flags = search.remedies(finding.trial)
         place = [f"--on={self.request['on']}"] if self.request["on"] else []
         limits = [
@@ -180,6 +191,8 @@ class Check:
                 suspect = run
         report |= {"reference": "the saved outputs" if self.saved else self.reference.title}
         report |= {"rtol": self.tolerance.rtol, "atol": self.tolerance.atol}
+        if self.reference.setback:
+            report["warnings"].append(self.reference.setback)
         if is_empty:
             report["warnings"].append("every output is empty, which proves little: give real inputs with --input")
         if unsaved := [port.name for port in self.library.outputs if self.saved and port.name not in self.saved]:

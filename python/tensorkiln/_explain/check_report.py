@@ -24,6 +24,8 @@ def _fault_lines(fault: dict[str, Any]) -> Iterator[str]:
         yield "  note: it is right when its inputs are exactly the reference's, so it only magnifies earlier rounding"
         yield "  help: try other inputs with --input, or allow more with --rtol and --atol"
         return
+    if fault["is_disputed"]:
+        yield "  note: ONNX Runtime agrees with tensorkiln on this node, so the evaluator is probably what is wrong"
     for flag in fault["flags"]:
         yield f"  note: it is right without {command_line([flag])}"
     if not fault["passes"]:

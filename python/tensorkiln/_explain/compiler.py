@@ -1,5 +1,6 @@
 """Compiles by calling the `kiln` command back, so that every flag means here just what it means there."""
 
+import copy
 import json
 import signal
 import subprocess
@@ -63,9 +64,7 @@ class Compiler:
 
     def compile_part(self, part: onnx.ModelProto, flags: Sequence[Flag] | None = None) -> Model:
         path = self._scratch / "part.onnx"
-        if graph.is_large(part):
-            part = onnx.ModelProto(**{field.name: value for field, value in part.ListFields()})
-        graph.save(part, path)
+        graph.save(copy.deepcopy(part) if graph.is_large(part) else part, path)
         return self.compile_file(path, flags_for(part, self.part_flags if flags is None else flags))
 
     def passes(self) -> list[str]:

@@ -43,6 +43,11 @@ def _port_text(port: Port) -> str:
     return f"{'optional ' * port.is_optional}{'sequence of ' * port.is_sequence}{port.dtype.name}[{sizes}]"
 
 
+def _can_share_value(a: Port, b: Port) -> bool:
+    sizes_fit = (x == y or isinstance(x, str) or isinstance(y, str) for x, y in zip(a.shape, b.shape, strict=False))
+    return a.dtype == b.dtype and len(a.shape) == len(b.shape) and all(sizes_fit)
+
+
 class Diff:
     def __init__(self, first: onnx.ModelProto, second: onnx.ModelProto) -> None:
         self.models = (first, second)
@@ -85,7 +90,7 @@ class Diff:
     def behaviour(self, arguments: list[str], reference: Reference) -> dict[str, Any]:
         first, second = self.ports
         given = values.read_named(arguments, first, "input")
-        if [(p.dtype, len(p.shape)) for p in first] != [(p.dtype, len(p.shape)) for p in second]:
+        if len(first) != len(second) or not all(map(_can_share_value, first, second)):
             return {"same": None, "text": "not compared, since the models take different inputs"}
         # A size that only one of them fixes must suit both.
         shapes = {

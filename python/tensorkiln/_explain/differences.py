@@ -138,7 +138,7 @@ def _realign(a: Term, b: Term, reader: Term) -> tuple[Difference, list[Pair]]:
                 text = f"this node{more} is only in the {('first', 'second')[side]}"
                 name, place = chain[-1].name, chain[-1].place
                 ends = ((None, name), (None, place)) if side else ((name, None), (place, None))
-                found = Difference("node", *ends, text, max(a.order if side else chain[-1].order, 0))
+                found = Difference("node", ends[0], ends[1], text, max(a.order if side else chain[-1].order, 0))
                 choices.append((_likeness(*pair) - len(chain) + 1, found, [pair]))
             chain.append(_computed(chain[-1])[0])
     score, difference, rest = max(choices, key=lambda choice: choice[0])

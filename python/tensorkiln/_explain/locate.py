@@ -29,6 +29,7 @@ class Trial:
     model: onnx.ModelProto
     inputs: list[Port]
     outputs: list[Port]
+    got: Values
     wrong: dict[str, Comparison]
 
 
@@ -90,7 +91,7 @@ class Search:
 
         def is_right(changed: Sequence[Flag]) -> bool:
             try:
-                return not self._differences(trial.model, changed)
+                return not disagreements(self._run(trial.model, changed), self.expected, self.tolerance)
             except Error:
                 return False
 
@@ -171,10 +172,10 @@ class Search:
         nodes = [self.nodes[index] for index in kept]
         declared = [[declaration(port) for port in side] for side in (inputs, ports)]
         model = graph.make_part(self.model, nodes, declared[0], declared[1], dict(sorted(constants.items())))
-        wrong = self._differences(model, self.compiler.part_flags)
-        return Trial(kept, model, inputs, ports, wrong) if wrong else None
+        got = self._run(model, self.compiler.part_flags)
+        wrong = disagreements(got, self.expected, self.tolerance)
+        return Trial(kept, model, inputs, ports, got, wrong) if wrong else None
 
-    def _differences(self, part: onnx.ModelProto, flags: Sequence[Flag]) -> dict[str, Comparison]:
+    def _run(self, part: onnx.ModelProto, flags: Sequence[Flag]) -> Values:
         library = self.compiler.compile_part(part, flags)
-        got = library.run({port.name: self.expected.get(port.name) for port in library.inputs})
-        return disagreements(got, self.expected, self.tolerance)
+        return library.run({port.name: self.expected.get(port.name) for port in library.inputs})

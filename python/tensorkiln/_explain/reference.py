@@ -1,11 +1,13 @@
 """Runs a model on an engine that is not ours."""
 
+import copy
 import importlib.util
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from .._error import Error
 from . import graph
@@ -13,26 +15,55 @@ from .compare import Values
 from .text import first_line
 
 TITLES = {"onnxruntime": "ONNX Runtime", "onnx": "ONNX's reference evaluator"}
+# The positions of the weight and of its zero point.
+INTEGER_PRODUCTS = {"QLinearConv": (3, 5), "QLinearMatMul": (3, 5), "QGemm": (3, 5), "MatMulInteger": (1, 3)}
 
 
 class Refusal(Error):
     """The engine cannot run this model on these inputs."""
 
 
+def _with_unsigned_weights(original: onnx.ModelProto) -> onnx.ModelProto:
+    """The same model. Without VNNI, ONNX Runtime's products of uint8 and int8 saturate, but not those of two uint8."""
+    model = copy.deepcopy(original)
+    types = {name: kind.tensor_type.elem_type for name, kind in graph.inferred_types(model).items()}
+    types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    for index, node in enumerate(model.graph.node):
+        if (positions := INTEGER_PRODUCTS.get(node.op_type)) is None:
+            continue
+        names = [*node.input, *[""] * (positions[1] + 1 - len(node.input))]
+        weight, zero = (names[position] for position in positions)
+        is_mixed = onnx.TensorProto.UINT8 in (types.get(names[0]), types.get(names[2]))
+        if not is_mixed or types.get(weight) != onnx.TensorProto.INT8 or not {weight, zero} <= {"", *weights}:
+            continue
+        for position in positions:
+            signed = numpy_helper.to_array(weights[names[position]]) if names[position] else np.int8(0)
+            names[position] = f"kiln/unsigned/{index}/{position}"
+            unsigned = np.asarray(signed.astype(np.int16) + 128, np.uint8)
+            model.graph.initializer.append(numpy_helper.from_array(unsigned, names[position]))
+        node.input[:] = names
+    return model
+
+
 def _onnxruntime(model: onnx.ModelProto, scratch: Path) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    # Its rewrites round differently, and its integer kernels saturate on some CPUs.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # Rewrites round differently.
+    if any(node.op_type in INTEGER_PRODUCTS for node in model.graph.node):
+        model = _with_unsigned_weights(model)
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     source: bytes | str = str(scratch / "reference.onnx")
+    names = [node.name for node in model.graph.node if node.name]
+    if len(set(names)) < len(names):  # It refuses two nodes of one name.
+        model = copy.deepcopy(model)
+        for node in model.graph.node:
+            node.name = ""
     if graph.is_large(model):
-        copy = onnx.ModelProto()
-        copy.CopyFrom(model)
-        graph.save(copy, scratch / "reference.onnx")
+        graph.save(copy.deepcopy(model), scratch / "reference.onnx")
     else:
         source = model.SerializeToString()
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
@@ -54,6 +85,8 @@ class Reference:
         self._choices = [name] if name else list(TITLES) if has_runtime else ["onnx"]
         self._scratch = scratch
         self.name = self._choices[0]
+        #: Why the first choice was given up, if it was.
+        self.setback: str | None = None
 
     @property
     def title(self) -> str:
@@ -74,7 +107,7 @@ class Reference:
             except Exception as fault:  # Neither engine has a base class for what it raises.
                 reasons.append(f"{TITLES[choice]} cannot run the model: {first_line(fault)}")
                 continue
-            self.name = choice
+            self.name, self.setback = choice, next(iter(reasons), self.setback)
             plain = [value if value is None or isinstance(value, list) else np.asarray(value) for value in results]
             return dict(zip(names, plain, strict=True))
         raise Refusal("\n  note: ".join(reasons))
