@@ -35,21 +35,22 @@ std::vector<int64_t> to_shape(PyObject* sizes) {
 }
 
 PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
-  static const char* names[] = {
-      "model",      "is_path",         "output",          "targets",     "shapes",          "inputs",
-      "outputs",    "disabled_passes", "strict_resize",   "prefix",      "tuning_log",      "plugins",
-      "converters", "preprocess",      "require_offload", "keep_on_cpu", "offload_reports", nullptr};
+  static const char* names[] = {"model",       "is_path",         "output",          "targets",       "shapes",
+                                "inputs",      "outputs",         "disabled_passes", "strict_resize", "prefix",
+                                "tuning_log",  "plugins",         "converters",      "preprocess",    "require_offload",
+                                "keep_on_cpu", "offload_reports", "schedules",       nullptr};
   PyObject *model = nullptr, *targets = nullptr, *shapes = nullptr, *inputs = nullptr, *outputs = nullptr;
   PyObject *disabled_passes = nullptr, *prefix = nullptr, *plugins = nullptr, *converters = nullptr;
   const char* output = nullptr;
   const char* tuning_log = nullptr;
   const char* preprocess = nullptr;
+  const char* schedules = nullptr;
   PyObject *keep_on_cpu = nullptr, *offload_reports = nullptr;
   int is_path = 0, strict_resize = 0, require_offload = 0;
-  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUyOOypOO", const_cast<char**>(names), &model, &is_path,
+  if (PyArg_ParseTupleAndKeywords(args, keywords, "SpyOO!OOOpUyOOypOOy", const_cast<char**>(names), &model, &is_path,
                                   &output, &targets, &PyDict_Type, &shapes, &inputs, &outputs, &disabled_passes,
                                   &strict_resize, &prefix, &tuning_log, &plugins, &converters, &preprocess,
-                                  &require_offload, &keep_on_cpu, &offload_reports) == 0)
+                                  &require_offload, &keep_on_cpu, &offload_reports, &schedules) == 0)
     return nullptr;
 
   return guarded([&] {
@@ -61,6 +62,7 @@ PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
     options.strict_resize = strict_resize != 0;
     options.prefix = to_string(prefix);
     options.tuning_log = tuning_log;
+    options.schedules = schedules;
     options.preprocess = preprocess;
     options.require_offload = require_offload != 0;
     options.keep_on_cpu = to_vector(keep_on_cpu, to_string);

@@ -84,6 +84,7 @@ def compile(
     inputs: Iterable[str] | None = None,
     outputs: Iterable[str] | None = None,
     tuning_log: StrPath | None = None,
+    schedules: StrPath | None = None,
     preprocess: StrPath | None = None,
     disabled_passes: Iterable[str] | None = None,
     strict_resize: bool = False,
@@ -98,11 +99,12 @@ def compile(
     Args:
         model: A path, a ModelProto or its bytes.
         output: Where to write the library, with its C header beside it. Without it, no file is left behind.
-        target: "native" or "x86-64-v2", "-v3" or "-v4". Given several, the library runs the best that the CPU has.
+        target: As for `kiln compile`, such as "x86-64-v3" or "aarch64". Given several, the best that fits is run.
         shapes: By input name. One shape fixes the input; a list makes a version for each, beside the general one.
         inputs: Tensors at which the graph is to start, in place of its own inputs.
         outputs: Tensors at which it is to end.
         tuning_log: A log that `kiln tune` wrote. Entries that cannot be used give a RuntimeWarning.
+        schedules: A file of traces, as `kiln schedule` prints them.
         preprocess: A preprocessing config to build in. The model then takes uint8[height, width, 3] RGB frames.
         disabled_passes: Passes to leave out.
         strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
@@ -133,6 +135,7 @@ def compile(
             strict_resize=strict_resize,
             prefix=prefix,
             tuning_log=b"" if tuning_log is None else encode_path(tuning_log, "the tuning log"),
+            schedules=b"" if schedules is None else encode_path(schedules, "the schedule file"),
             preprocess=b"" if preprocess is None else encode_path(preprocess, "the preprocessing config"),
             plugins=plugin_paths,
             converters=converters,

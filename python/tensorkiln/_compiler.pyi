@@ -16,4 +16,5 @@ def compile(
     require_offload: bool,
     keep_on_cpu: list[str],
     offload_reports: list[bytes],
+    schedules: bytes,
 ) -> None: ...

@@ -92,6 +92,12 @@ def test_a_schedule_that_is_not_used_is_reported(tmp_path, dense):
         assert reason in result.stderr
 
 
+def test_python_replays_a_file_too(tmp_path, dense):
+    (tmp_path / "edit.txt").write_text(dense + "sum: parallel steps\n")
+    with pytest.raises(tensorkiln.Error, match="would race"):
+        tensorkiln.compile(MODEL, schedules=tmp_path / "edit.txt")
+
+
 def test_bad_requests(tmp_path, dense):
     assert "already has a schedule" in compile_with(tmp_path, dense + dense).stderr
     assert "choose from dense" in compile_with(tmp_path, dense.replace("algorithm dense", "algorithm fft")).stderr
