@@ -44,7 +44,7 @@ class Loop:
 
     @property
     def is_reduction(self) -> bool:
-        """Unlike an epilogue, a Winograd transform or a softmax, it does little else and leaves its results in registers."""
+        """Unlike an epilogue, a transform or a softmax, it does little else and leaves its results in registers."""
         stores = self.count(r"st") - self.count(r"st.*\[(sp|x29)\b" if self.has_frame_pointer else r"st.*\[sp\b")
         return stores == 0 and self.multiply_adds > 4 * self.count(r"f(?!mla|mov)")
 
@@ -60,7 +60,7 @@ def kind_of(loop: Loop, before: Loop | None) -> str:
     if loop.vectors_loaded >= loop.multiply_adds:
         return "one row"
     lanes = [line.rsplit(maxsplit=1)[-1] for line in loop.body if re.match(r"fmla.*\]$", line)]
-    if len(set(lanes)) == loop.multiply_adds:
+    if loop.multiply_adds in (len(set(lanes)), loop.count(r"ldu?r\s+s")):
         return "one column"
     return "remainder" if before and before.multiply_adds == 4 * loop.multiply_adds else "tile"
 

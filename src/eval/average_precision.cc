@@ -40,18 +40,23 @@ int best_match(const std::vector<double>& overlaps, double least, const std::vec
 
 }  // namespace
 
-void AveragePrecision::add_image(int64_t id, const std::vector<Truth>& truths,
-                                 const std::vector<Detection>& detections) {
+std::vector<Detection> counted_detections(const std::vector<Detection>& detections) {
   std::vector<size_t> order(detections.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-detections[i].score, i); });
+  std::map<int64_t, size_t> counts;
+  std::vector<Detection> counted;
+  for (const size_t i : order) {
+    if (++counts[detections[i].category] <= kMostDetections) counted.push_back(detections[i]);
+  }
+  return counted;
+}
 
+void AveragePrecision::add_image(int64_t id, const std::vector<Truth>& truths,
+                                 const std::vector<Detection>& detections) {
   std::map<int64_t, std::pair<std::vector<Truth>, std::vector<Detection>>> by_category;
   for (const Truth& truth : truths) by_category[truth.category].first.push_back(truth);
-  for (const size_t i : order) {
-    std::vector<Detection>& kept = by_category[detections[i].category].second;
-    if (kept.size() < kMostDetections) kept.push_back(detections[i]);
-  }
+  for (const Detection& found : counted_detections(detections)) by_category[found.category].second.push_back(found);
   for (const auto& [category, boxes] : by_category) match(categories_[category], id, boxes.first, boxes.second);
 }
 

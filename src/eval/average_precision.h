@@ -19,6 +19,9 @@ struct PrecisionSummary {
   std::optional<double> small, medium, large;
 };
 
+/// Those of an image's detections that count: the best 100 of each category, the best first.
+std::vector<Detection> counted_detections(const std::vector<Detection>& detections);
+
 /// Keeps a few bytes for each detection, and no boxes.
 class AveragePrecision {
  public:

@@ -20,7 +20,7 @@ class BoxScorer : public Scorer {
     for (size_t model = 0; model < outputs.size(); ++model) {
       const std::vector<Detection> detections = detect(outputs[model], layouts_[model], *sample.placement);
       if (labels_ == nullptr && model == 0) {
-        for (const Detection& found : detections) {
+        for (const Detection& found : counted_detections(detections)) {
           if (found.score >= kConfident) picture.truths.push_back({found.box, found.category, found.box.area()});
         }
       } else {
@@ -62,6 +62,8 @@ class BoxScorer : public Scorer {
                                               const Framing& placement) const {
     std::vector<Detection> detections;
     for (const Detection& found : read_detections(outputs, layout, placement, options_.suppression)) {
+      // A box that lay wholly in the padding overlaps nothing, not even itself.
+      if (labels_ == nullptr && (found.box.width <= 0 || found.box.height <= 0)) continue;
       const std::optional<int64_t> category =
           labels_ != nullptr ? labels_->category_of(found.category) : found.category;
       if (category) detections.push_back({found.box, *category, found.score});

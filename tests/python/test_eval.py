@@ -47,7 +47,9 @@ def lookup_model(path: Path, batch: int = 1, **tables: Any) -> Path:
         index = Cast <to = 7> (level)
         {nodes}
     }}"""
-    weights = {f"{name}_table": table if table.dtype == int else np.float32(table) for name, table in tables.items()}
+    weights = {
+        f"{name}_table": table if table.dtype == int else table.astype(np.float32) for name, table in tables.items()
+    }
     onnx.save(small_models.parse(graph, centre=np.array(CANVAS * (CANVAS + 1) // 2), **weights), path)
     return path
 
@@ -268,7 +270,7 @@ def test_yolo_labels_are_found_beside_the_pictures(tmp_path: Path) -> None:
 
 
 def test_categories_by_name(scene: Scene, tmp_path: Path) -> None:
-    model = lookup_model(tmp_path / "model.onnx", **scene.outputs("separate") | {"labels": 3 - scene.classes})
+    model = lookup_model(tmp_path / "model.onnx", 1, **scene.outputs("separate") | {"labels": 3 - scene.classes})
     arguments = [model, *scene.data, "--labels", scene.labels]
     assert "--classes" in refusal(*arguments)
     (tmp_path / "names.txt").write_text("background\ndog\ntraffic light\ncat\n")
@@ -282,6 +284,13 @@ def test_detectors_agree_without_labels(scene: Scene, tmp_path: Path) -> None:
     _, same, other = report(model, model, moved, *scene.data)["models"]
     assert (same["map_agreement"], same["largest_difference/output"]) == (1, 0)
     assert 0.1 < other["map_agreement"] < 0.9 and other["largest_difference/output"] == pytest.approx(1, abs=1e-4)
+
+
+def test_a_detector_with_many_boxes_some_in_the_padding_agrees_with_itself(scene: Scene, tmp_path: Path) -> None:
+    random = np.random.default_rng(3)
+    corners = np.sort(random.random((len(SIZES), 150, 2, 2)) * CANVAS, axis=2).reshape(-1, 150, 4)
+    model = lookup_model(tmp_path / "model.onnx", boxes=corners, scores=random.uniform(0.3, 1, corners.shape[:2]))
+    assert report(model, model, *scene.data)["models"][1]["map_agreement"] == 1
 
 
 def test_mistakes_with_box_labels(scene: Scene, tmp_path: Path) -> None:
