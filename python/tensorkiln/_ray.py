@@ -26,7 +26,7 @@ class Shell:
     def __init__(self, script: str) -> None:
         self.socket, theirs = socket.socketpair()
         with theirs:
-            self.process = subprocess.Popen(["sh", "-c", script], stdin=theirs, stdout=theirs)
+            self.process = subprocess.Popen(["sh", "-c", script], stdin=theirs.fileno(), stdout=theirs.fileno())
 
     def write(self, data: bytes) -> None:
         self.socket.sendall(data)
@@ -97,7 +97,8 @@ def serve(control: socket.socket, script: str, patience: float) -> None:
         except ray.exceptions.RayError as fault:
             ray.kill(actor)
             is_busy = isinstance(fault, ray.exceptions.GetTimeoutError)
-            notify(control, f"left out {name}: {'its CPUs did not come free' if is_busy else fault}")
+            reason = "its CPUs did not come free" if is_busy else str(fault).partition("\n")[0]
+            notify(control, f"left out {name}: {reason}")
             continue
         with relay(actor) as theirs:
             notify(control, name, [theirs.fileno()])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -16,7 +17,7 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # On any system, this makes loopback the address of every process. Otherwise each asks for a route to 8.8.8.8.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_AUTH_MODE": "disabled",
+    "RAY_AUTH_MODE": "token",
     "RAY_raylet_start_wait_time_s": "600",
     "RAY_gcs_server_request_timeout_seconds": "600",
     "RAY_py_gcs_connect_timeout_s": "600",
@@ -38,7 +39,7 @@ class RayCluster:
     def __init__(self) -> None:
         # Ray puts sockets here, whose paths may have at most 107 bytes.
         self.folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
-        self.environment = {**ENVIRONMENT, "RAY_TMPDIR": self.folder}
+        self.environment = {**ENVIRONMENT, "RAY_TMPDIR": self.folder, "RAY_AUTH_TOKEN": secrets.token_hex()}
         self.nodes: list[subprocess.Popen[str]] = []
 
     def add_node(self) -> None:

@@ -86,7 +86,8 @@ class SshServer:
         with contextlib.suppress(OSError):
             while True:
                 with self._listener.accept()[0] as connection:
-                    self.sessions.append(subprocess.Popen(command, stdin=connection, stdout=connection))
+                    link = connection.fileno()
+                    self.sessions.append(subprocess.Popen(command, stdin=link, stdout=link))
 
     def cut(self, session: subprocess.Popen[bytes]) -> None:
         """As if that machine had lost power."""

@@ -55,6 +55,12 @@ def test_bench_compiles_for_the_host_and_profiles_there(folder: Path, ssh_server
     assert len(ssh_server.sessions) == 1
 
 
+@pytest.mark.parametrize("on", ["ssh://board", "qemu"])
+def test_check_compares_what_runs_there(folder: Path, on: str, ssh_server: SshServer) -> None:
+    kiln("check", folder / "model.onnx", "--on", on)
+    assert bool(ssh_server.sessions) == (on != "qemu")
+
+
 def test_sizes_that_depend_on_data_and_large_tensors_travel(ssh_host: str, tmp_path: Path) -> None:
     weights = np.random.default_rng(0).normal(size=(1_500_000,)).astype(np.float32)
     graph = """(float[n] x, float[1] s) => (int64[1, m] found, float[1500000] big, seq(float[n]) items) {
