@@ -62,7 +62,7 @@ MAY_INCLUDE = {
         "frontends",
     },
 }
-WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/ir", "frontends", "src/cli"}
+WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/remote", "src/ir", "frontends", "src/cli"}
 
 
 def layer_of(path: Path) -> str:
