@@ -30,7 +30,7 @@ def normal(random: np.random.Generator, *shape: int) -> Array:
 
 
 def kernels_of(library: Path) -> list[str]:
-    command = [KILN, "bench", library, "--profile", "--runs", "1", "--threads", "1", "--json"]
+    command: list[str | Path] = [KILN, "bench", library, "--profile", "--runs", "1", "--threads", "1", "--json"]
     return [row["kernel"] for row in json.loads(subprocess.check_output(command))["kernels"]]
 
 
@@ -65,7 +65,7 @@ def test_sums_are_exact(target: str, on: str | None, tmp_path: Path) -> None:
     tensorkiln.compile(g.model(), tmp_path / "model.so", target=target)
     outputs = tensorkiln.load(tmp_path / "model.so", on=on).run(g.feeds)
     for (name, got), want in zip(outputs.items(), ReferenceEvaluator(g.model()).run(None, g.feeds), strict=True):
-        assert_same(got, want, name)
+        assert_same(got, np.asarray(want), name)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,16 @@ def test_uses_the_targets_instruction_and_none_that_saturates(target: str, instr
     g = NodeGraph()
     g("MatMulInteger", g.input("x", np.zeros((24, 64), np.uint8)), extremes(np.random.default_rng(0), np.int8, 64, 64))
     onnx.save(g.model(), tmp_path / "model.onnx")
-    command = [KILN, "schedule", tmp_path / "model.onnx", "--target", target, "--all", "--show", "asm"]
+    command: list[str | Path] = [
+        KILN,
+        "schedule",
+        tmp_path / "model.onnx",
+        "--target",
+        target,
+        "--all",
+        "--show",
+        "asm",
+    ]
     words = set(subprocess.check_output(command, text=True).split())
     assert instruction in words
     assert not words & {"vpmaddubsw", "udot"}
@@ -210,7 +219,7 @@ def test_dynamically_quantized_layer(tmp_path: Path) -> None:
     quantization.quantize_dynamic(onnx.shape_inference.infer_shapes(g.model()), tmp_path / "model.onnx")
     (got,) = tensorkiln.compile(tmp_path / "model.onnx", tmp_path / "model.so").run(g.feeds).values()
     (want,) = ReferenceEvaluator(str(tmp_path / "model.onnx")).run(None, g.feeds)
-    assert_same(got, want, "y", rtol=1e-5, atol=1e-5)
+    assert_same(got, np.asarray(want), "y", rtol=1e-5, atol=1e-5)
     assert any(name.endswith("integer_dense") for name in kernels_of(tmp_path / "model.so"))
 
 
