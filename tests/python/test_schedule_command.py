@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import small_models
-from test_cli import DIGITS, KILN, kiln, kiln_json
 
+import small_models
 import tensorkiln
+from test_cli import DIGITS, KILN, kiln, kiln_json
 
 MODEL = DIGITS / "model.onnx"
 STORED = Path(__file__).parent / "data/schedules_version_1.txt"
