@@ -183,7 +183,7 @@ def check_digits(args: argparse.Namespace, model: Path, scratch: Path) -> bool:
 def check_classifier(args: argparse.Namespace, model: Path, scratch: Path) -> bool:
     pictures = crops(args.folder, args.calibrate or 50, 224, seed=1)
     (scratch / "imagenet.yaml").write_text(f"rescale: 1/255\nmean: {MEAN}\nstd: {STD}\n")
-    flags = ["--preprocess", scratch / "imagenet.yaml", *args.flag]
+    flags: list[str | Path] = ["--preprocess", scratch / "imagenet.yaml", *args.flag]
     ours = quantize_ours(model, save_pictures(pictures, scratch / "data"), scratch, flags)
     theirs = quantize_theirs(model, [as_input(picture, MEAN, STD) for picture in pictures], scratch, args.method)
     tests = [as_input(picture, MEAN, STD) for picture in crops(args.folder, args.test or 300, 224, seed=2)]
@@ -195,7 +195,8 @@ def check_classifier(args: argparse.Namespace, model: Path, scratch: Path) -> bo
             got = run(proto, tests, engine)
             agreements.append(100 * np.mean(got[0].argmax(1) == want[0].argmax(1)))
             print(
-                f"{model.stem} quantized by {name}, run by {engine}: agreement {agreements[-1]:.1f}%, error {error(got, want)[0]:.2f}%"
+                f"{model.stem} quantized by {name}, run by {engine}: "
+                f"agreement {agreements[-1]:.1f}%, error {error(got, want)[0]:.2f}%"
             )
         holds &= bool(agreements[0] >= agreements[1])
     return holds
@@ -221,7 +222,8 @@ def check_detector(args: argparse.Namespace, model: Path, scratch: Path) -> bool
         for output, our_error, their_error in zip(outputs, *errors, strict=True):
             label = model.resolve().parent.name if model.stem == "model" else model.stem
             print(
-                f"{label} {output}, run by {engine}: error {our_error:.3f}% by tensorkiln, {their_error:.3f}% by onnxruntime"
+                f"{label} {output}, run by {engine}: "
+                f"error {our_error:.3f}% by tensorkiln, {their_error:.3f}% by onnxruntime"
             )
             holds &= our_error <= their_error
     return holds

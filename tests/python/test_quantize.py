@@ -66,8 +66,10 @@ class Job:
 
     def call(self, *flags: str | Path, data: bool = True, status: int = 0) -> subprocess.CompletedProcess[str]:
         command: list[str | Path] = [ROOT / "build/kiln", "quantize", self.folder / "float.onnx", "-o", self.output]
+        if data:
+            command += ["--data", self.data]
         result = subprocess.run(
-            [*command, *(["--data", self.data] if data else []), *flags, "--threads", "1"],
+            [*command, *flags, "--threads", "1"],
             capture_output=True,
             text=True,
         )
@@ -276,7 +278,9 @@ def test_max_drop_keeps_the_worst_layer_in_float(tmp_path: Path) -> None:
 
 
 def test_decoding_stays_in_float_whatever_it_is_called(tmp_path: Path) -> None:
-    graph = """g (float[1, 3, 8, 8] x) => (float[k, 4] y) <int64[4] bins = {1, 4, 4, 64}, int64[3] flat = {1, -1, 64}, int64[1] most = {5}, int64 column = {2}, int64 zero = {0}> {
+    graph = """g (float[1, 3, 8, 8] x) => (float[k, 4] y)
+        <int64[4] bins = {1, 4, 4, 64}, int64[3] flat = {1, -1, 64}, int64[1] most = {5},
+         int64 column = {2}, int64 zero = {0}> {
         a = Conv(x, w1)
         b = Sigmoid(a)
         c = Mul(a, b)
@@ -339,20 +343,36 @@ def test_a_concat_shares_its_scale_with_what_only_it_reads(tmp_path: Path) -> No
 OLD_NODES = [
     (
         7,
-        "b = Upsample<scales=[1.0, 1.0, 2.0, 2.0]>(a) c = Clip<min=-0.5, max=0.5>(b) d = Pad<pads=[0, 0, 1, 0, 0, 0, 0, 1], value=0.25>(c) y = Dropout<ratio=0.3>(d)",
+        """b = Upsample<scales=[1.0, 1.0, 2.0, 2.0]>(a)
+        c = Clip<min=-0.5, max=0.5>(b)
+        d = Pad<pads=[0, 0, 1, 0, 0, 0, 0, 1], value=0.25>(c)
+        y = Dropout<ratio=0.3>(d)""",
     ),
     (
         9,
-        "b = Slice<starts=[1], ends=[3], axes=[2]>(a) c, d = Split<axis=1, split=[3, 5]>(b) e = ReduceSum<axes=[1], keepdims=0>(c) f = Unsqueeze<axes=[1]>(e) h, i = TopK<k=2>(d) j = Softmax<axis=2>(h) k = Add(d, f) y = Concat<axis=3>(j, k)",
+        """b = Slice<starts=[1], ends=[3], axes=[2]>(a)
+        c, d = Split<axis=1, split=[3, 5]>(b)
+        e = ReduceSum<axes=[1], keepdims=0>(c)
+        f = Unsqueeze<axes=[1]>(e)
+        h, i = TopK<k=2>(d)
+        j = Softmax<axis=2>(h)
+        k = Add(d, f)
+        y = Concat<axis=3>(j, k)""",
     ),
     (10, "s = Constant<value=float[4] {1, 1, 0.6, 1.7}>() y = Resize(a, s)"),
     (
         11,
-        'e = Constant<value=float[0] {}>() s = Constant<value=int64[4] {1, 8, 7, 9}>() b = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">(a, e, e, s) y = LogSoftmax(b)',
+        """e = Constant<value=float[0] {}>()
+        s = Constant<value=int64[4] {1, 8, 7, 9}>()
+        b = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">(a, e, e, s)
+        y = LogSoftmax(b)""",
     ),
     (
         12,
-        "t = Constant<value=bool {1}>() y = If(t) <then_branch = p () => (float[1, 8, 4, 4] u) { u = Softmax<axis=2>(a) }, else_branch = q () => (float[1, 8, 4, 4] v) { v = Neg(a) }>",
+        """t = Constant<value=bool {1}>()
+        y = If(t)
+        <then_branch = p () => (float[1, 8, 4, 4] u) { u = Softmax<axis=2>(a) },
+        else_branch = q () => (float[1, 8, 4, 4] v) { v = Neg(a) }>""",
     ),
 ]
 
