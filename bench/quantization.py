@@ -202,6 +202,12 @@ def check_classifier(args: argparse.Namespace, model: Path, scratch: Path) -> bo
     return holds
 
 
+def before_nms(graph: onnx.GraphProto) -> list[str]:
+    """The boxes and scores, which ONNX Runtime's pre-processing may rename; without an NMS, the outputs."""
+    inputs = [name for node in graph.node if node.op_type == "NonMaxSuppression" for name in node.input[:2]]
+    return inputs or [value.name for value in graph.output]
+
+
 def check_detector(args: argparse.Namespace, model: Path, scratch: Path) -> bool:
     original = onnx.load(model)
     size = original.graph.input[0].type.tensor_type.shape.dim[-1].dim_value or DETECTOR_SIZE
@@ -210,15 +216,12 @@ def check_detector(args: argparse.Namespace, model: Path, scratch: Path) -> bool
     theirs = quantize_theirs(
         model, [as_input(picture) for picture in pictures], scratch, args.method, exclude_decode=True
     )
-    before_nms = [
-        name for node in original.graph.node if node.op_type == "NonMaxSuppression" for name in node.input[:2]
-    ]
-    outputs = before_nms or [value.name for value in original.graph.output]
+    outputs = before_nms(original.graph)
     tests = [as_input(picture) for picture in crops(args.folder, args.test or 5, size, seed=2)]
     want = run(original, tests, "tensorkiln", outputs)
     holds = True
     for engine in args.engine:
-        errors = [error(run(proto, tests, engine, outputs), want) for proto in (ours, theirs)]
+        errors = [error(run(proto, tests, engine, before_nms(proto.graph)), want) for proto in (ours, theirs)]
         for output, our_error, their_error in zip(outputs, *errors, strict=True):
             label = model.resolve().parent.name if model.stem == "model" else model.stem
             print(
