@@ -89,7 +89,8 @@ bool depthwise(FusedCall& call) {
       .reorder({"ky", "kx", "pixel", "lane"})
       .unroll({"pixel"})
       .vectorize("lane");
-  if (conv.y.taps <= 3 && schedule.step_knob("unroll_rows", 0, {0, 1}) != 0) sums.unroll({"ky"});
+  if (conv.y.taps <= 3 && schedule.step_knob("unroll_rows", call.target().is_arm() ? 0 : 1, {0, 1}) != 0)
+    sums.unroll({"ky"});
   if (conv.x.taps <= kMostUnrolledTaps) sums.reorder({"pixel", "kx"}).unroll({"kx"});
   sums.initial().unroll({"pixel"}).vectorize("lane");
   return true;

@@ -50,6 +50,9 @@ DirectPlan plan_direct(const Conv2d& conv, FusedCall& call, const Product& produ
   while (rows < height && (strip_bytes(rows + 1) <= budget || rows * width < 48)) ++rows;
   int64_t strips = ceil_divide(height, rows);
   if (!plan.panels_outside) strips = std::max(strips, std::min({height, height * width / 64, int64_t{8}}));
+  // A taller strip would also copy the rows that the stride skips.
+  constexpr int64_t kFewestPixels = 12;
+  if (!plan.panels_outside && conv.y.span(1).value() < conv.y.stride && width >= kFewestPixels) strips = height;
   const bool shares_panels = strips * conv.batch.value_or(1) < 6 || (plan.panels_outside && !conv.y.output.is_static());
   plan.shares_panels = schedule.knob("shares_panels", shares_panels ? 1 : 0, {0, 1}) != 0;
   if (!plan.shares_panels && strips % 2 == 1 && strips < height) ++strips;

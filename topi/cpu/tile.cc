@@ -27,10 +27,11 @@ double cycles_to_cover(const Tile& tile, const Dim& rows, const Dim& columns) {
 double Tile::step_cycles() const {
   if (indexes_lanes) return arm::step_cycles(*this);
   // Two multiply-adds and two loads a cycle, and four cycles before a sum can be added to again. Loads also cost a
-  // little when they are not the limit, a weight (which comes from further away) more than a broadcast.
+  // little when they are not the limit, and past three vectors a step, weights arrive from further away too slowly.
   const auto accumulators = static_cast<double>(rows * vectors);
   const auto loads = static_cast<double>(rows + vectors);
-  return std::max({accumulators / 2, loads / 2, 4.4}) + 0.02 * loads + 0.1 * static_cast<double>(vectors);
+  return std::max({accumulators / 2, loads / 2, 4.4}) + 0.04 * loads +
+         0.15 * static_cast<double>(std::max<int64_t>(vectors - 3, 0));
 }
 
 std::vector<Tile> possible_tiles(const Target& target) {

@@ -26,8 +26,10 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
   const auto lanes = static_cast<double>(plan.tile.lanes);
   const auto panels = static_cast<double>(ceil_divide(conv.filters, plan.tile.width()));
   const double filters = panels * static_cast<double>(plan.tile.width());
-  const int64_t groups = ceil_divide(tiles, plan.tile.rows);
-  const int64_t blocks = ceil_divide(groups, plan.groups);
+  const int64_t needed = ceil_divide(tiles, plan.tile.rows);
+  const int64_t blocks = ceil_divide(needed, plan.groups);
+  // With static sizes, a last block is computed whole however few tiles it has.
+  const int64_t groups = conv.y.output.is_static() && conv.x.output.is_static() ? blocks * plan.groups : needed;
   const auto computed = static_cast<double>(groups * plan.tile.rows);
   const auto cache = static_cast<double>(target.l2_bytes);
 
