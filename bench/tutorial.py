@@ -1,4 +1,4 @@
-"""Runs the code of docs/tutorial.md, which prints the time of each step. Takes about a minute."""
+"""Runs the code of docs/tutorial.md, which prints the time of each step. Takes about two minutes."""
 
 import contextlib
 import re
