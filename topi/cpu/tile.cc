@@ -31,7 +31,7 @@ double Tile::step_cycles() const {
   const auto accumulators = static_cast<double>(rows * vectors);
   const auto loads = static_cast<double>(rows + vectors);
   return std::max({accumulators / 2, loads / 2, 4.4}) + 0.04 * loads +
-         0.15 * static_cast<double>(std::max<int64_t>(vectors - 3, 0));
+         0.4 * static_cast<double>(std::max<int64_t>(vectors - 3, 0));
 }
 
 std::vector<Tile> possible_tiles(const Target& target) {
