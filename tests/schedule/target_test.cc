@@ -14,7 +14,7 @@ TEST(Target, ANameHasOneSpellingWhichParsesBack) {
   const std::pair<const char*, const char*> spellings[] = {{"arm64", "aarch64"},
                                                            {"aarch64+fp16+dotprod+fp16", "aarch64+dotprod+fp16"},
                                                            {"aarch64+cortex-a76+dotprod", "cortex-a76"},
-                                                           {"cortex-a53+i8mm", "cortex-a53+i8mm"},
+                                                           {"cortex-a53+i8mm", "cortex-a53+dotprod+i8mm"},
                                                            {"x86-64-v4+vnni", "x86-64-v4+vnni"},
                                                            {"x86-64-v3+avxvnni", "x86-64-v3+avxvnni"}};
   for (const auto& [given, name] : spellings) {
