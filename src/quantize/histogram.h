@@ -34,7 +34,7 @@ class Histogram {
   static constexpr int kBins = 16384;
 
   void widen(float magnitude);
-  [[nodiscard]] float edge(int bin) const { return static_cast<float>(bin - kBins / 2) * width_; }
+  [[nodiscard]] float edge(int bin) const { return static_cast<float>(bin - kBins / 2.0) * width_; }
   /// The bins from `first` up to `end`, within the extremes.
   [[nodiscard]] Range range(int first, int end) const;
   [[nodiscard]] double divergence(int first, int end) const;
