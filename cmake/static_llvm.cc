@@ -7,7 +7,7 @@ llvm::PassPluginLibraryInfo getPollyPluginInfo() {
   return {LLVM_PLUGIN_API_VERSION, "none", "0", [](llvm::PassBuilder&) {}};
 }
 
-#define KILN_LEAVE_OUT(name)                           \
+#define KILN_LEAVE_OUT(name)                            \
   extern "C" void LLVMInitialize##name##Target() {}     \
   extern "C" void LLVMInitialize##name##TargetInfo() {} \
   extern "C" void LLVMInitialize##name##TargetMC() {}   \

@@ -119,7 +119,9 @@ Expr convert_qgemm(Node& node) {
     throw error("A is {} and B is {}", node.input(0).type(), node.input(3).type())
         .help("give 8-bit integers with zero points of the same types, and a single zero point for A");
   }
-  const auto matrix = [&](const Expr& x, const char* flag) { return node.flag(flag) ? op::transpose(b, x, {1, 0}) : x; };
+  const auto matrix = [&](const Expr& x, const char* flag) {
+    return node.flag(flag) ? op::transpose(b, x, {1, 0}) : x;
+  };
   const Expr x = matrix(node.input(0), "transA");
   const Expr w = matrix(integer_weights(node, 3, 5, node.flag("transB") ? 0 : 1), "transB");
   Expr sums = op::integer_matmul(b, x, w, scalar_zero_point(node, 2, x.dtype()));

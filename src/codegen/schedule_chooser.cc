@@ -3,7 +3,9 @@
 namespace kiln {
 
 Kernel ScheduleChooser::lower(const Binding& call, const Version& version) {
-  const auto lower_with = [&](const Trace* trace) { return lower_kernel(call, version.code.placements, version.target, trace); };
+  const auto lower_with = [&](const Trace* trace) {
+    return lower_kernel(call, version.code.placements, version.target, trace);
+  };
   if (!spec_.schedules) return lower_with(nullptr);
   const Key key{workload_of(call, version.code.placements), version.target.name()};
   const std::optional<ChosenSchedule> chosen = spec_.schedules(key.first, version.target);
@@ -31,7 +33,8 @@ Kernel ScheduleChooser::lower(const Binding& call, const Version& version) {
 void ScheduleChooser::drop(const Key& key, const Span& span, const Error& fault) {
   dropped_.insert(key);
   if (!spec_.warn) return;
-  spec_.warn(fmt::format("the tuned schedule of {} cannot be used, so it gets the default: {}", describe(span), fault.what()));
+  spec_.warn(
+      fmt::format("the tuned schedule of {} cannot be used, so it gets the default: {}", describe(span), fault.what()));
 }
 
 }  // namespace kiln

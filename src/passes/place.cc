@@ -42,12 +42,12 @@ const Binding* anchor_of(const Binding& kernel) {
 bool needs_contiguous_rows(const Binding& kernel, size_t argument) {
   const Binding* anchor = anchor_of(kernel);
   if (anchor == nullptr || anchor->args[0] != kernel.bodies[0]->params[argument]) return false;
-  if (anchor->is("matmul") || anchor->is("integer_matmul") || anchor->is("reduce") || anchor->is("softmax")) return false;
+  if (anchor->is("matmul") || anchor->is("integer_matmul") || anchor->is("reduce") || anchor->is("softmax"))
+    return false;
   // A first convolution reads its few planes as they are.
   constexpr int64_t kFewChannels = 16;
   const bool convolves = anchor->is("conv") || anchor->is("integer_conv");
-  return !convolves || anchor->attrs.as<ConvAttrs>().groups > 1 ||
-         anchor->args[0].dim(-1).value_or(0) > kFewChannels;
+  return !convolves || anchor->attrs.as<ConvAttrs>().groups > 1 || anchor->args[0].dim(-1).value_or(0) > kFewChannels;
 }
 
 class Placer {

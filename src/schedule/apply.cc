@@ -136,7 +136,8 @@ void apply_steps(Pipeline& pipeline, const std::vector<Step>& steps) {
 const Step& step_to_blame(const std::vector<Step>& steps, std::string_view message) {
   const auto is_named = [&](const Step& step) {
     return message.find(step.stage + ".s") != message.npos &&
-           std::ranges::any_of(step.names, [&](const std::string& loop) { return message.find("." + loop) != message.npos; });
+           std::ranges::any_of(step.names,
+                               [&](const std::string& loop) { return message.find("." + loop) != message.npos; });
   };
   const auto found = std::find_if(steps.rbegin(), steps.rend(), is_named);
   return found != steps.rend() ? *found : steps.front();

@@ -6,10 +6,10 @@
 #include "cli/model_file.h"
 #include "cli/progress.h"
 #include "cli/report.h"
-#include "driver/temporary_folder.h"
 #include "cli/timing.h"
 #include "driver/kernel_list.h"
 #include "driver/prepare.h"
+#include "driver/temporary_folder.h"
 
 namespace kiln::cli {
 namespace {

@@ -38,7 +38,8 @@ struct Grid {
 /// Whether the function or a body of its control flow calls `op`. It lets a float model skip a pass.
 inline bool mentions(const Function& function, std::string_view op) {
   return std::ranges::any_of(function.bindings, [&](const Binding& call) {
-    return call.is(op) || std::ranges::any_of(call.bodies, [&](const FunctionPtr& body) { return mentions(*body, op); });
+    return call.is(op) ||
+           std::ranges::any_of(call.bodies, [&](const FunctionPtr& body) { return mentions(*body, op); });
   });
 }
 
