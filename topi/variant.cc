@@ -42,20 +42,21 @@ Variant& Variant::declare(const std::string& op, const std::string& name, int po
   return variant;
 }
 
-std::vector<const Variant*> Variant::candidates(const Binding& call) {
+std::vector<const Variant*> Variant::candidates(const Binding& call, bool is_on_gpu) {
   const auto is_empty = [](const Expr& value) { return volume(value.shape()).is(0); };
   // A variant's tiles need something to cover.
   if (call.results.size() != 1 || is_empty(call.result()) || std::ranges::any_of(call.args, is_empty)) return {};
   std::vector<const Variant*> variants = dmlc::Registry<Variant>::List();
   std::erase_if(variants, [&](const Variant* variant) {
-    return !call.is(variant->op) || (variant->is_for_float32_alone && call.result().dtype() != DType::kF32);
+    return !call.is(variant->op) || variant->is_for_gpu != is_on_gpu ||
+           (variant->is_for_float32_alone && call.result().dtype() != DType::kF32);
   });
   std::ranges::sort(variants, {}, &Variant::position);
   return variants;
 }
 
 const Variant* Variant::apply(FusedCall& call) {
-  for (const Variant* variant : candidates(call.head())) {
+  for (const Variant* variant : candidates(call.head(), call.is_on_gpu())) {
     if (call.insists() && variant->name != call.schedule().wanted().algorithm) continue;
     if (variant->body(call)) return variant;
   }

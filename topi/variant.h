@@ -18,6 +18,7 @@ class FusedCall {
 
   [[nodiscard]] virtual const Binding& head() const = 0;
   [[nodiscard]] virtual const Target& target() const = 0;
+  [[nodiscard]] virtual bool is_on_gpu() const = 0;
   virtual Pipeline& pipeline() = 0;
   virtual Schedule& schedule() = 0;
   /// Whether the variant was asked for by name, and so must take any call that it can, however slow it expects to be.
@@ -54,6 +55,7 @@ struct Variant : dmlc::FunctionRegEntryBase<Variant, std::function<bool(FusedCal
   /// An operator's variants are tried in rising order of this.
   int position = 0;
   bool is_for_float32_alone = true;
+  bool is_for_gpu = false;
 
   /// Offers the variant calls with results of any type.
   Variant& of_any_type() {
@@ -61,10 +63,16 @@ struct Variant : dmlc::FunctionRegEntryBase<Variant, std::function<bool(FusedCal
     return *this;
   }
 
+  /// Offers it the calls that run on a GPU, and no others.
+  Variant& on_gpu() {
+    is_for_gpu = true;
+    return *this;
+  }
+
   static Variant& declare(const std::string& op, const std::string& name, int position,
                           std::function<bool(FusedCall&)> build);
   /// Those that may take the call, in order.
-  static std::vector<const Variant*> candidates(const Binding& call);
+  static std::vector<const Variant*> candidates(const Binding& call, bool is_on_gpu);
   /// The one that took the call, or null. If the schedule wants an algorithm, no other is tried.
   static const Variant* apply(FusedCall& call);
 };

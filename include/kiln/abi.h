@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 #ifndef DLPACK_DLPACK_H_
-typedef enum { kDLCPU = 1 } DLDeviceType;
+typedef enum { kDLCPU = 1, kDLCUDA = 2, kDLOpenCL = 4 } DLDeviceType;
 typedef struct {
   DLDeviceType device_type;
   int32_t device_id;
@@ -39,7 +39,7 @@ typedef struct {
 #endif
 
 /* Rises when the interface grows. Fields and functions are only ever added, at the ends of their structs. */
-#define KILN_ABI_VERSION 1
+#define KILN_ABI_VERSION 2
 
 /* DLDataType.code, numbered as in DLPack 1.1. An element of under 8 bits takes a byte, and lies in its low bits. */
 enum {
@@ -63,7 +63,9 @@ typedef enum {
   KILN_UNSUPPORTED_CPU = 2,
   KILN_OUT_OF_MEMORY = 3,
   /* A node cannot take the sizes or the values that reached it. */
-  KILN_RUN_FAILED = 4
+  KILN_RUN_FAILED = 4,
+  /* There is no driver or no device, or the device cannot run the library's code. */
+  KILN_UNSUPPORTED_GPU = 5
 } KilnStatus;
 
 /* One tensor that `run` takes or gives. */
@@ -100,7 +102,7 @@ typedef struct {
   uint32_t abi_version;
   KilnSignature inputs;
   KilnSignature outputs;
-  /* The CPUs that the library has code for, such as "x86-64-v4, x86-64-v3". */
+  /* The machines that the library has code for, such as "x86-64-v4, x86-64-v3". */
   const char* targets;
 } KilnModelInfo;
 
@@ -126,10 +128,15 @@ typedef struct {
   int32_t threads;
   /* Nonzero to time every kernel. */
   int32_t profile;
-  /* All the memory of a context, apart from its threads' stacks, comes from here. */
+  /* All the host memory of a context, apart from its threads' stacks and a GPU's driver, comes from here. */
   KilnAllocator allocator;
   /* With this, the context starts no threads. */
   KilnParallelFor parallel_for;
+  /* Which GPU to use, counted from 0. A library without code for one ignores this and the next. */
+  int64_t gpu;
+  /* The caller's CUstream or in-order cl_command_queue, on which runs then follow the work that makes their inputs. It
+   * decides the GPU, and must outlive the context. */
+  void* gpu_queue;
 } KilnOptions;
 
 /* What one kernel of the model has cost since the context was created. */
@@ -159,11 +166,13 @@ typedef struct {
   /* `options` may be NULL. Even on failure, *context is something to pass to last_error and then to destroy. */
   KilnStatus (*create)(const KilnOptions* options, KilnContext** context);
 
-  /* Tensors come in the order of describe(). They are in CPU memory, dense, row-major and aligned to their element
-   * size, and an output overlaps no other tensor.
+  /* Tensors come in the order of describe(). They are dense, row-major and aligned to their element size, and an
+   * output overlaps no other tensor. They are in CPU memory, or in that of the context's GPU: kDLCUDA, or kDLOpenCL
+   * with a cl_mem of `gpu_queue`'s context as `data`. The outputs are complete when it returns.
    *
    * An output with `data` is the caller's buffer, and must have the type and shape of the result. One whose `data` is
-   * NULL is filled in to describe memory of the context, which lasts until the next run and may be an input of it. */
+   * NULL is filled in to describe CPU memory of the context, which lasts until the next run and may be an input of it.
+   */
   KilnStatus (*run)(KilnContext* context, const DLTensor* inputs, int32_t input_count, DLTensor* outputs,
                     int32_t output_count);
 
@@ -189,7 +198,7 @@ typedef struct {
 
 /* NOLINTBEGIN(modernize-use-nullptr) */
 static inline KilnOptions kiln_default_options(void) {
-  KilnOptions options = {sizeof(KilnOptions), 0, 0, {NULL, NULL, NULL}, {NULL, NULL}};
+  KilnOptions options = {sizeof(KilnOptions), 0, 0, {NULL, NULL, NULL}, {NULL, NULL}, 0, NULL};
   return options;
 }
 

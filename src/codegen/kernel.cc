@@ -50,7 +50,7 @@ Trace finish_schedule(Schedule& schedule, const std::string& variant, const Bind
   const std::string algorithm = variant.empty() ? std::string(kReferenceAlgorithm) : variant;
   if (const Trace& wanted = schedule.wanted(); !wanted.algorithm.empty() && wanted.algorithm != algorithm) {
     const SourceLine& source = wanted.algorithm_source;
-    throw error_at(source, source.name_columns.empty() ? 0 : source.name_columns.front(),
+    throw error_at(source, source.name_column(),
                    fmt::format("this kernel has no algorithm {}", quote(wanted.algorithm)))
         .help(fmt::format("choose from {}", fmt::join(algorithms_for(call, placements, target), ", ")));
   }
@@ -77,11 +77,13 @@ KernelBitcode bitcode_of(const ScheduledPipeline& code, const Target& target, co
 
 }  // namespace
 
+bool runs_on_gpu(const Binding& call, const Target& target) { return target.has_gpu() && offload_of(call) != nullptr; }
+
 Names algorithms_for(const Binding& call, const Placements& placements, const Target& target) {
   if (offload_of(call) != nullptr) return {topi::kAcceleratorAlgorithm};
   Names names;
   for (const Binding& inner : call.bodies.at(0)->bindings) {
-    for (const topi::Variant* variant : topi::Variant::candidates(inner)) {
+    for (const topi::Variant* variant : topi::Variant::candidates(inner, runs_on_gpu(call, target))) {
       ScheduledPipeline code({.algorithm = variant->name});
       KernelBuilder builder(call, placements, target, code.pipeline, code.schedule);
       if (!reporting_halide_errors(call.span, [&] { return builder.build(); }).empty()) names.push_back(variant->name);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/expr.h"
@@ -29,6 +30,8 @@ struct PlacedFunction {
   Function function;
   /// Covers the bodies of `if` and `loop` too.
   std::unordered_map<Expr, Placement> placements;
+  /// The values in a GPU's memory, those of bodies too. A constant is wherever its reader runs.
+  std::unordered_set<Expr> on_gpu;
 };
 
 /// Weights rearranged for one kernel.
@@ -56,6 +59,8 @@ struct KernelBuffer {
 /// which gives 0 on success. It may call libm, memcpy, memset, and Halide's hooks halide_do_par_for, halide_malloc,
 /// halide_free and halide_error_out_of_memory. Parallel loops do not nest, and a task allocates through the user
 /// context that halide_do_par_for hands it.
+///
+/// For a kernel with launches, `bytes` is PTX or OpenCL C in place of that, as runtime/gpu/interface.h describes.
 struct KernelObject {
   std::string bytes;
   /// For static shapes, the most that it has from halide_malloc at once outside parallel loops and in one task of one,
@@ -64,14 +69,24 @@ struct KernelObject {
   int64_t task_scratch = 0;
 };
 
+/// One call of a function on a GPU, by `blocks` blocks of `threads` threads. It is given all the kernel's arguments.
+struct Launch {
+  std::string function;
+  Dim blocks;
+  int64_t threads = 1;
+};
+
 /// One `kernel` call, scheduled but not yet compiled.
 struct Kernel {
   /// Made from a hash of everything that the code depends on: kernels with one symbol are the same code.
   std::string symbol;
   /// Says what it does, such as "conv_add_relu.winograd4".
   std::string name;
+  /// Inputs, then outputs. On a GPU, then new values that only this call uses, for what one launch leaves to the next.
   std::vector<KernelBuffer> buffers;
   std::vector<Dim> scalars;
+  /// In order. Empty for a kernel that runs on the CPU.
+  std::vector<Launch> launches;
   /// The floating-point operations of the reference computes.
   Dim flops;
   /// The algorithm, every knob with its choices, and the steps.
@@ -81,6 +96,9 @@ struct Kernel {
 };
 
 using Placements = std::unordered_map<Expr, Placement>;
+
+/// Whether the partition has given this `kernel` call to the target's GPU.
+bool runs_on_gpu(const Binding& call, const Target& target);
 
 /// The kernel must not be called when all its results are empty. A fault in `wanted` is an Error.
 Kernel lower_kernel(const Binding& call, const Placements& placements, const Target& target,
@@ -93,6 +111,7 @@ std::string workload_of(const Binding& call, const Placements& placements);
 /// What a trace may name as the kernel's algorithm; the reference is last.
 Names algorithms_for(const Binding& call, const Placements& placements, const Target& target);
 
+/// For OpenCL, the last two both give its source. For CUDA, the assembly is PTX.
 enum class KernelView : uint8_t { kCompute, kLoops, kLlvm, kAssembly };
 std::string show_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted,
                         KernelView view);

@@ -24,6 +24,7 @@ class KernelBuilder final : public topi::FusedCall {
 
   [[nodiscard]] const Binding& head() const override { return *head_; }
   [[nodiscard]] const Target& target() const override { return target_; }
+  [[nodiscard]] bool is_on_gpu() const override { return runs_on_gpu(call_, target_); }
   Pipeline& pipeline() override { return pipeline_; }
   Schedule& schedule() override { return schedule_; }
   Tensor operand(int index) override { return input(head_->args.at(index)); }

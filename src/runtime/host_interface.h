@@ -14,6 +14,7 @@ namespace kiln::runtime {
 
 /// The runtime's state for one caller. It is also the `user_context` that kernels are given.
 struct Context;
+struct GpuInfo;
 
 inline constexpr int64_t kAlignment = 64;
 
@@ -50,6 +51,8 @@ struct TensorInfo {
   const AxisInfo* axes;
   int32_t rank;
   int32_t dtype;
+  /// Not 0 if the version reads or writes it in a GPU's memory. See gpu/interface.h.
+  int64_t is_on_gpu;
 };
 
 /// An input or output, carried by consecutive tensors as `Port` in ir/module.h describes.
@@ -90,6 +93,8 @@ struct VersionInfo {
   int64_t shared_scratch, task_scratch;
   /// Not 0 if a run may also call `kiln_rt_allocate`, for control flow or for sizes that depend on data.
   int64_t allocates;
+  /// Not 0 if it needs ModelInfo::gpu, and then as `arena_bytes`, for the arena in the GPU's memory.
+  int64_t uses_gpu, gpu_arena_bytes;
 
   /// Checks what the graph requires of the input sizes, and gives the bytes of arena that a run needs, or -1 after
   /// `kiln_rt_fail`. The caller has checked the inputs against `inputs`, and that none has over INT32_MAX elements.
@@ -114,6 +119,8 @@ struct ModelInfo {
   int32_t input_count, output_count;
   int32_t input_tensor_count, output_tensor_count;
   int64_t version_count;
+  /// Null if no version uses a GPU.
+  const GpuInfo* gpu;
 };
 
 // What the host program defines.

@@ -94,6 +94,7 @@ void apply(Pipeline& pipeline, const Step& step) {
     case Kind::kPeelBorders:
     case Kind::kPrefetch:
     case Kind::kTensorize:
+    case Kind::kBind:
       break;
   }
 }
@@ -114,9 +115,7 @@ void apply_steps(Pipeline& pipeline, const std::vector<Step>& steps) {
       }
       throw step_error(step, "this step is not possible here").note(refusal.what());
     }
-    if (step.kind == Kind::kComputeAt || step.kind == Kind::kComputeTileAt || step.kind == Kind::kInline) {
-      placed.insert(step.stage);
-    }
+    if (step.is_placement()) placed.insert(step.stage);
   }
   for (const StageDefinition& stage : pipeline.stages()) {
     // Each loop that Halide partitions multiplies the code, so it does only those that were asked for.

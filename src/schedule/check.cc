@@ -17,10 +17,6 @@ constexpr int64_t kMostCopies = 1024;
 constexpr int64_t kMostLanes = 1024;
 constexpr int64_t kMostCopiedLanes = 16384;
 
-bool is_placement(const Step& step) {
-  return step.kind == Kind::kComputeAt || step.kind == Kind::kComputeTileAt || step.kind == Kind::kInline;
-}
-
 bool is_about_storage(const Step& step) { return step.kind == Kind::kStoreIn || step.kind == Kind::kPadStorage; }
 
 void check_range(const Step& step, size_t number, int64_t least, int64_t most) {
@@ -83,11 +79,11 @@ class Checker {
       throw step_error(step, fmt::format("the stage {} has no loops for an initial value", stage->name))
           .help("leave out `.initial`");
     }
-    if ((is_placement(step) || is_about_storage(step)) &&
+    if ((step.is_placement() || is_about_storage(step)) &&
         std::ranges::count(pipeline_.outputs(), stage->name, &BufferDefinition::stage) > 0) {
       throw step_error(step, fmt::format("the stage {} is the kernel's output, so its place is fixed", stage->name));
     }
-    if (!is_placement(step)) return;
+    if (!step.is_placement()) return;
     if (const Step* earlier = placement_of(stage)) {
       throw step_error(step, fmt::format("the stage {} is already placed by `{}`", stage->name, to_string(*earlier)))
           .help("remove one of the two");
@@ -108,7 +104,7 @@ class Checker {
 
   void check_on_stored_stage(const Step& step) const {
     if (step.kind == Kind::kInline) return;
-    const StagePtr host = is_placement(step) ? find_stage(step, 0) : stage_of(step);
+    const StagePtr host = step.is_placement() ? find_stage(step, 0) : stage_of(step);
     if (is_inlined(host)) {
       throw step_error(step, fmt::format("the stage {} is inlined, so it has no loops and no storage", host->name))
           .help(fmt::format("remove this step, or `{}: inline`", host->name));

@@ -73,6 +73,7 @@ std::string extent_text(const Extent& extent) {
 
 std::string_view keyword_of(const LoopNest::Loop& loop) {
   if (loop.is(Kind::kVectorizeReduction)) return "reduced across lanes";
+  if (loop.is(Kind::kBind)) return loop.marked->names[1];
   return loop.is(Kind::kVectorize)  ? "vectorized"
          : loop.is(Kind::kUnroll)   ? "unrolled"
          : loop.is(Kind::kParallel) ? "parallel"
@@ -93,10 +94,8 @@ class NestPrinter {
 
  private:
   [[nodiscard]] const Step* placement_of(const StageDefinition& stage) const {
-    const auto found = std::ranges::find_if(steps_, [&](const Step& step) {
-      return step.stage == stage.name &&
-             (step.kind == Kind::kComputeAt || step.kind == Kind::kComputeTileAt || step.kind == Kind::kInline);
-    });
+    const auto found =
+        std::ranges::find_if(steps_, [&](const Step& step) { return step.stage == stage.name && step.is_placement(); });
     return found == steps_.end() ? nullptr : &*found;
   }
 

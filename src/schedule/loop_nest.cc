@@ -184,7 +184,7 @@ void LoopNest::reorder(const Step& step) {
 void LoopNest::check_independent(const Step& step, const Loop& loop) const {
   if (!is_sequential(loop)) return;
   const bool reduces = loop.role == Role::kReduction;
-  const char* fault = step.kind == Kind::kParallel ? "threads would race" : "lanes would race";
+  const char* fault = step.kind == Kind::kVectorize ? "lanes would race" : "threads would race";
   throw step_error(step,
                    fmt::format("{}: the iterations of {} {} of {}", fault, loop.name,
                                reduces ? "all update one element" : "may write the same element", label_),
@@ -196,11 +196,13 @@ void LoopNest::check_independent(const Step& step, const Loop& loop) const {
 
 void LoopNest::mark(const Step& step, size_t name) {
   Loop& loop = loops_[find_unmarked(step, name)];
-  if (step.kind == Kind::kParallel || step.kind == Kind::kVectorize) check_independent(step, loop);
+  const bool is_shared_out = step.kind == Kind::kParallel || step.kind == Kind::kBind;
+  if (is_shared_out || step.kind == Kind::kVectorize) check_independent(step, loop);
   if (step.kind == Kind::kVectorizeReduction && loop.role != Role::kReduction) {
     throw step_error(step, fmt::format("{} is not a reduction's loop", loop.name), name).help("write vectorize");
   }
-  if (step.kind != Kind::kParallel && !loop.extent.is_bounded()) {
+  const bool takes_any_extent = step.kind == Kind::kParallel || (is_shared_out && step.names[1] == "block");
+  if (!takes_any_extent && !loop.extent.is_bounded()) {
     throw step_error(step, fmt::format("the extent of {} is not a constant", loop.name), name)
         .help("split it, and take the inner part");
   }
@@ -221,6 +223,12 @@ void LoopNest::follow(Step& step) {
     case Kind::kParallel:
       for (size_t name = 0; name < step.names.size(); ++name) mark(step, name);
       return;
+    case Kind::kBind:
+      if (step.names[1] != "block" && step.names[1] != "thread") {
+        throw step_error(step, fmt::format("a loop cannot be bound to {}", quote(step.names[1])), 1)
+            .help("write block or thread; several loops may be bound to each");
+      }
+      return mark(step, 0);
     default:
       return;
   }

@@ -37,12 +37,15 @@ class LoopNest {
     std::string name;
     Extent extent;
     Role role = Role::kFree;
-    /// The step that vectorized, unrolled or parallelized it.
+    /// The step that vectorized, unrolled, parallelized or bound it.
     const Step* marked = nullptr;
     /// Tells apart loops that had one name at different times.
     size_t id = 0;
 
     [[nodiscard]] bool is(Step::Kind kind) const { return marked != nullptr && marked->kind == kind; }
+    [[nodiscard]] bool is_bound_to(std::string_view unit) const {
+      return is(Step::Kind::kBind) && marked->names[1] == unit;
+    }
     [[nodiscard]] bool is_vector() const { return is(Step::Kind::kVectorize) || is(Step::Kind::kVectorizeReduction); }
   };
 

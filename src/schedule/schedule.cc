@@ -43,6 +43,10 @@ Stage& Stage::unroll(const Names& loops) { return loops.empty() ? *this : record
 
 Stage& Stage::parallel(const std::string& loop) { return record(Kind::kParallel, {loop}); }
 
+Stage& Stage::bind(const std::string& loop, Among among) {
+  return record(Kind::kBind, {loop, among == Among::kBlocks ? "block" : "thread"});
+}
+
 Stage& Stage::peel_borders(const std::string& loop) { return record(Kind::kPeelBorders, {loop}); }
 
 Stage& Stage::compute_at(const Stage& consumer, const std::string& loop) {
@@ -87,8 +91,7 @@ int64_t Schedule::knob(const std::string& name, int64_t usual, Ints choices) {
     value = std::clamp(given->value, choices.front(), choices.back());
     if (value != given->value && !wanted_.is_approximate) {
       const SourceLine& source = given->source;
-      throw error_at(source, source.number_columns.empty() ? 0 : source.number_columns.front(),
-                     fmt::format("the knob {} cannot be {} here", name, given->value))
+      throw error_at(source, source.number_column(), fmt::format("the knob {} cannot be {} here", name, given->value))
           .help(fmt::format("give a value from {} to {}", choices.front(), choices.back()));
     }
   }
@@ -107,7 +110,7 @@ void Schedule::finish() {
     if (wanted_.is_approximate || std::ranges::count(knobs_, given.name, &Knob::name) > 0) continue;
     Names names;
     for (const Knob& known : knobs_) names.push_back(known.name);
-    throw error_at(given.source, given.source.name_columns.empty() ? 0 : given.source.name_columns.front(),
+    throw error_at(given.source, given.source.name_column(),
                    fmt::format("this algorithm has no knob {}", quote(given.name)))
         .help(names.empty() ? "it has none, so remove the line"
                             : fmt::format("its knobs are {}", fmt::join(names, ", ")));

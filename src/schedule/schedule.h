@@ -20,6 +20,9 @@ enum class Tail : uint8_t {
 /// The cheapest tail that is safe for every value of `extent`.
 Tail safe_tail(const Dim& extent, int64_t factor, bool may_recompute);
 
+/// On a GPU, what runs the iterations of a loop side by side. The threads of a block can share memory.
+enum class Among : uint8_t { kBlocks, kThreads };
+
 class Schedule;
 
 /// The loops of one definition of a stage. Loops are named as the stage's axes are, and listed outermost first.
@@ -37,6 +40,8 @@ class Stage {
   Stage& vectorize_reduction(const std::string& loop);
   Stage& unroll(const Names& loops);
   Stage& parallel(const std::string& loop);
+  /// Gives each iteration to a block or to a thread of a GPU. See launch.h.
+  Stage& bind(const std::string& loop, Among among);
   /// Gives the iterations of `loop` that meet no boundary a copy of the body without the boundary's tests.
   Stage& peel_borders(const std::string& loop);
 
@@ -47,7 +52,7 @@ class Stage {
   Stage& compute_tile_at(const Stage& consumer, const std::string& loop, int points);
   /// Computes a map stage wherever it is read, and stores nothing.
   Stage& compute_inline();
-  /// "stack", "heap", or the name of an accelerator's buffer.
+  /// "stack", "heap", or the name of an accelerator's buffer. On a GPU, "shared" or "registers".
   Stage& store_in(const std::string& space);
   /// Replaces `loop` and all inside it with an accelerator's intrinsic.
   Stage& tensorize(const std::string& loop, const std::string& intrinsic);

@@ -106,6 +106,7 @@ Target parse_base(std::string_view name) {
   for (const ArmCpu& cpu : kArmCpus) cpus.push_back(cpu.name);
   throw error("unknown target {}", quote(name))
       .note(fmt::format("the ARM CPUs are {}", fmt::join(cpus, ", ")))
+      .note("the GPUs are cuda and opencl, as in cuda+sm_90 or aarch64+cuda+sm_87")
       .note(fmt::format("the accelerators are {}; --plugin adds others", fmt::join(accel::device_names(), ", ")))
       .help("use native, x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or an ARM CPU, with features as in aarch64+dotprod");
 }
@@ -132,16 +133,56 @@ void extend(Target& target, std::string_view name) {
   throw std::move(unknown).help(choices.empty() ? "leave it out" : "choose from " + choices);
 }
 
+/// The driver translates PTX for any later GPU, so the first suits them all.
+constexpr int kComputeCapabilities[] = {52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121};
+
+int parse_compute_capability(llvm::StringRef word) {
+  int sm = 0;
+  if (!word.drop_front(std::size("sm")).getAsInteger(10, sm) && std::ranges::count(kComputeCapabilities, sm) > 0)
+    return sm;
+  throw error("unknown compute capability {}", quote(word.str()))
+      .note("code for one also runs on every later GPU")
+      .help(fmt::format("choose from sm_{}", fmt::join(kComputeCapabilities, ", sm_")));
+}
+
+/// Takes the words about a GPU out of a target's name.
+Target take_gpu(llvm::SmallVector<llvm::StringRef>& words, std::string_view name) {
+  Target found;
+  llvm::erase_if(words, [&](llvm::StringRef word) {
+    const bool is_capability = word.starts_with("sm_");
+    if (!is_capability && word != "cuda" && word != "opencl") return false;
+    const Target::Gpu gpu = word == "opencl" ? Target::Gpu::kOpenCl : Target::Gpu::kCuda;
+    if ((found.has_gpu() && found.gpu != gpu) || (is_capability && found.sm != 0))
+      throw error("the target {} names two GPUs", quote(name)).help("write opencl, or cuda with at most one sm_NN");
+    found.gpu = gpu;
+    if (is_capability) found.sm = parse_compute_capability(word);
+    return true;
+  });
+  if (found.gpu == Target::Gpu::kCuda && found.sm == 0) found.sm = kComputeCapabilities[0];
+  return found;
+}
+
 }  // namespace
 
 Target Target::parse(std::string_view name) {
+  const auto two_devices = [&] {
+    return error("the target {} names both a GPU and an accelerator", quote(name)).help("choose one");
+  };
   if (const auto parts = accel::split_target_name(name)) {
     Target target = parse(parts->host);
+    if (target.has_gpu()) throw two_devices();
     target.accelerator = parts->accelerator;
     return target;
   }
   llvm::SmallVector<llvm::StringRef> words;
   llvm::StringRef(name).split(words, '+');
+  if (const Target beside = take_gpu(words, name); beside.has_gpu()) {
+    Target target = parse(words.empty() ? "native" : llvm::join(words, "+"));
+    if (!target.accelerator.empty()) throw two_devices();
+    target.gpu = beside.gpu;
+    target.sm = beside.sm;
+    return target;
+  }
   Target target = parse_base(words.front());
   for (const llvm::StringRef word : llvm::drop_begin(words)) extend(target, word);
   return target;
@@ -156,7 +197,20 @@ std::string Target::name() const {
   for (const FeatureName& feature : kFeatures) {
     if ((added & bit(feature.feature)) != 0) text += fmt::format("+{}", feature.name);
   }
+  if (has_gpu()) return text + "+" + gpu_name();
   return accelerator.empty() ? text : text + "+" + accelerator;
+}
+
+std::string Target::gpu_name() const {
+  return gpu == Gpu::kCuda ? fmt::format("cuda+sm_{}", sm) : gpu == Gpu::kOpenCl ? "opencl" : "";
+}
+
+Target Target::host() const {
+  Target alone = *this;
+  alone.accelerator.clear();
+  alone.gpu = Gpu::kNone;
+  alone.sm = 0;
+  return alone;
 }
 
 std::string Target::triple() const { return is_arm() ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu"; }

@@ -13,6 +13,7 @@ struct Target {
   enum class Isa : uint8_t { kX86V2, kX86V3, kX86V4, kAarch64 };
   /// Instructions beyond those of the Isa. kVnni is AVX-512's, and kAvxVnni the 256-bit form.
   enum class Feature : uint8_t { kVnni, kAvxVnni, kDotProd, kI8mm, kFp16 };
+  enum class Gpu : uint8_t { kNone, kCuda, kOpenCl };
 
   Isa isa = Isa::kX86V3;
   /// One bit for each Feature.
@@ -21,6 +22,10 @@ struct Target {
   std::string cpu;
   /// The name of the accelerator beside the CPU, such as "amx"; empty for none.
   std::string accelerator;
+  /// A target has an accelerator or a GPU, never both.
+  Gpu gpu = Gpu::kNone;
+  /// For CUDA, the least compute capability that can run the code, as in sm_87.
+  int sm = 0;
   /// Bytes of cache that one core has to itself.
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
@@ -35,6 +40,11 @@ struct Target {
   /// Tells apart any two targets that give other code for one schedule, and parses back.
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::string triple() const;
+  /// "cuda+sm_87" or "opencl"; empty for none.
+  [[nodiscard]] std::string gpu_name() const;
+  [[nodiscard]] bool has_gpu() const { return gpu != Gpu::kNone; }
+  /// The CPU alone, without the accelerator or the GPU.
+  [[nodiscard]] Target host() const;
   [[nodiscard]] bool is_arm() const { return isa == Isa::kAarch64; }
   [[nodiscard]] bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
   [[nodiscard]] int vector_bytes() const;

@@ -9,7 +9,7 @@ namespace kiln {
 namespace {
 
 /// In the order of Step::Kind. $ is a name, # a number, and * one name or more.
-constexpr std::array<std::string_view, 15> kPatterns = {
+constexpr std::array<std::string_view, 16> kPatterns = {
     "split $ by # -> $ $ tail=$",
     "fuse $ $ -> $",
     "reorder *",
@@ -25,6 +25,7 @@ constexpr std::array<std::string_view, 15> kPatterns = {
     "pad_storage $ to #",
     "prefetch $ in $ step # ahead # over $ turns #",
     "tensorize $ with $",
+    "bind $ to $",
 };
 
 std::string_view verb_of(std::string_view pattern) { return pattern.substr(0, pattern.find(' ')); }

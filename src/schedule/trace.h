@@ -21,6 +21,9 @@ struct SourceLine {
   /// Where the first word starts, and each name and number after it. Counted from 1.
   int column = 0, verb_column = 0;
   std::vector<int> name_columns, number_columns;
+
+  [[nodiscard]] int name_column(size_t name = 0) const { return line == 0 ? 0 : name_columns.at(name); }
+  [[nodiscard]] int number_column(size_t number = 0) const { return line == 0 ? 0 : number_columns.at(number); }
 };
 
 /// One decision about the loops or the storage of a stage. In the patterns, $ is one of `names` and # of `numbers`.
@@ -41,6 +44,7 @@ struct Step {
     kPadStorage,          ///< pad_storage $ to #
     kPrefetch,            ///< prefetch $ in $ step # ahead # over $ turns #
     kTensorize,           ///< tensorize $ with $
+    kBind,                ///< bind $ to $, which is block or thread
   };
 
   Kind kind = Kind::kSplit;
@@ -50,6 +54,11 @@ struct Step {
   Names names;
   Ints numbers;
   SourceLine source;
+
+  /// Whether it says where the stage is computed.
+  [[nodiscard]] bool is_placement() const {
+    return kind == Kind::kComputeAt || kind == Kind::kComputeTileAt || kind == Kind::kInline;
+  }
 };
 
 /// A number that a template leaves open.
