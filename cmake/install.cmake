@@ -16,6 +16,7 @@ if(SKBUILD)
   set_target_properties(python_compiler python_dsl PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
   install(TARGETS python_runtime python_compiler python_dsl DESTINATION .)
   install(FILES /usr/share/doc/llvm-22-dev/copyright DESTINATION licenses RENAME llvm OPTIONAL)
+  install(FILES /usr/share/doc/libclc-22/copyright DESTINATION licenses RENAME libclc OPTIONAL)
   install(CODE "execute_process(COMMAND [[${KILN_PYTHON}]] [[${PROJECT_SOURCE_DIR}/scripts/bundle_libraries.py]]
                                         \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" COMMAND_ERROR_IS_FATAL ANY)")
   return()

@@ -8,7 +8,7 @@ set_property(TARGET lldELF PROPERTY INTERFACE_LINK_LIBRARIES lldCommon ZLIB::ZLI
 
 # The other architectures are half of LLVM's size.
 set(left_out ${LLVM_TARGETS_TO_BUILD})
-list(REMOVE_ITEM left_out X86 AArch64)
+list(REMOVE_ITEM left_out X86 AArch64 NVPTX)
 list(TRANSFORM left_out REPLACE ".+" "KILN_LEAVE_OUT(\\0)")
 list(JOIN left_out "\n" left_out)
 file(CONFIGURE OUTPUT left_out_targets.inc CONTENT "${left_out}\n")

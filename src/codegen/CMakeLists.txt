@@ -23,11 +23,18 @@ foreach(machine x86_64 aarch64)
     list(APPEND stubs ${machine}-${soname})
   endforeach()
 endforeach()
+# libclc's other flavour for NVIDIA, nvptx64--nvidiacl.bc, calls into the toolkit's libdevice.
+find_file(KILN_LIBCLC nvptx64--.bc PATHS ${LLVM_LIBRARY_DIR}/clc /usr/lib/clc /usr/lib64/clc /usr/share/clc REQUIRED)
+add_custom_command(OUTPUT ptx_math.bc
+                   COMMAND ${CMAKE_COMMAND} -Dlibclc=${KILN_LIBCLC} -Dtools=${LLVM_TOOLS_BINARY_DIR} -Doutput=ptx_math.bc
+                           -P ${CMAKE_CURRENT_SOURCE_DIR}/gpu/math_library.cmake
+                   DEPENDS ${KILN_LIBCLC} gpu/math_library.cmake VERBATIM)
 add_custom_command(OUTPUT embedded.cc
                    COMMAND ${CMAKE_COMMAND} -Dx86_64_runtime=$<TARGET_FILE:kiln_runtime>
                            -Daarch64_runtime=$<TARGET_FILE:kiln_runtime_aarch64> -Dfolder=${CMAKE_CURRENT_BINARY_DIR}
                            -Doutput=${CMAKE_CURRENT_BINARY_DIR}/embedded.cc -P ${CMAKE_CURRENT_SOURCE_DIR}/link/embed.cmake
-                   DEPENDS kiln_runtime kiln_runtime_aarch64 ${stubs} link/embed.cmake link/embedded.cc.in VERBATIM)
+                   DEPENDS kiln_runtime kiln_runtime_aarch64 ${stubs} ptx_math.bc link/embed.cmake link/embedded.cc.in
+                   VERBATIM)
 add_library(kiln_embedded OBJECT ${CMAKE_CURRENT_BINARY_DIR}/embedded.cc)
 target_link_libraries(kiln_embedded PRIVATE kiln_base)
 target_link_libraries(kiln_compiler PRIVATE kiln_embedded)

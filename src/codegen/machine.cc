@@ -26,9 +26,7 @@ constexpr Extension kExtensions[] = {
     {Target::Feature::kFp16, "+fullfp16", runtime::kFp16},
 };
 
-std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, const std::string& cpu,
-                                                    std::vector<std::string_view> features,
-                                                    llvm::CodeGenOptLevel effort) {
+const llvm::Target& find_backend(const llvm::Triple& triple) {
   static std::once_flag initialised;
   std::call_once(initialised, [] {
     LLVMInitializeX86TargetInfo();
@@ -39,14 +37,24 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, const 
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
   });
-  // Only code without later extensions can meet a Cortex-A53, and its erratum.
-  if (target.is_arm() && features.empty()) features.emplace_back("+fix-cortex-a53-835769");
-  const llvm::Triple triple(target.triple());
   std::string problem;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, problem);
   ensure(backend != nullptr, problem);
-  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+  return *backend;
+}
+
+std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, const std::string& cpu,
+                                                    std::vector<std::string_view> features,
+                                                    llvm::CodeGenOptLevel effort) {
+  // Only code without later extensions can meet a Cortex-A53, and its erratum.
+  if (target.is_arm() && features.empty()) features.emplace_back("+fix-cortex-a53-835769");
+  const llvm::Triple triple(target.triple());
+  return std::unique_ptr<llvm::TargetMachine>(find_backend(triple).createTargetMachine(
       triple, cpu, fmt::to_string(fmt::join(features, ",")), {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, effort));
 }
 
@@ -77,6 +85,13 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, llvm::Co
 
 std::unique_ptr<llvm::TargetMachine> make_baseline_machine(const Target& target, llvm::CodeGenOptLevel effort) {
   return create_machine(target, "generic", {}, effort);
+}
+
+std::unique_ptr<llvm::TargetMachine> make_ptx_machine(int sm) {
+  const llvm::Triple triple("nvptx64-nvidia-cuda");
+  // When no feature names a version of PTX, LLVM takes the first that has this GPU.
+  return std::unique_ptr<llvm::TargetMachine>(
+      find_backend(triple).createTargetMachine(triple, fmt::format("sm_{}", sm), "", {}, std::nullopt));
 }
 
 runtime::CpuFeatures required_features(const Target& target) {

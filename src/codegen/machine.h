@@ -16,6 +16,9 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, llvm::Co
 /// The same for code that any CPU of the target's architecture can run.
 std::unique_ptr<llvm::TargetMachine> make_baseline_machine(const Target& target, llvm::CodeGenOptLevel effort);
 
+/// For GPUs of compute capability `sm` or later, in the oldest version of PTX that has it, which old drivers can load.
+std::unique_ptr<llvm::TargetMachine> make_ptx_machine(int sm);
+
 /// What a library checks before it runs code made for `target`. make_machine uses no instructions beyond these.
 runtime::CpuFeatures required_features(const Target& target);
 
