@@ -6,11 +6,13 @@
 
 #include "codegen/accel/tensorize.h"
 #include "codegen/flops.h"
+#include "codegen/gpu/kernel.h"
 #include "codegen/kernel_builder.h"
 #include "codegen/kernel_object.h"
 #include "ir/ops/offload.h"
 #include "schedule/apply.h"
 #include "schedule/display.h"
+#include "schedule/launch.h"
 #include "topi/accel/offload.h"
 
 namespace kiln {
@@ -24,6 +26,11 @@ struct ScheduledPipeline {
 
   Pipeline pipeline;
   Schedule schedule;
+  /// The rest is set by `schedule_kernel`. The variant's name is empty for the reference.
+  std::string variant;
+  std::vector<KernelBuffer> buffers;
+  Trace trace;
+  std::optional<gpu::ScheduledKernel> on_gpu;
 };
 
 std::string name_of(const Function& body, const std::string& variant) {
@@ -45,25 +52,54 @@ auto reporting_halide_errors(const Span& span, const Action& action) {
   }
 }
 
-Trace finish_schedule(Schedule& schedule, const std::string& variant, const Binding& call, const Placements& placements,
-                      const Target& target) {
-  const std::string algorithm = variant.empty() ? std::string(kReferenceAlgorithm) : variant;
-  if (const Trace& wanted = schedule.wanted(); !wanted.algorithm.empty() && wanted.algorithm != algorithm) {
-    const SourceLine& source = wanted.algorithm_source;
-    throw error_at(source, source.name_column(),
-                   fmt::format("this kernel has no algorithm {}", quote(wanted.algorithm)))
-        .help(fmt::format("choose from {}", fmt::join(algorithms_for(call, placements, target), ", ")));
-  }
-  reporting_halide_errors(call.span, [&] { schedule.finish(); });
-  const OffloadAttrs* offload = offload_of(call);
-  accel::check_steps(schedule, target, offload != nullptr ? offload->intrinsic : "");
-  return {.algorithm = algorithm, .knobs = schedule.knobs(), .steps = schedule.steps()};
+void check_algorithm(const ScheduledPipeline& code, const Binding& call, const Placements& placements,
+                     const Target& target) {
+  const Trace& wanted = code.schedule.wanted();
+  if (wanted.algorithm.empty() || wanted.algorithm == code.trace.algorithm) return;
+  throw error_at(wanted.algorithm_source, wanted.algorithm_source.name_column(),
+                 fmt::format("this kernel has no algorithm {}", quote(wanted.algorithm)))
+      .help(fmt::format("choose from {}", fmt::join(algorithms_for(call, placements, target), ", ")));
 }
 
-KernelBitcode bitcode_of(const ScheduledPipeline& code, const Target& target, const Span& span) {
-  return reporting_halide_errors(span, [&] {
+std::shared_ptr<ScheduledPipeline> schedule_kernel(const Binding& call, const Placements& placements,
+                                                   const Target& target, const Trace* wanted) {
+  auto code = std::make_shared<ScheduledPipeline>(wanted != nullptr ? *wanted : Trace());
+  KernelBuilder builder(call, placements, target, code->pipeline, code->schedule);
+  code->variant = reporting_halide_errors(call.span, [&] { return builder.build(); });
+  code->buffers = builder.buffers();
+  code->trace.algorithm = code->variant.empty() ? std::string(kReferenceAlgorithm) : code->variant;
+  check_algorithm(*code, call, placements, target);
+  reporting_halide_errors(call.span, [&] { code->schedule.finish(); });
+  code->trace.knobs = code->schedule.knobs();
+  code->trace.steps = code->schedule.steps();
+  if (builder.is_on_gpu()) {
+    code->on_gpu.emplace(code->pipeline, code->schedule.steps(), code->buffers, placements, target);
+  } else {
+    refuse_gpu_steps(code->schedule.steps(), target);
+    const OffloadAttrs* offload = offload_of(call);
+    accel::check_steps(code->schedule, target, offload != nullptr ? offload->intrinsic : "");
+  }
+  return code;
+}
+
+/// Everything that the kernel's code depends on.
+std::string identity_of(ScheduledPipeline& code, const Target& target) {
+  // The other kernels of a model are the same code with an accelerator or a GPU as without.
+  const std::string machine = code.on_gpu ? code.on_gpu->identity() : target.host().name();
+  const std::string device = code.on_gpu ? "" : accel::device_identity(code.schedule, target);
+  const std::string definitions = code.pipeline.text();
+  return fmt::format("{}{} halide {}.{} {}\n{}{}{}", device, kCodeGeneratorRevision, HALIDE_VERSION_MAJOR,
+                     HALIDE_VERSION_MINOR, machine, definitions, to_string(Trace{.steps = code.trace.steps}),
+                     code.pipeline.scalars().size());
+}
+
+/// With `view`, the object's bytes are that text.
+KernelObject generate(const ScheduledPipeline& code, const std::string& symbol, const Target& target, const Span& span,
+                      std::optional<KernelView> view = {}) {
+  return reporting_halide_errors(span, [&]() -> KernelObject {
     try {
-      return emit_bitcode(code.pipeline, code.schedule, target);
+      if (code.on_gpu) return {.bytes = code.on_gpu->source(symbol, view == KernelView::kLlvm)};
+      return assemble_kernel(emit_bitcode(code.pipeline, code.schedule, target), symbol, target, view);
     } catch (const Halide::Error& refusal) {
       if (!code.schedule.wanted().steps || code.schedule.steps().empty()) throw;
       throw step_error(step_to_blame(code.schedule.steps(), refusal.what()), "no code can be made for this schedule")
@@ -80,7 +116,7 @@ KernelBitcode bitcode_of(const ScheduledPipeline& code, const Target& target, co
 bool runs_on_gpu(const Binding& call, const Target& target) { return target.has_gpu() && offload_of(call) != nullptr; }
 
 Names algorithms_for(const Binding& call, const Placements& placements, const Target& target) {
-  if (offload_of(call) != nullptr) return {topi::kAcceleratorAlgorithm};
+  if (offload_of(call) != nullptr && !target.has_gpu()) return {topi::kAcceleratorAlgorithm};
   Names names;
   for (const Binding& inner : call.bodies.at(0)->bindings) {
     for (const topi::Variant* variant : topi::Variant::candidates(inner, runs_on_gpu(call, target))) {
@@ -94,41 +130,32 @@ Names algorithms_for(const Binding& call, const Placements& placements, const Ta
 }
 
 Kernel lower_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted) {
-  const auto code = std::make_shared<ScheduledPipeline>(wanted != nullptr ? *wanted : Trace());
-  KernelBuilder builder(call, placements, target, code->pipeline, code->schedule);
-  const std::string variant = reporting_halide_errors(call.span, [&] { return builder.build(); });
-  const Trace trace = finish_schedule(code->schedule, variant, call, placements, target);
-
-  // The other kernels of a model are the same code with an accelerator as without.
-  Target cpu = target;
-  cpu.accelerator.clear();
-  const std::string identity =
-      accel::device_identity(code->schedule, target) +
-      fmt::format("{} halide {}.{} {}\n{}{}", kCodeGeneratorRevision, HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
-                  cpu.name(), code->pipeline.text(), to_string(Trace{.steps = trace.steps})) +
-      std::to_string(code->pipeline.scalars().size());
+  const auto code = schedule_kernel(call, placements, target, wanted);
+  const std::string identity = identity_of(*code, target);
   const XXH128_hash_t hash = XXH3_128bits(identity.data(), identity.size());
-  Kernel kernel{.symbol = fmt::format("kiln_kernel_{:016x}{:016x}", hash.high64, hash.low64),
-                .name = name_of(*call.bodies[0], variant),
-                .buffers = builder.buffers(),
-                .trace = trace};
+  const std::string name = name_of(*call.bodies[0], code->variant);
+  // A GPU's profilers show the symbol.
+  std::string stem = code->on_gpu ? name : "kiln_kernel";
+  std::ranges::replace(stem, '.', '_');
+  Kernel kernel{.symbol = fmt::format("{}_{:016x}{:016x}", stem, hash.high64, hash.low64),
+                .name = name,
+                .buffers = std::move(code->buffers),
+                .trace = code->trace};
+  if (code->on_gpu) code->on_gpu->describe(kernel);
   for (const auto& scalar : code->pipeline.scalars()) kernel.scalars.push_back(scalar.first);
   for (const Binding& inner : call.bodies[0]->bindings) kernel.flops = kernel.flops + flops_of(inner);
   kernel.compile = [code, target, symbol = kernel.symbol, span = call.span] {
-    return assemble_kernel(bitcode_of(*code, target, span), symbol, target);
+    return generate(*code, symbol, target, span);
   };
   return kernel;
 }
 
 std::string show_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted,
                         KernelView view) {
-  ScheduledPipeline code(wanted != nullptr ? *wanted : Trace());
-  KernelBuilder builder(call, placements, target, code.pipeline, code.schedule);
-  finish_schedule(code.schedule, reporting_halide_errors(call.span, [&] { return builder.build(); }), call, placements,
-                  target);
-  if (view == KernelView::kCompute) return compute_text(code.pipeline);
-  if (view == KernelView::kLoops) return loop_nest_text(code.pipeline, code.schedule.steps());
-  return assemble_kernel(bitcode_of(code, target, call.span), "kernel", target, view).bytes;
+  const auto code = schedule_kernel(call, placements, target, wanted);
+  if (view == KernelView::kCompute) return compute_text(code->pipeline);
+  if (view == KernelView::kLoops) return loop_nest_text(code->pipeline, code->schedule.steps());
+  return generate(*code, "kernel", target, call.span, view).bytes;
 }
 
 }  // namespace kiln

@@ -9,6 +9,7 @@
 #include "topi/compute.h"
 #include "topi/cpu/generic.h"
 #include "topi/custom.h"
+#include "topi/gpu/generic.h"
 
 namespace kiln {
 namespace {
@@ -185,11 +186,15 @@ void KernelBuilder::build_reference() {
       pipeline_.output("out", results[i], strides_of(body_.results[i]), numbered_axes("axis", results[i].shape()));
     }
   }
-  topi::schedule_generic(pipeline_, schedule_, target_, read_axis);
+  if (is_on_gpu()) {
+    topi::schedule_generic_gpu(pipeline_, schedule_, read_axis);
+  } else {
+    topi::schedule_generic(pipeline_, schedule_, target_, read_axis);
+  }
 }
 
 std::string KernelBuilder::build() {
-  if (const OffloadAttrs* offload = offload_of(call_)) {
+  if (const OffloadAttrs* offload = offload_of(call_); offload != nullptr && !is_on_gpu()) {
     head_ = &body_.bindings.at(offload->call);
     topi::build_offloaded(*this, offload->intrinsic);
     return topi::kAcceleratorAlgorithm;

@@ -2,13 +2,13 @@
 // What a schedule's `bind` steps mean.
 //
 // Each definition of a stage that is computed whole is one launch, and the stage lies in the GPU's main memory. Its
-// outermost loops may be bound to blocks. Any loops inside those may be bound to threads. Several loops bound to one
-// unit are numbered together, the innermost fastest.
+// loops may be bound to blocks and to threads. Several loops bound to one unit are numbered together, the innermost
+// fastest.
 //
-// A stage that is computed inside the thread loops of another belongs to one thread. One that is computed outside them,
-// at the innermost block loop or further in, belongs to the block: it lies in shared memory, its own thread loops share
-// its work among the block's threads, and barriers go wherever they are needed. A block has as many threads as its
-// definition with the most. So a matrix product is:
+// A stage that is computed inside a thread loop of another belongs to one thread. One that is computed outside them
+// belongs to the block: it lies in shared memory, its own thread loops share its work among the block's threads, and
+// barriers go wherever they are needed. A block has as many threads as its definition with the most. So a matrix
+// product is:
 //
 //   block tile_m, tile_n                       out: bind ... to block
 //     thread m, n: unrolled: sum = 0           sum: compute_tile_at out.tile_n, store_in registers
@@ -26,6 +26,7 @@
 #include <vector>
 
 #include "schedule/schedule.h"
+#include "schedule/target.h"
 
 namespace kiln {
 
@@ -35,11 +36,12 @@ inline constexpr int64_t kMostSharedBytes = 32 << 10;
 /// What the stages of one thread may hold.
 inline constexpr int64_t kMostLocalBytes = 4 << 10;
 
-/// The iteration of a bound loop that a block or a thread takes is its number / stride % extent.
+/// The iteration of a bound loop that a block or a thread takes is its number / stride % extent. For a thread's, both
+/// are constants.
 struct BoundLoop {
   std::string name;
   Among among = Among::kBlocks;
-  Dim stride, extent;
+  Value stride, extent;
 };
 
 /// A stage's initial value, or else its update. A map has only the former.
@@ -64,10 +66,11 @@ struct LaunchPlan {
   std::vector<const StageDefinition*> temporaries;
 };
 
-/// Checks the steps as check_steps does, and throws an Error at the first that a GPU cannot take.
+/// Checks the steps as check_steps does, and throws an Error at the first that a GPU cannot take. May give the
+/// pipeline more scalars.
 LaunchPlan plan_launches(Pipeline& pipeline, std::vector<Step> steps);
 
 /// Throws an Error at the first step that only a GPU can take.
-void refuse_gpu_steps(const std::vector<Step>& steps);
+void refuse_gpu_steps(const std::vector<Step>& steps, const Target& target);
 
 }  // namespace kiln

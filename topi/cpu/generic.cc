@@ -2,55 +2,17 @@
 
 #include <algorithm>
 
+#include "topi/stages.h"
+
 namespace kiln::topi {
 namespace {
 
-namespace hi = Halide::Internal;
 using Kind = StageDefinition::Kind;
 
 constexpr int64_t kCyclesWorthThreads = 6000;
 constexpr int64_t kEnoughTasks = 16;
 constexpr int64_t kMostTasks = 256;
 constexpr int64_t kMostUnrolledSteps = 9;
-
-/// Finds out whether a stage is read, and whether only at the reader's own position.
-class Reads : public hi::IRGraphVisitor {
- public:
-  Reads(const StageDefinition& reader, const StageDefinition& source) : reader_(reader), source_(source) {
-    if (reader.initial.defined()) reader.initial.accept(this);
-    if (!reader.update) return;
-    reader.update->value.accept(this);
-    for (const Value& index : reader.update->at) index.accept(this);
-    if (reader.update->condition.defined()) reader.update->condition.accept(this);
-  }
-
-  bool any = false;
-  bool only_in_place = true;
-
- private:
-  using IRGraphVisitor::visit;
-  void visit(const hi::Call* call) override {
-    IRGraphVisitor::visit(call);
-    if (call->call_type != hi::Call::Halide || call->name != source_.name) return;
-    any = true;
-    only_in_place &= call->args.size() == reader_.axes.size();
-    for (size_t i = 0; only_in_place && i < call->args.size(); ++i) {
-      const Axis& axis = reader_.axes[reader_.axes.size() - 1 - i];
-      const auto* variable = call->args[i].as<hi::Variable>();
-      only_in_place = axis.extent == source_.axes[source_.axes.size() - 1 - i].extent &&
-                      (axis.extent.is(1) || (variable != nullptr && variable->name == axis.name));
-    }
-  }
-
-  const StageDefinition& reader_;
-  const StageDefinition& source_;
-};
-
-Names names_of(const Axes& axes) {
-  Names names;
-  for (const Axis& axis : axes) names.push_back(axis.name);
-  return names;
-}
 
 /// A size that is not known counts as large.
 Dim nominal_volume(const Axes& axes) {
@@ -66,7 +28,7 @@ class GenericScheduler {
 
   void run(int read_axis) {
     const StageDefinition* first_output = pipeline_.find_stage(pipeline_.outputs().front().stage);
-    const StageDefinition* accumulator = private_reduction(*first_output);
+    const StageDefinition* accumulator = private_reduction(pipeline_, *first_output);
     for (const StageDefinition& stage : pipeline_.stages()) {
       if (&stage == accumulator) continue;
       if (&stage == first_output) {
@@ -79,31 +41,6 @@ class GenericScheduler {
   }
 
  private:
-  /// The one reduction that `reader` alone reads, each element at its own position.
-  [[nodiscard]] const StageDefinition* private_reduction(const StageDefinition& reader) const {
-    for (const StageDefinition& source : pipeline_.stages()) {
-      if (source.kind != Kind::kReduce || source.axes.empty()) continue;
-      const Reads reads(reader, source);
-      const bool shared = std::ranges::any_of(pipeline_.stages(), [&](const StageDefinition& other) {
-        return &other != &reader && &other != &source && Reads(other, source).any;
-      });
-      if (reads.any && reads.only_in_place && !shared) return &source;
-    }
-    return nullptr;
-  }
-
-  /// The axis along which the stage's buffer is contiguous, or -1 if it has a single element.
-  [[nodiscard]] int vector_axis(const StageDefinition& stage) const {
-    const auto output = std::ranges::find(pipeline_.outputs(), stage.name, &BufferDefinition::stage);
-    int innermost = -1;
-    for (int axis = 0; axis < std::ssize(stage.axes); ++axis) {
-      if (stage.axes[axis].extent.is(1)) continue;
-      if (output != pipeline_.outputs().end() && output->strides[axis].is(1)) return axis;
-      innermost = axis;
-    }
-    return innermost;
-  }
-
   /// How many elements of an axis to take at once: whole vectors where there are enough.
   [[nodiscard]] int64_t width_for(const Dim& extent, int64_t vectors) const {
     if (!extent.is_static()) return lanes_;
@@ -114,7 +51,7 @@ class GenericScheduler {
 
   void schedule_map(Stage stage, const StageDefinition* accumulator, int read_axis, bool has_knobs) {
     const StageDefinition& definition = stage.definition();
-    const int axis = vector_axis(definition);
+    const int axis = contiguous_axis(pipeline_, definition);
     if (axis < 0) return;
     const Axis& along = definition.axes[axis];
     const bool transposes = read_axis >= 0 && read_axis != axis && along.extent.value_or(lanes_) >= lanes_;
@@ -164,7 +101,7 @@ class GenericScheduler {
   }
 
   void schedule_reduction(const StageDefinition& definition) {
-    const int axis = vector_axis(definition);
+    const int axis = contiguous_axis(pipeline_, definition);
     if (axis < 0) return;
     Stage stage = schedule_.stage(definition.name);
     const Axis& along = definition.axes[axis];
