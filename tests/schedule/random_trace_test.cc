@@ -6,6 +6,7 @@
 #include "kiln/model.h"
 #include "passes/pass.h"
 #include "schedule/check.h"
+#include "schedule/launch.h"
 #include "tests/codegen/folder.h"
 #include "tests/topi/cases.h"
 
@@ -63,7 +64,8 @@ class TraceMaker {
     return lower_kernel(call_, placements_, target_, &trace).trace;
   }
 
-  static bool is_small_and_legal(Pipeline& pipeline, std::vector<Step>& steps) try {
+  bool is_small_and_legal(Pipeline& pipeline, std::vector<Step>& steps) const try {
+    if (target_.has_gpu()) plan_launches(pipeline, steps);
     int64_t copies = 0;
     for (const auto& [key, nest] : check_steps(pipeline, steps)) {
       int64_t own = 1;
@@ -92,6 +94,11 @@ class TraceMaker {
     };
     const Step split =
         step(Kind::kSplit, {loop, fresh(), fresh(), pick(Names{"auto", "guard", "shift", "none"})}, {between(1, 9)});
+    if (target_.has_gpu() && between(0, 2) > 0) {
+      const Step thread = step(Kind::kBind, {loop, "thread"}), place = step(Kind::kComputeAt, {consumer.name, level});
+      return pick(std::vector{thread, thread, place, place, step(Kind::kBind, {loop, "block"}),
+                              step(Kind::kStoreIn, {pick(Names{"shared", "registers"})})});
+    }
     return pick(std::vector{
         split, split, step(Kind::kFuse, {loop, other, fresh()}), step(Kind::kReorder, {loop, other}),
         step(Kind::kReorder, {loop, other, third}), step(Kind::kVectorize, {loop}),
@@ -113,7 +120,7 @@ class TraceMaker {
   int names_ = 0;
 };
 
-class RandomTraces : public FolderTest {
+class RandomTraces : public FolderTest, public testing::WithParamInterface<const char*> {
  protected:
   /// --gtest_repeat goes on to further seeds.
   void check(const std::vector<Case>& cases) {
@@ -126,9 +133,9 @@ class RandomTraces : public FolderTest {
 
  private:
   void check(const Case& test, bool dynamic, unsigned& seed) {
-    LibrarySpec spec = specify(test, dynamic);
+    LibrarySpec plain = specify(test, dynamic, "native"), spec = specify(test, dynamic, GetParam());
     const std::vector<float> expected =
-        run(spec, test, {.algorithm = std::string(kReferenceAlgorithm), .steps = std::vector<Step>()}, false);
+        run(plain, test, {.algorithm = std::string(kReferenceAlgorithm), .steps = std::vector<Step>()}, false);
     for (int done = 0, refused = 0; done < (dynamic ? 1 : 2);) {
       const std::string text = to_string(TraceMaker(spec.versions[0], ++seed).make());
       SCOPED_TRACE(fmt::format("seed {}, shapes {}, dynamic {}\n{}", seed, test.shapes, dynamic, text));
@@ -140,14 +147,15 @@ class RandomTraces : public FolderTest {
             << "element " << want - expected.begin() << ": " << *got << ", not " << *want;
         ++done;
       } catch (const Error& refusal) {
-        // Only Halide knows whether a reduction's steps may be reordered.
-        ASSERT_THAT(refusal.what(), testing::HasSubstr("may depend on the order"));
+        // Only Halide knows whether a reduction's steps may be reordered, and only lowering what fits on a GPU's chip.
+        ASSERT_THAT(refusal.what(), testing::ContainsRegex("may depend on the order|would hold|keep it on chip|"
+                                                           "cannot be in registers|not at constant places"));
         ASSERT_LT(++refused, 20);
       }
     }
   }
 
-  static LibrarySpec specify(const Case& test, bool dynamic) {
+  static LibrarySpec specify(const Case& test, bool dynamic, const char* target_name) {
     Builder b;
     LibrarySpec spec{.outputs = {{"y"}}, .prefix = "test"};
     std::vector<Expr> params;
@@ -158,9 +166,10 @@ class RandomTraces : public FolderTest {
       params.push_back(b.parameter({DType::kF32, dims}));
       spec.inputs.push_back({fmt::format("x{}", params.size())});
     }
-    const Target target = Target::parse("native");
-    const Function whole = b.finish({with_epilogue(b, test.call(b, params))});
-    spec.versions.push_back({place(dmlc::Registry<Pass>::Find("fuse")->body(whole, target), true), target});
+    const Target target = Target::parse(target_name);
+    Function whole = b.finish({with_epilogue(b, test.call(b, params))});
+    for (const char* pass : {"fuse", "partition"}) whole = dmlc::Registry<Pass>::Find(pass)->body(whole, target);
+    spec.versions.push_back({place(whole, true, target), target});
     return spec;
   }
 
@@ -191,14 +200,14 @@ class RandomTraces : public FolderTest {
   }
 };
 
-TEST_F(RandomTraces, OfConvolutions) {
+TEST_P(RandomTraces, OfConvolutions) {
   check({conv("", {-2, -7, -9, 11}, 13, {}), conv("", {-1, -11, -5, 17}, 7, {.stride = 2, .before = 0, .after = 2}),
          conv("", {-2, -5, -13, 11}, 11, {.groups = 11})});
 }
 
-TEST_F(RandomTraces, OfMatrixProducts) { check({dense({-2, -13, 24}, 29), batched({-2, -11, 9}, {1, 9, -21})}); }
+TEST_P(RandomTraces, OfMatrixProducts) { check({dense({-2, -13, 24}, 29), batched({-2, -11, 9}, {1, 9, -21})}); }
 
-TEST_F(RandomTraces, OfPools) {
+TEST_P(RandomTraces, OfPools) {
   check({max_pool({-2, -11, -7, 19}, {.stride = 2, .after = 2}), unary("", {-1, -7, -9, 5}, "pool",
                                                                        PoolAttrs{.pooling = Pooling::kSum,
                                                                                  .window = {3, 2},
@@ -208,10 +217,13 @@ TEST_F(RandomTraces, OfPools) {
                                                                                  .after = {1, 1}})});
 }
 
-TEST_F(RandomTraces, OfSoftmax) {
+TEST_P(RandomTraces, OfSoftmax) {
   check({unary("", {-3, -2, -67}, "softmax", SoftmaxAttrs{.axis = 2}),
          unary("", {-3, -7, 13}, "softmax", SoftmaxAttrs{.axis = 1, .logarithm = true})});
 }
+
+INSTANTIATE_TEST_SUITE_P(Targets, RandomTraces, testing::Values("native", "opencl"),
+                         [](const auto& info) { return info.param; });
 
 }  // namespace
 }  // namespace kiln
