@@ -25,8 +25,8 @@ target_link_libraries(kiln_compiler PUBLIC kiln_base)
 if(KILN_BUILD_TESTS)
   set(development_folders tests bench examples)
 endif()
-foreach(folder src/ir src/schedule topi frontends/onnx src/runtime src/codegen src/passes src/data src/driver src/loader
-               src/remote src/tune src/dsl src/plugin src/quantize src/eval src/explain src/cli python
+foreach(folder src/ir src/files src/schedule topi frontends/onnx src/runtime src/codegen src/passes src/data src/driver
+               src/loader src/remote src/tune src/dsl src/plugin src/quantize src/eval src/explain src/cli python
                ${development_folders})
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -1,13 +1,12 @@
 #include "cli/feeds.h"
 
-#include <cerrno>
 #include <cstring>
-#include <fstream>
 #include <random>
 #include <variant>
 
 #include "cli/tensors.h"
 #include "data/samples.h"
+#include "files/read_file.h"
 #include "ir/type.h"
 
 namespace kiln::cli {
@@ -35,25 +34,15 @@ std::pair<const KilnPort*, fs::path> split_argument(const Model& model, const st
       .help("write --input NAME=FILE; `kiln inspect` lists the names");
 }
 
-std::string read_file(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string bytes;
-  std::vector<char> block(size_t{1} << 16);
-  while (file) {
-    file.read(block.data(), static_cast<std::streamsize>(block.size()));
-    bytes.append(block.data(), file.gcount());
+std::variant<NpyArray, Image> read_feed(const fs::path& path, const KilnPort& port) {
+  const std::string description = fmt::format("{} for the input {}", quote(path.string()), quote(port.name));
+  const std::string bytes = read_file(path, {description, "give the path of a .npy file or a picture"});
+  try {
+    if (has_image_signature(bytes) || has_image_extension(path)) return decode_image(bytes);
+    return parse_npy(bytes);
+  } catch (const Error& fault) {
+    throw error("cannot read {}: {}", description, fault.what());
   }
-  if (!file.eof())
-    throw error("{}", std::generic_category().message(errno)).help("give the path of a .npy file or a picture");
-  return bytes;
-}
-
-std::variant<NpyArray, Image> read_feed(const fs::path& path, const KilnPort& port) try {
-  const std::string bytes = read_file(path);
-  if (has_image_signature(bytes) || has_image_extension(path)) return decode_image(bytes);
-  return parse_npy(bytes);
-} catch (const Error& fault) {
-  throw error("cannot read {} for the input {}: {}", quote(path.string()), quote(port.name), fault.what());
 }
 
 /// A batch of fixed size gets the picture in each row.

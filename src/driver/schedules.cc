@@ -1,10 +1,9 @@
 #include "driver/schedules.h"
 
-#include <cerrno>
-#include <fstream>
 #include <map>
 
 #include "driver/tuned_schedules.h"
+#include "files/read_file.h"
 
 namespace kiln {
 namespace {
@@ -12,21 +11,13 @@ namespace {
 /// A workload, and a target's name.
 using Key = std::pair<std::string, std::string>;
 
-std::string read_schedule_text(const std::filesystem::path& path) {
-  constexpr size_t kLargest = 64 << 20;
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  for (char block[1 << 16]; file && text.size() <= kLargest;)
-    text.append(block, file.read(block, sizeof(block)).gcount());
-  if (file.eof()) return text;
-  throw error("cannot read the schedules {}: {}", quote(path.string()),
-              file ? "the file is too large" : std::generic_category().message(errno))
-      .help("give a file that holds what `kiln schedule model.onnx --kernel 1` prints");
-}
-
 /// An entry for one target wins over an entry for all.
 std::map<Key, Trace> match_entries(const LibrarySpec& spec, const std::filesystem::path& path) {
-  const std::vector<KernelTrace> entries = parse_schedule_file(read_schedule_text(path), path.string());
+  const std::string text =
+      read_file(path, {.description = "the schedules " + quote(path.string()),
+                       .remedy = "give a file that holds what `kiln schedule model.onnx --kernel 1` prints",
+                       .most_bytes = 64 << 20});
+  const std::vector<KernelTrace> entries = parse_schedule_file(text, path.string());
   if (entries.empty()) spec.warn(fmt::format("{} holds no schedule", quote(path.string())));
   std::map<Key, const KernelTrace*> given;
   for (const KernelTrace& entry : entries) {

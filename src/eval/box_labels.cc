@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "files/read_file.h"
 #include "ir/diagnostic.h"
 
 namespace kiln::eval {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "data/lower_case.h"
+#include "files/read_file.h"
 #include "ir/diagnostic.h"
 
 namespace kiln::eval {

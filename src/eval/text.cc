@@ -1,13 +1,12 @@
 #include "eval/text.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <cmath>
-#include <fstream>
 #include <sstream>
 #include <system_error>
 
+#include "files/read_file.h"
 #include "frontends/onnx/graph/suggest.h"
 #include "ir/diagnostic.h"
 
@@ -25,19 +24,6 @@ int64_t shared_tail(const fs::path& a, const fs::path& b) {
 }
 
 }  // namespace
-
-std::string read_file(const fs::path& path) {
-  std::error_code code;
-  const bool is_folder = fs::is_directory(path, code);
-  const std::ifstream file(path, std::ios::binary);
-  if (is_folder || !file) {
-    throw error("cannot read {}: {}", quote(path.string()), std::generic_category().message(is_folder ? EISDIR : errno))
-        .help("check the path and its permissions");
-  }
-  std::ostringstream bytes;
-  bytes << file.rdbuf();
-  return std::move(bytes).str();
-}
 
 std::vector<std::string> read_lines(const fs::path& path) {
   const std::string text = read_file(path);

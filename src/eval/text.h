@@ -11,9 +11,6 @@
 
 namespace kiln::eval {
 
-/// Throws an Error that names the file.
-std::string read_file(const std::filesystem::path& path);
-
 /// Without a byte-order mark, line ends, or blanks around a line.
 std::vector<std::string> read_lines(const std::filesystem::path& path);
 

@@ -14,6 +14,7 @@ MAY_INCLUDE = {
     "src/loader": {"src/runtime"},
     "src/remote": {"src/loader", "src/runtime"},
     "src/ir": set(),
+    "src/files": {"src/ir"},
     "frontends": {"src/ir"},
     "src/data": {"src/runtime", "src/ir", "frontends"},
     "src/schedule": {"src/ir"},
@@ -23,6 +24,7 @@ MAY_INCLUDE = {
     "src/dsl": {"src/ir", "src/schedule"},
     "src/plugin": {"src/ir", "src/dsl", "frontends"},
     "src/driver": {
+        "src/files",
         "src/dsl",
         "src/plugin",
         "src/loader",
@@ -47,8 +49,9 @@ MAY_INCLUDE = {
         "src/remote",
         "src/runtime",
     },
-    "src/eval": {"src/data", "src/ir", "frontends"},
+    "src/eval": {"src/files", "src/data", "src/ir", "frontends"},
     "src/cli": {
+        "src/files",
         "src/explain",
         "src/eval",
         "src/tune",
