@@ -6,7 +6,7 @@
 #include <system_error>
 
 #include "cli/progress.h"
-#include "driver/temporary_folder.h"
+#include "files/temporary_folder.h"
 #include "ir/diagnostic.h"
 
 namespace kiln::cli {

@@ -5,8 +5,8 @@
 #include "cli/report.h"
 #include "cli/timing.h"
 #include "driver/files.h"
-#include "driver/temporary_folder.h"
 #include "explain/page.h"
+#include "files/temporary_folder.h"
 #include "ir/diagnostic.h"
 #include "runtime/cpu.h"
 

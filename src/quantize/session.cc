@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "driver/temporary_folder.h"
+#include "files/temporary_folder.h"
 #include "ir/diagnostic.h"
 
 namespace kiln::quantize {

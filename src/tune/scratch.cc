@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <ctime>
 #include <system_error>
 
@@ -38,28 +37,16 @@ void remove_abandoned(const fs::path& parent) {
 
 }  // namespace
 
-Scratch::Scratch() {
-  const char* chosen = std::getenv("TMPDIR");
-  const fs::path parent = fs::absolute(chosen != nullptr && *chosen != 0 ? chosen : P_tmpdir);
-  remove_abandoned(parent);
-  std::string name = parent / fmt::format("{}XXXXXX", kStem);
-  if (mkdtemp(name.data()) == nullptr) {
-    throw error("cannot make a folder in {}: {}", quote(parent.string()), std::generic_category().message(errno))
-        .help("set TMPDIR to a folder that you may write to");
-  }
-  folder_ = name;
-  lock_ = open((folder_ / kLock).c_str(), O_CREAT | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
+Scratch::Scratch()
+    : folder_(kStem), lock_(open((folder() / kLock).c_str(), O_CREAT | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
   flock(lock_, LOCK_EX);
+  remove_abandoned(folder().parent_path());
 }
 
-Scratch::~Scratch() {
-  std::error_code ignored;
-  fs::remove_all(folder_, ignored);
-  close(lock_);
-}
+Scratch::~Scratch() { close(lock_); }
 
 ScratchFile Scratch::new_library() {
-  return {new fs::path(folder_ / fmt::format("{}.so", count_++)), [](const fs::path* path) {
+  return {new fs::path(folder() / fmt::format("{}.so", count_++)), [](const fs::path* path) {
             unlink(path->c_str());
             delete path;
           }};

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <memory>
 
+#include "files/temporary_folder.h"
+
 namespace kiln::tune {
 
 /// A file that is removed with its last owner.
@@ -16,13 +18,13 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();
 
-  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_.path(); }
   /// A name that has not been used before.
   ScratchFile new_library();
 
  private:
-  std::filesystem::path folder_;
-  int lock_ = -1;
+  TemporaryFolder folder_;
+  int lock_;
   int count_ = 0;
 };
 

@@ -9,7 +9,7 @@
 #include "cli/timing.h"
 #include "driver/kernel_list.h"
 #include "driver/prepare.h"
-#include "driver/temporary_folder.h"
+#include "files/temporary_folder.h"
 
 namespace kiln::cli {
 namespace {

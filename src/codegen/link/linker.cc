@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <mutex>
 #include <system_error>
 
@@ -16,6 +15,7 @@
 #include "codegen/link/expect.h"
 #include "codegen/link/output_file.h"
 #include "codegen/link/weights.h"
+#include "files/temporary_folder.h"
 #include "ir/diagnostic.h"
 
 LLD_HAS_DRIVER(elf)
@@ -30,19 +30,10 @@ constexpr std::string_view kExportMarker = "kiln_export_";
 /// lld takes its inputs and output by path. This holds them for the few milliseconds of a link.
 class Workspace {
  public:
-  explicit Workspace(const fs::path& parent) : folder_(fs::absolute(parent / ".kiln-link-XXXXXX")) {
-    if (mkdtemp(folder_.data()) != nullptr) return;
-    throw error("cannot write in {}: {}", quote(parent.string()), std::generic_category().message(errno))
-        .help("choose a folder that has room and that you may write to");
-  }
-  Workspace(const Workspace&) = delete;
-  Workspace& operator=(const Workspace&) = delete;
-  ~Workspace() {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-  }
+  explicit Workspace(const fs::path& parent)
+      : folder_(parent, ".kiln-link-", "choose a folder that has room and that you may write to") {}
 
-  std::string new_path() { return fmt::format("{}/{}", folder_, file_count_++); }
+  std::string new_path() { return folder_.path() / std::to_string(file_count_++); }
 
   std::string add(std::string_view bytes) {
     std::string path = new_path();
@@ -53,7 +44,7 @@ class Workspace {
   }
 
  private:
-  std::string folder_;
+  TemporaryFolder folder_;
   int file_count_ = 0;
 };
 
