@@ -17,13 +17,16 @@ std::string commented(const std::string& title, const std::string& text) {
   return result;
 }
 
-/// Each knob's line gets its choices.
+/// The trace's text, with the choices beside the algorithm and each knob.
 std::string annotated(const Trace& trace, const Names& algorithms) {
-  std::string text = fmt::format("algorithm {}  # of {}\n", trace.algorithm, fmt::join(algorithms, ", "));
+  const auto remarked = [](const Trace& part, const std::string& remark) {
+    std::string line = to_string(part);
+    return line.insert(line.size() - 1, "  # " + remark);
+  };
+  std::string text = remarked({.algorithm = trace.algorithm}, fmt::format("of {}", fmt::join(algorithms, ", ")));
   for (const Knob& knob : trace.knobs) {
     if (knob.shapes_stages)
-      text +=
-          fmt::format("knob {} = {}  # {} to {}\n", knob.name, knob.value, knob.choices.front(), knob.choices.back());
+      text += remarked({.knobs = {knob}}, fmt::format("{} to {}", knob.choices.front(), knob.choices.back()));
   }
   return text + to_string(Trace{.steps = trace.steps});
 }
