@@ -11,7 +11,6 @@ if tensorkiln's file is the worse of the two, or the digit classifier loses half
 """
 
 import argparse
-import logging
 import shutil
 import subprocess
 import sys
@@ -22,14 +21,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.version_converter
 from PIL import Image
+
+from peer_quantizer import load_for_quantizing, nodes_after_last, quantize_static
 
 ROOT = Path(__file__).resolve().parents[1]
 PHOTOGRAPHS = "astronaut.png brick.png camera.png chelsea.png coffee.png coins.png motorcycle_left.png rocket.jpg"
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 DETECTOR_SIZE = 640
-PER_CHANNEL_OPSET = 13
 MOST_DIGITS_LOSS = 0.5
 
 
@@ -80,49 +79,19 @@ def quantize_ours(model: Path, data: Path, scratch: Path, flags: Iterable[str | 
     return onnx.load(output)
 
 
-def decode_nodes(graph: onnx.GraphProto) -> list[str]:
-    """What a careful user would exclude: the nodes that lead to no convolution."""
-    needed: set[str] = set()
-    names = []
-    for node in reversed(graph.node):
-        if node.op_type == "Conv" or needed.intersection(node.output):
-            needed.update(node.input)
-        else:
-            names.append(node.name)
-    return names
-
-
 def quantize_theirs(
     model: Path, samples: list[np.ndarray], scratch: Path, method: str, exclude_decode: bool = False
 ) -> onnx.ModelProto:
-    """As ONNX Runtime's guide recommends: prepared first, QDQ, with weights for each channel."""
+    """Prepares the model first, as ONNX Runtime's guide recommends."""
     from onnxruntime import quantization
 
-    proto = onnx.load(model)
-    if next(opset.version for opset in proto.opset_import if opset.domain == "") < PER_CHANNEL_OPSET:
-        proto = onnx.version_converter.convert_version(proto, PER_CHANNEL_OPSET)
     path = scratch / "theirs.onnx"
-    onnx.save(proto, scratch / "float.onnx")
+    onnx.save(load_for_quantizing(model), scratch / "float.onnx")
     quantization.quant_pre_process(scratch / "float.onnx", path, skip_symbolic_shape=True)
     proto = onnx.load(path)
-    for node in proto.graph.node:
-        node.name = node.name or node.output[0]
-    onnx.save(proto, path)
-    feeds = iter({proto.graph.input[0].name: sample} for sample in samples)
-
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self) -> Any:
-            return next(feeds, None)
-
-    quantization.quantize_static(
-        path,
-        path,
-        Reader(),
-        per_channel=True,
-        activation_type=quantization.QuantType.QUInt8,
-        calibrate_method=quantization.CalibrationMethod[method],
-        nodes_to_exclude=decode_nodes(proto.graph) if exclude_decode else [],
-    )
+    decode = nodes_after_last(proto.graph, {"Conv"})
+    feeds = [{proto.graph.input[0].name: sample} for sample in samples]
+    quantize_static(proto, path, feeds, decode if exclude_decode else [], method)
     return onnx.load(path)
 
 
@@ -263,7 +232,6 @@ def main() -> None:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    logging.disable(logging.WARNING)
     results = []
     for model in args.models:
         with tempfile.TemporaryDirectory() as scratch:

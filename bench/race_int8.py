@@ -12,7 +12,6 @@ other way moves those after it.
 
 import argparse
 import dataclasses
-import logging
 import sys
 import tempfile
 from pathlib import Path
@@ -21,53 +20,20 @@ from typing import Any
 import numpy as np
 
 from entrants import OURS, Entry, Feeds, Job, add_common_arguments
+from peer_quantizer import load_for_quantizing, nodes_after_last, quantize_static
 from race import add_race_arguments, race, summarize
 
-# The first in which DequantizeLinear takes a scale for each channel.
-LEAST_OPSET = 13
 PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # Our error may be this many times the least of the peers', or FAIR_ERROR, whichever is more.
 ERROR_RATIO = 2.0
 FAIR_ERROR = 0.02
 
 
-def nodes_after_last_products(graph: Any) -> list[str]:
-    """A detector's decoding, which loses too much in 8 bits and which OpenVINO then fails to compile."""
-    feeds_a_product: set[str] = set()
-    names = []
-    for index, node in reversed(list(enumerate(graph.node))):
-        node.name = node.name or f"node_{index}"
-        if node.op_type in PRODUCTS or feeds_a_product.intersection(node.output):
-            feeds_a_product.update(node.input)
-        else:
-            names.append(node.name)
-    return names
-
-
 def quantize(job: Job, feeds: Feeds, output: Path) -> None:
-    import onnx
-    from onnxruntime import quantization
-
-    class OneSample(quantization.CalibrationDataReader):  # type: ignore[misc]
-        def __init__(self) -> None:
-            self.samples = iter([feeds])
-
-        def get_next(self) -> Feeds | None:
-            return next(self.samples, None)
-
-    logging.disable(logging.WARNING)
-    model = onnx.load(job.model)
-    if max(entry.version for entry in model.opset_import if not entry.domain) < LEAST_OPSET:
-        model = onnx.version_converter.convert_version(model, LEAST_OPSET)
+    model = load_for_quantizing(job.model)
     partial = output.with_suffix(".partial")
-    quantization.quantize_static(
-        model,
-        partial,
-        OneSample(),
-        per_channel=True,
-        activation_type=quantization.QuantType.QUInt8,
-        nodes_to_exclude=nodes_after_last_products(model.graph),
-    )
+    # A detector's decoding loses too much in 8 bits, and OpenVINO then fails to compile it.
+    quantize_static(model, partial, [feeds], nodes_after_last(model.graph, PRODUCTS))
     partial.rename(output)
 
 
