@@ -39,7 +39,7 @@ std::vector<Option> check_options(Command& command, CheckOptions& check) {
       command.number("--rtol", check.rtol, 0, 1, "The relative tolerance (default: 0.001 for float32)"),
       command.number("--atol", check.atol, 0, 1e30, "The absolute one (default: rtol times a tensor's median size)"),
       command.path("--reproducer", check.reproducer, "DIR", "Where a mismatch is saved (default: MODEL-reproducer)"),
-      command.text("--on", check.on, "WHERE", "Run the compiled model under qemu, or on ssh://host"),
+      command.place(check.on, "Run the compiled model under qemu, or on ssh://host"),
   };
 }
 

@@ -125,6 +125,15 @@ void Command::threads(int& value) {
   integer("--threads", value, 1, kMostThreads, "Threads to run on (default: every CPU that the process may use)");
 }
 
+Option Command::place(std::string& value, const std::string& help) {
+  const auto take = [&value](const std::string& text) {
+    // Most likely an unset variable in a script, and then the results would pass for another machine's.
+    if (text.empty()) fmt::print(stderr, "warning: --on is empty, so the model runs on this machine\n");
+    value = text;
+  };
+  return parsed("--on", take, "PLACE", help);
+}
+
 void Command::shapes(CompileOptions& options) {
   add_each(app_, "--shape",
            "Fix an input's sizes, but for any -1. Repeat for specialised versions beside the general one",

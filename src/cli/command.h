@@ -78,6 +78,7 @@ class Command {
 
   void json(bool& value);
   void threads(int& value);
+  Option place(std::string& value, const std::string& help);
   void shapes(CompileOptions& options);
   void plugins(CompileOptions& options);
   /// The flags that decide which kernels a model has, those two among them.

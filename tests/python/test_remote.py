@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 
+import command
 import small_models
 import tensorkiln
 from ssh_server import SshServer, runners_below
@@ -38,6 +39,11 @@ def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     tensorkiln.compile(folder / "model.onnx", folder / "arm.so", target="aarch64")
     np.save(folder / "x.npy", X)
     return folder
+
+
+def test_an_empty_place_is_this_machine_with_a_warning(folder: Path) -> None:
+    result = command.run("run", folder / "x86.so", "--random", "--on", "")
+    assert result.stdout == kiln("run", folder / "x86.so", "--random") and "--on is empty" in result.stderr
 
 
 def test_run_over_ssh_leaves_nothing_there(folder: Path, ssh_server: SshServer, tmp_path: Path) -> None:

@@ -145,7 +145,7 @@ void describe_bench(Command& command) {
   command.path("model", arguments.model, "FILE", "A compiled library, or an ONNX file to compile").required();
   command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file for an input (default: made-up values)");
   command.threads(arguments.threads);
-  command.text("--on", arguments.on, "PLACE", "Time it on ssh://[user@]host[:port], or run it under qemu");
+  command.place(arguments.on, "Time it on ssh://[user@]host[:port], or run it under qemu");
   command.integer("--runs", arguments.runs, 1, 10'000'000,
                   "Runs to time (default: as many as fit in 2 seconds, and at least 10)");
   command.flag("--profile", arguments.profile, "List every kernel, with GFLOP/s and GB/s against measured peaks");

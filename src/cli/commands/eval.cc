@@ -135,7 +135,7 @@ void describe_eval(Command& command) {
   command.path("--detections", arguments.detections, "FILE", "Write the last model's detections as COCO results");
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
-  command.text("--on", arguments.on, "PLACE", "Run under qemu, or on ssh://[user@]host[:port]");
+  command.place(arguments.on, "Run under qemu, or on ssh://[user@]host[:port]");
   command.threads(arguments.threads);
   command.json(arguments.json);
   command.action([&] { eval_command(arguments, command.first_compiler_flag()); });

@@ -143,7 +143,7 @@ void describe_run(Command& command) {
   command.flag("--random", arguments.random, "Make up the inputs that are not given");
   command.path("--output", arguments.output, "DIR", "Write each output as a .npy file in this folder");
   command.threads(arguments.threads);
-  command.text("--on", arguments.on, "PLACE", "Run under qemu, or on ssh://[user@]host[:port]");
+  command.place(arguments.on, "Run under qemu, or on ssh://[user@]host[:port]");
   command.json(arguments.json);
   command.action([&] { run_command(arguments); });
 }
