@@ -187,13 +187,13 @@ PyObject* open_library(PyObject* /*module*/, PyObject* args) {
   });
 }
 
-PyObject* native_target(PyObject* /*module*/, PyObject* args) {
-  const char* on = nullptr;
-  if (PyArg_ParseTuple(args, "s", &on) == 0) return nullptr;
+PyObject* resolve_target(PyObject* /*module*/, PyObject* args) {
+  const char *on = nullptr, *target = nullptr;
+  if (PyArg_ParseTuple(args, "ss", &on, &target) == 0) return nullptr;
   return guarded([&] {
     const auto ask = [&] {
       const WithoutGil released;
-      return remote::Host(on).native_target();
+      return remote::Host(on).resolve(target);
     };
     return to_str(ask());
   });
@@ -222,7 +222,7 @@ PyObject* run(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
 
 PyMethodDef functions[] = {
     {"open_library", open_library, METH_VARARGS},
-    {"native_target", native_target, METH_VARARGS},
+    {"resolve_target", resolve_target, METH_VARARGS},
     {"describe", describe, METH_O},
     {"reserve", reserve, METH_O},
     {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL},

@@ -36,9 +36,7 @@ void compile_with_progress(const std::filesystem::path& model, const std::filesy
 Model open_model(const fs::path& path, CompileOptions options, const std::string& compiler_flag, remote::Host& host) {
   if (is_library(path, compiler_flag)) return host.load(path);
   if (options.targets.empty()) options.targets = {"native"};
-  for (std::string& target : options.targets) {
-    if (target == "native") target = host.native_target();
-  }
+  for (std::string& target : options.targets) target = host.resolve(target);
   const TemporaryFolder folder;
   compile_with_progress(path, folder.path() / "model.so", options);
   return host.load(folder.path() / "model.so");

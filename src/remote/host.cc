@@ -1,11 +1,27 @@
 #include "remote/host.h"
 
+#include <sstream>
+
 #include "loader/peak.h"
 #include "remote/launch.h"
 #include "remote/remote_model.h"
 #include "runtime/cpu.h"
 
 namespace kiln::remote {
+
+std::string resolve_native(const std::string& target, const std::function<std::string()>& ask_native) {
+  if (target.empty() || target.ends_with('+')) return target;
+  std::string gpu;
+  std::istringstream words(target);
+  for (std::string word; std::getline(words, word, '+');) {
+    if (word == "cuda" || word == "opencl" || word.starts_with("sm_")) {
+      gpu += "+" + word;
+    } else if (word != "native") {
+      return target;
+    }
+  }
+  return ask_native() + gpu;
+}
 
 Host::Host(std::string on) : on_(std::move(on)) {
   if (on_.starts_with("ssh://")) {
@@ -21,9 +37,9 @@ const std::shared_ptr<Connection>& Host::connection() {
   return connection_;
 }
 
-std::string Host::native_target() {
-  if (on_.empty()) return "native";
-  return is_emulator() ? "aarch64" : connection()->machine().target;
+std::string Host::resolve(const std::string& target) {
+  if (on_.empty()) return target;
+  return resolve_native(target, [&] { return is_emulator() ? "aarch64" : connection()->machine().target; });
 }
 
 Model Host::load(const std::filesystem::path& library) {

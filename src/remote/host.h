@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -15,6 +16,9 @@ struct Peaks {
   double flops = 0, bytes = 0;
 };
 
+/// `target` with what `ask_native` gives in place of "native", which a GPU named without a CPU implies too.
+std::string resolve_native(const std::string& target, const std::function<std::string()>& ask_native);
+
 /// Where models run. It connects when it first needs to.
 class Host {
  public:
@@ -24,8 +28,8 @@ class Host {
   /// If so, times mean nothing.
   [[nodiscard]] bool is_emulator() const { return on_ == "qemu"; }
 
-  /// What to compile for if the user names no target.
-  std::string native_target();
+  /// What the user's `target` means there.
+  std::string resolve(const std::string& target);
 
   /// The model runs there, and may outlive this.
   Model load(const std::filesystem::path& library);

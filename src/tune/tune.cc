@@ -4,6 +4,7 @@
 
 #include "driver/errors.h"
 #include "ir/diagnostic.h"
+#include "remote/host.h"
 #include "runtime/cpu.h"
 #include "tune/confirmer.h"
 #include "tune/trials.h"
@@ -87,7 +88,8 @@ TuneReport tune_model(const std::filesystem::path& model, const CompileOptions& 
   Workbench bench(options);
   CompileOptions there = compile;
   if (there.targets.empty()) there.targets = {"native"};
-  std::ranges::replace(there.targets, std::string("native"), bench.measurer().native_target());
+  for (std::string& target : there.targets)
+    target = remote::resolve_native(target, [&] { return bench.measurer().native_target(); });
   return tune(bench, model_subject(model, there, bench.scratch_folder()));
 } catch (...) {
   rethrow_as_kiln_error();

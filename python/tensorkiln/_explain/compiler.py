@@ -37,7 +37,7 @@ class Compiler:
         if request.get("on") and not request["verify"]:  # What --verify checks must be what it then writes.
             targets = [flag[1] for flag in self.flags if flag[0] == "--target"] or ["native"]
             self.flags = [flag for flag in self.flags if flag[0] != "--target"]
-            self.flags += [("--target", _runtime.native_target(request["on"]) if t == "native" else t) for t in targets]
+            self.flags += [("--target", _runtime.resolve_target(request["on"], target)) for target in targets]
         self.part_flags = [flag for flag in self.flags if flag[0] not in OF_WHOLE_MODEL]
         self._kiln = request["kiln"]
         self._place = {"threads": request.get("threads") or None, "on": request.get("on") or None}
