@@ -17,6 +17,7 @@ Json check_request(const Command& command, const std::filesystem::path& model, c
                   {"on", check.on},
                   {"rtol", if_given(check.rtol)},
                   {"atol", if_given(check.atol)},
+                  {"gpu", check.gpu < 0 ? Json() : Json(check.gpu)},
                   {"threads", check.threads}});
   return request;
 }
@@ -39,6 +40,7 @@ std::vector<Option> check_options(Command& command, CheckOptions& check) {
       command.number("--rtol", check.rtol, 0, 1, "The relative tolerance (default: 0.001 for float32)"),
       command.number("--atol", check.atol, 0, 1e30, "The absolute one (default: rtol times a tensor's median size)"),
       command.path("--reproducer", check.reproducer, "DIR", "Where a mismatch is saved (default: MODEL-reproducer)"),
+      command.gpu(check.gpu),
       command.place(check.on, "Run the compiled model under qemu, or on ssh://host"),
   };
 }

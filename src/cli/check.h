@@ -17,6 +17,8 @@ struct CheckOptions {
   /// Negative for the defaults, which depend on the model.
   double rtol = -1, atol = -1;
   int threads = 0;
+  /// Negative if it is not given.
+  int gpu = -1;
 };
 
 std::vector<Option> check_options(Command& command, CheckOptions& check);

@@ -125,6 +125,12 @@ void Command::threads(int& value) {
   integer("--threads", value, 1, kMostThreads, "Threads to run on (default: every CPU that the process may use)");
 }
 
+Option Command::gpu(int& value) {
+  constexpr int kLastGpu = 1023;
+  return integer("--gpu", value, 0, kLastGpu,
+                 "For the targets cuda and opencl, the GPU to run on (default: 0, the first)");
+}
+
 Option Command::place(std::string& value, const std::string& help) {
   const auto take = [&value](const std::string& text) {
     // Most likely an unset variable in a script, and then the results would pass for another machine's.
@@ -151,7 +157,8 @@ void Command::plugins(CompileOptions& options) {
 void Command::compiler_options(CompileOptions& options) {
   shapes(options);
   repeated("--target", options.targets, "TARGET",
-           "native (the default), x86-64-v2, -v3 or -v4, aarch64, amx or amx-sim. Repeat to serve several CPUs")
+           "native (the default), x86-64-v2, -v3 or -v4, aarch64, amx, amx-sim, opencl, or cuda as in cuda+sm_87. "
+           "Repeat to serve several machines")
       .for_compiler();
   repeated("--inputs", options.inputs, "A,B", "Start the graph at these tensors").comma_separated().for_compiler();
   repeated("--outputs", options.outputs, "C,D", "End the graph at these tensors").comma_separated().for_compiler();
@@ -160,7 +167,7 @@ void Command::compiler_options(CompileOptions& options) {
   flag("--strict-resize", options.strict_resize, "Refuse a Resize that needs the general operator").for_compiler();
   flag("--require-offload", options.require_offload, "Refuse to leave a matrix product or convolution on the CPU")
       .for_compiler();
-  repeated("--keep-on-cpu", options.keep_on_cpu, "NODES", "Keep these nodes off the accelerator")
+  repeated("--keep-on-cpu", options.keep_on_cpu, "NODES", "Keep these nodes off the accelerator or the GPU")
       .comma_separated()
       .for_compiler();
   plugins(options);

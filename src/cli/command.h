@@ -78,6 +78,7 @@ class Command {
 
   void json(bool& value);
   void threads(int& value);
+  Option gpu(int& value);
   Option place(std::string& value, const std::string& help);
   void shapes(CompileOptions& options);
   void plugins(CompileOptions& options);

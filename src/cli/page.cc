@@ -3,6 +3,7 @@
 #include "cli/feeds.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
+#include "cli/run_flags.h"
 #include "cli/timing.h"
 #include "driver/files.h"
 #include "explain/page.h"
@@ -24,12 +25,12 @@ explain::Profile measure(const std::filesystem::path& model, CompileOptions opti
   const int threads = runtime::available_cpus();
 
   explain::Profile profile;
-  for (KernelTime& kernel : time_kernels(library, feeds.tensors(), threads, kRuns)) {
+  for (KernelTime& kernel : time_kernels(library, feeds.tensors(), kiln_default_options(), kRuns)) {
     profile.kernels.push_back({std::move(kernel.kernel), std::move(kernel.nodes), kernel.seconds});
   }
   for (const DLTensor& tensor : feeds.tensors()) profile.shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim);
-  profile.note = fmt::format("Times are means of {} runs on {} thread{}, with made-up inputs.", kRuns, threads,
-                             threads == 1 ? "" : "s");
+  profile.note = fmt::format("Times are means of {} runs on {}, with made-up inputs.", kRuns,
+                             processors_text(library, threads, 0));
   if (std::string_view(library.info().targets).find("-sim") != std::string_view::npos) {
     profile.note += " The accelerator is simulated, so its kernels' times say nothing about hardware.";
   }

@@ -12,9 +12,7 @@ constexpr int kMostRuns = 100'000;
 constexpr int kWarmUpRuns = 2;
 
 /// The first runs fault in the weights and the arena, and start the threads.
-Context warm_context(const Model& model, std::span<const DLTensor> inputs, int threads, bool profile) {
-  KilnOptions options = kiln_default_options();
-  options.threads = threads;
+Context warm_context(const Model& model, std::span<const DLTensor> inputs, KilnOptions options, bool profile) {
   options.profile = profile ? 1 : 0;
   Context context(model, options);
   context.time(inputs, kWarmUpRuns, kWarmUpRuns, 0);
@@ -23,8 +21,8 @@ Context warm_context(const Model& model, std::span<const DLTensor> inputs, int t
 
 }  // namespace
 
-RunTimes time_runs(const Model& model, std::span<const DLTensor> inputs, int threads, int runs) {
-  Context context = warm_context(model, inputs, threads, false);
+RunTimes time_runs(const Model& model, std::span<const DLTensor> inputs, const KilnOptions& options, int runs) {
+  Context context = warm_context(model, inputs, options, false);
   std::vector<double> times =
       runs > 0 ? context.time(inputs, runs, runs, 0) : context.time(inputs, kFewestRuns, kMostRuns, kBudgetSeconds);
   std::ranges::sort(times);
@@ -32,8 +30,9 @@ RunTimes time_runs(const Model& model, std::span<const DLTensor> inputs, int thr
   return {static_cast<int>(times.size()), times.front(), percentile(10), percentile(50), percentile(90)};
 }
 
-std::vector<KernelTime> time_kernels(const Model& model, std::span<const DLTensor> inputs, int threads, int runs) {
-  Context context = warm_context(model, inputs, threads, true);
+std::vector<KernelTime> time_kernels(const Model& model, std::span<const DLTensor> inputs, const KilnOptions& options,
+                                     int runs) {
+  Context context = warm_context(model, inputs, options, true);
   const std::span<const KilnKernelProfile> so_far = context.profile();
   const std::vector<KilnKernelProfile> warm_up(so_far.begin(), so_far.end());
   context.time(inputs, runs, runs, 0);

@@ -23,9 +23,10 @@ struct KernelTime {
 };
 
 /// With `runs` 0, takes as many as fit in two seconds, and at least ten.
-RunTimes time_runs(const Model& model, std::span<const DLTensor> inputs, int threads, int runs);
+RunTimes time_runs(const Model& model, std::span<const DLTensor> inputs, const KilnOptions& options, int runs);
 
 /// The slowest first. Measured apart from time_runs, whose figures then include no reading of clocks between kernels.
-std::vector<KernelTime> time_kernels(const Model& model, std::span<const DLTensor> inputs, int threads, int runs);
+std::vector<KernelTime> time_kernels(const Model& model, std::span<const DLTensor> inputs, const KilnOptions& options,
+                                     int runs);
 
 }  // namespace kiln::cli

@@ -25,7 +25,7 @@ class ModelProxy {
   virtual ~ModelProxy() = default;
 
   [[nodiscard]] virtual const KilnModelInfo& info() const = 0;
-  /// Only `threads` and `profile` of the options apply.
+  /// Only `threads`, `profile` and `gpu` of the options apply.
   virtual std::unique_ptr<ContextProxy> create(const KilnOptions& options) = 0;
 };
 

@@ -10,7 +10,7 @@
 
 namespace kiln::remote {
 
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 /// Starts the line after which frames come. Anything before it is the noise of a login.
 inline constexpr std::string_view kGreeting = "tensorkiln-runner";
 
@@ -26,7 +26,7 @@ enum class Frame : uint64_t {
   kAppend,
   /// file, its name for messages -> its description
   kLoad,
-  /// file, context, threads, profile
+  /// file, context, threads, profile, GPU
   kCreate,
   /// context, tensors -> tensors
   kRun,

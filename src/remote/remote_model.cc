@@ -32,7 +32,8 @@ class RemoteContext final : public ContextProxy {
  public:
   RemoteContext(const Held& model, const KilnOptions& options)
       : held_(model.connection(), model.connection()->new_id()) {
-    ask(Frame::kCreate, Writer().put(model.id()).put(held_.id()).put(options.threads).put(options.profile));
+    ask(Frame::kCreate,
+        Writer().put(model.id()).put(held_.id()).put(options.threads).put(options.profile).put(options.gpu));
   }
 
   void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) override {

@@ -2,6 +2,7 @@
 #include "cli/feeds.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
+#include "cli/run_flags.h"
 #include "cli/tensors.h"
 #include "cli/timing.h"
 #include "ir/diagnostic.h"
@@ -18,7 +19,7 @@ struct BenchArguments {
   /// The first flag given that only means something for an ONNX file.
   std::string compiler_flag;
   std::vector<std::string> feeds;
-  int threads = 0;
+  RunFlags run;
   std::string on;
   /// 0 for as many as fit in a second or two.
   int runs = 0;
@@ -35,6 +36,9 @@ using remote::Peaks;
 struct Measurement {
   std::vector<std::pair<std::string, TensorView>> inputs;
   int threads = 0;
+  /// Unset for a model without code for one.
+  std::optional<int64_t> gpu;
+  std::string processors;
   RunTimes times;
   std::vector<KernelTime> kernels;
   std::optional<Peaks> peaks;
@@ -51,47 +55,49 @@ std::string nodes_text(const std::vector<std::string>& nodes) {
 
 double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
-void print_kernels(const std::vector<KernelTime>& kernels, const std::optional<Peaks>& peaks) {
+void print_kernels(const std::vector<KernelTime>& kernels, bool has_rates, const std::optional<Peaks>& peaks) {
   double total = 0;
   for (const KernelTime& kernel : kernels) total += kernel.seconds;
-  const size_t listed = peaks ? kernels.size() : std::min(kernels.size(), kListedKernels);
+  const size_t listed = has_rates ? kernels.size() : std::min(kernels.size(), kListedKernels);
 
   std::vector<std::vector<std::string>> rows{{"time", "share"}};
-  if (peaks) rows.back().insert(rows.back().end(), {"GFLOP/s", "of peak", "GB/s", "of peak"});
+  for (const char* unit : {"GFLOP/s", "GB/s"}) {
+    if (has_rates) rows.back().emplace_back(unit);
+    if (peaks) rows.back().emplace_back("of peak");
+  }
   rows.back().insert(rows.back().end(), {"kernel", "nodes"});
   for (const KernelTime& kernel : std::span(kernels).first(listed)) {
     auto& row = rows.emplace_back();
     row.push_back(duration_text(kernel.seconds));
     row.push_back(fmt::format("{:.1f}%", 100 * ratio(kernel.seconds, total)));
-    const auto add_rate = [&](double amount, double peak) {
-      row.push_back(fmt::format("{:.1f}", ratio(amount, kernel.seconds) / 1e9));
-      row.push_back(fmt::format("{:.0f}%", 100 * ratio(amount, kernel.seconds) / peak));
+    const auto add_rate = [&](double amount, double Peaks::* peak) {
+      if (has_rates) row.push_back(fmt::format("{:.1f}", ratio(amount, kernel.seconds) / 1e9));
+      if (peaks) row.push_back(fmt::format("{:.0f}%", 100 * ratio(amount, kernel.seconds) / (*peaks.*peak)));
     };
-    if (peaks) {
-      add_rate(kernel.flops, peaks->flops);
-      add_rate(kernel.bytes, peaks->bytes);
-    }
+    add_rate(kernel.flops, &Peaks::flops);
+    add_rate(kernel.bytes, &Peaks::bytes);
     row.push_back(kernel.kernel);
     row.push_back(nodes_text(kernel.nodes));
   }
-  print_table(rows, peaks ? ">>>>>><<" : ">><<");
+  print_table(rows, std::string(rows.front().size() - 2, '>') + "<<");
   if (listed < kernels.size()) fmt::print("  and {} faster kernels, which --profile lists\n", kernels.size() - listed);
 }
 
-void print_measurement(const Measurement& measured) {
+void print_measurement(const Measurement& measured, bool has_rates) {
   for (const auto& [name, tensor] : measured.inputs) fmt::print("input {}  {}\n", printable(name), tensor.type_text());
   if (measured.is_emulated) fmt::print("emulated by qemu: these times are meaningless for real hardware\n");
   const RunTimes& times = measured.times;
-  fmt::print("median {}, spread {} to {} (10th to 90th percentile), fastest {}; {} runs on {} thread{}\n",
+  fmt::print("median {}, spread {} to {} (10th to 90th percentile), fastest {}; {} runs on {}\n",
              duration_text(times.median), duration_text(times.p10), duration_text(times.p90),
-             duration_text(times.fastest), times.runs, measured.threads, measured.threads == 1 ? "" : "s");
+             duration_text(times.fastest), times.runs, measured.processors);
+  if (measured.gpu) fmt::print("a run includes copying its inputs to the GPU and its outputs back\n");
   if (measured.peaks) {
     fmt::print("measured peaks: {:.1f} GFLOP/s, and {:.1f} GB/s from memory\n", measured.peaks->flops / 1e9,
                measured.peaks->bytes / 1e9);
   }
   if (measured.kernels.empty()) return;
   fmt::print("\n");
-  print_kernels(measured.kernels, measured.peaks);
+  print_kernels(measured.kernels, has_rates, measured.peaks);
 }
 
 Json measurement_json(const Measurement& measured) {
@@ -99,6 +105,7 @@ Json measurement_json(const Measurement& measured) {
   Json report = {{"inputs", Json::array()},           {"threads", measured.threads}, {"runs", times.runs},
                  {"median_ms", times.median * 1e3},   {"p10_ms", times.p10 * 1e3},   {"p90_ms", times.p90 * 1e3},
                  {"fastest_ms", times.fastest * 1e3}, {"kernels", Json::array()}};
+  if (measured.gpu) report["gpu"] = *measured.gpu;
   report["emulated"] = measured.is_emulated;
   if (measured.is_emulated) report["note"] = "times under an emulator are meaningless";
   for (const auto& [name, tensor] : measured.inputs) {
@@ -126,16 +133,21 @@ void bench_command(const BenchArguments& arguments) {
   for (const KilnPort& port : ports(model.info().inputs)) {
     for (TensorView& item : port_items(port, feeds.tensors())) measured.inputs.emplace_back(port.name, std::move(item));
   }
-  measured.threads = arguments.threads > 0 ? arguments.threads : host.cpus();
+  KilnOptions options = arguments.run.options_for(model);
+  if (options.threads == 0) options.threads = host.cpus();
+  measured.threads = options.threads;
+  if (!gpu_api(model).empty()) measured.gpu = options.gpu;
+  measured.processors = processors_text(model, options.threads, options.gpu);
   measured.is_emulated = host.is_emulator();
-  measured.times = time_runs(model, feeds.tensors(), measured.threads, arguments.runs);
-  measured.kernels = time_kernels(model, feeds.tensors(), measured.threads, (measured.times.runs + 1) / 2);
-  if (arguments.profile) measured.peaks = host.measure_peaks(measured.threads);
+  measured.times = time_runs(model, feeds.tensors(), options, arguments.runs);
+  measured.kernels = time_kernels(model, feeds.tensors(), options, (measured.times.runs + 1) / 2);
+  // The CPU's peaks say nothing about a GPU's kernels.
+  if (arguments.profile && !measured.gpu) measured.peaks = host.measure_peaks(measured.threads);
 
   if (arguments.json) {
     print_json(measurement_json(measured));
   } else {
-    print_measurement(measured);
+    print_measurement(measured, arguments.profile);
   }
 }
 
@@ -144,11 +156,13 @@ void describe_bench(Command& command) {
   command.example("kiln bench yolo.onnx --shape images=1x3x640x640 --threads 1 --profile");
   command.path("model", arguments.model, "FILE", "A compiled library, or an ONNX file to compile").required();
   command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file for an input (default: made-up values)");
-  command.threads(arguments.threads);
+  command.threads(arguments.run.threads);
+  command.gpu(arguments.run.gpu);
   command.place(arguments.on, "Time it on ssh://[user@]host[:port], or run it under qemu");
   command.integer("--runs", arguments.runs, 1, 10'000'000,
                   "Runs to time (default: as many as fit in 2 seconds, and at least 10)");
-  command.flag("--profile", arguments.profile, "List every kernel, with GFLOP/s and GB/s against measured peaks");
+  command.flag("--profile", arguments.profile,
+               "List every kernel, with GFLOP/s and GB/s against a CPU's measured peaks");
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
   command.json(arguments.json);

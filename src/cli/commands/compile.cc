@@ -56,7 +56,7 @@ void describe_compile(Command& command) {
                "Build this preprocessing in, so that the library takes uint8 RGB frames of any size");
   command.repeated(
       "--offload-report", arguments.offload_reports, "FILE",
-      "Write what the accelerator took: as text, or for .json or .dot as JSON or a graph. Repeat for several");
+      "Write what the accelerator or GPU took: as text, or for .json or .dot as JSON or a graph. Repeat for several");
   command
       .text("--prefix", arguments.options.prefix, "NAME", "Start exported functions' names with this (default: kiln)")
       .for_compiler();

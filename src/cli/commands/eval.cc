@@ -7,6 +7,7 @@
 #include "cli/model_file.h"
 #include "cli/progress.h"
 #include "cli/report.h"
+#include "cli/run_flags.h"
 #include "driver/files.h"
 #include "eval/evaluate.h"
 
@@ -19,7 +20,7 @@ struct EvalArguments {
   std::filesystem::path preprocess, detections;
   CompileOptions options;
   std::string on;
-  int threads = 0;
+  RunFlags run;
   bool json = false;
 };
 
@@ -85,12 +86,10 @@ eval::Report evaluate(EvalArguments& arguments, const std::string& compiler_flag
   }
 
   remote::Host host(arguments.on);
-  KilnOptions options = kiln_default_options();
-  options.threads = arguments.threads;
   std::vector<eval::Subject> subjects;
   for (const std::string& path : arguments.models) {
     const Model model = open_model(path, arguments.options, compiler_flag, host);
-    const auto context = std::make_shared<Context>(model, options);
+    const auto context = std::make_shared<Context>(model, arguments.run.options_for(model));
     subjects.push_back(
         {path, &model.info(), [context](std::span<const DLTensor> inputs) { return context->run(inputs); }});
   }
@@ -136,7 +135,8 @@ void describe_eval(Command& command) {
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
   command.place(arguments.on, "Run under qemu, or on ssh://[user@]host[:port]");
-  command.threads(arguments.threads);
+  command.threads(arguments.run.threads);
+  command.gpu(arguments.run.gpu);
   command.json(arguments.json);
   command.action([&] { eval_command(arguments, command.first_compiler_flag()); });
 }

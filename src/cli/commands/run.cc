@@ -5,6 +5,7 @@
 #include "cli/feeds.h"
 #include "cli/file_names.h"
 #include "cli/report.h"
+#include "cli/run_flags.h"
 #include "cli/tensors.h"
 #include "driver/files.h"
 #include "ir/diagnostic.h"
@@ -23,7 +24,7 @@ struct RunArguments {
   bool random = false;
   /// The folder for the outputs; empty to write none.
   std::filesystem::path output;
-  int threads = 0;
+  RunFlags run;
   std::string on;
   bool json = false;
 };
@@ -119,9 +120,7 @@ void run_command(const RunArguments& arguments) {
   const std::optional<PreprocessConfig> preprocess = read_preprocess_flag(arguments.preprocess);
   const Model model = remote::Host(arguments.on).load(arguments.library);
   const Feeds feeds(model, arguments.feeds, arguments.random, {}, preprocess);
-  KilnOptions options = kiln_default_options();
-  options.threads = arguments.threads;
-  Context context(model, options);
+  Context context(model, arguments.run.options_for(model));
 
   std::vector<Result> results = name_results(model, context.run(feeds.tensors()));
   if (!arguments.output.empty()) write_results(results, arguments.output, feeds.files());
@@ -142,7 +141,8 @@ void describe_run(Command& command) {
                "How pictures become inputs (default: stretched, RGB, 0 to 1)");
   command.flag("--random", arguments.random, "Make up the inputs that are not given");
   command.path("--output", arguments.output, "DIR", "Write each output as a .npy file in this folder");
-  command.threads(arguments.threads);
+  command.threads(arguments.run.threads);
+  command.gpu(arguments.run.gpu);
   command.place(arguments.on, "Run under qemu, or on ssh://[user@]host[:port]");
   command.json(arguments.json);
   command.action([&] { run_command(arguments); });

@@ -6,6 +6,7 @@
 #include "cli/model_file.h"
 #include "cli/progress.h"
 #include "cli/report.h"
+#include "cli/run_flags.h"
 #include "cli/timing.h"
 #include "driver/kernel_list.h"
 #include "driver/prepare.h"
@@ -22,7 +23,7 @@ struct ScheduleArguments {
   std::vector<std::string> kernels, feeds;
   std::string view;
   bool all = false;
-  int threads = 0;
+  RunFlags run;
   bool json = false;
 };
 
@@ -47,7 +48,7 @@ std::vector<double> time_entries(const KernelList& list, const ScheduleArguments
   try {
     const Model model(folder.path() / "model.so");
     const Feeds feeds(model, arguments.feeds, true, arguments.options.shapes);
-    times = time_kernels(model, feeds.tensors(), arguments.threads, kRuns);
+    times = time_kernels(model, feeds.tensors(), arguments.run.options_for(model), kRuns);
   } catch (const Error& fault) {
     if (!arguments.feeds.empty()) throw;
     warner_of(arguments.options)(
@@ -149,7 +150,8 @@ void describe_schedule(Command& command) {
   command.text("--show", arguments.view, "WHAT", "Print only its trace, compute, loops, llvm or asm")
       .one_of({"trace", "compute", "loops", "llvm", "asm"});
   command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file to time with (default: made-up values)");
-  command.threads(arguments.threads);
+  command.threads(arguments.run.threads);
+  command.gpu(arguments.run.gpu);
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
   command.json(arguments.json);

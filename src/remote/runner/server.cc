@@ -73,6 +73,7 @@ void Server::create(Reader& request) {
   KilnOptions options = kiln_default_options();
   options.threads = request.get<int32_t>();
   options.profile = request.get<int32_t>();
+  options.gpu = request.get<int64_t>();
   instances_.emplace(id, Instance{Context(model, options), static_cast<size_t>(model.info().outputs.tensor_count)});
 }
 
