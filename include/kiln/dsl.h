@@ -72,6 +72,8 @@ class Stage {
   Stage vectorize_reduction(const std::string& loop);
   Stage unroll(const Loops& loops);
   Stage parallel(const std::string& loop);
+  /// For a GPU: gives each iteration to a "block", or to a "thread" of one.
+  Stage bind(const std::string& loop, const std::string& unit);
   Stage tensorize(const std::string& loop, const std::string& intrinsic);
   /// Asks for `input` at `ahead` elements past the reads of `loop`, which advance by `step`. The asking is spread over
   /// the first `turns` iterations of the loop `over`.
@@ -81,6 +83,7 @@ class Stage {
   Stage compute_at(const Stage& consumer, const std::string& loop);
   Stage compute_tile_at(const Stage& consumer, const std::string& loop, int points);
   Stage compute_inline();
+  /// "stack" or "heap"; on a GPU, "shared" or "registers".
   Stage store_in(const std::string& space);
   Stage pad_storage(const std::string& axis, int64_t extent);
 

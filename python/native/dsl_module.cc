@@ -135,6 +135,7 @@ PyMethodDef functions[] = {
     offer<&Stage::vectorize_reduction>("vectorize_reduction"),
     offer<&Stage::unroll>("unroll"),
     offer<&Stage::parallel>("parallel"),
+    offer<&Stage::bind>("bind"),
     offer<&Stage::tensorize>("tensorize"),
     offer<&Stage::prefetch>("prefetch"),
     offer<&Stage::compute_at>("compute_at"),

@@ -43,6 +43,8 @@ std::vector<Step> initial_steps(const custom::Stage& stage, const std::vector<St
       loops.insert({step.names[1], step.names[2]});
     } else if (step.kind == Kind::kFuse && !is_absent(step.names[0]) && !is_absent(step.names[1])) {
       loops.insert(step.names[2]);
+    } else if (step.kind == Kind::kBind) {
+      if (is_absent(step.names[0])) continue;
     } else if (step.kind == Kind::kReorder || step.kind == Kind::kUnroll || step.kind == Kind::kVectorize ||
                step.kind == Kind::kParallel) {
       std::erase_if(step.names, is_absent);

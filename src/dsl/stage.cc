@@ -69,6 +69,10 @@ Stage Stage::vectorize_reduction(const std::string& loop) {
   return Recorder::add(*this, Kind::kVectorizeReduction, {loop});
 }
 
+Stage Stage::bind(const std::string& loop, const std::string& unit) {
+  return Recorder::add(*this, Kind::kBind, {loop, unit});
+}
+
 Stage Stage::tensorize(const std::string& loop, const std::string& intrinsic) {
   return Recorder::add(*this, Kind::kTensorize, {loop, intrinsic});
 }

@@ -59,6 +59,10 @@ class Stage:
     def parallel(self, loop: Loop) -> Stage:
         return Stage(_dsl.parallel(self, _name(loop)))
 
+    def bind(self, loop: Loop, unit: str) -> Stage:
+        """For a GPU: gives each iteration to a "block", or to a "thread" of one."""
+        return Stage(_dsl.bind(self, _name(loop), unit))
+
     def tensorize(self, loop: Loop, intrinsic: str) -> Stage:
         return Stage(_dsl.tensorize(self, _name(loop), intrinsic))
 
@@ -79,6 +83,7 @@ class Stage:
         return Stage(_dsl.compute_inline(self))
 
     def store_in(self, space: str) -> Stage:
+        """`space` is "stack" or "heap"; on a GPU, "shared" or "registers"."""
         return Stage(_dsl.store_in(self, space))
 
     def pad_storage(self, axis: Loop, extent: int) -> Stage:
