@@ -30,26 +30,35 @@ constexpr Instruction kInstructions[] = {{"ceil", llvm::Intrinsic::ceil},
                                          {"rint", llvm::Intrinsic::rint},
                                          {"sqrt", llvm::Intrinsic::sqrt}};
 
+/// libclc's double versions of these give 0 for -0.
+constexpr std::string_view kLoseSignOfZero[] = {"asin", "atan", "erf", "sin", "tan"};
+
+/// libclc works out every case before it selects one, so NaN or a huge argument can give any index into a table.
+void stay_inside_table(llvm::GetElementPtrInst& address) {
+  const auto* table = llvm::dyn_cast<llvm::GlobalVariable>(address.getPointerOperand());
+  if (table == nullptr) return;
+  const auto* type = llvm::cast<llvm::ArrayType>(table->getValueType());
+  llvm::Use& index = address.getOperandUse(address.getNumOperands() - 1);
+  ensure(address.getResultElementType() == type->getElementType(), "libclc reads a table as another type");
+  llvm::IRBuilder<> ir(&address);
+  llvm::Value* last = llvm::ConstantInt::get(index->getType(), type->getNumElements() - 1);
+  index.set(ir.CreateBinaryIntrinsic(llvm::Intrinsic::umin, ir.CreateFreeze(index), last));
+}
+
 void adopt(llvm::Function& function) {
   function.setLinkage(llvm::GlobalValue::InternalLinkage);
   function.removeFnAttr("target-features");
   function.removeFnAttr("frame-pointer");
-  // OpenCL allows an approximate division here and there.
   for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    if (auto* address = llvm::dyn_cast<llvm::GetElementPtrInst>(&instruction)) stay_inside_table(*address);
+    // OpenCL allows an approximate division here and there.
     if (instruction.getOpcode() == llvm::Instruction::FDiv) instruction.copyFastMathFlags(llvm::FastMathFlags());
   }
   const size_t inlined = size_t{function.getNumUses()} * function.getInstructionCount();
   function.addFnAttr(inlined <= kMostInlined ? llvm::Attribute::AlwaysInline : llvm::Attribute::NoInline);
 }
 
-}  // namespace
-
-llvm::Value* call_math(llvm::IRBuilder<>& ir, std::string_view name, llvm::ArrayRef<llvm::Value*> arguments) {
-  if (std::ranges::count(kMathFunctions, name) == 0 || arguments.empty())
-    throw InternalError(fmt::format("PTX has no function {}", name));
-  for (const Instruction& instruction : kInstructions) {
-    if (instruction.function == name) return ir.CreateUnaryIntrinsic(instruction.intrinsic, arguments[0]);
-  }
+llvm::Value* call_libclc(llvm::IRBuilder<>& ir, std::string_view name, llvm::ArrayRef<llvm::Value*> arguments) {
   llvm::Type* type = arguments[0]->getType();
   const std::vector<llvm::Type*> parameters(arguments.size(), type);
   const std::string mangled =
@@ -57,6 +66,36 @@ llvm::Value* call_math(llvm::IRBuilder<>& ir, std::string_view name, llvm::Array
   llvm::Module& module = *ir.GetInsertBlock()->getModule();
   return ir.CreateCall(module.getOrInsertFunction(mangled, llvm::FunctionType::get(type, parameters, false)),
                        arguments);
+}
+
+/// libclc's is wrong for subnormal floats. A remainder is exact, so the double one serves.
+llvm::Value* float_remainder(llvm::IRBuilder<>& ir, llvm::Value* x, llvm::Value* y) {
+  llvm::Value* wide[] = {ir.CreateFPExt(x, ir.getDoubleTy()), ir.CreateFPExt(y, ir.getDoubleTy())};
+  return ir.CreateFPTrunc(call_libclc(ir, "fmod", wide), x->getType());
+}
+
+/// libclc's can give infinity for 0 if the exponent is vast. From 2^63 on, all exponents give the same power.
+llvm::Value* double_power(llvm::IRBuilder<>& ir, llvm::Value* x, llvm::Value* y) {
+  llvm::Value* limit = llvm::ConstantFP::get(y->getType(), 0x1p63);
+  llvm::Value* is_vast = ir.CreateFCmpOGT(ir.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, y), limit);
+  return call_libclc(ir, "pow", {x, ir.CreateSelect(is_vast, ir.CreateCopySign(limit, y), y)});
+}
+
+}  // namespace
+
+llvm::Value* call_math(llvm::IRBuilder<>& ir, std::string_view name, llvm::ArrayRef<llvm::Value*> arguments) {
+  if (std::ranges::count(kMathFunctions, name) == 0 || arguments.size() != (name == "pow" || name == "fmod" ? 2 : 1))
+    throw InternalError(fmt::format("PTX has no function {} of {} arguments", name, arguments.size()));
+  llvm::Value* x = arguments[0];
+  for (const Instruction& instruction : kInstructions) {
+    if (instruction.function == name) return ir.CreateUnaryIntrinsic(instruction.intrinsic, x);
+  }
+  const bool is_double = x->getType()->isDoubleTy();
+  if (name == "fmod" && !is_double) return float_remainder(ir, x, arguments[1]);
+  if (name == "pow" && is_double) return double_power(ir, x, arguments[1]);
+  llvm::Value* result = call_libclc(ir, name, arguments);
+  if (!is_double || std::ranges::count(kLoseSignOfZero, name) == 0) return result;
+  return ir.CreateSelect(ir.CreateFCmpOEQ(x, llvm::ConstantFP::getZero(x->getType())), x, result);
 }
 
 void link_math(llvm::Module& module) {
