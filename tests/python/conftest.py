@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 import pytest
 
+from cuda_simulator import CudaSimulator
 from ssh_server import SshServer
 
 
@@ -17,3 +18,8 @@ def ssh_server(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.Mon
 @pytest.fixture
 def ssh_host(ssh_server: SshServer) -> str:
     return ssh_server.url
+
+
+@pytest.fixture
+def cuda_simulator(tmp_path_factory: pytest.TempPathFactory) -> CudaSimulator:
+    return CudaSimulator(tmp_path_factory.mktemp("cuda"))
