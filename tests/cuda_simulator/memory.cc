@@ -68,9 +68,11 @@ EXPORT Status cuMemFree_v2(uint64_t address) {
 
 EXPORT Status cuPointerGetAttribute(void* value, int attribute, uint64_t address) {
   return call([&] {
-    constexpr int kContext = 1, kMemoryType = 2, kDeviceOrdinal = 9, kDeviceMemory = 2;
+    constexpr int kContext = 1, kMemoryType = 2, kDevicePointer = 3, kDeviceOrdinal = 9, kDeviceMemory = 2;
     for (Context& context : driver().contexts) {
       if (!contents_at(context, address, 1)) continue;
+      if (attribute == kDevicePointer && &context != &current()) break;
+      if (attribute == kDevicePointer) return void(*static_cast<uint64_t*>(value) = address);
       if (attribute == kContext) return void(*static_cast<Context**>(value) = &context);
       require(attribute == kMemoryType || attribute == kDeviceOrdinal, "the simulator lacks that attribute");
       return void(*static_cast<int*>(value) = attribute == kMemoryType ? kDeviceMemory : context.device);
