@@ -25,6 +25,7 @@ class KernelSet {
     const auto [found, is_new] = indices_.try_emplace(kernel.symbol, entries_.size());
     if (is_new) {
       Entry& entry = entries_.emplace_back(kernel.symbol);
+      entry.is_for_gpu = !kernel.launches.empty();
       if (auto cached = cache_.find(kernel.symbol)) {
         entry.object = std::move(*cached);
       } else {
@@ -59,8 +60,18 @@ class KernelSet {
   [[nodiscard]] std::vector<std::string_view> objects() const {
     std::vector<std::string_view> objects;
     objects.reserve(entries_.size());
-    for (const Entry& entry : entries_) objects.emplace_back(entry.object.bytes);
+    for (const Entry& entry : entries_) {
+      if (!entry.is_for_gpu) objects.emplace_back(entry.object.bytes);
+    }
     return objects;
+  }
+
+  [[nodiscard]] host::GpuSources gpu_sources() const {
+    host::GpuSources sources;
+    for (const Entry& entry : entries_) {
+      if (entry.is_for_gpu) sources.emplace(entry.symbol, entry.object.bytes);
+    }
+    return sources;
   }
 
  private:
@@ -68,6 +79,7 @@ class KernelSet {
     explicit Entry(std::string name) : symbol(std::move(name)) {}
 
     std::string symbol;
+    bool is_for_gpu = false;
     std::function<KernelObject()> compile;
     KernelObject object;
     std::vector<size_t> versions;
@@ -110,6 +122,13 @@ std::vector<host::VersionPlan> plan_versions(const LibrarySpec& spec, ScheduleCh
   return plans;
 }
 
+void write_weights(const LibrarySpec& spec, const PerSpace<Weights>& weights, const OutputFile& file, int64_t start) {
+  const auto report = start_phase(spec, "packing weights", weights.host.count() + weights.gpu.count());
+  weights.host.write(file, start, report);
+  if (host::weight_bytes(spec, weights) == weights.host.size()) return;
+  weights.gpu.write(file, start + weights.host.size(), [&](size_t done) { report(weights.host.count() + done); });
+}
+
 }  // namespace
 
 void build_library(const LibrarySpec& spec, const std::filesystem::path& output) {
@@ -132,17 +151,18 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output)
   kernels.add_scratch_to(plans);
 
   const auto report_linked = start_phase(spec, "linking", 1);
-  Weights weights;
-  const std::string host_program = host::compile_host_program(spec, plans, weights);
+  PerSpace<Weights> weights;
+  const std::string host_program = host::compile_host_program(spec, plans, kernels.gpu_sources(), weights);
+  const int64_t weight_bytes = host::weight_bytes(spec, weights);
   std::vector<std::string_view> objects = kernels.objects();
   objects.emplace_back(host_program);
   const std::string image = (is_archive ? link_object : link_library)(objects, spec.versions.back().target, spec.prefix,
                                                                       output.parent_path());
   const LibraryParts parts =
-      is_archive ? archive_with_room_for_weights(image, weights.size()) : make_room_for_weights(image, weights.size());
+      is_archive ? archive_with_room_for_weights(image, weight_bytes) : make_room_for_weights(image, weight_bytes);
   report_linked(1);
 
-  weights.write(file, std::ssize(parts.head), start_phase(spec, "packing weights", weights.count()));
+  write_weights(spec, weights, file, std::ssize(parts.head));
   file.write(0, std::as_bytes(std::span(parts.head)));
   file.write(parts.tail_offset, std::as_bytes(std::span(parts.tail)));
   file.commit();

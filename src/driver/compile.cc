@@ -59,7 +59,7 @@ std::vector<Version> optimize_versions(std::vector<Module> modules, const Plan& 
         function = pass->body(function, target);
         report(options, "optimizing", ++done, steps);
       }
-      versions.push_back({place(function, plan.use_views), target});
+      versions.push_back({place_as_planned(std::move(function), plan, target), target});
       report(options, "optimizing", ++done, steps);
     }
   }

@@ -19,7 +19,7 @@ Module compile_until(const std::filesystem::path& model, const std::string& stag
     if (is_enabled) module.main = pass->body(module.main, plan.targets.front());
     if (pass->name == stage) return module;
   }
-  module.main = place(module.main, plan.use_views).function;
+  module.main = place_as_planned(std::move(module.main), plan, plan.targets.front()).function;
   return module;
 } catch (...) {
   rethrow_as_kiln_error();

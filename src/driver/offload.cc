@@ -11,17 +11,17 @@
 #include "driver/plan.h"
 #include "driver/prepare.h"
 #include "frontends/onnx/graph/suggest.h"
-#include "passes/partition.h"
+#include "schedule/accel/device.h"
 
 namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// The most general version for the accelerator, or null.
+/// The most general version for the accelerator or the GPU, or null.
 const Version* reported_version(const LibrarySpec& spec) {
   const auto found = std::find_if(spec.versions.rbegin(), spec.versions.rend(),
-                                  [](const Version& version) { return !version.target.accelerator.empty(); });
+                                  [](const Version& version) { return offloads(version.target); });
   return found == spec.versions.rend() ? nullptr : &*found;
 }
 
@@ -34,7 +34,7 @@ void collect_nodes(const Function& function, std::set<std::string_view>& names) 
 
 std::vector<OffloadLayer> missed_layers(const Version& version, const std::vector<Remark>& remarks,
                                         const CompileOptions& options) {
-  std::vector<OffloadLayer> layers = list_layers(version, remarks, options.keep_on_cpu);
+  std::vector<OffloadLayer> layers = list_layers(version, remarks, options);
   std::erase_if(layers, [](const OffloadLayer& layer) { return !layer.has_missed(); });
   return layers;
 }
@@ -57,11 +57,11 @@ std::string count_of(const std::vector<OffloadLayer>& missed) {
 }  // namespace
 
 std::string offload_report(const fs::path& model, const CompileOptions& options) try {
-  if (make_plan(options).targets.front().accelerator.empty()) return "";
+  if (!offloads(make_plan(options).targets.front())) return "";
   const LibrarySpec spec = prepare_library(model, options);
   const std::vector<Remark> remarks = compile_until(model, std::string(kImportStage), options).remarks;
   const Version& version = *reported_version(spec);
-  return offload_json(spec, version, list_layers(version, remarks, options.keep_on_cpu));
+  return offload_json(spec, version, list_layers(version, remarks, options));
 } catch (...) {
   rethrow_as_kiln_error();
 }
@@ -80,9 +80,9 @@ void check_offload_options(const Module& imported, const Target& best, const Com
                        : !options.offload_reports.empty() ? "--offload-report"
                                                           : nullptr;
   if (option == nullptr) return;
-  if (best.accelerator.empty()) {
-    throw error("{} needs an accelerator, and the target {} has none", option, best.name())
-        .help(fmt::format("choose a --target from {}", fmt::join(accel::device_names(), ", ")));
+  if (!offloads(best)) {
+    throw error("{} needs an accelerator or a GPU, and the target {} has neither", option, best.name())
+        .help(fmt::format("choose a --target from cuda, opencl, {}", fmt::join(accel::device_names(), ", ")));
   }
   std::set<std::string_view> names;
   collect_nodes(imported.main, names);
@@ -93,13 +93,10 @@ void check_offload_options(const Module& imported, const Target& best, const Com
   }
 }
 
-void enforce_offload_options(LibrarySpec& spec, const std::vector<Remark>& remarks, const CompileOptions& options) {
-  for (Version& version : spec.versions) {
-    if (version.target.accelerator.empty()) continue;
-    if (!options.keep_on_cpu.empty()) {
-      keep_on_cpu(version.code.function, {options.keep_on_cpu.begin(), options.keep_on_cpu.end()});
-    }
-    if (!options.require_offload) continue;
+void enforce_offload_options(const LibrarySpec& spec, const std::vector<Remark>& remarks,
+                             const CompileOptions& options) {
+  for (const Version& version : spec.versions) {
+    if (!offloads(version.target) || !options.require_offload) continue;
     const std::vector<OffloadLayer> missed = missed_layers(version, remarks, options);
     if (missed.empty()) continue;
     throw about_missed(fmt::format("{} on the CPU, which --require-offload forbids", count_of(missed)), missed)
@@ -116,7 +113,7 @@ void publish_offload_report(const LibrarySpec& spec, const std::vector<Remark>& 
     if (!missed.empty()) spec.warn(about_missed(count_of(missed) + " on the CPU", missed).what());
     return;
   }
-  const std::string json = offload_json(spec, *version, list_layers(*version, remarks, options.keep_on_cpu));
+  const std::string json = offload_json(spec, *version, list_layers(*version, remarks, options));
   for (const fs::path& path : options.offload_reports) {
     const fs::path kind = path.extension();
     write_file(path, {kind == ".json"                   ? json

@@ -1,5 +1,5 @@
 #pragma once
-// The options that control an accelerator, and the report of what it took.
+// The options that control an accelerator or a GPU, and the report of what it took.
 
 #include <filesystem>
 #include <string>
@@ -13,16 +13,17 @@ namespace kiln {
 struct LibrarySpec;
 struct Target;
 
-/// The report as JSON, without compiling; empty for a target with no accelerator.
+/// The report as JSON, without compiling; empty for a target with neither.
 std::string offload_report(const std::filesystem::path& model, const CompileOptions& options);
 
 /// Throws Error if `path` cannot be written, or is the library, its header or one of `inputs`.
 void check_report_path(const std::filesystem::path& path, const std::filesystem::path& library,
                        const std::vector<std::filesystem::path>& inputs);
-/// Throws Error for options that need an accelerator where `best` has none, or that name no node of the model.
+/// Throws Error for options that need one where `best` has neither, or that name no node of the model.
 void check_offload_options(const Module& imported, const Target& best, const CompileOptions& options);
-/// Applies `keep_on_cpu`, and then `require_offload`.
-void enforce_offload_options(LibrarySpec& spec, const std::vector<Remark>& remarks, const CompileOptions& options);
+/// Throws Error if `require_offload` is not met.
+void enforce_offload_options(const LibrarySpec& spec, const std::vector<Remark>& remarks,
+                             const CompileOptions& options);
 /// Gives the report to whoever asked for it. If nobody did, warns of the layers that missed a constraint.
 void publish_offload_report(const LibrarySpec& spec, const std::vector<Remark>& remarks, const CompileOptions& options);
 

@@ -11,6 +11,9 @@
 #include "ir/op.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/offload.h"
+#include "ir/ops/transfer.h"
+#include "passes/assumed_sizes.h"
+#include "passes/gpu/choose.h"
 #include "passes/partition.h"
 
 namespace kiln {
@@ -19,27 +22,37 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr int kReportVersion = 1;
-/// What a size that is not static counts as, unless it is an input's first axis, which counts as 1.
-constexpr int64_t kAssumedSize = 224;
+constexpr const char* kKept = "named in --keep-on-cpu";
+constexpr const char* kNotPartitioned = "the pass partition is disabled";
 
 class LayerLister {
  public:
-  LayerLister(const accel::Device& device, const std::vector<Remark>& remarks, const std::vector<std::string>& kept)
-      : device_(device), kept_(kept.begin(), kept.end()) {
+  LayerLister(const Target& target, const std::vector<Remark>& remarks, const CompileOptions& options)
+      : target_(target),
+        kept_(options.keep_on_cpu.begin(), options.keep_on_cpu.end()),
+        is_partitioned_(std::ranges::count(options.disabled_passes, "partition") == 0) {
     for (const Remark& remark : remarks) {
       for (const auto& node : remark.span) remarks_.emplace(node->name, remark.text);
     }
   }
 
-  std::vector<OffloadLayer> layers;
+  std::vector<OffloadLayer> list(const Function& function) && {
+    add(function);
+    if (!layers_.empty()) std::ranges::copy(unclaimed_, std::back_inserter(layers_.back().transfers));
+    return std::move(layers_);
+  }
 
+ private:
   void add(const Function& function) {
     for (const Binding& step : function.bindings) {
       std::set<size_t> sources = sources_of(step.args);
       if (step.is("kernel") || step.op->runtime_rule) {
-        layers.push_back(judge(step));
-        layers.back().inputs = {sources.begin(), sources.end()};
-        sources = {layers.size() - 1};
+        layers_.push_back(target_.has_gpu() ? judge_for_gpu(step) : judge(step));
+        if (offload_of(step) != nullptr) layers_.back().transfers = std::exchange(unclaimed_, {});
+        layers_.back().inputs = {sources.begin(), sources.end()};
+        sources = {layers_.size() - 1};
+      } else if (is_transfer(step)) {
+        (step.is("to_host") && !sources.empty() ? layers_[*sources.rbegin()].transfers : unclaimed_).push_back(&step);
       } else {
         const std::set<size_t> outside = sources;
         for (const FunctionPtr& body : step.bodies) {
@@ -52,7 +65,6 @@ class LayerLister {
     }
   }
 
- private:
   [[nodiscard]] std::set<size_t> sources_of(const std::vector<Expr>& values) const {
     std::set<size_t> all;
     for (const Expr& value : values) {
@@ -63,8 +75,9 @@ class LayerLister {
   }
 
   [[nodiscard]] OffloadLayer judge(const Binding& step) const {
+    const accel::Device& device = *accel::find_device(target_.accelerator);
     const KernelVerdict verdict =
-        step.is("kernel") ? judge_kernel(step, device_) : KernelVerdict{&step, topi::accept(step, device_)};
+        step.is("kernel") ? judge_kernel(step, device) : KernelVerdict{&step, topi::accept(step, device)};
     OffloadLayer layer{.step = &step, .call = verdict.call, .is_eligible = verdict.acceptance.is_eligible};
     if (const OffloadAttrs* offload = offload_of(step)) {
       layer.intrinsic = offload->intrinsic;
@@ -77,45 +90,39 @@ class LayerLister {
       const auto remark = remarks_.find(node->name);
       if (remark != remarks_.end() && layer.call->is("resize")) layer.reason += "; " + remark->second;
     }
-    if (layer.reason.empty())
-      layer.reason = layer.is_kept ? "named in --keep-on-cpu" : "the pass partition is disabled";
+    if (layer.reason.empty()) layer.reason = layer.is_kept ? kKept : kNotPartitioned;
     return layer;
   }
 
-  const accel::Device& device_;
+  [[nodiscard]] OffloadLayer judge_for_gpu(const Binding& step) const {
+    const bool is_kernel = step.is("kernel");
+    OffloadLayer layer{
+        .step = &step, .call = is_kernel ? &main_call(step) : &step, .is_eligible = is_kernel && is_heavy(step)};
+    if (const OffloadAttrs* offload = offload_of(step)) {
+      layer.intrinsic = offload->intrinsic;
+      return layer;
+    }
+    layer.is_kept = std::ranges::any_of(step.span, [&](const auto& node) { return kept_.contains(node->name); });
+    if (const std::optional<std::string> obstacle = gpu_obstacle(step, target_)) {
+      layer.reason = *obstacle;
+      layer.is_host_only = !step.is("check_indices");
+    } else if (layer.is_kept || !is_partitioned_) {
+      layer.reason = layer.is_kept ? kKept : kNotPartitioned;
+    } else {
+      layer.reason = "light work on values that the host has or needs";
+    }
+    return layer;
+  }
+
+  const Target& target_;
   std::set<std::string> kept_;
+  bool is_partitioned_;
+  std::vector<OffloadLayer> layers_;
+  /// Transfers that wait for a layer to be counted with.
+  std::vector<const Binding*> unclaimed_;
   std::map<std::string, std::string> remarks_;
   /// The layers that a value comes from, looking through views.
   std::unordered_map<Expr, std::set<size_t>> sources_;
-};
-
-/// A value for each symbol, at which a model of dynamic shape is counted.
-class AssumedSizes {
- public:
-  explicit AssumedSizes(const Function& function) {
-    for (const Expr& input : function.params) {
-      for (int axis = 0; axis < input.rank(); ++axis) {
-        const Dim& size = input.dim(axis);
-        if (size.kind() == Dim::Kind::kSymbol)
-          of_inputs.emplace(size.name(), within(size, axis == 0 ? 1 : kAssumedSize));
-      }
-    }
-  }
-
-  std::map<std::string, int64_t> of_inputs;
-
-  int64_t operator()(const Dim& size) const {
-    const auto value_of = [&](const Dim& symbol) -> std::optional<Dim> {
-      const auto found = of_inputs.find(symbol.name());
-      return found != of_inputs.end() ? found->second : within(symbol, 1);
-    };
-    return std::max<int64_t>(size.substitute(value_of).value_or(0), 0);
-  }
-
- private:
-  static int64_t within(const Dim& symbol, int64_t value) {
-    return std::clamp(value, symbol.lower_bound(), symbol.upper_bound());
-  }
 };
 
 /// Layers of one workload are measured once.
@@ -207,21 +214,49 @@ void add_traffic(accel::Traffic& total, const accel::Traffic& part) {
   }
 }
 
+accel::Traffic gpu_copy(const std::string& name, bool is_upload, int64_t bytes) {
+  const std::string gpu = "the GPU";
+  accel::Traffic traffic;
+  traffic.copies.push_back({name, is_upload ? "" : gpu, is_upload ? gpu : "", 1, bytes});
+  return traffic;
+}
+
+std::vector<accel::Traffic> gpu_traffic_of(const std::vector<OffloadLayer>& layers, const AssumedSizes& sizes) {
+  std::vector<accel::Traffic> traffic(layers.size());
+  for (size_t i = 0; i < layers.size(); ++i) {
+    for (const Binding* call : layers[i].transfers)
+      add_traffic(traffic[i], gpu_copy(call->op->name, call->is("to_gpu"), sizes.bytes(call->result())));
+  }
+  return traffic;
+}
+
+/// What the runtime copies for a caller whose tensors are all on the host.
+accel::Traffic staging_traffic(const PlacedFunction& code, const AssumedSizes& sizes) {
+  accel::Traffic traffic;
+  for (const Expr& input : code.function.params) {
+    if (code.on_gpu.contains(input)) add_traffic(traffic, gpu_copy("inputs", true, sizes.bytes(input)));
+  }
+  for (const Expr& output : code.function.results) {
+    if (code.on_gpu.contains(output)) add_traffic(traffic, gpu_copy("outputs", false, sizes.bytes(output)));
+  }
+  return traffic;
+}
+
 }  // namespace
 
 std::vector<OffloadLayer> list_layers(const Version& version, const std::vector<Remark>& remarks,
-                                      const std::vector<std::string>& kept_nodes) {
-  LayerLister lister(*accel::find_device(version.target.accelerator), remarks, kept_nodes);
-  lister.add(version.code.function);
-  return std::move(lister.layers);
+                                      const CompileOptions& options) {
+  return LayerLister(version.target, remarks, options).list(version.code.function);
 }
 
 std::string offload_json(const LibrarySpec& spec, const Version& version, const std::vector<OffloadLayer>& layers) {
-  const Accelerator& accelerator = accel::find_device(version.target.accelerator)->description;
+  const bool is_gpu = version.target.has_gpu();
+  const Accelerator* accelerator = is_gpu ? nullptr : &accel::find_device(version.target.accelerator)->description;
   const AssumedSizes sizes(version.code.function);
-  const std::vector<accel::Traffic> traffic = traffic_of(spec, version, layers, sizes);
+  const std::vector<accel::Traffic> traffic =
+      is_gpu ? gpu_traffic_of(layers, sizes) : traffic_of(spec, version, layers, sizes);
   Share flops, matrix_flops;
-  accel::Traffic total_traffic;
+  accel::Traffic total_traffic = staging_traffic(version.code, sizes);
   Json list = Json::array();
   for (size_t i = 0; i < layers.size(); ++i) {
     const OffloadLayer& layer = layers[i];
@@ -229,14 +264,17 @@ std::string offload_json(const LibrarySpec& spec, const Version& version, const 
     const int64_t own_flops = layer.step->is("kernel") ? sizes(flops_of(*layer.call)) : 0;
     if (is_matrix_product(*layer.call)) matrix_flops.add(own_flops, is_offloaded);
     for (const FunctionPtr& body : layer.step->bodies) {
-      for (const Binding& call : body->bindings) flops.add(sizes(flops_of(call)), is_offloaded && &call == layer.call);
+      for (const Binding& call : body->bindings)
+        flops.add(sizes(flops_of(call)), is_offloaded && (is_gpu || &call == layer.call));
     }
     add_traffic(total_traffic, traffic[i]);
     list.push_back({{"id", i},
                     {"operator", layer.call->op->name},
                     {"nodes", nodes_json(layer.call->span)},
                     {"fused_nodes", nodes_json(layer.step->span, layer.call->span)},
-                    {"device", is_offloaded ? "accelerator" : "cpu"},
+                    {"device", !is_offloaded ? "cpu"
+                               : is_gpu      ? "gpu"
+                                             : "accelerator"},
                     {"eligible", layer.is_eligible},
                     {"kept", layer.is_kept},
                     {"intrinsic", is_offloaded ? Json(layer.intrinsic) : Json()},
@@ -245,16 +283,20 @@ std::string offload_json(const LibrarySpec& spec, const Version& version, const 
                     {"copies", copies_json(traffic[i].copies)},
                     {"on_chip_bytes", traffic[i].on_chip_bytes},
                     {"inputs", layer.inputs}});
+    if (is_gpu) list.back()["host_only"] = layer.is_host_only;
   }
   Json memories = Json::array();
-  for (const Accelerator::Memory& memory : accelerator.memories) {
-    memories.push_back(
-        {{"name", memory.name}, {"bytes", memory.bytes}, {"most_used", total_traffic.on_chip_bytes[memory.name]}});
+  if (!is_gpu) {
+    for (const Accelerator::Memory& memory : accelerator->memories) {
+      memories.push_back(
+          {{"name", memory.name}, {"bytes", memory.bytes}, {"most_used", total_traffic.on_chip_bytes[memory.name]}});
+    }
   }
   const Json report = {{"version", kReportVersion},
-                       {"accelerator", accelerator.name},
+                       {"accelerator", is_gpu ? version.target.gpu_name() : accelerator->name},
+                       {"is_gpu", is_gpu},
                        {"target", version.target.name()},
-                       {"simulated", accelerator.simulated},
+                       {"simulated", !is_gpu && accelerator->simulated},
                        {"assumed_sizes", sizes.of_inputs},
                        {"flops", flops.json()},
                        {"matrix_flops", matrix_flops.json()},

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/library.h"
+#include "kiln/compile.h"
 
 namespace kiln {
 
@@ -19,15 +20,22 @@ struct OffloadLayer {
   std::string reason;
   /// Whether it is the kind of work that the accelerator is for, and whether the user has kept it from there.
   bool is_eligible = false, is_kept = false;
+  /// Whether it is of a kind that no GPU runs. The check of a gather's indices is not counted as such.
+  bool is_host_only = false;
+  /// The uploads that it is the first to read, and the downloads of its results.
+  std::vector<const Binding*> transfers;
   /// The layers whose results it reads.
   std::vector<size_t> inputs;
 
   [[nodiscard]] bool has_missed() const { return is_eligible && !is_kept && intrinsic.empty(); }
 };
 
-/// In the order in which they run, with those in the bodies of `if` and `loop`. The target must have an accelerator.
+/// In the order in which they run, with those in the bodies of `if` and `loop`. The target must have an accelerator or
+/// a GPU.
 std::vector<OffloadLayer> list_layers(const Version& version, const std::vector<Remark>& remarks,
-                                      const std::vector<std::string>& kept_nodes);
+                                      const CompileOptions& options);
+
+inline bool offloads(const Target& target) { return target.has_gpu() || !target.accelerator.empty(); }
 
 /// The report that docs/accelerators.md describes.
 std::string offload_json(const LibrarySpec& spec, const Version& version, const std::vector<OffloadLayer>& layers);

@@ -6,11 +6,11 @@
 
 namespace kiln {
 
-/// The totals, and the layers that the accelerator is for but did not take.
+/// The totals, and the layers that the accelerator is for but did not take, or that a GPU cannot run.
 std::string offload_summary(std::string_view json);
 /// The totals, and every layer.
 std::string offload_text(std::string_view json);
-/// For Graphviz: green on the accelerator, red where a constraint was missed, yellow if kept, and grey for the rest.
+/// For Graphviz: green if offloaded, red where a constraint was missed, yellow if kept, and grey for the rest.
 std::string offload_graph(std::string_view json);
 
 }  // namespace kiln

@@ -5,12 +5,22 @@
 
 #include "driver/prepare.h"
 #include "ir/diagnostic.h"
+#include "passes/partition.h"
 #include "plugin/load.h"
 
 namespace kiln {
 namespace {
 
 using ShapeSet = std::map<std::string, Ints>;
+
+/// A library describes one GPU, and falls back from it to the CPU alone.
+void check_gpus_agree(const Target& a, const Target& b) {
+  const auto is_plain = [](const Target& target) { return !target.has_gpu() && target.accelerator.empty(); };
+  if (is_plain(a) || is_plain(b) || (!a.has_gpu() && !b.has_gpu()) || a.name() == b.name()) return;
+  Error refusal = error("one library cannot hold code for both {} and {}", a.name(), b.name());
+  if (a.sm != 0 && b.sm != 0) refusal = std::move(refusal).note("code for one sm_NN also runs on every later GPU");
+  throw std::move(refusal).help("name one GPU target, and beside it only CPUs to fall back to");
+}
 
 std::vector<Target> best_first(const std::vector<std::string>& names) {
   if (names.empty()) return {Target::parse("native")};
@@ -22,19 +32,22 @@ std::vector<Target> best_first(const std::vector<std::string>& names) {
           .help("compile once for each architecture");
     }
     for (const Target& other : targets) {
+      check_gpus_agree(other, target);
       if (target.accelerator.empty() || other.accelerator.empty() || target.accelerator == other.accelerator) continue;
       throw error("one library cannot hold code for both {} and {}", other.accelerator, target.accelerator)
           .help("compile once for each accelerator");
     }
     // A run picks by instruction set alone, so a second version for the same one could never be reached.
     const auto is_same = [&](const Target& other) {
-      return other.isa == target.isa && other.features == target.features && other.accelerator == target.accelerator;
+      return other.isa == target.isa && other.features == target.features && other.accelerator == target.accelerator &&
+             other.gpu == target.gpu;
     };
     if (std::ranges::none_of(targets, is_same)) targets.push_back(target);
   }
   // A set of features is a larger number than any part of it.
-  std::ranges::sort(targets, std::greater<>(),
-                    [](const Target& target) { return std::tuple(target.accelerator, target.isa, target.features); });
+  std::ranges::sort(targets, std::greater<>(), [](const Target& target) {
+    return std::tuple(target.gpu, target.accelerator, target.isa, target.features);
+  });
   return targets;
 }
 
@@ -144,9 +157,15 @@ Plan make_plan(const CompileOptions& options) {
     if (is_enabled(pass->name)) plan.passes.push_back(pass);
   }
   plan.use_views = is_enabled(kViewsPass);
+  plan.kept_on_cpu = {options.keep_on_cpu.begin(), options.keep_on_cpu.end()};
   plan.cache = options.cache ? *options.cache : default_cache();
   if (!options.preprocess.empty()) plan.preprocess = read_built_in_config(options, plan);
   return plan;
+}
+
+PlacedFunction place_as_planned(Function function, const Plan& plan, const Target& target) {
+  if (!plan.kept_on_cpu.empty()) keep_on_cpu(function, plan.kept_on_cpu, target);
+  return place(function, plan.use_views, target);
 }
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,7 @@ struct Plan {
   /// Those that are not disabled, in order.
   std::vector<const Pass*> passes;
   bool use_views = true;
+  std::set<std::string> kept_on_cpu;
   /// Empty for none.
   std::filesystem::path cache;
   /// To be built into the library.
@@ -31,6 +33,9 @@ struct Plan {
 };
 
 Plan make_plan(const CompileOptions& options);
+
+/// The step after the passes: takes back the nodes that are kept on the CPU, and places the values.
+PlacedFunction place_as_planned(Function function, const Plan& plan, const Target& target);
 
 struct PassInfo {
   std::string name;

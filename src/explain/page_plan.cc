@@ -50,18 +50,26 @@ class PlanWriter {
  public:
   PlanWriter(const host::FunctionPlan& main, const Profile& profile) : sizes_(main.function->params, profile.shapes) {
     for (const Profile::Kernel& kernel : profile.kernels) times_[{kernel.name, kernel.nodes}].push_back(kernel.seconds);
-    arena_ = main.static_bytes;
-    for (const std::vector<Dim>& region : main.regions) {
-      region_offsets_.push_back(arena_);
-      int64_t largest = 0;
-      for (const Dim& bytes : region) largest = std::max(largest, sizes_.of(bytes).value_or(0));
-      arena_ += (largest + kAlignment - 1) / kAlignment * kAlignment;
+    // The chart has one axis, on which the GPU's arena follows the host's.
+    for (const Space space : kSpaces) {
+      arena_starts_[space] = arena_;
+      arena_ += main.arenas[space].static_bytes;
+      for (const std::vector<Dim>& region : main.arenas[space].regions) {
+        region_offsets_[space].push_back(arena_);
+        int64_t largest = 0;
+        for (const Dim& bytes : region) largest = std::max(largest, sizes_.of(bytes).value_or(0));
+        arena_ += (largest + kAlignment - 1) / kAlignment * kAlignment;
+      }
     }
-    add_function(main, 0, 0);
+    add_function(main, 0, arena_starts_);
   }
 
   [[nodiscard]] Json json() const {
-    return {{"steps", steps_}, {"blocks", blocks_}, {"arena", arena_}, {"sizes", sizes_.values()}};
+    return {{"steps", steps_},
+            {"blocks", blocks_},
+            {"arena", arena_},
+            {"gpu_arena", arena_ - arena_starts_.gpu},
+            {"sizes", sizes_.values()}};
   }
 
  private:
@@ -78,20 +86,21 @@ class PlanWriter {
     steps_.push_back(std::move(entry));
   }
 
-  void add_block(const Expr& base, const host::Storage& storage, int64_t arena_offset) {
+  void add_block(const Expr& base, const host::Storage& storage, PerSpace<int64_t> arena_offset) {
     Json block = {{"type", to_string(base.type())},
                   {"first", steps_.size()},
                   {"bytes", or_null(sizes_.of(host::bytes_of(base)))},
                   {"kind", storage.kind == Kind::kOutput ? "output" : "heap"}};
+    if (storage.space == Space::kGpu) block["on_gpu"] = true;
     if (storage.kind == Kind::kStatic || storage.kind == Kind::kRegion) {
       block["kind"] = "arena";
-      block["offset"] =
-          storage.kind == Kind::kStatic ? arena_offset + storage.index : region_offsets_.at(storage.index);
+      block["offset"] = storage.kind == Kind::kStatic ? arena_offset[storage.space] + storage.index
+                                                      : region_offsets_[storage.space].at(storage.index);
     }
     blocks_.push_back(std::move(block));
   }
 
-  void add_function(const host::FunctionPlan& plan, int depth, int64_t arena_offset) {
+  void add_function(const host::FunctionPlan& plan, int depth, PerSpace<int64_t> arena_offset) {
     std::unordered_map<Expr, size_t> live;
     for (const host::Step& step : plan.steps) {
       for (const Expr& base : step.starting) {
@@ -99,7 +108,9 @@ class PlanWriter {
         add_block(base, plan.storage.at(base), arena_offset);
       }
       add_step(step, depth);
-      for (const host::FunctionPlan& body : step.bodies) add_function(body, depth + 1, arena_offset + step.body_offset);
+      for (const host::FunctionPlan& body : step.bodies)
+        add_function(body, depth + 1,
+                     {arena_offset.host + step.body_offset.host, arena_offset.gpu + step.body_offset.gpu});
       for (const Expr& base : step.ending) blocks_[live.extract(base).mapped()]["last"] = steps_.size() - 1;
     }
     for (const auto& [base, index] : live) blocks_[index]["last"] = steps_.size() - 1;
@@ -107,7 +118,8 @@ class PlanWriter {
 
   Sizes sizes_;
   std::map<std::pair<std::string, std::vector<std::string>>, std::deque<double>> times_;
-  std::vector<int64_t> region_offsets_;
+  PerSpace<std::vector<int64_t>> region_offsets_;
+  PerSpace<int64_t> arena_starts_;
   int64_t arena_ = 0;
   Json steps_ = Json::array(), blocks_ = Json::array();
 };

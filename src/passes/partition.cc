@@ -4,12 +4,15 @@
 //
 // Tensors stay in main memory between kernels, since on-chip memory holds a few tiles. So the copies between the two
 // are stages inside the kernel, and the elementwise calls run on the CPU as the result comes back.
+//
+// A GPU takes whole kernels, by the rules in gpu/choose.cc, and placement adds the copies between kernels.
 #include "passes/partition.h"
 
 #include <algorithm>
 
 #include "ir/op.h"
 #include "ir/ops/offload.h"
+#include "passes/gpu/choose.h"
 #include "passes/kernel_call.h"
 #include "passes/pass.h"
 
@@ -38,10 +41,11 @@ void mark(Function& function, const accel::Device& device) {
 Function partition(const Function& function, const Target& target) {
   Function result = function;
   if (const accel::Device* device = accel::find_device(target.accelerator)) mark(result, *device);
+  if (target.has_gpu()) choose_gpu_kernels(result, target);
   return result;
 }
 
-KILN_PASS("partition", 950, partition).describe("Gives the target's accelerator the kernels that it accepts.");
+KILN_PASS("partition", 950, partition).describe("Gives the target's accelerator or GPU the kernels that suit it.");
 
 }  // namespace
 
@@ -55,16 +59,16 @@ KernelVerdict judge_kernel(const Binding& kernel, const accel::Device& device) {
   return std::ranges::max(verdicts, {}, weight);
 }
 
-void keep_on_cpu(Function& function, const std::set<std::string>& nodes) {
+void keep_on_cpu(Function& function, const std::set<std::string>& nodes, const Target& target) {
   for (Binding& call : function.bindings) {
     if (const OffloadAttrs* offload = offload_of(call)) {
-      const Span& span = call.bodies[0]->bindings.at(offload->call).span;
+      const Span& span = target.has_gpu() ? call.span : call.bodies[0]->bindings.at(offload->call).span;
       if (std::ranges::any_of(span, [&](const auto& node) { return nodes.contains(node->name); })) call.attrs = {};
     }
     if (call.is("kernel")) continue;
     for (FunctionPtr& body : call.bodies) {
       auto kept = std::make_shared<Function>(*body);
-      keep_on_cpu(*kept, nodes);
+      keep_on_cpu(*kept, nodes, target);
       body = kept;
     }
   }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ir/expr.h"
+#include "schedule/target.h"
 #include "topi/accel/accept.h"
 
 namespace kiln {
@@ -16,7 +17,7 @@ struct KernelVerdict {
 
 KernelVerdict judge_kernel(const Binding& kernel, const accel::Device& device);
 
-/// Takes back from the accelerator each call that came from one of these nodes.
-void keep_on_cpu(Function& function, const std::set<std::string>& nodes);
+/// Takes back from the accelerator or the GPU each call that came from one of these nodes. Comes before `place`.
+void keep_on_cpu(Function& function, const std::set<std::string>& nodes, const Target& target);
 
 }  // namespace kiln

@@ -22,8 +22,9 @@ struct Pass : dmlc::FunctionRegEntryBase<Pass, std::function<Function(const Func
 };
 
 /// The last step before code generation: wraps each call that no pass fused in a kernel of its own, and decides where
-/// each value lives. With `use_views` off, every value is dense in storage of its own.
-PlacedFunction place(const Function& function, bool use_views);
+/// each value lives. With `use_views` off, every value is dense in storage of its own. For a target with a GPU, it
+/// also adds the copies to and from that.
+PlacedFunction place(const Function& function, bool use_views, const Target& target = {});
 
 }  // namespace kiln
 

@@ -10,7 +10,10 @@
 #include "ir/op.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/transfer.h"
 #include "ir/rewrite.h"
+#include "passes/gpu/choose.h"
+#include "passes/gpu/transfers.h"
 #include "passes/kernel_call.h"
 #include "passes/pass.h"
 
@@ -32,10 +35,8 @@ bool has_contiguous_rows(const Shape& shape, const Shape& strides) {
 }
 
 const Binding* anchor_of(const Binding& kernel) {
-  const auto& calls = kernel.bodies[0]->bindings;
-  const auto found =
-      std::ranges::find(calls, Fusion::kAnchor, [](const Binding& call) { return call.op->fusion_class; });
-  return found == calls.end() ? nullptr : &*found;
+  const Binding& call = main_call(kernel);
+  return call.op->fusion_class == Fusion::kAnchor ? &call : nullptr;
 }
 
 /// Whether the kernel's heavy operator loads vectors along the last axis of this argument.
@@ -52,8 +53,12 @@ bool needs_contiguous_rows(const Binding& kernel, size_t argument) {
 
 class Placer {
  public:
-  Placer(const Function& function, bool use_views, Placements& placements)
-      : source_(function), use_views_(use_views), placements_(placements), uses_(count_uses(function)) {}
+  Placer(const Function& function, bool use_views, Placements& placements, std::unordered_set<Expr>& on_gpu)
+      : source_(function),
+        use_views_(use_views),
+        placements_(placements),
+        on_gpu_(on_gpu),
+        uses_(count_uses(function)) {}
 
   Function run() {
     index_calls();
@@ -72,7 +77,7 @@ class Placer {
       calls_.push_back(kept ? call : make_kernel({call}));
       for (const Expr& result : call.results) position_[result] = calls_.size() - 1;
       if (is_host(call)) wanted_dense_.insert(call.args.begin(), call.args.end());
-      if (is_host(call) && !call.is("guard")) last_definition = calls_.size();
+      if (is_host(call) && !call.is("guard") && !is_transfer(call)) last_definition = calls_.size();
       sizes_known_from_.push_back(last_definition);
     }
     wanted_dense_.insert(source_.results.begin(), source_.results.end());
@@ -153,17 +158,26 @@ class Placer {
     }
   }
 
-  Expr copy(const Expr& value, Span span) {
+  /// A kernel that only moves data, within the space of its result.
+  [[nodiscard]] Binding moving_kernel(const Binding& call) const {
+    Binding kernel = make_kernel({call});
+    if (on_gpu_.contains(call.result())) mark_for_gpu(kernel);
+    return kernel;
+  }
+
+  /// The copy lies in the space of `neighbour`, since a constant has none.
+  Expr copy(const Expr& value, Span span, const Expr& neighbour) {
     if (span.empty() && spans_.contains(value)) span = spans_.at(value);
     Expr result = Expr::variable(value.type(), value.name());
+    if (on_gpu_.contains(neighbour)) on_gpu_.insert(result);
     placed_.bindings.push_back(
-        make_kernel({{.op = &Op::get("copy"), .args = {value}, .results = {result}, .span = span}}));
+        moving_kernel({.op = &Op::get("copy"), .args = {value}, .results = {result}, .span = span}));
     return result;
   }
 
   Expr dense(const Expr& value, const Span& span) {
     if (is_dense(value.shape(), placement_of(value).view.strides)) return value;
-    if (!dense_copies_.contains(value)) dense_copies_[value] = copy(value, span);
+    if (!dense_copies_.contains(value)) dense_copies_[value] = copy(value, span, value);
     return dense_copies_.at(value);
   }
 
@@ -172,7 +186,7 @@ class Placer {
     for (size_t i = 0; i < slots.size(); ++i) {
       const Placement actual = placement_of(call.args[i]);
       if (actual.base == slots[i].base && actual.view == slots[i].view) continue;
-      call.args[i] = copy(call.args[i], call.span);
+      call.args[i] = copy(call.args[i], call.span, call.result());
       placements_[call.args[i]] = slots[i];
     }
   }
@@ -186,7 +200,7 @@ class Placer {
     if (view && use_views_) {
       placements_[call.result()] = {placement_of(call.args[0]).base, *view};
     } else {
-      call = make_kernel({call});
+      call = moving_kernel(call);
     }
   }
 
@@ -197,9 +211,14 @@ class Placer {
         if (needs_contiguous_rows(call, i)) call.args[i] = dense(call.args[i], call.span);
       }
     } else if (is_host(call)) {
-      for (Expr& arg : call.args) arg = dense(arg, call.span);
+      for (Expr& arg : call.args) {
+        arg = dense(arg, call.span);
+        // A body takes its parameters for bases, and a GPU's kernels count on those being aligned.
+        if (!call.bodies.empty() && on_gpu_.contains(arg) && !placement_of(arg).view.offset.is(0))
+          arg = copy(arg, call.span, arg);
+      }
       for (FunctionPtr& body : call.bodies)
-        body = std::make_shared<const Function>(Placer(*body, use_views_, placements_).run());
+        body = std::make_shared<const Function>(Placer(*body, use_views_, placements_, on_gpu_).run());
     } else if (call.is("concat")) {
       emit_concat(call);
     } else if (!settled_.contains(call.result())) {
@@ -212,6 +231,7 @@ class Placer {
   const Function& source_;
   bool use_views_;
   Placements& placements_;
+  std::unordered_set<Expr>& on_gpu_;
   std::unordered_map<Expr, int> uses_;
   std::vector<Binding> calls_;
   std::unordered_map<Expr, size_t> position_;
@@ -229,9 +249,12 @@ class Placer {
 
 }  // namespace
 
-PlacedFunction place(const Function& function, bool use_views) {
+PlacedFunction place(const Function& function, bool use_views, const Target& target) {
   PlacedFunction placed;
-  placed.function = Placer(function, use_views, placed.placements).run();
+  const auto run = [&](const Function& source) {
+    return Placer(source, use_views, placed.placements, placed.on_gpu).run();
+  };
+  placed.function = target.has_gpu() ? run(insert_transfers(function, placed.on_gpu)) : run(function);
   return placed;
 }
 

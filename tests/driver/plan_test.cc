@@ -23,6 +23,20 @@ TEST(Plan, PutsTheBestTargetFirstAndDropsRepeats) {
   EXPECT_THAT(names, ElementsAre("x86-64-v4", "x86-64-v3", "x86-64-v2"));
 }
 
+TEST(Plan, TriesTheGpuBeforeAnyCpu) {
+  std::vector<std::string> names;
+  const CompileOptions options{.targets = {"x86-64-v2", "x86-64-v2+opencl", "x86-64-v4", "x86-64-v2+opencl"}};
+  for (const Target& target : make_plan(options).targets) names.push_back(target.name());
+  EXPECT_THAT(names, ElementsAre("x86-64-v2+opencl", "x86-64-v4", "x86-64-v2"));
+}
+
+TEST(Plan, RefusesASecondDeviceBesideAGpu) {
+  for (const char* other : {"opencl", "cuda+sm_90", "amx-sim"}) {
+    const CompileOptions options{.targets = {"cuda+sm_75", other}};
+    EXPECT_THAT([&] { make_plan(options); }, ThrowsMessage<Error>(HasSubstr("name one GPU target"))) << other;
+  }
+}
+
 TEST(Plan, OneShapeFixesAnInput) {
   EXPECT_THAT(make_plan({}).shape_sets, ElementsAre(ShapeSet{}));
   EXPECT_THAT(make_plan({.shapes = {{"x", {{1, 3}}}}}).shape_sets, ElementsAre(ShapeSet{{"x", {1, 3}}}));

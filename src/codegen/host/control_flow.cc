@@ -1,5 +1,6 @@
 // `if` and `loop`. A body is a procedure that takes and gives its tensors through slots of the frame, and each result
 // is a block that passes to its caller, so a value's size may differ from one branch or trip to the next.
+// Results and carried values are on the host.
 #include "codegen/host/function_writer.h"
 #include "ir/ops/host.h"
 
@@ -32,8 +33,8 @@ void FunctionWriter::store_sizes(TensorSlots slots, const Shape& shape) {
   for (int axis = 0; axis < std::ssize(shape); ++axis) emitter_.store(slots.size(axis), frame_.value(shape[axis]));
 }
 
-void FunctionWriter::store_tensor(TensorSlots slots, const Expr& value) {
-  emitter_.store(slots.address, emitter_.load(address(value)));
+void FunctionWriter::store_tensor(TensorSlots slots, const Expr& value, Space reader) {
+  emitter_.store(slots.address, emitter_.load(address(value, reader)));
   store_sizes(slots, value.shape());
 }
 
@@ -41,14 +42,15 @@ Value FunctionWriter::body_procedure(const Step& step, const FunctionPlan& body,
                                      const std::vector<TensorSlots>& results) {
   return emitter_.procedure([&] {
     const Frame::Scope scope(frame_);
-    FunctionWriter writer(program_, body, arena_offset_ + step.body_offset);
+    FunctionWriter writer(program_, body,
+                          {arena_offset_.host + step.body_offset.host, arena_offset_.gpu + step.body_offset.gpu});
     writer.accept(body.function->params, params, step.call->span);
     writer.write_guards(body.guards);
     writer.write_steps({});
     for (size_t i = 0; i < results.size(); ++i) {
       const Expr& result = body.function->results[i];
       frame_.check_shape(result.shape(), step.call->span);
-      writer.store_tensor(results[i], result);
+      writer.store_tensor(results[i], result, Space::kHost);
       if (body.copied[i]) {
         Value block = allocate(frame_.value(bytes_of(result)));
         writer.copy(block, result);
@@ -65,7 +67,8 @@ void FunctionWriter::write_if(const Step& step) {
   const std::vector<Expr> args(call.args.begin() + 1, call.args.end());
   const std::vector<TensorSlots> params = reserve_slots(args);
   const std::vector<TensorSlots> results = reserve_slots(call.results);
-  for (size_t i = 0; i < args.size(); ++i) store_tensor(params[i], args[i]);
+  for (size_t i = 0; i < args.size(); ++i)
+    store_tensor(params[i], args[i], space_of(call.bodies.at(0)->params[i], program_.on_gpu));
 
   Emitter& e = emitter_;
   const auto run = [&](const FunctionPlan& body) {
@@ -93,7 +96,8 @@ void FunctionWriter::write_loop(const Step& step) {
   constexpr int64_t kSlotBytes = sizeof(int64_t);
   e.store(loop.params[0].address, e.offset(e.frame(), loop.trip * kSlotBytes));
   e.store(loop.params[1].address, e.offset(e.frame(), loop.go * kSlotBytes));
-  for (size_t i = kLoopControls; i < call.args.size(); ++i) store_tensor(loop.params[i], call.args[i]);
+  for (size_t i = kLoopControls; i < call.args.size(); ++i)
+    store_tensor(loop.params[i], call.args[i], space_of(body.params[i], program_.on_gpu));
   for (size_t i = carried; i < call.results.size(); ++i) {
     e.store(loop.stack(i), allocate(e.number(0)));
     e.store(loop.stack(i) + 1, e.number(0));

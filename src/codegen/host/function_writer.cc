@@ -1,6 +1,7 @@
 #include "codegen/host/function_writer.h"
 
 #include "ir/ops/host.h"
+#include "ir/ops/transfer.h"
 
 namespace kiln::host {
 
@@ -44,6 +45,8 @@ void FunctionWriter::write_steps(const std::vector<Term>& params) {
         write_if(step);
       } else if (call.is("loop")) {
         write_loop(step);
+      } else if (is_transfer(call)) {
+        write_transfer(call);
       } else {
         write_runtime_op(call);
       }
@@ -60,15 +63,18 @@ void FunctionWriter::write_steps(const std::vector<Term>& params) {
 void FunctionWriter::write_kernel(const Step& step) {
   using runtime::KernelStep;
   const Kernel& kernel = *step.kernel;
+  const Space space = kernel.launches.empty() ? Space::kHost : Space::kGpu;
+  if (space == Space::kGpu ? !gathered_.empty() : !gathered_for_gpu_.empty()) flush();
   std::vector<Term> arguments;
   Dim bytes;
   for (const KernelBuffer& buffer : kernel.buffers) {
     if (buffer.value) {
       frame_.check_shape(buffer.value.shape(), step.call->span);
-      arguments.push_back(address(buffer.value));
+      arguments.push_back(address(buffer.value, space));
       bytes = bytes + bytes_of(buffer.value);
     } else {
-      arguments.push_back({.first = program_.weight_base, .constant = program_.weights.add(buffer.packed)});
+      arguments.push_back(
+          {.first = program_.memory[space].weights, .constant = program_.weights[space].add(buffer.packed)});
       bytes = bytes + static_cast<int64_t>(buffer.packed.size);
     }
   }
@@ -81,16 +87,21 @@ void FunctionWriter::write_kernel(const Step& step) {
                           .scratch = frame_.scratch(arguments.size()),
                           .result_elements = frame_.term(elements),
                           .cost = add_profiled_step(kernel.name, *step.call, kernel.flops, bytes)}};
+  if (space == Space::kGpu) return gather_gpu_kernel(kernel, row.fields, emitter_.data(arguments));
   row.point(&KernelStep::function, emitter_.function_address(kernel.symbol));
   row.point(&KernelStep::arguments, emitter_.data(arguments));
   gathered_.push_back(std::move(row));
 }
 
 void FunctionWriter::flush() {
-  if (gathered_.empty()) return;
   Emitter& e = emitter_;
-  e.require(e.call("kiln_host_run_kernels", {e.frame(), e.table(gathered_), e.number(std::ssize(gathered_))}));
-  gathered_.clear();
+  const auto run = [&](const char* function, auto& rows) {
+    if (rows.empty()) return;
+    e.require(e.call(function, {e.frame(), e.table(rows), e.number(std::ssize(rows))}));
+    rows.clear();
+  };
+  run("kiln_host_run_kernels", gathered_);
+  run("kiln_gpu_run_kernels", gathered_for_gpu_);
 }
 
 void FunctionWriter::write_read_dims(const Binding& call) {
@@ -167,39 +178,43 @@ runtime::StepCost FunctionWriter::add_profiled_step(std::string name, const Bind
   return {std::ssize(program_.steps) - 1, frame_.term(flops), frame_.term(bytes)};
 }
 
-Term FunctionWriter::address(const Expr& value) {
+Term FunctionWriter::address(const Expr& value, Space reader) {
+  const Space space = value.is_constant() ? reader : space_of(value, program_.on_gpu);
   const auto placed = program_.placements.find(value);
-  if (placed == program_.placements.end()) return base_address(value);
+  if (placed == program_.placements.end()) return base_address(value, space);
   // An empty view may lie past the end of its base, where no element can be read.
   const Dim offset = select(equal(volume(value.shape()), 0), 0, placed->second.view.offset);
   const Term bytes = frame_.term(offset * byte_size(value.dtype()));
-  const Term base = base_address(placed->second.base);
+  const Term base = base_address(placed->second.base, space);
   return {base.first, bytes.first, base.constant + bytes.constant};
 }
 
-Term FunctionWriter::base_address(const Expr& base) {
-  if (base.is_constant()) return {.first = program_.weight_base, .constant = program_.weights.add(base)};
+Term FunctionWriter::base_address(const Expr& base, Space space) {
+  if (base.is_constant())
+    return {.first = program_.memory[space].weights, .constant = program_.weights[space].add(base)};
   if (const auto found = addresses_.find(base); found != addresses_.end()) return found->second;
   const Storage& storage = plan_.storage.at(base);
-  if (storage.kind == Kind::kRegion) return {.first = program_.regions + static_cast<Slot>(storage.index)};
+  const Program::Memory& memory = program_.memory[storage.space];
+  if (storage.kind == Kind::kRegion) return {.first = memory.regions + static_cast<Slot>(storage.index)};
   ensure(storage.kind == Kind::kStatic, "a value is used before it has storage");
-  return {.first = program_.arena, .constant = arena_offset_ + storage.index};
+  return {.first = memory.arena, .constant = arena_offset_[storage.space] + storage.index};
 }
 
 void FunctionWriter::start_storage(const Expr& base, const Span& span) {
   const Storage& storage = plan_.storage.at(base);
   if (storage.kind != Kind::kHeap && storage.kind != Kind::kOutput) return;
   frame_.check_shape(base.shape(), span);
-  Value block = storage.kind == Kind::kHeap ? allocate(frame_.value(bytes_of(base))) : output_buffer(storage.index);
+  Value block = storage.kind == Kind::kHeap ? allocate(frame_.value(bytes_of(base)), storage.space)
+                                            : output_buffer(storage.index);
   addresses_[base] = {.first = frame_.keep(block)};
 }
 
 void FunctionWriter::end_storage(const std::vector<Expr>& bases) {
   for (const Expr& base : bases) {
-    const Kind kind = plan_.storage.at(base).kind;
-    if (kind != Kind::kHeap && kind != Kind::kReturned) continue;
+    const Storage& storage = plan_.storage.at(base);
+    if (storage.kind != Kind::kHeap && storage.kind != Kind::kReturned) continue;
     flush();
-    release(emitter_.load(addresses_.at(base)));
+    release(emitter_.load(addresses_.at(base)), storage.space);
   }
 }
 
@@ -214,15 +229,25 @@ Value FunctionWriter::output_buffer(int64_t index) {
       e.call("kiln_rt_output", {e.load(kContextSlot), e.number(index), shape, frame_.value(bytes_of(result))}));
 }
 
-Value FunctionWriter::allocate(Value bytes) {
-  program_.allocates = true;
-  return emitter_.require(emitter_.call("kiln_rt_allocate", {emitter_.load(kContextSlot), bytes}));
+Value FunctionWriter::allocate(Value bytes, Space space) {
+  program_.allocates |= space == Space::kHost;
+  const char* function = space == Space::kGpu ? "kiln_gpu_allocate" : "kiln_rt_allocate";
+  return emitter_.require(emitter_.call(function, {emitter_.load(kContextSlot), bytes}));
 }
 
-void FunctionWriter::release(Value block) { emitter_.call("kiln_rt_release", {emitter_.load(kContextSlot), block}); }
+void FunctionWriter::release(Value block, Space space) {
+  emitter_.call(space == Space::kGpu ? "kiln_gpu_release" : "kiln_rt_release", {emitter_.load(kContextSlot), block});
+}
 
 void FunctionWriter::copy(Value destination, const Expr& source) {
-  emitter_.call("memcpy", {destination, emitter_.load(address(source)), frame_.value(bytes_of(source))});
+  Emitter& e = emitter_;
+  Value from = e.load(address(source));
+  Value bytes = frame_.value(bytes_of(source));
+  if (program_.on_gpu.contains(source)) {
+    e.require(e.call("kiln_gpu_copy", {e.frame(), destination, from, bytes}));
+  } else {
+    e.call("memcpy", {destination, from, bytes});
+  }
 }
 
 std::vector<TensorSlots> FunctionWriter::reserve_slots(const std::vector<Expr>& tensors) {

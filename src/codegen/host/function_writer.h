@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/host/frame.h"
+#include "codegen/host/gpu_code.h"
 #include "codegen/host/plan.h"
 #include "codegen/link/weights.h"
 
@@ -13,13 +14,19 @@ namespace kiln::host {
 /// What the functions of one version share while they are written.
 struct Program {
   Emitter& emitter;
-  Weights& weights;
+  PerSpace<Weights>& weights;
+  GpuCode& gpu_code;
   const Placements& placements;
+  const std::unordered_set<Expr>& on_gpu;
   Frame frame{emitter};
-  Slot arena = frame.reserve();
-  Slot weight_base = frame.reserve();
-  /// The first of the slots that hold the addresses of the arena's regions.
-  Slot regions = runtime::kZeroSlot;
+
+  /// The slots that hold the addresses in one space.
+  struct Memory {
+    Slot arena = runtime::kZeroSlot, weights = runtime::kZeroSlot;
+    /// The first of those of the arena's regions.
+    Slot regions = runtime::kZeroSlot;
+  };
+  PerSpace<Memory> memory{.host = {frame.reserve(), frame.reserve()}};
 
   struct ProfiledStep {
     std::string name;
@@ -39,8 +46,8 @@ struct TensorSlots {
 /// Writes the code of one FunctionPlan where the Emitter stands.
 class FunctionWriter {
  public:
-  /// The function's part of the arena starts at `arena_offset`.
-  FunctionWriter(Program& program, const FunctionPlan& plan, int64_t arena_offset)
+  /// The function's part of each arena starts at `arena_offset`.
+  FunctionWriter(Program& program, const FunctionPlan& plan, PerSpace<int64_t> arena_offset)
       : program_(program), plan_(plan), arena_offset_(arena_offset) {}
 
   void write_guards(const std::vector<const Binding*>& guards);
@@ -57,17 +64,23 @@ class FunctionWriter {
   /// Runs the kernels that have been gathered into a table so far.
   void flush();
   runtime::StepCost add_profiled_step(std::string name, const Binding& call, const Dim& flops, const Dim& bytes);
-  Term address(const Expr& value);
-  Term base_address(const Expr& base);
+  /// A constant is read in the space of `reader`.
+  Term address(const Expr& value, Space reader = Space::kHost);
+  Term base_address(const Expr& base, Space space);
   void start_storage(const Expr& base, const Span& span);
   void end_storage(const std::vector<Expr>& bases);
   Value output_buffer(int64_t index);
-  Value allocate(Value bytes);
-  void release(Value block);
+  Value allocate(Value bytes, Space space = Space::kHost);
+  void release(Value block, Space space = Space::kHost);
+  /// Within the space of `source`.
   void copy(Value destination, const Expr& source);
   std::vector<TensorSlots> reserve_slots(const std::vector<Expr>& tensors);
   /// Makes `values` the tensors that `slots` hold.
   void accept(const std::vector<Expr>& values, const std::vector<TensorSlots>& slots, const Span& span);
+
+  // In gpu_steps.cc.
+  void gather_gpu_kernel(const Kernel& kernel, const runtime::KernelStep& common, Value arguments);
+  void write_transfer(const Binding& call);
 
   // `if` and `loop`, in control_flow.cc.
   struct Loop;
@@ -78,17 +91,19 @@ class FunctionWriter {
   /// A procedure that runs a body on `params` and leaves blocks that its caller then owns in `results`.
   Value body_procedure(const Step& step, const FunctionPlan& body, const std::vector<TensorSlots>& params,
                        const std::vector<TensorSlots>& results);
-  void store_tensor(TensorSlots slots, const Expr& value);
+  void store_tensor(TensorSlots slots, const Expr& value, Space reader);
   void store_sizes(TensorSlots slots, const Shape& shape);
 
   Program& program_;
   Emitter& emitter_ = program_.emitter;
   Frame& frame_ = program_.frame;
   const FunctionPlan& plan_;
-  int64_t arena_offset_;
+  PerSpace<int64_t> arena_offset_;
   /// Of the parameters, and of the bases outside the arena.
   std::unordered_map<Expr, Term> addresses_;
+  /// At most one of these has rows.
   std::vector<Record<runtime::KernelStep>> gathered_;
+  std::vector<Record<runtime::GpuStep>> gathered_for_gpu_;
 };
 
 }  // namespace kiln::host

@@ -14,6 +14,7 @@ using Kind = Storage::Kind;
 
 struct Surroundings {
   const Placements& placements;
+  const std::unordered_set<Expr>& on_gpu;
   const std::function<Kernel(const Binding&)>& lower;
   /// The symbols that have a value at the binding at hand.
   std::unordered_set<std::string> defined;
@@ -32,7 +33,10 @@ class Planner {
     for (const Binding& call : function_.bindings) add(call);
     for (const Expr& result : function_.results) use(result, now());
     choose_storage();
-    assign_offsets();
+    for (auto& [base, storage] : plan_.storage) {
+      storage.space = gpu_buffers_.contains(base) ? Space::kGpu : space_of(base, surroundings_.on_gpu);
+    }
+    for (const Space space : kSpaces) assign_offsets(space);
     for (const auto& [name, time] : symbol_times_) surroundings_.defined.erase(name);
     return std::move(plan_);
   }
@@ -101,8 +105,17 @@ class Planner {
   void add_kernel(const Binding& call) {
     if (std::ranges::all_of(call.results, [](const Expr& result) { return volume(result.shape()).is(0); })) return;
     Step step{.call = &call, .kernel = surroundings_.lower(call)};
+    const bool is_for_gpu = !step.kernel->launches.empty();
+    for (const std::vector<Expr>* values : {&call.args, &call.results}) {
+      for (const Expr& value : *values) {
+        ensure(value.is_constant() || surroundings_.on_gpu.contains(value) == is_for_gpu,
+               "a kernel's operand is not in the memory where the kernel runs");
+      }
+    }
     for (const KernelBuffer& buffer : step.kernel->buffers) {
-      if (buffer.value) use(buffer.value, now());
+      if (!buffer.value) continue;
+      use(buffer.value, now());
+      if (is_for_gpu) gpu_buffers_.insert(base_of(buffer.value, surroundings_.placements));
     }
     plan_.steps.push_back(std::move(step));
   }
@@ -170,29 +183,30 @@ class Planner {
     }
   }
 
-  void assign_offsets() {
+  void assign_offsets(Space space) {
     StaticArena fixed;
     DynamicArena sized;
     for (Step& step : plan_.steps) {
       for (const Expr& base : step.starting) {
         Storage& storage = plan_.storage.at(base);
+        if (storage.space != space) continue;
         if (storage.kind == Kind::kStatic) storage.index = fixed.allocate(bytes_of(base).value());
         if (storage.kind == Kind::kRegion) storage.index = sized.allocate(bytes_of(base));
       }
       int64_t body_bytes = 0;
-      for (const FunctionPlan& body : step.bodies) body_bytes = std::max(body_bytes, body.static_bytes);
+      for (const FunctionPlan& body : step.bodies) body_bytes = std::max(body_bytes, body.arenas[space].static_bytes);
       if (body_bytes > 0) {
-        step.body_offset = fixed.allocate(body_bytes);
-        fixed.release(step.body_offset, body_bytes);
+        step.body_offset[space] = fixed.allocate(body_bytes);
+        fixed.release(step.body_offset[space], body_bytes);
       }
       for (const Expr& base : step.ending) {
         const Storage& storage = plan_.storage.at(base);
+        if (storage.space != space) continue;
         if (storage.kind == Kind::kStatic) fixed.release(storage.index, bytes_of(base).value());
         if (storage.kind == Kind::kRegion) sized.release(storage.index);
       }
     }
-    plan_.static_bytes = fixed.size();
-    plan_.regions = sized.regions();
+    plan_.arenas[space] = {fixed.size(), sized.regions()};
   }
 
   const Function& function_;
@@ -202,6 +216,8 @@ class Planner {
   /// Of the symbols that this function defines.
   std::unordered_map<std::string, size_t> symbol_times_;
   std::unordered_map<Expr, Lifetime> lifetimes_;
+  /// Includes what one launch leaves to the next, which placement never saw.
+  std::unordered_set<Expr> gpu_buffers_;
   /// In order of first use, so that the plan does not depend on addresses.
   std::vector<Expr> bases_;
   FunctionPlan plan_;
@@ -210,7 +226,7 @@ class Planner {
 }  // namespace
 
 FunctionPlan plan_function(const PlacedFunction& code, const std::function<Kernel(const Binding&)>& lower) {
-  Surroundings surroundings{code.placements, lower, {}};
+  Surroundings surroundings{code.placements, code.on_gpu, lower, {}};
   return Planner(code.function, surroundings, true).plan();
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "codegen/kernel.h"
+#include "codegen/space.h"
 
 namespace kiln::host {
 
@@ -24,6 +25,15 @@ struct Storage {
   };
   Kind kind = Kind::kStatic;
   int64_t index = 0;
+  /// Each has an arena and blocks of its own.
+  Space space = Space::kHost;
+};
+
+/// A function's part of an arena.
+struct ArenaPlan {
+  int64_t static_bytes = 0;
+  /// As DynamicArena::regions. A body has none.
+  std::vector<std::vector<Dim>> regions;
 };
 
 struct FunctionPlan;
@@ -33,8 +43,8 @@ struct Step {
   const Binding* call = nullptr;
   std::optional<Kernel> kernel;
   std::vector<FunctionPlan> bodies;
-  /// Where the bodies' part of the arena starts in that of this function.
-  int64_t body_offset = 0;
+  /// Where the bodies' part of each arena starts in that of this function.
+  PerSpace<int64_t> body_offset;
   /// The bases whose storage starts before this step, and those whose storage ends after it.
   std::vector<Expr> starting, ending;
   /// The guards whose last symbol this step defines.
@@ -52,9 +62,7 @@ struct FunctionPlan {
   std::vector<bool> copied;
   /// The bases whose storage ends once the results are copied.
   std::vector<Expr> ending;
-  int64_t static_bytes = 0;
-  /// As DynamicArena::regions. A body has none.
-  std::vector<std::vector<Dim>> regions;
+  PerSpace<ArenaPlan> arenas;
 };
 
 /// `lower` is called for each kernel that may have work to do, in order. The plan points into `code`.

@@ -1,5 +1,6 @@
 #include "codegen/host/program.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <unordered_set>
 
@@ -20,7 +21,7 @@ using runtime::VersionInfo;
 
 constexpr int64_t kWordBytes = sizeof(int64_t);
 
-Value describe_tensors(Emitter& e, const std::vector<Expr>& tensors) {
+Value describe_tensors(Emitter& e, const std::vector<Expr>& tensors, const std::unordered_set<Expr>& on_gpu) {
   std::vector<Record<TensorInfo>> rows;
   for (const Expr& tensor : tensors) {
     std::vector<Record<AxisInfo>> axes;
@@ -29,7 +30,9 @@ Value describe_tensors(Emitter& e, const std::vector<Expr>& tensors) {
       if (size.is_static()) continue;
       axes.back().point(&AxisInfo::name, e.text(size.kind() == Dim::Kind::kSymbol ? size.name() : to_string(size)));
     }
-    rows.push_back({{.rank = tensor.rank(), .dtype = static_cast<int32_t>(tensor.dtype())}});
+    rows.push_back({{.rank = tensor.rank(),
+                     .dtype = static_cast<int32_t>(tensor.dtype()),
+                     .is_on_gpu = on_gpu.contains(tensor) ? 1 : 0}});
     rows.back().point(&TensorInfo::axes, e.table(axes));
   }
   return e.table(rows);
@@ -67,8 +70,12 @@ Value describe_steps(Emitter& e, const std::vector<Program::ProfiledStep>& steps
 /// Writes the two entry points of a version, and the row that describes it.
 class VersionWriter {
  public:
-  VersionWriter(Emitter& emitter, Weights& weights, const Version& version, const VersionPlan& plan)
-      : emitter_(emitter), version_(version), plan_(plan), program_{emitter, weights, version.code.placements} {}
+  VersionWriter(Emitter& emitter, PerSpace<Weights>& weights, GpuCode& gpu_code, const Version& version,
+                const VersionPlan& plan)
+      : emitter_(emitter),
+        version_(version),
+        plan_(plan),
+        program_{emitter, weights, gpu_code, version.code.placements, version.code.on_gpu} {}
 
   Record<VersionInfo> write() {
     Value prepare = write_prepare();
@@ -76,13 +83,15 @@ class VersionWriter {
     Record<VersionInfo> row{{.step_count = static_cast<int32_t>(program_.steps.size()),
                              .cpu_features = required_features(version_.target),
                              .frame_bytes = frame_.bytes(),
-                             .arena_bytes = plan_.main.static_bytes,
+                             .arena_bytes = plan_.main.arenas.host.static_bytes,
                              .shared_scratch = plan_.shared_scratch,
                              .task_scratch = plan_.task_scratch,
-                             .allocates = program_.allocates ? 1 : 0}};
+                             .allocates = program_.allocates ? 1 : 0,
+                             .uses_gpu = uses_gpu_ ? 1 : 0,
+                             .gpu_arena_bytes = plan_.main.arenas.gpu.static_bytes}};
     row.point(&VersionInfo::target, emitter_.text(version_.target.name()));
-    row.point(&VersionInfo::inputs, describe_tensors(emitter_, function_.params));
-    row.point(&VersionInfo::outputs, describe_tensors(emitter_, function_.results));
+    row.point(&VersionInfo::inputs, describe_tensors(emitter_, function_.params, program_.on_gpu));
+    row.point(&VersionInfo::outputs, describe_tensors(emitter_, function_.results, program_.on_gpu));
     row.point(&VersionInfo::steps, describe_steps(emitter_, program_.steps));
     return row.point(&VersionInfo::prepare, prepare).point(&VersionInfo::run, run);
   }
@@ -91,13 +100,13 @@ class VersionWriter {
   Value write_prepare() {
     Emitter& e = emitter_;
     const Slot output_sizes = frame_.reserve();
-    Slot arena_bytes = runtime::kZeroSlot;
     Value procedure = e.procedure([&] {
       bind_input_sizes();
       writer_.write_guards(plan_.main.guards);
       check_shapes();
       report_output_sizes(output_sizes);
-      arena_bytes = lay_out_regions();
+      lay_out_regions(Space::kHost);
+      if (uses_gpu_) lay_out_regions(Space::kGpu);
     });
     return e.entry_point(4, [&](const std::vector<Value>& arguments) {
       e.store(runtime::kZeroSlot, e.number(0));
@@ -105,18 +114,15 @@ class VersionWriter {
       e.store(inputs_, arguments[2]);
       e.store(output_sizes, arguments[3]);
       Value succeeded = e.call_procedure(procedure);
-      return e.select(succeeded, e.load(arena_bytes), e.number(-1));
+      return e.select(succeeded, e.load(arena_bytes_.host), e.number(-1));
     });
   }
 
   Value write_run() {
     Emitter& e = emitter_;
     Value procedure = e.procedure([&] {
-      program_.regions = frame_.reserve(region_offsets_.size());
-      for (size_t i = 0; i < region_offsets_.size(); ++i) {
-        e.store(program_.regions + static_cast<Slot>(i), e.load(Term{program_.arena, region_offsets_[i]}));
-        e.split_point();
-      }
+      if (uses_gpu_) find_gpu_memory();
+      for (const Space space : kSpaces) find_regions(space);
       std::vector<Term> params;
       for (size_t i = 0; i < function_.params.size(); ++i) {
         params.push_back({.first = frame_.keep(input_field(i, offsetof(Tensor, data)))});
@@ -127,11 +133,28 @@ class VersionWriter {
     return e.entry_point(5, [&](const std::vector<Value>& arguments) {
       e.store(runtime::kContextSlot, arguments[0]);
       e.store(inputs_, arguments[2]);
-      e.store(program_.arena, arguments[3]);
+      e.store(program_.memory.host.arena, arguments[3]);
       e.store(runtime::kProfileSlot, arguments[4]);
-      e.store(program_.weight_base, e.weights());
+      e.store(program_.memory.host.weights, e.weights());
       return e.compare(Comparison::kEqual, e.call_procedure(procedure), e.number(0));
     });
+  }
+
+  void find_gpu_memory() {
+    Emitter& e = emitter_;
+    Value context = e.load(runtime::kContextSlot);
+    program_.memory.gpu.weights = frame_.keep(e.require(e.call("kiln_gpu_weights", {context})));
+    program_.memory.gpu.arena = frame_.keep(e.require(e.call("kiln_gpu_arena", {context, e.load(arena_bytes_.gpu)})));
+  }
+
+  void find_regions(Space space) {
+    Program::Memory& memory = program_.memory[space];
+    const std::vector<Slot>& offsets = region_offsets_[space];
+    memory.regions = frame_.reserve(offsets.size());
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      emitter_.store(memory.regions + static_cast<Slot>(i), emitter_.load(Term{memory.arena, offsets[i]}));
+      emitter_.split_point();
+    }
   }
 
   Value input_field(size_t input, size_t field) {
@@ -161,6 +184,14 @@ class VersionWriter {
       }
       emitter_.split_point();
     }
+    // What one launch leaves to the next is no binding's result.
+    for (const Step& step : plan_.main.steps) {
+      for (const Expr& base : step.starting) {
+        if (plan_.main.storage.at(base).kind == Storage::Kind::kRegion)
+          frame_.check_shape(base.shape(), step.call->span);
+      }
+      emitter_.split_point();
+    }
   }
 
   void report_output_sizes(Slot destination) {
@@ -175,12 +206,12 @@ class VersionWriter {
     }
   }
 
-  /// Puts the regions after the static part. Gives the slot that holds the arena's size.
-  Slot lay_out_regions() {
+  /// Puts the regions after the static part.
+  void lay_out_regions(Space space) {
     Emitter& e = emitter_;
-    Slot end = frame_.keep(e.number(plan_.main.static_bytes));
-    for (const std::vector<Dim>& blocks : plan_.main.regions) {
-      region_offsets_.push_back(end);
+    Slot end = frame_.keep(e.number(plan_.main.arenas[space].static_bytes));
+    for (const std::vector<Dim>& blocks : plan_.main.arenas[space].regions) {
+      region_offsets_[space].push_back(end);
       const Slot largest = frame_.keep(e.number(kAlignment));
       std::unordered_set<Dim> seen;
       for (const Dim& block : blocks) {
@@ -192,30 +223,41 @@ class VersionWriter {
       }
       end = frame_.keep(e.apply(Arithmetic::kAnd, e.load(Term{end, largest, kAlignment - 1}), e.number(-kAlignment)));
     }
-    return end;
+    arena_bytes_[space] = end;
   }
 
   Emitter& emitter_;
   const Version& version_;
   const Function& function_ = version_.code.function;
+  bool uses_gpu_ = version_.target.has_gpu();
   const VersionPlan& plan_;
   Program program_;
   Frame& frame_ = program_.frame;
-  FunctionWriter writer_{program_, plan_.main, 0};
+  FunctionWriter writer_{program_, plan_.main, {}};
   Slot inputs_ = frame_.reserve();
-  std::vector<Slot> region_offsets_;
+  /// The slots that `prepare` leaves these figures in.
+  PerSpace<std::vector<Slot>> region_offsets_;
+  PerSpace<Slot> arena_bytes_;
 };
+
+/// Null if no version has a GPU.
+const Target* gpu_target(const LibrarySpec& spec) {
+  const auto found = std::ranges::find_if(spec.versions, &Target::has_gpu, &Version::target);
+  return found == spec.versions.end() ? nullptr : &found->target;
+}
 
 }  // namespace
 
-std::string compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans, Weights& weights) {
+std::string compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans,
+                                 const GpuSources& sources, PerSpace<Weights>& weights) {
   Emitter e(spec.versions.back().target);
+  GpuCode gpu_code(e, sources);
   std::vector<Record<VersionInfo>> versions;
   for (size_t i = 0; i < plans.size(); ++i) {
-    versions.push_back(VersionWriter(e, weights, spec.versions[i], plans[i]).write());
+    versions.push_back(VersionWriter(e, weights, gpu_code, spec.versions[i], plans[i]).write());
   }
   const Function& general = spec.versions.back().code.function;
-  Record<ModelInfo> model{{.weight_bytes = weights.size(),
+  Record<ModelInfo> model{{.weight_bytes = weight_bytes(spec, weights),
                            .input_count = static_cast<int32_t>(spec.inputs.size()),
                            .output_count = static_cast<int32_t>(spec.outputs.size()),
                            .input_tensor_count = static_cast<int32_t>(general.params.size()),
@@ -225,8 +267,14 @@ std::string compile_host_program(const LibrarySpec& spec, const std::vector<Vers
   model.point(&ModelInfo::inputs, describe_ports(e, spec.inputs, general.params.size()));
   model.point(&ModelInfo::outputs, describe_ports(e, spec.outputs, general.results.size()));
   model.point(&ModelInfo::versions, e.table(versions)).point(&ModelInfo::weights, e.weights());
+  if (const Target* target = gpu_target(spec))
+    model.point(&ModelInfo::gpu, gpu_code.describe(*target, weights.host.size(), weights.gpu.size()));
   e.table<ModelInfo>({model}, "kiln_model_info");
   return e.finish();
+}
+
+int64_t weight_bytes(const LibrarySpec& spec, const PerSpace<Weights>& weights) {
+  return weights.host.size() + (gpu_target(spec) != nullptr ? weights.gpu.size() : 0);
 }
 
 }  // namespace kiln::host

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/host/gpu_code.h"
 #include "codegen/host/plan.h"
 #include "codegen/library.h"
 #include "codegen/link/weights.h"
@@ -18,7 +19,12 @@ struct VersionPlan {
 };
 
 /// The object file that defines `kiln_model_info` and all that it points to (see runtime/host_interface.h), from one
-/// plan for each version. Adds the weights that the program reads to `weights`, in order of use.
-std::string compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans, Weights& weights);
+/// plan for each version. Adds the weights that the program reads to `weights`, in order of use. In the library
+/// those of the GPU must follow those of the host.
+std::string compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans,
+                                 const GpuSources& sources, PerSpace<Weights>& weights);
+
+/// The bytes that the weights take in the library.
+int64_t weight_bytes(const LibrarySpec& spec, const PerSpace<Weights>& weights);
 
 }  // namespace kiln::host

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ir/expr.h"
+#include "schedule/target.h"
+
+namespace kiln {
+
+/// Marks the kernels that the target's GPU should run, those in bodies too.
+void choose_gpu_kernels(Function& function, const Target& target);
+
+/// Why the GPU cannot run a kernel or a runtime operator; empty if it can.
+std::optional<std::string> gpu_obstacle(const Binding& step, const Target& target);
+
+/// Whether a kernel does enough work on each element to be worth the copies to a GPU and back.
+bool is_heavy(const Binding& kernel);
+
+/// A kernel's call with stages of its own, or else its last.
+const Binding& main_call(const Binding& kernel);
+
+void mark_for_gpu(Binding& kernel);
+
+}  // namespace kiln
