@@ -67,6 +67,6 @@ function(kiln_add_model name model)
 
   add_library(${name} ${kind} IMPORTED GLOBAL)
   set_target_properties(${name} PROPERTIES IMPORTED_LOCATION "${library}" IMPORTED_NO_SONAME TRUE
-                        INTERFACE_INCLUDE_DIRECTORIES "${folder}" INTERFACE_LINK_LIBRARIES "m;pthread")
+                        INTERFACE_INCLUDE_DIRECTORIES "${folder}" INTERFACE_LINK_LIBRARIES "m;pthread;${CMAKE_DL_LIBS}")
   add_dependencies(${name} ${name}_compile)
 endfunction()

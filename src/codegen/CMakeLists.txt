@@ -11,7 +11,7 @@ endif()
 # What every model is linked with travels inside the compiler. The stubs take none of the build's flags.
 set(stubs)
 foreach(machine x86_64 aarch64)
-  foreach(soname libc.so.6 libm.so.6 libpthread.so.0)
+  foreach(soname libc.so.6 libdl.so.2 libm.so.6 libpthread.so.0)
     string(REGEX REPLACE "\\.so\\.[0-9]$" "" stem ${CMAKE_CURRENT_SOURCE_DIR}/stubs/${soname})
     file(GLOB versions CONFIGURE_DEPENDS ${stem}.map ${stem}.${machine}.map)
     list(TRANSFORM versions PREPEND -Wl,--version-script= OUTPUT_VARIABLE version_flags)

@@ -9,6 +9,7 @@
 
 #include "runtime/cpu.h"
 #include "runtime/exports.h"
+#include "runtime/gpu/hooks.h"
 #include "runtime/validate.h"
 
 namespace kiln::runtime {
@@ -31,6 +32,7 @@ KilnOptions resolve(const KilnOptions* given, const char*& fault) {
       fault = "an option is set that is newer than this library\n  help: compile the model again";
     if (options.threads < 0 || options.threads > kMaxThreads)
       fault = "the number of threads must be from 1 to 1024, or 0 for the default";
+    if (options.gpu < 0 && kiln_model_info.gpu != nullptr) fault = "GPUs are counted from 0, and `gpu` is negative";
     if ((options.allocator.allocate == nullptr) != (options.allocator.release == nullptr))
       fault = "an allocator needs both `allocate` and `release`";
   }
@@ -75,6 +77,11 @@ void lay_out_tables(Context& context, Layout& layout) {
   }
 }
 
+bool wants_gpu(const Context& context) {
+  return std::ranges::any_of(
+      versions(), [&](const VersionInfo& version) { return version.uses_gpu != 0 && context.can_run(version); });
+}
+
 void lay_out_workspace(Context& context, Layout& layout) {
   int64_t shared_scratch = 0, task_scratch = 0, arena = kAlignment;
   for (const VersionInfo& version : versions()) {
@@ -87,6 +94,7 @@ void lay_out_workspace(Context& context, Layout& layout) {
   context.caller.scratch.adopt(layout.take<std::byte>(shared_scratch), shared_scratch);
   for (Worker& worker : std::span(context.workers, context.options.threads))
     worker.scratch.adopt(layout.take<std::byte>(task_scratch), task_scratch);
+  if (wants_gpu(context)) gpu_hooks().lay_out(context, layout);
   layout.take<std::byte>(kAlignment);  // A vector load may pass the end of the last block.
 }
 
@@ -125,6 +133,7 @@ Context* new_context(const KilnOptions& options) {
 void delete_context(Context* context) {
   const KilnAllocator allocator = context->options.allocator;
   context->pool.stop();
+  if (context->gpu != nullptr) gpu_hooks().close(*context);
   for (const OwnedOutput& output : std::span(context->owned_outputs, kiln_model_info.output_tensor_count))
     context->blocks.recycle(output.block);
   context->blocks.release(allocator);
@@ -148,11 +157,31 @@ bool check_cpu(Context& context) {
   return false;
 }
 
+/// A caller who names a GPU or a queue would not want the CPU in its place.
+bool may_do_without_gpu(const Context& context) {
+  if (context.status != KILN_UNSUPPORTED_GPU || context.options.gpu != 0 || context.options.gpu_queue != nullptr)
+    return false;
+  const VersionInfo* most_general = nullptr;
+  for (const VersionInfo& version : versions())
+    if (context.can_run(version)) most_general = &version;
+  return most_general->uses_gpu == 0;
+}
+
+bool open_gpu_or_do_without(Context& context) {
+  if (gpu_hooks().open(context)) return true;
+  context.gpu = nullptr;
+  if (!may_do_without_gpu(context)) return false;
+  context.lacks_gpu = true;
+  context.clear_error();
+  return true;
+}
+
 void start(Context& context) {
   const size_t bytes = workspace_bytes(context);
   if (!context.workspace.reset(context.options.allocator, bytes)) return context.fail_for_memory(bytes);
   Layout layout(context.workspace.data);
   lay_out_workspace(context, layout);
+  if (context.gpu != nullptr && !open_gpu_or_do_without(context)) return;
   context.pool.start(context.slots, context.options.threads, run_tasks, context.options.parallel_for);
   // File systems that can will then read and map the weights in huge pages.
   madvise(const_cast<void*>(kiln_model_info.weights), kiln_model_info.weight_bytes, MADV_HUGEPAGE);

@@ -19,6 +19,8 @@ inline std::span<const VersionInfo> versions() {
   return {kiln_model_info.versions, static_cast<size_t>(kiln_model_info.version_count)};
 }
 
+struct GpuSession;
+
 /// An output tensor whose memory the context provides.
 struct OwnedOutput {
   void* block = nullptr;
@@ -37,6 +39,10 @@ struct Context {
   CpuFeatures cpu_features = 0;
   /// False if `create` failed.
   bool is_usable = false;
+  /// Whether `create` found no usable GPU, and settled for the versions that need none.
+  bool lacks_gpu = false;
+  /// Null unless a GPU is open.
+  GpuSession* gpu = nullptr;
 
   KilnStatus status = KILN_OK;
   /// The size of a kernel's temporary that could not be had. Set by any thread.
@@ -73,7 +79,9 @@ struct Context {
 
   Message error;
 
-  [[nodiscard]] bool can_run(const VersionInfo& code) const { return includes(cpu_features, code.cpu_features); }
+  [[nodiscard]] bool can_run(const VersionInfo& code) const {
+    return includes(cpu_features, code.cpu_features) && (code.uses_gpu == 0 || !lacks_gpu);
+  }
 
   void clear_error() {
     status = KILN_OK;

@@ -28,29 +28,35 @@ int available_cpus();
 /// under `root`; 0 if there is none.
 int cgroup_cpu_limit(const char* membership, const char* root);
 
-/// Sets the floating-point mode of kernels on this thread for a scope: round to nearest, no traps, and denormals read
-/// and written as zero, because each one can cost over a hundred cycles.
-class KernelFloatMode {
+/// Sets this thread's floating-point mode for a scope: round to nearest and no traps, and perhaps denormals read and
+/// written as zero.
+template <bool kFlushesDenormals>
+class FloatMode {
  public:
-  KernelFloatMode() : saved_(read()) { write(kKernelMode); }
-  KernelFloatMode(const KernelFloatMode&) = delete;
-  KernelFloatMode& operator=(const KernelFloatMode&) = delete;
-  ~KernelFloatMode() { write(saved_); }
+  FloatMode() : saved_(read()) { write(kStandard | (kFlushesDenormals ? kFlush : 0)); }
+  FloatMode(const FloatMode&) = delete;
+  FloatMode& operator=(const FloatMode&) = delete;
+  ~FloatMode() { write(saved_); }
 
  private:
 #ifdef __aarch64__
   /// FPCR.FZ covers both operands and results.
-  static constexpr uint64_t kKernelMode = 1U << 24;
+  static constexpr uint64_t kStandard = 0, kFlush = 1U << 24;
   static uint64_t read() { return __builtin_arm_rsr64("fpcr"); }
   static void write(uint64_t mode) { __builtin_arm_wsr64("fpcr", mode); }
 #else
   static constexpr unsigned kDenormalsAreZero = 0x40;
-  static constexpr uint64_t kKernelMode = _MM_MASK_MASK | _MM_FLUSH_ZERO_ON | kDenormalsAreZero;
+  static constexpr uint64_t kStandard = _MM_MASK_MASK, kFlush = _MM_FLUSH_ZERO_ON | kDenormalsAreZero;
   static uint64_t read() { return _mm_getcsr(); }
   static void write(uint64_t mode) { _mm_setcsr(mode); }
 #endif
   uint64_t saved_;
 };
+
+/// In a kernel, each denormal could cost over a hundred cycles.
+using KernelFloatMode = FloatMode<true>;
+/// For calls of a GPU's driver, whose compiler would use the caller's mode and whose new threads would inherit it.
+using StandardFloatMode = FloatMode<false>;
 
 /// A short delay for a loop that polls memory.
 inline void spin_briefly() {

@@ -7,6 +7,7 @@
 #include "runtime/cpu.h"
 #include "runtime/dtype.h"
 #include "runtime/exports.h"
+#include "runtime/gpu/hooks.h"
 #include "runtime/validate.h"
 
 namespace kiln::runtime {
@@ -90,6 +91,11 @@ void execute(Context& context, void* arena) {
   if (context.status == KILN_OK) context.fail(KILN_RUN_FAILED) << "a kernel failed";
 }
 
+void execute_with_gpu(Context& context, void* arena) {
+  if (gpu_hooks().stage_inputs(context)) execute(context, arena);
+  gpu_hooks().end_run(context);
+}
+
 /// The context, cleared for a new call, or null if `create` did not succeed.
 Context* begin_call(KilnContext* handle) {
   auto* const context = reinterpret_cast<Context*>(handle);
@@ -115,10 +121,16 @@ void kiln_rt_release(Context* context, void* block) { context->blocks.recycle(bl
 
 void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int64_t bytes) {
   OwnedOutput& output = context->owned_outputs[index];
-  if (!output.is_wanted) return checked_output_data(*context, index, shape);
-  std::copy_n(shape, context->version->outputs[index].rank, output.shape);
-  output.bytes = bytes;
-  return output.block = kiln_rt_allocate(context, bytes);
+  if (output.is_wanted) {
+    std::copy_n(shape, context->version->outputs[index].rank, output.shape);
+    output.bytes = bytes;
+    output.block = kiln_rt_allocate(context, bytes);
+    if (output.block == nullptr) return nullptr;
+  }
+  if (context->gpu != nullptr) return gpu_hooks().output(*context, index, shape, bytes, output.block);
+  if (output.is_wanted) return output.block;
+  if (!check_output_buffer(*context, index, shape)) return nullptr;
+  return checked_data(*context, {Side::kOutput, index}, context->outputs[index]);
 }
 
 void kiln_rt_fail(Context* context, const char* message, const int64_t* numbers, int32_t count, const char* trailer) {
@@ -143,13 +155,14 @@ KilnStatus kiln_export_run(KilnContext* handle, const DLTensor* inputs, int32_t 
   if (context == nullptr) return KILN_INVALID_ARGUMENT;
   if (!check_output_count(*context, outputs, output_count)) return context->status;
   const int64_t arena_bytes = prepare(*context, inputs, input_count);
-  if (arena_bytes < 0 || !bind_input_data(*context, inputs)) return context->status;
-  void* const arena = reserve_arena(*context, arena_bytes);
+  void* const arena = arena_bytes < 0 ? nullptr : reserve_arena(*context, arena_bytes);
   if (arena == nullptr) return context->status;
+  const bool has_gpu = context->gpu != nullptr;
+  if (!(has_gpu ? gpu_hooks().begin_run(*context, inputs) : bind_input_data(*context, inputs))) return context->status;
 
   context->outputs = outputs;
   retire_owned_outputs(*context);
-  execute(*context, arena);
+  has_gpu ? execute_with_gpu(*context, arena) : execute(*context, arena);
   hand_over_owned_outputs(*context);
   context->blocks.end_run(context->options.allocator);
   return context->status;

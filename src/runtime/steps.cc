@@ -4,7 +4,6 @@
 #include <ctime>
 
 namespace kiln::runtime {
-namespace {
 
 int64_t now_in_nanoseconds() {
   timespec time{};
@@ -12,15 +11,17 @@ int64_t now_in_nanoseconds() {
   return time.tv_sec * 1'000'000'000 + time.tv_nsec;
 }
 
-}  // namespace
+StepRecord* count_step(const int64_t* frame, const StepCost& cost) {
+  if (frame[kProfileSlot] == 0) return nullptr;
+  StepRecord* const record = to_pointer<StepRecord>(frame[kProfileSlot]) + cost.record;
+  record->calls += 1;
+  record->flops += evaluate(frame, cost.flops);
+  record->bytes += evaluate(frame, cost.bytes);
+  return record;
+}
 
-StepTimer::StepTimer(const int64_t* frame, const StepCost& cost) {
-  if (frame[kProfileSlot] == 0) return;
-  record_ = to_pointer<StepRecord>(frame[kProfileSlot]) + cost.record;
-  record_->calls += 1;
-  record_->flops += evaluate(frame, cost.flops);
-  record_->bytes += evaluate(frame, cost.bytes);
-  start_ = now_in_nanoseconds();
+StepTimer::StepTimer(const int64_t* frame, const StepCost& cost) : record_(count_step(frame, cost)) {
+  if (record_ != nullptr) start_ = now_in_nanoseconds();
 }
 
 StepTimer::~StepTimer() {

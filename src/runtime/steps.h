@@ -92,6 +92,11 @@ T* to_pointer(int64_t address) {
 
 inline Context* context_of(const int64_t* frame) { return to_pointer<Context>(frame[kContextSlot]); }
 
+int64_t now_in_nanoseconds();
+
+/// Adds a call and its cost, but no time, to a step's record, and gives that; null unless the run is profiled.
+StepRecord* count_step(const int64_t* frame, const StepCost& cost);
+
 /// Adds the time from its construction to its destruction to a step's record, if the run is profiled.
 class StepTimer {
  public:

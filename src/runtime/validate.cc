@@ -15,24 +15,6 @@ constexpr int32_t kMostAxesShown = 64;
 /// Stands for the data of an empty tensor, of which a kernel may read one element.
 alignas(kAlignment) std::byte empty_tensor[kAlignment];
 
-enum class Side : uint8_t { kInput, kOutput };
-
-/// One of the model's tensors, as a message names it.
-struct Subject {
-  Side side;
-  int32_t index;
-};
-
-Message& operator<<(Message& message, Subject subject) {
-  const bool is_input = subject.side == Side::kInput;
-  const PortInfo* port = is_input ? kiln_model_info.inputs : kiln_model_info.outputs;
-  while (subject.index >= port->first_tensor + port->tensor_count) ++port;
-  const int32_t part = subject.index - port->first_tensor - (port->is_optional != 0 ? 1 : 0);
-  if (part < 0) message << "the presence flag of ";
-  if (part >= 0 && port->is_sequence != 0) message << (part == 0 ? "the elements of " : "the shapes of ");
-  return message << (is_input ? "input \"" : "output \"") << port->name << "\"";
-}
-
 Message& operator<<(Message& message, DLDataType type) {
   if (const char* name = name_of(type)) return message << name;
   return message << "(DLPack code " << type.code << ", " << type.bits << " bits, " << type.lanes << " lanes)";
@@ -157,22 +139,45 @@ bool is_dense(const DLTensor& tensor) {
   return true;
 }
 
-void* checked_data(Context& context, Subject subject, const DLTensor& tensor) {
-  if (std::find(tensor.shape, tensor.shape + tensor.ndim, 0) != tensor.shape + tensor.ndim) return empty_tensor;
-  const auto refuse = [&](const char* fault) {
-    context.fail(KILN_INVALID_ARGUMENT) << subject << fault;
-    return nullptr;
-  };
-  if (tensor.device.device_type != kDLCPU) return refuse(" is not in CPU memory\n  help: its device must be kDLCPU");
-  if (tensor.data == nullptr) return refuse(" has no data");
-  if (!is_dense(tensor)) return refuse(" is not dense and row-major\n  help: pass a contiguous copy");
-  std::byte* const data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  if ((reinterpret_cast<uintptr_t>(data) & (element_bytes(tensor.dtype) - 1)) != 0)
-    return refuse(" is not aligned to the size of its elements\n  help: pass an aligned copy");
-  return data;
+std::nullptr_t refuse(Context& context, Subject subject, const char* fault) {
+  context.fail(KILN_INVALID_ARGUMENT) << subject << fault;
+  return nullptr;
 }
 
 }  // namespace
+
+Message& operator<<(Message& message, Subject subject) {
+  const bool is_input = subject.side == Side::kInput;
+  const PortInfo* port = is_input ? kiln_model_info.inputs : kiln_model_info.outputs;
+  while (subject.index >= port->first_tensor + port->tensor_count) ++port;
+  const int32_t part = subject.index - port->first_tensor - (port->is_optional != 0 ? 1 : 0);
+  if (part < 0) message << "the presence flag of ";
+  if (part >= 0 && port->is_sequence != 0) message << (part == 0 ? "the elements of " : "the shapes of ");
+  return message << (is_input ? "input \"" : "output \"") << port->name << "\"";
+}
+
+bool check_layout(Context& context, Subject subject, const DLTensor& tensor) {
+  if (tensor.data != nullptr && is_dense(tensor)) return true;
+  refuse(context, subject,
+         tensor.data == nullptr ? " has no data" : " is not dense and row-major\n  help: pass a contiguous copy");
+  return false;
+}
+
+void* checked_data(Context& context, Subject subject, const DLTensor& tensor) {
+  if (std::find(tensor.shape, tensor.shape + tensor.ndim, 0) != tensor.shape + tensor.ndim) return empty_tensor;
+  if (tensor.device.device_type != kDLCPU) {
+    return refuse(context, subject,
+                  context.lacks_gpu ? " is not in CPU memory, and the model runs on the CPU for want of a usable GPU"
+                                      "\n  help: to be told why, compile it for the GPU alone"
+                                    : " is not in CPU memory, and the model runs on the CPU"
+                                      "\n  help: its device must be kDLCPU, unless you compile the model for that GPU");
+  }
+  if (!check_layout(context, subject, tensor)) return nullptr;
+  std::byte* const data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  if ((reinterpret_cast<uintptr_t>(data) & (element_bytes(tensor.dtype) - 1)) != 0)
+    return refuse(context, subject, " is not aligned to the size of its elements\n  help: pass an aligned copy");
+  return data;
+}
 
 bool check_output_count(Context& context, const DLTensor* outputs, int32_t count) {
   return check_count(context, "output", outputs, count, kiln_model_info.output_tensor_count);
@@ -205,16 +210,15 @@ bool bind_input_data(Context& context, const DLTensor* inputs) {
   return true;
 }
 
-void* checked_output_data(Context& context, int32_t index, const int64_t* shape) {
+bool check_output_buffer(Context& context, int32_t index, const int64_t* shape) {
   const TensorInfo& info = context.version->outputs[index];
   const DLTensor& given = context.outputs[index];
-  if (has_type_and_rank(given, info) && std::equal(shape, shape + info.rank, given.shape))
-    return checked_data(context, {Side::kOutput, index}, given);
+  if (has_type_and_rank(given, info) && std::equal(shape, shape + info.rank, given.shape)) return true;
   const DLTensor result{.ndim = info.rank, .dtype = to_dlpack(info.dtype), .shape = const_cast<int64_t*>(shape)};
   context.fail(KILN_INVALID_ARGUMENT) << Subject{Side::kOutput, index} << " is " << result
                                       << ", but the buffer for it is " << given
                                       << "\n  help: ask `output_shapes`, or pass NULL data for the context's memory";
-  return nullptr;
+  return false;
 }
 
 }  // namespace kiln::runtime

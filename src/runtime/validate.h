@@ -7,6 +7,16 @@
 
 namespace kiln::runtime {
 
+enum class Side : uint8_t { kInput, kOutput };
+
+/// One of the model's tensors, as a message names it.
+struct Subject {
+  Side side;
+  int32_t index;
+};
+
+Message& operator<<(Message& message, Subject subject);
+
 bool check_output_count(Context& context, const DLTensor* outputs, int32_t count);
 
 /// Checks types and shapes, copies them to `context.inputs`, and sets `context.version`.
@@ -15,7 +25,13 @@ bool bind_input_shapes(Context& context, const DLTensor* inputs, int32_t count);
 /// Follows bind_input_shapes.
 bool bind_input_data(Context& context, const DLTensor* inputs);
 
-/// Where to write output `index`, of that shape, in the buffer that the caller gave for it; null if it is unfit.
-void* checked_output_data(Context& context, int32_t index, const int64_t* shape);
+/// Checks that the buffer that the caller gave for output `index` has its type, and that shape.
+bool check_output_buffer(Context& context, int32_t index, const int64_t* shape);
+
+/// Checks that a tensor with elements has data, and is dense.
+bool check_layout(Context& context, Subject subject, const DLTensor& tensor);
+
+/// The first element of a tensor that must be in CPU memory; null if it is unfit.
+void* checked_data(Context& context, Subject subject, const DLTensor& tensor);
 
 }  // namespace kiln::runtime

@@ -2,4 +2,4 @@
 #include "stub.h"
 
 KILN_STUBS("pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize pthread_create pthread_join")
-KILN_STUBS("pthread_sigmask")
+KILN_STUBS("pthread_mutex_lock pthread_mutex_unlock pthread_sigmask")
