@@ -86,6 +86,16 @@ TEST(GpuPartition, AGatherByTheHostsIndicesRunsWhereLessIsCopied) {
   EXPECT_EQ(outline(selection(1 << 20, "return %picked")), "(*.) relu* nonzero to_gpu gather* (*)");
 }
 
+TEST(GpuPartition, ALargeTensorThatTheHostHasAlreadyIsGatheredThere) {
+  EXPECT_EQ(outline(R"(fn(%x: f32[1000, 1000]) {
+    %a = cast(%x) {to=bool}
+    %found = nonzero(%a)
+    %flat = reshape(%a) {shape=[1000000]}
+    %y = gather(%flat, %found) {axis=0}
+    return %y })"),
+            "(*) cast* to_host nonzero gather (.)");
+}
+
 TEST(GpuPartition, AHeavyLayerDrawsTheWorkBeforeItBack) {
   EXPECT_EQ(outline(selection(100, R"(
     %w = const f32[1, 4, 1] [1, 2, 3, 4]

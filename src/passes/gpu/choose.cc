@@ -99,10 +99,16 @@ class Chooser {
     for (size_t i = 0; i < first_borrowed_operand(call); ++i) leads_to_[call.args[i]] |= needs;
   }
 
+  /// One download serves every reshape of a value.
+  [[nodiscard]] const Expr& unreshaped(const Expr& value) const {
+    const auto found = reshaped_from_.find(value);
+    return found == reshaped_from_.end() ? value : found->second;
+  }
+
   [[nodiscard]] int64_t bytes_to_download(const Binding& kernel) const {
     int64_t bytes = 0;
     for (const Expr& arg : kernel.args) {
-      if (union_of({arg}, comes_from_).gpu && !downloaded_.contains(arg)) bytes += sizes_.bytes(arg);
+      if (union_of({arg}, comes_from_).gpu && !downloaded_.contains(unreshaped(arg))) bytes += sizes_.bytes(arg);
     }
     return bytes;
   }
@@ -120,14 +126,14 @@ class Chooser {
 
   void decide(Binding& call) {
     Spaces sources = union_of(call.args, comes_from_);
+    if (call.is("reshape")) reshaped_from_.emplace(call.result(), unreshaped(call.args[0]));
     if (!is_placed_not_computed(call)) {
       const std::optional<Space> fixed = fixed_space(call);
       const Space space = fixed ? *fixed : light_kernel_space(call, sources);
       if (space == Space::kGpu) {
         mark_for_gpu(call);
       } else {
-        const auto read = std::span(call.args).first(first_borrowed_operand(call));
-        downloaded_.insert(read.begin(), read.end());
+        for (size_t i = 0; i < first_borrowed_operand(call); ++i) downloaded_.insert(unreshaped(call.args[i]));
       }
       if (!call.is("kernel")) decide_bodies(call);
       // Arithmetic on inputs and sizes is on the host for one reader's sake, and should not draw the others there.
@@ -156,6 +162,7 @@ class Chooser {
   std::unordered_map<Expr, Spaces> leads_to_;
   /// Empty for inputs and constants, which may be had anywhere.
   std::unordered_map<Expr, Spaces> comes_from_;
+  std::unordered_map<Expr, Expr> reshaped_from_;
   std::unordered_set<Expr> downloaded_;
 };
 
