@@ -85,7 +85,7 @@ Context& current() {
   if (current_contexts().empty()) fail(kInvalidContext, "this thread has no current context");
   Context& context = *current_contexts().back();
   if (context.references == 0) fail(kContextDestroyed, "the current context has been released");
-  if (context.fault) throw context.fault;
+  if (context.fault) throw Answer{context.fault};
   return context;
 }
 
@@ -99,8 +99,8 @@ Status call(const std::function<void()>& body, const char* function) {
     if (driver().process != getpid()) fail(kNotInitialized, "cuInit has not succeeded in this process");
     body();
     return kSuccess;
-  } catch (Status status) {
-    return status;  // An answer, or a fault that has been told.
+  } catch (const Answer& answer) {
+    return answer.status;
   } catch (const Failure& failure) {
     std::fprintf(stderr, "cuda simulator: %s: %s\n", function, failure.what());
     ++driver().totals["errors"];

@@ -80,6 +80,11 @@ int driver_version();
 std::vector<Context*>& current_contexts();
 Context& current();
 
+/// Thrown for a status that is no mistake of the caller's, or a fault that has been told.
+struct Answer {
+  Status status;
+};
+
 void require(bool condition, const char* complaint);
 /// Runs the body of a function under the driver's lock, and prints why it failed.
 Status call(const std::function<void()>& body, const char* function = __builtin_FUNCTION());

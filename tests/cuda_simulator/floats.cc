@@ -16,7 +16,7 @@ T flush(T a) {
 /// Minus zero is less than zero, and NaN loses to a number.
 template <class T>
 T least(T a, T b) {
-  return a < b || b != b || (a == b && std::signbit(a)) ? a : b;
+  return a < b || std::isnan(b) || (a == b && std::signbit(a)) ? a : b;
 }
 
 template <class T>
@@ -50,15 +50,17 @@ bool decode_as(Decoder& d, Type type) {
     if (d.take("leu")) return apply([](T a, T b) { return !(a > b); });
     if (d.take("gtu")) return apply([](T a, T b) { return !(a <= b); });
     if (d.take("geu")) return apply([](T a, T b) { return !(a < b); });
-    if (d.take("num")) return apply([](T a, T b) { return a == a && b == b; });
-    if (d.take("nan")) return apply([](T a, T b) { return a != a || b != b; });
+    if (d.take("num")) return apply([](T a, T b) { return !std::isunordered(a, b); });
+    if (d.take("nan")) return apply([](T a, T b) { return std::isunordered(a, b); });
     return false;
   }
   if (name == "abs") return apply([](T a) { return std::abs(a); });
   if (name == "neg") return apply([](T a) { return -a; });
   if (name == "copysign") return apply([](T a, T b) { return std::copysign(b, a); });
-  if (name == "min" && d.take("NaN")) return apply([](T a, T b) { return a != a || b != b ? a + b : least(a, b); });
-  if (name == "max" && d.take("NaN")) return apply([](T a, T b) { return a != a || b != b ? a + b : -least(-a, -b); });
+  if (name == "min" && d.take("NaN"))
+    return apply([](T a, T b) { return std::isunordered(a, b) ? a + b : least(a, b); });
+  if (name == "max" && d.take("NaN"))
+    return apply([](T a, T b) { return std::isunordered(a, b) ? a + b : -least(-a, -b); });
   if (name == "min") return apply([](T a, T b) { return least(a, b); });
   if (name == "max") return apply([](T a, T b) { return -least(-a, -b); });
 

@@ -13,6 +13,11 @@ template <class T>
 constexpr uint32_t kBits = sizeof(T) * 8;
 
 template <class T>
+bool is_minus_one(T a) {
+  return std::cmp_equal(a, -1);
+}
+
+template <class T>
 T shift_left(T a, uint32_t count) {
   return count < kBits<T> ? a << count : 0;
 }
@@ -123,8 +128,8 @@ bool decode_as(Decoder& d, Type type) {
   if (name == "sub") return binary([](T a, T b) -> T { return a - b; });
   if (name == "mul" || name == "mad") return decode_product<T>(d, type);
   // A division by zero gives an unspecified value, and does not trap.
-  if (name == "div") return binary([](T a, T b) -> T { return b == 0 ? -1 : b < 0 && b == T(-1) ? -a : a / b; });
-  if (name == "rem") return binary([](T a, T b) -> T { return b == 0 ? -1 : b < 0 && b == T(-1) ? 0 : a % b; });
+  if (name == "div") return binary([](T a, T b) -> T { return b == 0 ? -1 : is_minus_one(b) ? -a : a / b; });
+  if (name == "rem") return binary([](T a, T b) -> T { return b == 0 ? -1 : is_minus_one(b) ? 0 : a % b; });
   if (name == "min") return binary([](T a, T b) { return std::min(a, b); });
   if (name == "max") return binary([](T a, T b) { return std::max(a, b); });
   if (name == "shr") return with([](T a, uint32_t n) { return shift_right(a, n); }, d.slot(1, type), d.slot(2, kWord));

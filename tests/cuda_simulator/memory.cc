@@ -51,10 +51,10 @@ EXPORT Status cuMemAlloc_v2(uint64_t* address, size_t bytes) {
   return call([&] {
     Context& context = current();
     require(bytes > 0, "an allocation cannot be empty");
-    if (bytes > free_bytes(context)) throw kOutOfMemory;
+    if (bytes > free_bytes(context)) throw Answer{kOutOfMemory};
     // The host cannot read these addresses. They are never unmapped, so a use after free reaches nothing.
     void* addresses = mmap(nullptr, bytes + 2 * kAlignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (addresses == MAP_FAILED) throw kOutOfMemory;
+    if (addresses == MAP_FAILED) throw Answer{kOutOfMemory};
     *address = reinterpret_cast<uint64_t>(addresses) + kAlignment;
     context.memory[*address].assign(bytes, kGarbage);
     ++driver().totals["allocations"];
@@ -77,7 +77,7 @@ EXPORT Status cuPointerGetAttribute(void* value, int attribute, uint64_t address
       require(attribute == kMemoryType || attribute == kDeviceOrdinal, "the simulator lacks that attribute");
       return void(*static_cast<int*>(value) = attribute == kMemoryType ? kDeviceMemory : context.device);
     }
-    throw kInvalidValue;
+    throw Answer{kInvalidValue};
   });
 }
 

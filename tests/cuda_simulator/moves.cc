@@ -69,7 +69,7 @@ void narrow(Decoder& d, Slot wide, Type from) {
   } else if constexpr (std::is_floating_point_v<Wide>) {
     d.take("sat");
     const Slot for_nan = d.literal(from.bits == 64 || sizeof(To) == 8 ? uint64_t{1} << (sizeof(To) * 8 - 1) : 0);
-    d.compute(d.result(), [](Wide a, To nan) { return a != a ? nan : truncate<To>(a); }, wide, for_nan);
+    d.compute(d.result(), [](Wide a, To nan) { return std::isnan(a) ? nan : truncate<To>(a); }, wide, for_nan);
   } else if (d.take("sat")) {
     using Limits = std::numeric_limits<To>;
     d.compute(d.result(), [](Wide a) -> To { return std::clamp<__int128>(a, Limits::min(), Limits::max()); }, wide);
