@@ -67,7 +67,7 @@ def assert_same(got: Any, want: Any, rtol: float, atol: float) -> None:
             assert np.array_equal(got, want), f"{np.sum(got != want)} of {want.size} values differ"
 
 
-def judge(test: str) -> Verdict:
+def judge(test: str, target: str) -> Verdict:
     import tensorkiln.backend
 
     folder = DATA / test
@@ -76,7 +76,7 @@ def judge(test: str) -> Verdict:
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
     try:
-        prepared = tensorkiln.backend.prepare(model)
+        prepared = tensorkiln.backend.prepare(model, target=target)
         data_sets = sorted(folder.glob("test_data_set_*"))
         assert data_sets, "it has no data"
         for data in [*data_sets, data_sets[0]]:  # The second run shows state that the first one left.
@@ -92,17 +92,19 @@ def judge(test: str) -> Verdict:
     return "pass", ""
 
 
-def serve(pipe: Connection) -> None:
+def serve(pipe: Connection, target: str) -> None:
     while True:
-        pipe.send(judge(pipe.recv()))
+        pipe.send(judge(pipe.recv(), target))
 
 
-def work_through(pending: queue.SimpleQueue[str], verdicts: dict[str, Verdict], printing: threading.Lock) -> None:
+def work_through(
+    pending: queue.SimpleQueue[str], target: str, verdicts: dict[str, Verdict], printing: threading.Lock
+) -> None:
     """Keeps one process for as long as it lives, because loading the compiler takes longer than most tests."""
     context = multiprocessing.get_context("spawn")
     while not pending.empty():
         ours, theirs = context.Pipe()
-        process = context.Process(target=serve, args=(theirs,), daemon=True)
+        process = context.Process(target=serve, args=(theirs, target), daemon=True)
         process.start()
         theirs.close()
         is_alive = True
@@ -126,14 +128,14 @@ def work_through(pending: queue.SimpleQueue[str], verdicts: dict[str, Verdict], 
         process.join()
 
 
-def run_tests(tests: list[str], jobs: int) -> dict[str, Verdict]:
+def run_tests(tests: list[str], target: str, jobs: int) -> dict[str, Verdict]:
     pending: queue.SimpleQueue[str] = queue.SimpleQueue()
     for test in tests:
         pending.put(test)
     verdicts: dict[str, Verdict] = {}
     printing = threading.Lock()
     with ThreadPoolExecutor(jobs) as pool:
-        for worker in [pool.submit(work_through, pending, verdicts, printing) for _ in range(jobs)]:
+        for worker in [pool.submit(work_through, pending, target, verdicts, printing) for _ in range(jobs)]:
             worker.result()
     return verdicts
 
@@ -141,6 +143,7 @@ def run_tests(tests: list[str], jobs: int) -> dict[str, Verdict]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="run only the tests whose names hold one of these")
+    parser.add_argument("--target", default="native")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--listed", action="store_true", help="run only the tests on the list")
@@ -155,7 +158,7 @@ def main() -> int:
 
     tests = sorted(listed) if args.listed else find_tests([folder for folders in SETS.values() for folder in folders])
     tests = [test for test in tests if not args.patterns or any(pattern in test for pattern in args.patterns)]
-    verdicts = run_tests(tests, args.jobs)
+    verdicts = run_tests(tests, args.target, args.jobs)
     counts = collections.Counter(verdict for verdict, _ in verdicts.values())
     print(f"{len(tests)} tests: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
 
