@@ -91,7 +91,9 @@ def check_functions(dtype: str) -> None:
     expected |= {g("Div", "x", "y"): (x / y, 0), g("Mul", "x", "y"): (x * y, 0), g("Sub", "x", "y"): (x - y, 0)}
     exact = {g("Less", "x", "y"): x < y, g("GreaterOrEqual", "x", "y"): x >= y, g("Equal", "x", "y"): x == y}
     exact |= {g("IsNaN", "x"): np.isnan(x), g("IsInf", "x"): np.isinf(x), g("Max", "x", "y"): np.maximum(x, y)}
+    softplus = g("Softplus", "x")
     results = run_on_gpu(g)
+    assert_same(results[softplus], np.logaddexp(x, 0), "log1p", rtol=1e-6, atol=1e-37)
     for name, (want, ulps) in expected.items():
         assert_within(results[name], want, ulps, name)
     for name, want in exact.items():

@@ -1,5 +1,5 @@
 # Writes ${output}: the functions of kMathFunctions that take more than an instruction, from libclc's bitcode ${libclc}.
-set(names "acos|acosh|asin|asinh|atan|atanh|cos|cosh|erf|exp|fmod|log|pow|sin|sinh|tan|tanh")
+set(names "acos|acosh|asin|asinh|atan|atanh|cos|cosh|erf|exp|expm1|fmod|log|log1p|pow|sin|sinh|tan|tanh")
 execute_process(COMMAND ${tools}/llvm-extract -S --recursive "--rfunc=^_Z[0-9](${names})(f|ff|d|dd)$" --rglob=. ${libclc}
                         -o - OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
 if(text MATCHES "\ndeclare [^\n]*@(_[A-Za-z0-9_]+)")

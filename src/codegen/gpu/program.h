@@ -33,9 +33,9 @@ inline constexpr const char* kBlock = "block_index";
 inline constexpr const char* kBarrier = "barrier";
 
 /// As C names them for double. `pow` and `fmod` take two arguments, and `rint` rounds ties to even.
-inline constexpr std::string_view kMathFunctions[] = {"acos", "acosh", "asin", "asinh", "atan",  "atanh", "ceil", "cos",
-                                                      "cosh", "erf",   "exp",  "fabs",  "floor", "fmod",  "log",  "pow",
-                                                      "rint", "sin",   "sinh", "sqrt",  "tan",   "tanh"};
+inline constexpr std::string_view kMathFunctions[] = {
+    "acos", "acosh", "asin", "asinh", "atan",  "atanh", "ceil", "cos", "cosh", "erf",  "exp", "expm1",
+    "fabs", "floor", "fmod", "log",   "log1p", "pow",   "rint", "sin", "sinh", "sqrt", "tan", "tanh"};
 
 /// An argument in the GPU's main memory. No element that is written is reached through another Buffer too.
 struct Buffer {

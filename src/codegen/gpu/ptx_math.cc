@@ -31,7 +31,7 @@ constexpr Instruction kInstructions[] = {{"ceil", llvm::Intrinsic::ceil},
                                          {"sqrt", llvm::Intrinsic::sqrt}};
 
 /// libclc's double versions of these give 0 for -0.
-constexpr std::string_view kLoseSignOfZero[] = {"asin", "atan", "erf", "sin", "tan"};
+constexpr std::string_view kLoseSignOfZero[] = {"asin", "atan", "erf", "expm1", "sin", "tan"};
 
 /// libclc works out every case before it selects one, so NaN or a huge argument can give any index into a table.
 void stay_inside_table(llvm::GetElementPtrInst& address) {
