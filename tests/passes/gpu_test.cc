@@ -176,6 +176,16 @@ TEST(GpuPlacement, ALoopBorrowsWhatDoesNotChangeFromTheGpu) {
             "(...) to_gpu relu* loop {(...*) to_gpu matmul* to_host (..)} (.)");
 }
 
+TEST(GpuPlacement, ABranchGetsAnAlignedOperandInEachSpaceThatReadsIt) {
+  EXPECT_EQ(outline(R"(fn(%c: bool[], %x: f64[10, 9]) {
+    %a = relu(%x)
+    %s = slice(%a) {sizes=[9, 9], starts=[1, 0], steps=[1, 1]}
+    %y = if(%c, %s) fn(%u: f64[9, 9]) { %d = determinant(%u)  return %d }
+                    fn(%v: f64[9, 9]) { %m = matmul(%v, %v)  %e = determinant(%m)  return %e }
+    return %y })"),
+            "(.*) relu* to_host copy* if {(.*) determinant (.)} {(.*) matmul* to_host determinant (.)} (.)");
+}
+
 TEST(GpuPlacement, ALongChainOfViewsNeedsNoDeepStack) {
   constexpr int kViews = 4000;
   std::string body = "%v0 = relu(%x)\n";
