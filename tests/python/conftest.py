@@ -2,8 +2,21 @@ from collections.abc import Iterator
 
 import pytest
 
+import tensorkiln
 from cuda_simulator import CudaSimulator
 from ssh_server import SshServer
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--target", help="what tensorkiln.compile compiles for when a test does not say")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def default_target(request: pytest.FixtureRequest) -> None:
+    if target := request.config.getoption("--target"):
+        defaults = tensorkiln.compile.__kwdefaults__
+        assert defaults is not None and "target" in defaults
+        defaults["target"] = target
 
 
 @pytest.fixture
