@@ -29,6 +29,14 @@ size_t byte_size(const DLTensor& tensor) {
   return bytes;
 }
 
+/// The tensor of a _device.CudaTensor, which starts the DLManagedTensor in its capsule.
+DLTensor view_cuda_tensor(PyObject* pair) {
+  PyObject* const capsule = PyTuple_GET_ITEM(pair, 0);
+  if (PyCapsule_IsValid(capsule, "dltensor") == 0)
+    throw Error("an input's __dlpack__ did not give an unused DLPack capsule").help("pass a NumPy array");
+  return *static_cast<const DLTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+}
+
 /// What one thread needs during a run.
 struct Lane {
   Context context;
@@ -38,13 +46,14 @@ struct Lane {
 /// The GIL guards its members.
 class Runner {
  public:
-  Runner(Model model, int threads)
+  Runner(Model model, int threads, int gpu)
       : model_(std::move(model)),
         inputs_(model_.info().inputs.tensors, model_.info().inputs.tensor_count),
         outputs_(model_.info().outputs.tensors, model_.info().outputs.tensor_count),
         // Enough for a caller who drops the outputs of one run only after the next.
         recycler_(std::make_shared<Recycler>(2 * outputs_.size() + 2)) {
     options_.threads = threads;
+    options_.gpu = gpu;
     has_static_outputs_ =
         std::ranges::all_of(outputs_, [](const auto& info) { return is_known(info.shape, info.ndim); });
   }
@@ -71,6 +80,7 @@ class Runner {
  private:
   std::unique_ptr<Lane> take_lane() {
     if (idle_.empty()) {
+      const WithoutGil released;  // A GPU's driver may compile for seconds.
       return std::make_unique<Lane>(Lane{Context(model_, options_), std::vector<DLTensor>(inputs_.size()),
                                          std::vector<DLTensor>(outputs_.size())});
     }
@@ -81,7 +91,9 @@ class Runner {
 
   /// Puts a dense, aligned copy in the list if the array is not that.
   static DLTensor view_input(PyObject* arrays, Py_ssize_t index, const KilnTensorInfo& info) {
-    PyArrayObject* array = as_array(PyList_GET_ITEM(arrays, index));
+    PyObject* const item = PyList_GET_ITEM(arrays, index);
+    if (PyTuple_Check(item) && PyTuple_GET_SIZE(item) == 2) return view_cuda_tensor(item);
+    PyArrayObject* array = as_array(item);
     if (!PyArray_Check(array) || PyArray_ITEMSIZE(array) != (info.dtype.bits + 7) / 8)
       throw InternalError("an input is not an array of the model's type");
     if (!PyArray_ISCARRAY_RO(array)) {
@@ -172,15 +184,15 @@ Runner& runner_of(PyObject* handle) {
 
 PyObject* open_library(PyObject* /*module*/, PyObject* args) {
   const char* path = nullptr;
-  int threads = 0;
+  int threads = 0, gpu = 0;
   const char* on = nullptr;
-  if (PyArg_ParseTuple(args, "yis", &path, &threads, &on) == 0) return nullptr;
+  if (PyArg_ParseTuple(args, "yisi", &path, &threads, &on, &gpu) == 0) return nullptr;
   return guarded([&] {
     const auto load = [&] {
       const WithoutGil released;
       return remote::Host(on).load(path);
     };
-    auto runner = std::make_unique<Runner>(load(), threads);
+    auto runner = std::make_unique<Runner>(load(), threads, gpu);
     Object handle = own(PyCapsule_New(runner.get(), nullptr, [](PyObject* self) { delete &runner_of(self); }));
     static_cast<void>(runner.release());
     return handle;
@@ -202,7 +214,8 @@ PyObject* resolve_target(PyObject* /*module*/, PyObject* args) {
 PyObject* describe(PyObject* /*module*/, PyObject* handle) {
   return guarded([&] {
     const KilnModelInfo& info = runner_of(handle).info();
-    return own(PyTuple_Pack(2, describe_side(info.inputs).get(), describe_side(info.outputs).get()));
+    return own(PyTuple_Pack(3, describe_side(info.inputs).get(), describe_side(info.outputs).get(),
+                            to_str(info.targets).get()));
   });
 }
 

@@ -16,6 +16,8 @@ from ._ports import Codec, Port
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from ._device import CudaTensor
+
 StrPath: TypeAlias = str | os.PathLike[str]
 _MAX_THREADS = 1024
 
@@ -38,6 +40,12 @@ def thread_count(threads: int | None) -> int:
     return int(threads)
 
 
+def _gpu_number(gpu: int) -> int:
+    if isinstance(gpu, bool) or not isinstance(gpu, int | np.integer) or not 0 <= gpu < 2**31:
+        raise Error(f"gpu must be the number of a GPU, counted from 0, but is {gpu!r}")
+    return int(gpu)
+
+
 def _place(on: str | None) -> str:
     """Gives "" for this process."""
     if on is not None and not (isinstance(on, str) and on.isprintable()):
@@ -52,19 +60,21 @@ def quoted(names: Any) -> str:
 class _Library:
     """A loaded library, with what a run needs to know about its ports."""
 
-    def __init__(self, path: bytes, threads: int, on: str) -> None:
-        self.handle = _runtime.open_library(path, threads, on)
-        self.inputs, self.outputs = ([Codec(port) for port in side] for side in _runtime.describe(self.handle))
+    def __init__(self, path: bytes, threads: int, on: str, gpu: int) -> None:
+        self.handle = _runtime.open_library(path, threads, on, gpu)
+        inputs, outputs, targets = _runtime.describe(self.handle)
+        takes_cuda = "+cuda" in targets and not on
+        self.inputs, self.outputs = ([Codec(port, takes_cuda) for port in side] for side in (inputs, outputs))
         self.output_names = [codec.port.name for codec in self.outputs]
         self.output_dtypes = [dtype for codec in self.outputs for dtype in codec.dtypes]
         self.has_plain_outputs = len(self.output_dtypes) == len(self.outputs)
         self.plain_inputs = [(codec.port.name, codec.port.dtype) for codec in self.inputs if len(codec.dtypes) == 1]
         self.has_plain_inputs = len(self.plain_inputs) == len(self.inputs)
 
-    def encode(self, feeds: Mapping[str, Any]) -> list[NDArray[Any]]:
+    def encode(self, feeds: Mapping[str, Any]) -> list[NDArray[Any] | CudaTensor]:
         # The usual case takes a fraction of a microsecond, which counts for a small model.
         if self.has_plain_inputs and type(feeds) is dict and len(feeds) == len(self.plain_inputs):
-            arrays = []
+            arrays: list[NDArray[Any] | CudaTensor] = []
             for name, dtype in self.plain_inputs:
                 value = feeds.get(name)
                 if type(value) is not np.ndarray or value.dtype is not dtype:
@@ -94,12 +104,13 @@ class Model:
 
     __module__ = "tensorkiln"
 
-    def __init__(self, path: StrPath, threads: int | None = None, on: str | None = None) -> None:
+    def __init__(self, path: StrPath, threads: int | None = None, on: str | None = None, gpu: int = 0) -> None:
         #: Where the library was written; None if `compile` was given no output.
         self.path: Path | None = Path(path)
         self._location = os.path.abspath(path)
         self._threads = thread_count(threads)
         self._on = _place(on)
+        self._gpu = _gpu_number(gpu)
         self._file: int | None = None
 
     def _hold_file(self) -> None:
@@ -113,7 +124,7 @@ class Model:
         if self._file is not None:
             is_there = os.path.exists(location) and os.path.samestat(os.stat(location), os.fstat(self._file))
             location = location if is_there else f"/proc/self/fd/{self._file}"
-        return _Library(os.fsencode(location), self._threads, self._on)
+        return _Library(os.fsencode(location), self._threads, self._on, self._gpu)
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -126,7 +137,8 @@ class Model:
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the outputs by name, in the graph's order, as new arrays.
 
-        A sequence is a list of arrays, and an absent optional is None.
+        A sequence is a list of arrays, and an absent optional is None. A model compiled for CUDA also takes
+        tensors in its GPU's memory, such as PyTorch's and CuPy's.
         """
         library = self._library
         tensors = _runtime.run(library.handle, library.encode(feeds), library.output_dtypes)
@@ -138,19 +150,20 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:
             raise Error("a model with no file cannot be pickled or copied\n  help: give `compile` an output path")
-        return Model, (self._location, self._threads, self._on)
+        return Model, (self._location, self._threads, self._on, self._gpu)
 
     def __repr__(self) -> str:
         return f"<tensorkiln.Model {self.path or 'with no file'}>"
 
 
-def load(path: StrPath, threads: int | None = None, on: str | None = None) -> Model:
-    """Loads a library that `compile` or `kiln compile` wrote, and checks that this CPU can run it.
+def load(path: StrPath, threads: int | None = None, on: str | None = None, gpu: int = 0) -> Model:
+    """Loads a library that `compile` or `kiln compile` wrote, and checks that this machine can run it.
 
     `threads` is how many work on one run: by default, one for each CPU that the process may use.
     With `on`, "qemu" or "ssh://[user@]host[:port]", the model runs there for as long as it exists.
+    `gpu` says which GPU a library that was compiled for one uses, counted from 0.
     """
     encode_path(path, "the library")
-    model = Model(path, threads, on)
+    model = Model(path, threads, on, gpu)
     _runtime.reserve(model._library.handle)
     return model

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ._device import CudaTensor, borrow, is_on_cuda
 from ._error import Error
 
 if TYPE_CHECKING:
@@ -67,12 +68,25 @@ def _from_python_numbers(value: Any, dtype: np.dtype[Any], what: str) -> NDArray
     raise Error(f"{what} must be an array of {dtype.name}, and this {type(value).__name__} does not convert to one")
 
 
+def _as_array(value: Any, what: str) -> NDArray[Any]:
+    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    try:
+        return np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (BufferError, RuntimeError, TypeError) as reason:
+        if not is_on_cuda(value):
+            raise
+        raise Error(
+            f"{what} is on a GPU, and must be in CPU memory\n"
+            "  note: only a model that is compiled for cuda and runs in this process takes GPU tensors, in no sequence\n"
+            "  help: copy it, as with .cpu() or .get()"
+        ) from reason
+
+
 def to_array(value: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
     """Gives an array of `dtype` that shares the value's memory where it can."""
     if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
         return _from_python_numbers(value, dtype, what)
-    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-    array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    array = _as_array(value, what)
     if array.dtype == dtype:
         return array
     if not array.dtype.isnative and array.dtype.newbyteorder() == dtype:
@@ -88,20 +102,24 @@ def to_array(value: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
 class Codec:
     """How one port is carried: see KilnPort in kiln/abi.h."""
 
-    def __init__(self, description: _runtime.Port) -> None:
+    def __init__(self, description: _runtime.Port, takes_cuda: bool) -> None:
+        self._takes_cuda = takes_cuda
         name, is_sequence, is_optional, tensors = description
         self.dtypes = [_dtype(code, bits) for code, bits, _ in tensors]
         self._value_shapes = [shape for _, _, shape in tensors[bool(is_optional) :]]
         shape = () if is_sequence else tuple(self._value_shapes[0])
         self.port = Port(name, self.dtypes[bool(is_optional)], shape, bool(is_sequence), bool(is_optional))
 
-    def encode(self, value: Any) -> list[NDArray[Any]]:
+    def encode(self, value: Any) -> Sequence[NDArray[Any] | CudaTensor]:
         flag = [np.array(True)] if self.port.is_optional else []
         if self.port.is_sequence:
             return flag + self._encode_sequence(value)
-        return [*flag, to_array(value, self.port.dtype, f'input "{self.port.name}"')]
+        what = f'input "{self.port.name}"'
+        if self._takes_cuda and is_on_cuda(value):
+            return [*flag, borrow(value, what)]
+        return [*flag, to_array(value, self.port.dtype, what)]
 
-    def named_sizes(self, tensors: Sequence[NDArray[Any]]) -> Iterator[tuple[str, int]]:
+    def named_sizes(self, tensors: Sequence[NDArray[Any] | CudaTensor]) -> Iterator[tuple[str, int]]:
         for shape, tensor in zip(self._value_shapes, tensors[self.port.is_optional :], strict=True):
             yield from ((name, size) for name, size in zip(shape, tensor.shape, strict=False) if isinstance(name, str))
 

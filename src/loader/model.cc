@@ -57,6 +57,20 @@ void check_architecture(int file, const std::string& path) {
               : "compile it again with --target aarch64");
 }
 
+/// Only the bytes of tensors travel to another process.
+void require_cpu_memory(std::span<const DLTensor> tensors) {
+  for (const DLTensor& tensor : tensors) {
+    if (tensor.data == nullptr || tensor.device.device_type == kDLCPU) continue;
+    throw Error("a tensor is not in CPU memory, and the model runs in another process").help("copy it to the CPU");
+  }
+}
+
+/// A library of the first version has no code for a GPU, so it should ignore those options, not refuse them as unknown.
+KilnOptions options_for(const KilnApi& api, KilnOptions options) {
+  if (api.abi_version == 1) options.gpu = 0, options.gpu_queue = nullptr;
+  return options;
+}
+
 }  // namespace
 
 Model::Model(const std::filesystem::path& path) {
@@ -100,17 +114,24 @@ const KilnPort& Model::input(std::string_view name) const {
 Context::Context(Model model, const KilnOptions& options)
     : model_(std::move(model)), context_(nullptr, model_.proxy_ ? nullptr : model_.api().destroy) {
   if (model_.proxy_) {
+    if (options.gpu_queue != nullptr)
+      throw Error("a model that runs in another process cannot use this one's GPU queue").help("leave gpu_queue null");
     proxy_ = model_.proxy_->create(options);
     return;
   }
   KilnContext* context = nullptr;
-  const KilnStatus status = model_.api().create(&options, &context);
+  const KilnOptions understood = options_for(model_.api(), options);
+  const KilnStatus status = model_.api().create(&understood, &context);
   context_.reset(context);
   if (status != KILN_OK) throw Error(model_.api().last_error(context));
 }
 
 void Context::run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
-  if (proxy_) return proxy_->run(inputs, outputs);
+  if (proxy_) {
+    require_cpu_memory(inputs);
+    require_cpu_memory(outputs);
+    return proxy_->run(inputs, outputs);
+  }
   const KilnStatus status = model_.api().run(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()),
                                              outputs.data(), static_cast<int32_t>(outputs.size()));
   if (status != KILN_OK) throw Error(model_.api().last_error(context_.get()));
@@ -123,7 +144,10 @@ std::vector<DLTensor> Context::run(std::span<const DLTensor> inputs) {
 }
 
 std::vector<double> Context::time(std::span<const DLTensor> inputs, int least, int most, double seconds) {
-  if (proxy_) return proxy_->time(inputs, least, most, seconds);
+  if (proxy_) {
+    require_cpu_memory(inputs);
+    return proxy_->time(inputs, least, most, seconds);
+  }
   using Clock = std::chrono::steady_clock;
   const auto since = [](Clock::time_point start) {
     return std::chrono::duration<double>(Clock::now() - start).count();

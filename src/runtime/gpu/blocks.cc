@@ -40,6 +40,7 @@ bool GpuBlocks::reset(GpuQueue& queue, int64_t number, int64_t bytes) {
   Block& block = table_[number];
   free_block(queue, block);
   if (bytes > kLargestBlock) return false;
+  bytes = round_up(bytes, kGpuAlignment);
   GpuMemory memory = driver().allocate(queue, bytes);
   if (memory == 0 && !queue.has_failed()) {
     free_idle_blocks(queue, 0);

@@ -23,13 +23,35 @@ Message& operator<<(Message& message, Named named) {
   return message << "error " << named.result;
 }
 
+const char* remedy_for(cuda::Result result, const char* otherwise) {
+  switch (result) {
+    case cuda::kOutOfMemory:
+      return "stop other programs that use the GPU, or choose another GPU";
+    case cuda::kNotInitialized:
+      return "do not fork a process that has used CUDA, but start a new program";
+    case cuda::kStubLibrary:
+      return "take the CUDA toolkit's stubs folder out of LD_LIBRARY_PATH";
+    case cuda::kNoPtxCompiler:
+      return "install the driver's libnvidia-ptxjitcompiler.so.1, or mount it in the container";
+    case cuda::kUnsupportedPtxVersion:
+      return "update the driver, or compile the model with cuda, and no sm_NN, in --target";
+    case cuda::kIllegalAddress:
+    case cuda::kLaunchTimeout:
+    case cuda::kMisalignedAddress:
+    case cuda::kLaunchFailed:
+      return "restart the process, since CUDA refuses all its work after any of its kernels has failed";
+    default:
+      return otherwise;
+  }
+}
+
 bool check(GpuQueue& queue, cuda::Result result, const char* action, const char* object = "") {
   if (result == cuda::kSuccess) return true;
   if (queue.has_failed()) return false;
   const bool is_out_of_memory = result == cuda::kOutOfMemory;
   Message& message = queue.fail(is_out_of_memory) << (is_out_of_memory ? "out of GPU memory: " : "");
   message << "CUDA cannot " << action << object << ": " << Named{result};
-  if (is_out_of_memory) message << "\n  help: stop other programs that use the GPU, or choose another GPU";
+  if (const char* const remedy = remedy_for(result, nullptr)) message << "\n  help: " << remedy;
   return false;
 }
 
@@ -39,7 +61,7 @@ bool load_driver(GpuQueue& queue) {
   if (finder.library == nullptr) {
     queue.fail() << "the model was compiled for " << gpu_info().name
                  << ", and NVIDIA's driver cannot be loaded\n  note: " << dlerror()
-                 << "\n  help: install the driver (in a container, pass --gpus all), or compile the model for the CPU";
+                 << "\n  help: install the driver (in Docker, pass --runtime nvidia), or compile the model for the CPU";
     return false;
   }
 #define KILN_FIND(symbol, ...) finder.find(api.symbol, #symbol);
@@ -60,12 +82,13 @@ int start_driver(GpuQueue& queue) {
   if (result == cuda::kSuccess && count > 0) return count;
   Message& message = queue.fail() << "the model was compiled for " << gpu_info().name << ", and NVIDIA's driver ";
   if (result == cuda::kSuccess || result == cuda::kNoDevice) {
-    message << "finds no GPU\n  help: check nvidia-smi and CUDA_VISIBLE_DEVICES, or compile the model for the CPU";
+    message << "finds no GPU\n  help: check CUDA_VISIBLE_DEVICES and access to the GPU's files in /dev, or compile the "
+               "model for the CPU";
     return 0;
   }
   message << "does not start: " << Named{result};
-  if (result == cuda::kNotInitialized) message << "\n  note: it cannot in a process that was forked after using CUDA";
-  message << "\n  help: check that nvidia-smi works, or compile the model for the CPU";
+  message << "\n  help: "
+          << remedy_for(result, "check that the driver matches its kernel module, or compile the model for the CPU");
   return 0;
 }
 
@@ -181,9 +204,7 @@ void report_refused_code(GpuQueue& queue, cuda::Result result, const char* log) 
   message << "NVIDIA's driver, for CUDA " << version / 1000 << "." << version % 1000 / 10
           << ", cannot compile the model's code for " << queue.device_name << ": " << Named{result};
   if (*log != '\0') message << "\n  note: " << log;
-  message << (result == cuda::kUnsupportedPtxVersion
-                  ? "\n  help: update the driver, or compile the model with cuda, and no sm_NN, in --target"
-                  : "\n  help: update the driver, or compile the model for opencl or for the CPU");
+  message << "\n  help: " << remedy_for(result, "update the driver, or compile the model for opencl or for the CPU");
 }
 
 bool load(GpuQueue& queue, void** modules) {
@@ -236,29 +257,43 @@ GpuMemory allocate(GpuQueue& queue, int64_t bytes) {
   return result != cuda::kOutOfMemory && check(queue, result, "allocate memory") ? pointer : 0;
 }
 
+bool check_device(const GpuQueue& queue, int number, Message& fault) {
+  if (number == queue.device_number) return true;
+  fault << " is on GPU " << number << ", and the model runs on GPU " << queue.device_number
+        << "\n  help: move the tensor, or choose its GPU with the option `gpu`";
+  return false;
+}
+
+/// A kernel that met a bad pointer would end all use of CUDA in the process.
+bool check_pointer(const GpuQueue& queue, cuda::Pointer pointer, bool is_managed, Message& fault) {
+  int number = -1;
+  if (api.cuPointerGetAttribute(&number, cuda::kDeviceOfPointer, pointer) != cuda::kSuccess ||
+      (number < 0 && !is_managed)) {
+    fault << " is marked as CUDA's, but CUDA does not know its address\n  help: mark a tensor in CPU memory kDLCPU";
+    return false;
+  }
+  if (!is_managed && !check_device(queue, number, fault)) return false;
+  cuda::Pointer reached = 0;
+  if (api.cuPointerGetAttribute(&reached, cuda::kPointerInThisContext, pointer) == cuda::kSuccess) return true;
+  fault
+      << " belongs to another CUDA context than the model's\n  help: allocate it in the GPU's primary context, or give "
+         "a stream of its own as KilnOptions.gpu_queue";
+  return false;
+}
+
 Access inspect(GpuQueue& queue, const DLTensor& tensor, int64_t /*bytes*/, bool /*is_written*/, Message& fault) {
-  if (tensor.device.device_type != kDLCUDA) {
-    fault << " is on a device of DLPack's type " << tensor.device.device_type << ", and the model was compiled for "
-          << gpu_info().name << "\n  help: its device must be kDLCPU or kDLCUDA";
+  constexpr int kDLPackCudaManaged = 13;
+  const int type = tensor.device.device_type;
+  const bool is_managed = type == kDLPackCudaManaged;
+  if (type != kDLCUDA && !is_managed) {
+    fault << " is on a device of DLPack's type " << type << ", and the model was compiled for " << gpu_info().name
+          << "\n  help: its device must be kDLCPU or kDLCUDA";
     return Access::kRefused;
   }
-  // A kernel that met a bad pointer would end all use of CUDA in the process.
   const cuda::Pointer pointer = reinterpret_cast<cuda::Pointer>(tensor.data) + tensor.byte_offset;
-  int number = tensor.device.device_id;
-  if (number == queue.device_number) {
-    if (const cuda::Result result = api.cuPointerGetAttribute(&number, cuda::kDeviceOfPointer, pointer);
-        result != cuda::kSuccess || number < 0) {
-      fault << " is marked kDLCUDA, but CUDA does not know its address";
-      if (result != cuda::kSuccess) fault << ": " << Named{result};
-      fault << "\n  help: mark a tensor in CPU memory kDLCPU";
-      return Access::kRefused;
-    }
-  }
-  if (number != queue.device_number) {
-    fault << " is on GPU " << number << ", and the model runs on GPU " << queue.device_number
-          << "\n  help: move the tensor, or choose its GPU with the option `gpu`";
+  if (!(is_managed || check_device(queue, tensor.device.device_id, fault)) ||
+      !check_pointer(queue, pointer, is_managed, fault))
     return Access::kRefused;
-  }
   return pointer % kGpuAlignment == 0 ? Access::kInPlace : Access::kByCopy;
 }
 

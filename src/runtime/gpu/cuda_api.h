@@ -28,13 +28,20 @@ using Stream = CUstream_st*;
   X(kSuccess, CUDA_SUCCESS, 0)                                          \
   X(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                          \
   X(kNotInitialized, CUDA_ERROR_NOT_INITIALIZED, 3)                     \
+  X(kStubLibrary, CUDA_ERROR_STUB_LIBRARY, 34)                          \
   X(kNoDevice, CUDA_ERROR_NO_DEVICE, 100)                               \
+  X(kNoPtxCompiler, CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221)             \
   X(kUnsupportedPtxVersion, CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)    \
+  X(kIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS, 700)                   \
+  X(kLaunchTimeout, CUDA_ERROR_LAUNCH_TIMEOUT, 702)                     \
+  X(kMisalignedAddress, CUDA_ERROR_MISALIGNED_ADDRESS, 716)             \
+  X(kLaunchFailed, CUDA_ERROR_LAUNCH_FAILED, 719)                       \
   X(kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
   X(kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
   X(kErrorLog, CU_JIT_ERROR_LOG_BUFFER, 5)                              \
   X(kErrorLogBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)              \
   X(kMostThreadsOfFunction, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0) \
+  X(kPointerInThisContext, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)      \
   X(kDeviceOfPointer, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)           \
   X(kStreamThatFollowsTheDefault, CU_STREAM_DEFAULT, 0)                 \
   X(kEventWithTiming, CU_EVENT_DEFAULT, 0)

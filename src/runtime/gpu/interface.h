@@ -3,7 +3,8 @@
 //
 // An address in the GPU's memory is an int64 other than 0, to which a number of bytes may be added. Every block that
 // the runtime gives, an input or an output included, is aligned to kGpuAlignment and has room for one element even if
-// it is empty. Launches and copies take effect in the order in which they were asked for.
+// it is empty. Its size is a multiple of that alignment, since a compiler may widen a load to the aligned bytes around
+// it. Launches and copies take effect in the order in which they were asked for.
 //
 // For a tensor whose TensorInfo::is_on_gpu is set, an input's `data` and what kiln_rt_output gives are such addresses.
 // The runtime copies to and from wherever the caller has the tensor.

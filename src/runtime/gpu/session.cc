@@ -60,14 +60,15 @@ void lay_out(Context& context, Layout& layout) {
 
 /// The bytes that `open` takes on the device.
 struct Needs {
-  int64_t weights = 0, arena = kAlignment, staging = 0, largest = 0;
+  /// The staging starts with kEmptyBlock.
+  int64_t weights = 0, arena = kAlignment, staging = kAlignment, largest = 0;
 
   [[nodiscard]] int64_t total() const { return weights + arena + staging; }
 };
 
 Needs needs_of(const Context& context, bool with_weights) {
   Needs needs;
-  if (with_weights) needs.weights = std::max(gpu_info().weight_bytes, kAlignment);
+  if (with_weights) needs.weights = round_up(std::max(gpu_info().weight_bytes, kAlignment), kGpuAlignment);
   for (const VersionInfo& version : versions())
     if (context.can_run(version)) needs.arena = std::max(needs.arena, version.gpu_arena_bytes);
   needs.largest = std::max(needs.weights, needs.arena);

@@ -36,7 +36,8 @@ bool locate(GpuSession& session, Transfer& transfer, Subject subject, const DLTe
 
 int64_t room_on_gpu(GpuSession& session, const Transfer& transfer) {
   if (transfer.bytes == 0) return GpuBlocks::address_of(kEmptyBlock);
-  if (transfer.callers.address != 0 && transfer.access == Access::kInPlace) return transfer.callers.address;
+  if (transfer.callers.address != 0 && transfer.access == Access::kInPlace && transfer.bytes % kGpuAlignment == 0)
+    return transfer.callers.address;
   if (transfer.bytes <= session.blocks[transfer.staging_block].bytes)
     return GpuBlocks::address_of(transfer.staging_block);
   return session.blocks.allocate(session.queue, transfer.bytes);
