@@ -113,6 +113,12 @@ class BarrierInserter {
 
 }  // namespace
 
+bool is_barrier(const Stmt& code) {
+  const auto* evaluate = code.as<hi::Evaluate>();
+  const auto* call = evaluate != nullptr ? evaluate->value.as<hi::Call>() : nullptr;
+  return call != nullptr && call->name == kBarrier;
+}
+
 void insert_barriers(Entry& entry) {
   if (!entry.shared.empty()) entry.body = BarrierInserter(entry.shared).run(entry.body);
 }

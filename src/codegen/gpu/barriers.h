@@ -8,4 +8,6 @@ namespace kiln::gpu {
 /// still has its thread loops. Barriers go outside them, where every thread of the block takes the same path.
 void insert_barriers(Entry& entry);
 
+bool is_barrier(const Halide::Internal::Stmt& code);
+
 }  // namespace kiln::gpu

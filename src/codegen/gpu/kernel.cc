@@ -6,6 +6,7 @@
 #include "codegen/gpu/loops.h"
 #include "codegen/gpu/memory.h"
 #include "codegen/gpu/opencl.h"
+#include "codegen/gpu/overlap.h"
 #include "codegen/gpu/primitives.h"
 #include "codegen/gpu/ptx.h"
 #include "codegen/gpu/registers.h"
@@ -16,7 +17,7 @@ namespace kiln::gpu {
 namespace {
 
 /// Raise it when the same pipeline and trace come to give other code for a GPU.
-constexpr int kGpuGeneratorRevision = 1;
+constexpr int kGpuGeneratorRevision = 2;
 
 Halide::Type stored_type(DType dtype) { return dtype == DType::kBool ? Halide::UInt(8) : halide_type(dtype); }
 
@@ -77,6 +78,7 @@ std::string ScheduledKernel::source(const std::string& symbol, bool as_llvm) con
     distribute_loops(entry, plan_);
     for (const Array& array : spread) keep_in_registers(entry, array, steps_);
     check_memory(entry, steps_);
+    overlap_loads(entry, buffers_);
     program.entries.push_back(std::move(entry));
   }
   reduce_to_primitives(program);

@@ -1,5 +1,6 @@
 #include "codegen/gpu/threads.h"
 
+#include "codegen/gpu/barriers.h"
 #include "codegen/gpu/loops.h"
 
 namespace kiln::gpu {
@@ -12,12 +13,6 @@ Value index_named(const std::string& name) { return hi::Variable::make(Halide::I
 
 Stmt for_first_threads(const Value& count, const Stmt& code) {
   return hi::IfThenElse::make(hi::LT::make(index_named(kThread), hi::simplify(count)), code);
-}
-
-bool is_barrier(const Stmt& code) {
-  const auto* evaluate = code.as<hi::Evaluate>();
-  const auto* call = evaluate != nullptr ? evaluate->value.as<hi::Call>() : nullptr;
-  return call != nullptr && call->name == kBarrier;
 }
 
 class Distributor : public hi::IRMutator {
