@@ -11,6 +11,11 @@
 namespace kiln {
 namespace {
 
+/// A log may name a target that this compiler does not know.
+bool has_gpu(const std::string& target) try { return Target::parse(target).has_gpu(); } catch (const Error&) {
+  return false;
+}
+
 /// Picks among a workload's winners, and remembers what the user should hear about.
 class Chooser {
  public:
@@ -55,10 +60,15 @@ class Chooser {
   void report() const {
     for (const auto& [key, workloads] : foreign_) {
       const auto& [target, cpu, wanted] = key;
+      // The log's name for a GPU's target includes the CPU beside it, which `--target cuda` takes from this machine.
+      const bool is_for_gpu = has_gpu(target);
       warn_(
-          fmt::format("{}: the entries of {} kernel(s) are for another CPU, {} ({}), so for {} the defaults are used{}",
-                      log_, workloads.size(), quote(target), quote(cpu), wanted == native_ ? "this one" : wanted,
-                      target == wanted ? "\n  help: to use them anyway, name the target: --target " + target : ""));
+          fmt::format("{}: the entries of {} kernel(s) are for another {}, {} ({}), so for {} the defaults are used{}",
+                      log_, workloads.size(), is_for_gpu ? "target" : "CPU", quote(target), quote(cpu),
+                      wanted == native_ ? "this one" : wanted,
+                      target == wanted || (is_for_gpu && has_gpu(wanted))
+                          ? "\n  help: to use them anyway, name the target: --target " + target
+                          : ""));
     }
     if (fewer_threads_ > 0) {
       warn_(fmt::format("{}: tuned for {} thread(s), and may be slower than the defaults on this machine's {}", log_,

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -114,27 +115,52 @@ void evict(std::span<const char> memory) {
 #endif
 }
 
+bool is_copy(std::string_view kernel) { return kernel == "to_gpu" || kernel == "to_host"; }
+
 struct Contestant {
-  Contestant(const Model& model, const KilnOptions& options) : context(model, options), weights(weights_of(model)) {}
+  Contestant(const Model& model, KilnOptions options, const Json& rules)
+      : context(model, options), weights(weights_of(model)) {
+    if (!rules.value("on_gpu", false)) return;
+    counts_only_kernels = !rules.at("whole_model");
+    options.profile = 0;
+    if (!counts_only_kernels) unprofiled.emplace(model, options);
+  }
+
+  /// Gives the time that it took.
+  static double run_in(Context& context, const ContestTensors& inputs, const ContestTensors& outputs) {
+    std::vector<DLTensor> results = outputs.tensors();
+    const auto start = Clock::now();
+    context.run(inputs.tensors(), results);
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  }
 
   void run(const ContestTensors& inputs, const ContestTensors& outputs) {
-    std::vector<DLTensor> results = outputs.tensors();
-    context.run(inputs.tensors(), results);
+    run_in(context, inputs, outputs);
+    if (unprofiled) run_in(*unprofiled, inputs, outputs);
   }
 
   void timed_run(const ContestTensors& inputs, const ContestTensors& outputs) {
     const std::vector<KilnKernelProfile> before(context.profile().begin(), context.profile().end());
-    const auto start = Clock::now();
-    run(inputs, outputs);
-    seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    double total = run_in(context, inputs, outputs);
     const std::span<const KilnKernelProfile> after = context.profile();
     if (after.size() != before.size()) throw Error("the kernels that the model runs differ from run to run");
-    kernel_seconds.resize(after.size());
-    for (size_t i = 0; i < after.size(); ++i)
-      kernel_seconds[i].push_back(1e-9 * static_cast<double>(after[i].nanoseconds - before[i].nanoseconds));
+    const auto seconds_of = [&](size_t i) {
+      return 1e-9 * static_cast<double>(after[i].nanoseconds - before[i].nanoseconds);
+    };
+    if (counts_only_kernels) {
+      total = 0;
+      for (size_t i = 0; i < after.size(); ++i) total += is_copy(after[i].kernel) ? 0 : seconds_of(i);
+    } else {
+      kernel_seconds.resize(after.size());
+      for (size_t i = 0; i < after.size(); ++i) kernel_seconds[i].push_back(seconds_of(i));
+    }
+    seconds.push_back(unprofiled ? run_in(*unprofiled, inputs, outputs) : total);
   }
 
   Context context;
+  /// Times the whole run on a GPU, since a profiled one waits for each kernel before it launches the next.
+  std::optional<Context> unprofiled;
+  bool counts_only_kernels = false;
   std::span<const char> weights;
   Samples seconds;
   std::vector<Samples> kernel_seconds;
@@ -179,15 +205,18 @@ Json kernel_names(const Context& context) {
 }
 
 void compete(std::span<const Model> models, const Json& rules, Json& reply) {
-  const bool whole_model = rules.at("whole_model");
+  const bool whole_model = rules.at("whole_model"), on_gpu = rules.value("on_gpu", false);
   KilnOptions options = kiln_default_options();
   options.threads = reply.at("threads");
-  options.profile = whole_model ? 1 : 0;
+  options.profile = whole_model || on_gpu ? 1 : 0;
+  options.gpu = rules.value("gpu", 0);
   ContestTensors inputs(models.front().info().inputs), outputs(models.front().info().outputs);
   inputs.make_up(!whole_model);
-  // A whole model is timed on its own threads, as users run it.
-  SharedThreads threads(whole_model ? 1 : options.threads);
-  if (!whole_model) options.parallel_for = threads.parallel_for();
+  // A whole model is timed on its own threads, as users run it. Beside a GPU, spinning threads would only get in the
+  // way.
+  const bool shares_threads = !whole_model && !on_gpu;
+  SharedThreads threads(shares_threads ? options.threads : 1);
+  if (shares_threads) options.parallel_for = threads.parallel_for();
 
   std::vector<Contestant> contestants;
   contestants.reserve(models.size());
@@ -195,7 +224,7 @@ void compete(std::span<const Model> models, const Json& rules, Json& reply) {
   for (const Model& model : models) {
     ContestTensors& results = contestants.empty() && !whole_model ? expected : outputs;
     results.poison();
-    contestants.emplace_back(model, options).run(inputs, results);
+    contestants.emplace_back(model, options, rules).run(inputs, results);
   }
   reply["error"] = whole_model || models.size() == 1 ? 0 : outputs.error_from(expected);
   play_rounds(contestants, inputs, outputs, rules);

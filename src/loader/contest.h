@@ -20,6 +20,8 @@ namespace kiln {
 ///   cold_weights   Evicts a model's weights from the caches before each timed run.
 ///   warm_up        Puts an untimed run before each timed one.
 ///   whole_model    Times each kernel too, and makes up inputs that any model takes, instead of varied ones.
+///   gpu            As KilnOptions::gpu.
+///   on_gpu         The models use it. The time of one that is not whole is then that of its kernels, without copies.
 ///
 /// So is the reply:
 ///   cpu, threads   This CPU's name, and the threads that ran. With no models, the reply has only these.

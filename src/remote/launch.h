@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "remote/connection.h"
 
@@ -21,6 +22,12 @@ struct SshAddress {
 std::unique_ptr<Connection> connect_by_ssh(const SshAddress& address);
 
 std::unique_ptr<Connection> start_under_qemu(const std::string& architecture);
+
+/// On this machine, in a process that has none of this one's state.
+std::unique_ptr<Connection> start_here();
+
+/// Runs `command`, which may be empty, with the path of a runner as its last word.
+Channel start_runner(std::vector<std::string> command, const std::string& architecture);
 
 /// For `sh -c` on any Linux machine. It says what the machine is, takes a runner from its input, and becomes it.
 extern const char kBootstrapScript[];

@@ -1,8 +1,5 @@
-#include <sys/mman.h>
-
 #include <cstdlib>
 
-#include "remote/embedded.h"
 #include "remote/launch.h"
 
 namespace kiln::remote {
@@ -35,17 +32,13 @@ std::unique_ptr<Connection> start_under_qemu(const std::string& architecture) {
   if (program.empty()) program = find_program(name + "-static");
   if (program.empty()) throw Error("there is no " + name + " on the PATH").help("install it: apt install qemu-user");
 
-  const Descriptor runner(memfd_create("kiln-runner", MFD_CLOEXEC));
-  if (!runner.is_open() || !write_all(runner.get(), runner_program(architecture)))
-    throw system_failure("hold the runner in memory");
   // qemu reads QEMU_CPU itself, and would let this flag override it.
   std::vector<std::string> command{program};
   if (std::getenv("QEMU_CPU") == nullptr) command.insert(command.end(), {"-cpu", "max"});
   command.insert(command.end(), {"-L", is_arm ? arm_sysroot() : "/"});
   // This machine's own libraries are of no use to a guest.
   if (is_arm) command.insert(command.end(), {"-U", "LD_PRELOAD", "-U", "LD_LIBRARY_PATH"});
-  command.push_back(runner.path());
-  return std::make_unique<Connection>(Channel(std::make_unique<Process>(command, runner.get())), "qemu",
+  return std::make_unique<Connection>(start_runner(command, architecture), "qemu",
                                       "check QEMU_CPU and QEMU_LD_PREFIX; the libc must be glibc 2.35 or later");
 }
 

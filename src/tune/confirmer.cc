@@ -38,7 +38,8 @@ Confirmer::Confirmer(Workbench& bench, const Subject& subject, Search& search)
   if (const std::string failure = compete({&defaults_}, seconds / 4, 3); !failure.empty()) {
     throw error("cannot tune, because the default schedules do not run on made-up inputs: {}", failure)
         .help(
-            "for a target that this CPU lacks, measure elsewhere with --on; for a part of the graph that needs real "
+            "for a target that this machine lacks, measure elsewhere with --on; for a part of the graph that needs "
+            "real "
             "inputs, cut it off with --inputs or --outputs");
   }
   winners_ = defaults_;
@@ -117,7 +118,9 @@ std::string Confirmer::compete(const std::vector<Entrant*>& entrants, double sec
       .seconds = seconds,
       .cold_weights = !is_model && subject_.tasks.front().cold_weights,
       .warm_up = is_model && libraries.size() > 1 && file_size(*libraries.front()) < kLargestCachedLibrary,
-      .whole_model = is_model};
+      .whole_model = is_model,
+      .on_gpu = subject_.has_gpu,
+      .gpu = bench_.options().gpu};
   Timings timings;
   bench_.measure({make_job(libraries, rules, time_limit)}, [&](size_t, const Timings& result) { timings = result; });
   if (!timings.failure.empty()) return timings.failure;

@@ -80,6 +80,7 @@ dsl::Tuned dsl::tune(const std::function<Schedule(Knobs&)>& make, const TuneOpti
   const tune::Task task{
       .workload = user.workload(),
       .name = user.name(),
+      .is_on_gpu = user.target().has_gpu(),
       .schedule = [&](const tune::Choice& choice) { return user.candidate(choice); },
       .build = [&](const tune::Choice& choice, const std::filesystem::path& library) { user.build(choice, library); }};
   tune::TuneOptions search{.log = options.log,

@@ -219,4 +219,10 @@ std::unique_ptr<Measurer> remote_measurer(const RemoteOptions& options) {
   return std::make_unique<RemoteMeasurer>(std::move(connections), options.warn);
 }
 
+std::unique_ptr<Measurer> runner_measurer() {
+  Connections connections;
+  connections.push_back(remote::start_here());
+  return std::make_unique<RemoteMeasurer>(std::move(connections), Warn());
+}
+
 }  // namespace kiln::tune

@@ -21,4 +21,8 @@ struct RemoteOptions {
 /// Connects to all the places. Where their CPUs differ, it keeps the most common kind.
 std::unique_ptr<Measurer> remote_measurer(const RemoteOptions& options);
 
+/// Measures on this machine, in children of a runner. A GPU's driver that has started does not work after a fork, and
+/// the caller may have started one.
+std::unique_ptr<Measurer> runner_measurer();
+
 }  // namespace kiln::tune

@@ -55,31 +55,43 @@ void require_fixed_inputs(const LibrarySpec& spec) {
 }
 
 /// The call as a function of its own, with its strides and offsets; none if any of them or of its sizes is dynamic.
-std::optional<PlacedFunction> isolate(const Binding& call, const Placements& placements) {
+std::optional<PlacedFunction> isolate(const Binding& call, const Placements& placements, bool is_on_gpu) {
   PlacedFunction alone{.function = {.bindings = {call}}};
+  Function& function = alone.function;
   std::unordered_set<Expr> seen;
-  const auto add = [&](const Expr& value, std::vector<Expr>& ports) {
+  const auto add = [&](const Expr& value, bool is_result) {
     if (value.is_constant() || !seen.insert(value).second) return true;
     if (!is_static(value.shape())) return false;
+    std::vector<Expr>& ports = is_result ? function.results : function.params;
+    // A contest cannot poison a GPU's memory. So a result is written over a made-up input, which shows an element that
+    // is left out, and gives the gaps in a view the same values for every contestant.
+    const bool overwrites = is_result && is_on_gpu;
     const auto placed = placements.find(value);
-    if (placed == placements.end()) {
+    if (placed == placements.end() && !overwrites) {
       ports.push_back(value);
       return true;
     }
-    auto [base, view] = placed->second;
+    auto [base, view] =
+        placed != placements.end() ? placed->second : Placement{value, {.strides = dense_strides(value.shape())}};
     if (!view.offset.is_static() || !is_static(view.strides)) return false;
     if (!base.is_constant()) {
       Dim end = view.offset + 1;
       for (int axis = 0; axis < value.rank(); ++axis) end = end + max(0, (value.dim(axis) - 1) * view.strides[axis]);
       base = ports.emplace_back(Expr::variable({value.dtype(), {end}}));
+      if (overwrites) function.params.push_back(base);
     }
     alone.placements[value] = {base, view};
     return true;
   };
-  if (std::ranges::all_of(call.args, [&](const Expr& arg) { return add(arg, alone.function.params); }) &&
-      std::ranges::all_of(call.results, [&](const Expr& result) { return add(result, alone.function.results); }))
-    return alone;
-  return std::nullopt;
+  if (!std::ranges::all_of(call.args, [&](const Expr& arg) { return add(arg, false); }) ||
+      !std::ranges::all_of(call.results, [&](const Expr& result) { return add(result, true); }))
+    return std::nullopt;
+  if (!is_on_gpu) return alone;
+  alone.on_gpu.insert(function.params.begin(), function.params.end());
+  for (const auto& [value, placement] : alone.placements) {
+    if (!placement.base.is_constant()) alone.on_gpu.insert(value);
+  }
+  return alone;
 }
 
 const Binding& heaviest_call(const Binding& kernel) {
@@ -102,6 +114,7 @@ std::map<std::string, double> features_of(const Binding& kernel, const Kernel& l
                                          {"rows", elements / columns},
                                          {"columns", columns},
                                          {"width", result.rank() > 1 ? number(result.dim(-2)) : 1}};
+  if (!lowered.launches.empty()) features["on a GPU"] = 1;
   for (size_t i = 0; i < std::min<size_t>(head.args.size(), 2); ++i)
     features[fmt::format("operand {} bytes", i)] =
         number(volume(head.args[i].shape())) * byte_size(head.args[i].dtype());
@@ -138,7 +151,9 @@ std::string operators_of(const std::string& kernel_name) { return kernel_name.su
 
 Task make_task(const std::shared_ptr<const LibrarySpec>& model, PlacedFunction code, const Kernel& standard,
                const fs::path& candidate_cache) {
-  const Target& target = model->versions.front().target;
+  Target target = model->versions.front().target;
+  // So that the trials of a kernel that stays on the CPU need not start the GPU.
+  if (target.has_gpu() && !runs_on_gpu(code.function.bindings.front(), target)) target = target.host();
   auto alone = std::make_shared<LibrarySpec>(LibrarySpec{.prefix = model->prefix});
   for (size_t i = 0; i < code.function.params.size(); ++i) alone->inputs.push_back({fmt::format("in{}", i)});
   for (size_t i = 0; i < code.function.results.size(); ++i) alone->outputs.push_back({fmt::format("out{}", i)});
@@ -147,9 +162,11 @@ Task make_task(const std::shared_ptr<const LibrarySpec>& model, PlacedFunction c
 
   Task task{.name = name_of(call, operators_of(standard.name)),
             .algorithms = algorithms_for(call, version.code.placements, target),
-            .features = features_of(call, standard)};
-  // The reference computes take a hundred times as long as an algorithm that was written for the operator.
-  if (task.algorithms.size() > 1) std::erase(task.algorithms, kReferenceAlgorithm);
+            .features = features_of(call, standard),
+            .is_on_gpu = runs_on_gpu(call, target)};
+  // On a CPU, the reference computes take a hundred times as long as an algorithm that was written for the operator.
+  // On a GPU they have a thread for each element, which can beat tiles where a layer is small.
+  if (task.algorithms.size() > 1 && !task.is_on_gpu) std::erase(task.algorithms, kReferenceAlgorithm);
   const auto lower = [alone](const Choice& choice) {
     const auto& [code, target] = alone->versions.front();
     const Trace wanted = trace_of(choice);
@@ -196,7 +213,7 @@ Subject model_subject(const fs::path& model, const CompileOptions& options, cons
   spec->progress = nullptr;
   const auto& [code, target] = spec->versions.front();
 
-  Subject subject{.target = target.name()};
+  Subject subject{.target = target.name(), .has_gpu = target.has_gpu()};
   std::map<std::string, size_t> task_indices;
   std::map<std::string, Kernel> standards;
   // A profile names a kernel by its operators and nodes. Those that share both are told apart by their order.
@@ -207,7 +224,7 @@ Subject model_subject(const fs::path& model, const CompileOptions& options, cons
     if (!standards.contains(workload)) {
       Kernel& standard = standards[workload] = lower_kernel(*call, code.placements, target);
       standard.compile = nullptr;
-      if (std::optional<PlacedFunction> alone = isolate(*call, code.placements)) {
+      if (std::optional<PlacedFunction> alone = isolate(*call, code.placements, runs_on_gpu(*call, target))) {
         task_indices[workload] = subject.tasks.size();
         subject.tasks.emplace_back(make_task(spec, std::move(*alone), standard, candidate_cache)).workload = workload;
         subject.kernel_counts.push_back(0);
@@ -223,7 +240,7 @@ Subject model_subject(const fs::path& model, const CompileOptions& options, cons
     std::optional<size_t>& task = tasks_by_key[key].emplace_back();
     if (task_indices.contains(workload)) ++subject.kernel_counts[task.emplace(task_indices.at(workload))];
   }
-  for (Task& task : subject.tasks) task.cold_weights = weight_bytes > kMostCachedWeights;
+  for (Task& task : subject.tasks) task.cold_weights = !task.is_on_gpu && weight_bytes > kMostCachedWeights;
 
   subject.build = [=](const Lineup& lineup, const fs::path& library) {
     build_lineup(*spec, task_indices, lineup, candidate_cache, library);

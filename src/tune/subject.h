@@ -17,6 +17,7 @@ using Lineup = std::vector<const Candidate*>;
 /// What is being tuned: a model, or one kernel that stands alone.
 struct Subject {
   std::string target;
+  bool has_gpu = false;
   std::vector<Task> tasks;
   /// For each task, how many kernels it stands for.
   std::vector<int> kernel_counts;

@@ -44,6 +44,7 @@ struct Task {
   std::map<std::string, double> features;
   /// Whether the rest of its model pushes its weights out of the caches between runs.
   bool cold_weights = false;
+  bool is_on_gpu = false;
   /// Must be quick, and may throw for an illegal choice. A knob's value that is not in its range gives way to one that
   /// is, or makes the choice illegal.
   std::function<Candidate(const Choice&)> schedule;

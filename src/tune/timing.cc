@@ -15,7 +15,8 @@ Job make_job(const std::vector<ScratchFile>& libraries, const Rules& rules, doub
   const Json text{
       {"threads", rules.threads}, {"least_rounds", rules.least_rounds},   {"most_rounds", rules.most_rounds},
       {"seconds", rules.seconds}, {"give_up_ratio", rules.give_up_ratio}, {"cold_weights", rules.cold_weights},
-      {"warm_up", rules.warm_up}, {"whole_model", rules.whole_model}};
+      {"warm_up", rules.warm_up}, {"whole_model", rules.whole_model},     {"on_gpu", rules.on_gpu},
+      {"gpu", rules.gpu}};
   Job job{.rules = text.dump(), .time_limit = time_limit + rules.seconds};
   for (const ScratchFile& library : libraries) job.libraries.push_back(*library);
   return job;

@@ -19,6 +19,8 @@ struct Rules {
   double seconds = 0;
   double give_up_ratio = 0;
   bool cold_weights = false, warm_up = false, whole_model = false;
+  bool on_gpu = false;
+  int gpu = 0;
 };
 
 Job make_job(const std::vector<ScratchFile>& libraries, const Rules& rules, double time_limit);

@@ -123,6 +123,8 @@ Job Trials::job_for(const Trial& trial, bool is_rematch) const {
   Rules rules = is_rematch ? kRematch : kHeat;
   rules.threads = bench_.threads();
   rules.cold_weights = search_.space(trial.task).task().cold_weights;
+  rules.on_gpu = search_.space(trial.task).task().is_on_gpu;
+  rules.gpu = bench_.options().gpu;
   return make_job(libraries, rules, bench_.options().time_limit + 4 * rules.least_rounds * standing.call_seconds);
 }
 

@@ -45,7 +45,7 @@ void spend_budget(Workbench& bench, Trials& trials, Confirmer& confirmer, TuneRe
 }
 
 TuneReport tune(Workbench& bench, const Subject& subject) {
-  bench.open_for(subject.target);
+  bench.open_for(subject);
   if (const std::string reason = CostModel::why_unavailable(); !reason.empty())
     bench.warn(fmt::format("searching without a cost model, which takes more trials: {}\n  help: install libxgboost0",
                            reason));
@@ -53,7 +53,8 @@ TuneReport tune(Workbench& bench, const Subject& subject) {
   Confirmer confirmer(bench, subject, search);
   Trials trials(bench, search, confirmer.winners(), confirmer.task_seconds(), confirmer.default_seconds());
 
-  TuneReport report{.target = subject.target, .cpu = bench.cpu(), .threads = bench.threads()};
+  TuneReport report{
+      .target = subject.target, .cpu = bench.cpu(), .threads = bench.threads(), .has_gpu = subject.has_gpu};
   spend_budget(bench, trials, confirmer, report);
   if (trials.failed() > 0)
     bench.warn(fmt::format("{} candidate(s) failed and were left out. The first was for {}", trials.failed(),
@@ -98,7 +99,8 @@ TuneReport tune_model(const std::filesystem::path& model, const CompileOptions& 
 TuneReport tune_task(const Task& task, const std::string& target, const TuneOptions& options) try {
   Workbench bench(options);
   const auto build = [&](const Lineup& lineup, const auto& library) { task.build(lineup.front()->choice, library); };
-  return tune(bench, {.target = target, .tasks = {task}, .kernel_counts = {1}, .build = build});
+  return tune(bench,
+              {.target = target, .has_gpu = task.is_on_gpu, .tasks = {task}, .kernel_counts = {1}, .build = build});
 } catch (...) {
   rethrow_as_kiln_error();
 }

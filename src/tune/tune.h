@@ -28,6 +28,8 @@ struct TuneOptions {
   int trials = 0;
   /// The threads that the code will run on; 0 for all of the measuring machine's.
   int threads = 0;
+  /// Which of that machine's GPUs, for a target with one.
+  int gpu = 0;
   /// Seconds in which a candidate must compile, and again in which it must run.
   double time_limit = 30;
   uint64_t seed = 0;
@@ -53,6 +55,7 @@ struct TaskReport {
 struct TuneReport {
   std::string target, cpu;
   int threads = 0;
+  bool has_gpu = false;
   /// Of this run, of earlier ones in the log, and of this run's that crashed, ran out of time or gave wrong outputs.
   int trials = 0, resumed_trials = 0, failed_trials = 0;
   double elapsed = 0;

@@ -5,6 +5,7 @@
 #include "ir/diagnostic.h"
 #include "runtime/cpu.h"
 #include "tune/children.h"
+#include "tune/remote_measurer.h"
 
 namespace kiln::tune {
 
@@ -22,12 +23,16 @@ double Workbench::elapsed() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
-void Workbench::open_for(const std::string& target) {
+void Workbench::open_for(const Subject& subject) {
   constexpr double kSecondsToAnswer = 120;
   append({});  // So that a bad path costs no trial.
+  if (local_ && subject.has_gpu) {
+    local_ = runner_measurer();
+    measurer_ = local_.get();
+  }
   measure({make_job({}, {.threads = options_.threads}, kSecondsToAnswer)}, [&](size_t, const Timings& machine) {
     if (!machine.failure.empty()) throw error("cannot run anything to measure: {}", machine.failure);
-    key_ = {.target = target, .cpu = machine.cpu, .threads = machine.threads};
+    key_ = {.target = subject.target, .cpu = machine.cpu, .threads = machine.threads};
   });
 
   std::set<std::string> others;
@@ -37,8 +42,9 @@ void Workbench::open_for(const std::string& target) {
     return true;
   });
   if (ignored == 0) return;
-  warn(fmt::format("{}: {} entries are kept but not used, since they are for another CPU or number of threads: {}",
-                   options_.log.string(), ignored, fmt::join(others, "; ")));
+  warn(fmt::format(
+      "{}: {} entries are kept but not used, since they are for another target, CPU or number of threads: {}",
+      options_.log.string(), ignored, fmt::join(others, "; ")));
 }
 
 LogEntry Workbench::entry_for(const Task& task, const Candidate& candidate) const {

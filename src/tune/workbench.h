@@ -9,6 +9,7 @@
 
 #include "driver/tuning_log.h"
 #include "tune/scratch.h"
+#include "tune/subject.h"
 #include "tune/timing.h"
 #include "tune/tune.h"
 
@@ -34,8 +35,8 @@ class Workbench {
   [[nodiscard]] const std::filesystem::path& scratch_folder() const { return scratch_.folder(); }
   [[nodiscard]] double elapsed() const;
 
-  /// Asks the measuring machine what it is, which with `target` decides the part of the log that applies.
-  void open_for(const std::string& target);
+  /// Asks the measuring machine what it is, which with the target decides the part of the log that applies.
+  void open_for(const Subject& subject);
   [[nodiscard]] const std::string& cpu() const { return key_.cpu; }
   [[nodiscard]] int threads() const { return key_.threads; }
   [[nodiscard]] const std::vector<LogEntry>& earlier_entries() const { return earlier_; }

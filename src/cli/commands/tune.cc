@@ -134,9 +134,9 @@ void print_report(const tune::TuneReport& report, const fs::path& log, const fs:
   fmt::print("{} trials in {}{}, on {} of {} tasks\n", report.trials, duration_text(report.elapsed),
              report.resumed_trials > 0 ? fmt::format(" after {} in the log", report.resumed_trials) : "",
              rows.size() - 1, report.tasks.size());
-  fmt::print("a run on {} thread(s) takes {} with the defaults and {} tuned: {:.3f}x as fast\n", report.threads,
-             duration_text(report.default_seconds), duration_text(report.tuned_seconds),
-             report.default_seconds / report.tuned_seconds);
+  fmt::print("a run on {}{} thread(s) takes {} with the defaults and {} tuned: {:.3f}x as fast\n",
+             report.has_gpu ? "the GPU and " : "", report.threads, duration_text(report.default_seconds),
+             duration_text(report.tuned_seconds), report.default_seconds / report.tuned_seconds);
   fmt::print("wrote {} and {}\n", printable(log.string()), printable(plot.string()));
 }
 
@@ -203,6 +203,7 @@ void describe_tune(Command& command) {
       "How long to tune for, such as 90s, 10m or 1h (default: 10m)");
   command.integer("--trials", options.trials, 1, kMost, "Stop after this many more trials, if that comes first");
   command.threads(options.threads);
+  command.gpu(options.gpu);
   command.repeated("--on", arguments.places, "PLACE",
                    "Measure on ssh://[user@]host[:port], or on each node of a cluster: ray. Repeatable");
   const auto set_time_limit = [&](const std::string& text) {
