@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,11 +10,11 @@ from ._compile import compile
 from ._error import Error
 from ._model import StrPath, quoted, thread_count
 from ._ports import Port
+from ._providers import CPU, Provider, ProviderOptions, Providers, choose_provider
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_CPU = "CPUExecutionProvider"
 # Where ONNX's name for a type is not NumPy's with the underscore dropped.
 _ONNX_TYPE_NAMES = {
     "float32": "float",
@@ -87,7 +86,8 @@ class ModelMetadata(NamedTuple):
 
 
 def get_available_providers() -> list[str]:
-    return [_CPU]
+    """Lists no GPU, so that a session uses one only if it is named."""
+    return [CPU]
 
 
 def get_device() -> str:
@@ -104,12 +104,6 @@ def _node_arg(port: Port) -> NodeArg:
     return NodeArg(port.name, f"optional({kind})" if port.is_optional else kind, list(port.shape))
 
 
-def _warn_of_other_providers(providers: Sequence[str | tuple[str, Any]] | None) -> None:
-    names = [providers] if isinstance(providers, str) else [p if isinstance(p, str) else p[0] for p in providers or []]
-    if others := [name for name in names if name != _CPU]:
-        warnings.warn(f"tensorkiln runs on the CPU, and ignores {', '.join(others)}", stacklevel=3)
-
-
 class InferenceSession:
     """Compiles a model for this machine, and runs it."""
 
@@ -117,17 +111,20 @@ class InferenceSession:
         self,
         path_or_bytes: StrPath | bytes | ModelProto,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Any]] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
         **ignored: Any,
     ) -> None:
-        _warn_of_other_providers(providers)
         self._options = sess_options or SessionOptions()
-        threads = thread_count(self._options.intra_op_num_threads)
         self._source = path_or_bytes
-        self._model = compile(path_or_bytes, plugins=getattr(self._options, "_plugins", None))
-        self._model._threads = threads
-        self._output_names = [port.name for port in self._model.outputs]
+        self._compile_for(choose_provider(providers, provider_options))
+
+    def _compile_for(self, provider: Provider) -> None:
+        threads = thread_count(self._options.intra_op_num_threads)
+        model = compile(self._source, target=provider.target, plugins=getattr(self._options, "_plugins", None))
+        model._threads, model._gpu = threads, provider.gpu
+        self._output_names = [port.name for port in model.outputs]
+        self._model, self._provider = model, provider
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -157,17 +154,20 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [_CPU]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {_CPU: {}}
+        name, gpu = self._provider
+        return {CPU: {}} if name == CPU else {name: {"device_id": str(gpu)}, CPU: {}}
 
     def set_providers(
         self,
-        providers: Sequence[str | tuple[str, Any]] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
     ) -> None:
-        _warn_of_other_providers(providers)
+        """Compiles the model again, if that changes where it runs."""
+        if (provider := choose_provider(providers, provider_options)) != self._provider:
+            self._compile_for(provider)
 
     def get_modelmeta(self) -> ModelMetadata:
         """Reads the model again, with the onnx package."""

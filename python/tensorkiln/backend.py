@@ -13,6 +13,7 @@ from onnx.backend import base
 from ._compile import compile
 from ._error import Error
 from ._model import Model, quoted
+from ._providers import why_unusable
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -39,8 +40,15 @@ class _PreparedModel(base.BackendRep):
         return self._outputs(*(outputs[name] for name in self._output_names))
 
 
+def _refusal(device: str) -> str:
+    kind, _, number = device.partition(":")
+    if kind == "CUDA" and (number.isdecimal() or not number):
+        return why_unusable("cuda", int(number or 0))
+    return "" if kind == "CPU" else 'it is unknown\n  help: use "CPU", "CUDA" or "CUDA:1"'
+
+
 def supports_device(device: str) -> bool:
-    return device.partition(":")[0] == "CPU"
+    return not _refusal(device)
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -50,10 +58,15 @@ def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) ->
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
     """Passes on those keywords that `tensorkiln.compile` takes. ONNX's test runner adds others of its own."""
-    if not supports_device(device):
-        raise Error(f'the device "{device}" is not supported\n  help: use "CPU"')
+    if reason := _refusal(device):
+        raise Error(f'the device "{device}" is not supported: {reason}')
     options = {name: value for name, value in kwargs.items() if name in (compile.__kwdefaults__ or {})}
-    return _PreparedModel(compile(model, **options))
+    kind, _, number = device.partition(":")
+    if kind == "CUDA":
+        options.setdefault("target", "cuda")
+    compiled = compile(model, **options)
+    compiled._gpu = int(number or 0) if kind == "CUDA" else 0
+    return _PreparedModel(compiled)
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

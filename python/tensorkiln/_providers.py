@@ -1,0 +1,65 @@
+"""Finds the target that a list of ONNX Runtime's execution providers asks for."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ._error import Error
+
+CPU = "CPUExecutionProvider"
+_TARGETS = {CPU: "native", "CUDAExecutionProvider": "cuda", "OpenCLExecutionProvider": "opencl"}
+
+Providers: TypeAlias = Sequence[str | tuple[str, Any]] | None
+ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]] | None
+
+
+class Provider(NamedTuple):
+    name: str = CPU
+    gpu: int = 0
+
+    @property
+    def target(self) -> str:
+        return _TARGETS[self.name]
+
+
+def _gpu_number(given: object) -> int:
+    """ONNX Runtime takes a number or its text."""
+    if not str(given).isdecimal():
+        raise Error(f"a GPU is given by its number, counted from 0, but this is {given!r}")
+    return int(str(given))
+
+
+@functools.cache
+def why_unusable(target: str, gpu: int) -> str:
+    """Empty if that GPU runs a tiny library, which is quicker to find out than by compiling the user's model."""
+    from . import dsl
+
+    x = dsl.placeholder("x", (1,))
+    operator = dsl.build(dsl.Schedule(dsl.compute("y", (1,), lambda i: x[i] + 1)), x, target=target, threads=1)
+    operator.model._gpu = gpu
+    try:
+        operator([0.0])
+    except Error as fault:
+        return str(fault)
+    return ""
+
+
+def choose_provider(providers: Providers, options: ProviderOptions) -> Provider:
+    """The first that can be used, with a warning of each one before it."""
+    for index, entry in enumerate([providers] if isinstance(providers, str) else providers or []):
+        name, own = (
+            (entry, options[index] if options and index < len(options) else None) if isinstance(entry, str) else entry
+        )
+        if name == CPU:
+            break
+        if name not in _TARGETS:
+            warnings.warn(f"tensorkiln ignores {name}: its providers are {', '.join(_TARGETS)}", stacklevel=3)
+            continue
+        provider = Provider(name, _gpu_number((own or {}).get("device_id", 0)))
+        if not (reason := why_unusable(provider.target, provider.gpu)):
+            return provider
+        warnings.warn(f"tensorkiln ignores {name}: {reason}", stacklevel=3)
+    return Provider()
