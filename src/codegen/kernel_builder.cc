@@ -26,6 +26,10 @@ std::optional<Value> as_immediate(const Expr& value) {
   return std::nullopt;
 }
 
+std::vector<Step> steps_of(const Binding& custom) {
+  return parse_trace(custom.attrs.as<CustomAttrs>().schedule, "trace").steps.value_or(std::vector<Step>());
+}
+
 }  // namespace
 
 KernelBuilder::KernelBuilder(const Binding& call, const std::unordered_map<Expr, Placement>& placements,
@@ -172,11 +176,14 @@ void KernelBuilder::build_custom(const Binding& call) {
   for (const Expr& result : call.results) strides.push_back(strides_of(result));
   topi::define_custom_kernel({pipeline_, call, std::move(inputs)}, strides);
   if (schedule_.wanted().steps) return;
-  schedule_.replay(parse_trace(call.attrs.as<CustomAttrs>().schedule, "trace").steps.value_or(std::vector<Step>()));
+  schedule_.replay(steps_of(call));
 }
 
 void KernelBuilder::build_reference() {
-  if (body_.bindings.front().is("custom_scheduled")) return build_custom(body_.bindings.front());
+  // Plain loops would leave a GPU with one thread.
+  if (const Binding& first = body_.bindings.front();
+      first.is("custom_scheduled") && !(is_on_gpu() && steps_of(first).empty()))
+    return build_custom(first);
   const std::vector<Tensor> results = evaluate({});
   int read_axis = -1;
   if (std::ranges::all_of(body_.bindings, is_elementwise)) {

@@ -8,6 +8,7 @@
 #include "driver/errors.h"
 #include "driver/prepare.h"
 #include "dsl/schedule.h"
+#include "passes/gpu/choose.h"
 #include "passes/kernel_call.h"
 
 namespace kiln {
@@ -57,8 +58,10 @@ Module module_of(const dsl::Schedule& schedule, const dsl::Tensors& inputs) {
   return module;
 }
 
-Binding kernel_of(const dsl::Schedule& schedule) {
-  return make_kernel({module_of(schedule, placeholders_of(schedule)).main.bindings.back()});
+Binding kernel_of(const dsl::Schedule& schedule, const Target& target) {
+  Binding kernel = make_kernel({module_of(schedule, placeholders_of(schedule)).main.bindings.back()});
+  if (target.has_gpu() && !gpu_obstacle(kernel, target)) mark_for_gpu(kernel);
+  return kernel;
 }
 
 }  // namespace
@@ -70,7 +73,7 @@ dsl::Tensors placeholders_of(const dsl::Schedule& schedule) {
 }
 
 Kernel lower_operator(const dsl::Schedule& schedule, const Target& target) try {
-  return lower_kernel(kernel_of(schedule), {}, target);
+  return lower_kernel(kernel_of(schedule, target), {}, target);
 } catch (...) {
   rethrow_as_kiln_error();
 }
@@ -83,7 +86,8 @@ std::string dsl::show(const Schedule& schedule, const std::string& view, const s
   if (!views.contains(view)) {
     throw error("there is no view {}", quote(view)).help("choose from loops, compute, llvm, assembly");
   }
-  return show_kernel(kernel_of(schedule), {}, Target::parse(target), nullptr, views.at(view));
+  const Target parsed = Target::parse(target);
+  return show_kernel(kernel_of(schedule, parsed), {}, parsed, nullptr, views.at(view));
 } catch (...) {
   rethrow_as_kiln_error();
 }

@@ -122,6 +122,7 @@ class Flattener {
     stages().push_back({.name = name_for(&output, flat_.stages.at(&output), "_out"),
                         .axes = describe_axes(draft.axes),
                         .terms = std::move(draft.terms)});
+    flat_.copied_out[stages().back().name] = flat_.stages.at(&output);
     return static_cast<int>(stages().size()) - 1;
   }
 

@@ -28,6 +28,8 @@ struct FlatCompute {
   Tensors inputs;
   /// The name of each compute's stage.
   std::map<const Tensor::Node*, std::string> stages;
+  /// For each stage that copies an output to the caller, the stage that it copies.
+  std::map<std::string, std::string> copied_out;
   /// The stages of the reductions that each compute's own stage reads.
   std::map<const Tensor::Node*, std::vector<std::string>> reductions;
   /// For each tensor that is read, the indices of the first read.

@@ -30,14 +30,13 @@ Values axes_for_copy(const Tensor& tensor, const Values& read) {
   return axes;
 }
 
-/// The steps of a reduction as they apply to the loops that clear it, which lack its domain.
-std::vector<Step> initial_steps(const custom::Stage& stage, const std::vector<Step>& steps) {
+/// The steps of a stage as they apply to loops over its axes alone, without the domain of a reduction.
+std::vector<Step> steps_over_axes(const custom::Stage& stage, const std::vector<Step>& steps) {
   std::set<std::string> loops;
   for (const custom::Axis& axis : stage.axes) loops.insert(axis.name);
-  std::vector<Step> initial;
+  std::vector<Step> kept;
   for (Step step : steps) {
-    if (step.stage != stage.name) continue;
-    if (step.initial) return {};
+    if (step.stage != stage.name || step.initial) continue;
     const auto is_absent = [&](const std::string& loop) { return !loops.contains(loop); };
     if (step.kind == Kind::kSplit && loops.erase(step.names[0]) > 0) {
       loops.insert({step.names[1], step.names[2]});
@@ -52,10 +51,26 @@ std::vector<Step> initial_steps(const custom::Stage& stage, const std::vector<St
     } else {
       continue;
     }
-    step.initial = true;
-    initial.push_back(std::move(step));
+    kept.push_back(std::move(step));
   }
+  return kept;
+}
+
+/// For the loops that clear a reduction, unless they have steps of their own.
+std::vector<Step> initial_steps(const custom::Stage& stage, const std::vector<Step>& steps) {
+  if (std::ranges::any_of(steps, [&](const Step& step) { return step.stage == stage.name && step.initial; })) return {};
+  std::vector<Step> initial = steps_over_axes(stage, steps);
+  for (Step& step : initial) step.initial = true;
   return initial;
+}
+
+/// For the stage that copies `source` to the caller, which on a GPU would otherwise be the work of a single thread.
+std::vector<Step> copy_steps(const std::string& copy, const custom::Stage& source, const std::vector<Step>& steps) {
+  std::vector<Step> own = steps_over_axes(source, steps);
+  if (std::ranges::count(steps, copy, &Step::stage) > 0 || std::ranges::count(own, Kind::kBind, &Step::kind) == 0)
+    return {};
+  for (Step& step : own) step.stage = copy;
+  return own;
 }
 
 }  // namespace
@@ -115,6 +130,8 @@ std::string Schedule::trace() const {
   for (const custom::Stage& stage : state_->flat.program.stages) {
     if (stage.reducer) std::ranges::move(initial_steps(stage, state_->steps), std::back_inserter(steps));
   }
+  for (const auto& [copy, source] : state_->flat.copied_out)
+    std::ranges::move(copy_steps(copy, find_stage(*state_, source), state_->steps), std::back_inserter(steps));
   return to_string(Trace{.steps = std::move(steps)});
 }
 

@@ -27,9 +27,10 @@ namespace {
 /// Up to here one download is expected to cost less than an upload, a launch and a smaller download.
 constexpr int64_t kCheapDownloadBytes = 256 << 10;
 
-bool binds_loops(const Binding& custom) {
+/// One without steps is for any processor.
+bool is_scheduled_for_cpu(const Binding& custom) {
   const Trace trace = parse_trace(custom.attrs.as<CustomAttrs>().schedule, "trace");
-  return trace.steps && std::ranges::count(*trace.steps, Step::Kind::kBind, &Step::kind) > 0;
+  return trace.steps && !trace.steps->empty() && std::ranges::count(*trace.steps, Step::Kind::kBind, &Step::kind) == 0;
 }
 
 /// An estimate from above, since strides and stages are not chosen yet.
@@ -179,7 +180,7 @@ std::optional<std::string> gpu_obstacle(const Binding& step, const Target& targe
   for (const Binding& call : step.bodies.at(0)->bindings) {
     if (call.is("scatter_elements") || call.is("scatter_nd") || call.is("cumulate"))
       return fmt::format("{} must write its elements in order", call.op->name);
-    if (call.is("custom_scheduled") && !binds_loops(call)) return "its own schedule has no bind step";
+    if (call.is("custom_scheduled") && is_scheduled_for_cpu(call)) return "its own schedule has no bind step";
   }
   const int64_t limit = target.gpu == Target::Gpu::kOpenCl ? 1024 : 4096;
   if (argument_bytes(step) <= limit) return std::nullopt;
