@@ -83,6 +83,7 @@ class PlanWriter {
       times.pop_front();
     }
     if (step.kernel) entry["flops"] = or_null(sizes_.of(step.kernel->flops));
+    if (step.kernel && !step.kernel->launches.empty()) entry["device"] = "GPU";
     steps_.push_back(std::move(entry));
   }
 

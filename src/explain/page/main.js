@@ -7,7 +7,7 @@ const { graph, plan } = data;
 const types = new Map(graph.types);
 const weights = new Set(graph.weights);
 const producers = new Map();
-const steps = (plan?.steps ?? []).map((step, index) => Object.assign(step, { index, members: [], device: "CPU" }));
+const steps = (plan?.steps ?? []).map((step, index) => Object.assign(step, { index, members: [], device: step.device ?? "CPU" }));
 const totalSeconds = steps.reduce((sum, step) => sum + (step.seconds ?? 0), 0);
 const slowest = steps.reduce((most, step) => Math.max(most, step.seconds ?? 0), 0);
 
@@ -60,8 +60,8 @@ const COLOURINGS = {
     fill: (node) => `hsl(8 90% ${100 - 35 * Math.sqrt((node.steps[0]?.seconds ?? 0) / (slowest || 1))}%)`,
   },
   device: {
-    legend: data.offload ? "Green is offloaded; orange could be, and stays on the CPU." : "The target has no accelerator.",
-    fill: ({ layer }) => (layer?.device === "accelerator" ? "#b7ebc6" : layer?.eligible ? "#ffd8a8" : PLAIN),
+    legend: data.offload ? "Green is offloaded; orange could be, and stays on the CPU." : "The target has no accelerator or GPU.",
+    fill: ({ layer }) => (layer && layer.device !== "cpu" ? "#b7ebc6" : layer?.eligible ? "#ffd8a8" : PLAIN),
   },
 };
 

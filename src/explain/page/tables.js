@@ -67,13 +67,14 @@ function memoryTab(plan, choose) {
   }
   return [
     html("p", {}, `The arena has ${bytesText(plan.arena)}, for tensors of ${bytesText(sum)} in all${sizes && `, at ${sizes}`}.`),
+    html("p", {}, plan.gpu_arena ? `The top ${bytesText(plan.gpu_arena)} of that are in the GPU's memory.` : ""),
     html("p", { class: "quiet" }, "Steps run from left to right, and addresses rise upwards. Weights and kernels' scratch are not shown."),
     svg("svg", { id: "plan", viewBox: `0 0 ${Math.max(plan.steps.length, 1)} 1000`, preserveAspectRatio: "none" }, rectangles),
     table([...plan.blocks].sort((a, b) => b.bytes - a.bytes), [
       { title: "Size", text: (block) => bytesText(block.bytes), key: (block) => block.bytes },
       { title: "Offset", text: (block) => block.offset?.toLocaleString("en") ?? "", key: (block) => block.offset },
       { title: "Steps", text: (block) => `${block.first} to ${block.last}`, key: (block) => block.last - block.first },
-      { title: "Lives in", text: (block) => block.kind },
+      { title: "Lives in", text: (block) => (block.on_gpu ? "GPU " : "") + block.kind },
       { title: "Type", text: (block) => block.type },
       { title: "First written by", text: (block) => beginning(maker(block).nodes.join(", "), 200) },
     ], (block) => choose(maker(block))),
