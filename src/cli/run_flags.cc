@@ -5,6 +5,15 @@
 #include "ir/diagnostic.h"
 
 namespace kiln::cli {
+namespace {
+
+std::string api_of(std::string_view targets) {
+  const std::string ended = fmt::format("{},", targets);
+  if (ended.find("+cuda+") != std::string::npos) return "cuda";
+  return ended.find("+opencl,") != std::string::npos ? "opencl" : "";
+}
+
+}  // namespace
 
 KilnOptions RunFlags::options_for(const Model& model) const {
   if (gpu >= 0 && gpu_api(model).empty()) {
@@ -19,15 +28,16 @@ KilnOptions RunFlags::options_for(const Model& model) const {
   return options;
 }
 
-std::string gpu_api(const Model& model) {
-  const std::string targets = fmt::format("{},", model.info().targets);
-  if (targets.find("+cuda+") != std::string::npos) return "cuda";
-  return targets.find("+opencl,") != std::string::npos ? "opencl" : "";
-}
+std::string gpu_api(const Model& model) { return api_of(model.info().targets); }
 
 std::string processors_text(const Model& model, int threads, int64_t gpu) {
   const std::string api = gpu_api(model), cpu = fmt::format("{} thread{}", threads, threads == 1 ? "" : "s");
-  return api.empty() ? cpu : fmt::format("{} GPU {} and {}", api, gpu, cpu);
+  if (api.empty()) return cpu;
+  // A library does not tell which of its versions a context takes.
+  const std::string_view targets = model.info().targets;
+  const bool may_fall_back = api_of(targets.substr(targets.rfind(',') + 1)).empty();
+  return may_fall_back ? fmt::format("{}, and {} GPU {} if that can be used", cpu, api, gpu)
+                       : fmt::format("{} GPU {} and {}", api, gpu, cpu);
 }
 
 }  // namespace kiln::cli

@@ -90,7 +90,7 @@ void print_measurement(const Measurement& measured, bool has_rates) {
   fmt::print("median {}, spread {} to {} (10th to 90th percentile), fastest {}; {} runs on {}\n",
              duration_text(times.median), duration_text(times.p10), duration_text(times.p90),
              duration_text(times.fastest), times.runs, measured.processors);
-  if (measured.gpu) fmt::print("a run includes copying its inputs to the GPU and its outputs back\n");
+  if (measured.gpu) fmt::print("a run on a GPU includes copying its inputs there and its outputs back\n");
   if (measured.peaks) {
     fmt::print("measured peaks: {:.1f} GFLOP/s, and {:.1f} GB/s from memory\n", measured.peaks->flops / 1e9,
                measured.peaks->bytes / 1e9);
