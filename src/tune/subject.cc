@@ -10,6 +10,7 @@
 #include "driver/prepare.h"
 #include "driver/tuned_schedules.h"
 #include "ir/op.h"
+#include "passes/gpu/choose.h"
 
 namespace kiln::tune {
 namespace {
@@ -94,16 +95,9 @@ std::optional<PlacedFunction> isolate(const Binding& call, const Placements& pla
   return alone;
 }
 
-const Binding& heaviest_call(const Binding& kernel) {
-  const std::vector<Binding>& calls = kernel.bodies.at(0)->bindings;
-  const auto anchor =
-      std::ranges::find(calls, Fusion::kAnchor, [](const Binding& call) { return call.op->fusion_class; });
-  return anchor == calls.end() ? calls.back() : *anchor;
-}
-
 std::map<std::string, double> features_of(const Binding& kernel, const Kernel& lowered) {
   const auto number = [](const Dim& size) { return static_cast<double>(size.value_or(1)); };
-  const Binding& head = heaviest_call(kernel);
+  const Binding& head = main_call(kernel);
   const Expr& result = head.result();
   const double elements = number(volume(result.shape()));
   const double columns = result.rank() > 0 ? number(result.dim(-1)) : 1;
@@ -122,7 +116,7 @@ std::map<std::string, double> features_of(const Binding& kernel, const Kernel& l
 }
 
 std::string name_of(const Binding& kernel, const std::string& operators) {
-  const Binding& head = heaviest_call(kernel);
+  const Binding& head = main_call(kernel);
   std::vector<std::string> shapes;
   for (size_t i = 0; i < std::min<size_t>(head.args.size(), 2); ++i) {
     if (head.args[i].rank() > 0) shapes.push_back(fmt::format("{}", fmt::join(head.args[i].shape(), "x")));

@@ -40,6 +40,7 @@ MAY_INCLUDE = {
     "src/quantize": {"src/files", "src/data", "src/codegen", "src/passes", "src/ir", "src/driver", "frontends"},
     "src/explain": {"src/ir", "src/codegen", "src/driver", "frontends"},
     "src/tune": {
+        "src/passes",
         "src/files",
         "src/dsl",
         "src/ir",
