@@ -27,7 +27,7 @@ class Provider(NamedTuple):
 
 def _gpu_number(given: object) -> int:
     """ONNX Runtime takes a number or its text."""
-    if not str(given).isdecimal():
+    if not str(given).isdecimal() or int(str(given)) >= 2**31:
         raise Error(f"a GPU is given by its number, counted from 0, but this is {given!r}")
     return int(str(given))
 

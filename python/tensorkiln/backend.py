@@ -42,7 +42,7 @@ class _PreparedModel(base.BackendRep):
 
 def _refusal(device: str) -> str:
     kind, _, number = device.partition(":")
-    if kind == "CUDA" and (number.isdecimal() or not number):
+    if kind == "CUDA" and (not number or (number.isdecimal() and int(number) < 2**31)):
         return why_unusable("cuda", int(number or 0))
     return "" if kind == "CPU" else 'it is unknown\n  help: use "CPU", "CUDA" or "CUDA:1"'
 

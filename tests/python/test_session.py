@@ -42,21 +42,21 @@ def test_an_onnx_runtime_script_runs_with_only_its_import_changed(tmp_path: Path
 
 
 def test_a_session_warns_of_other_providers_and_refuses_unknown_outputs() -> None:
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
-        session = tensorkiln.InferenceSession(small_models.adder(), providers=[("CUDAExecutionProvider", {})])
+    with pytest.warns(UserWarning, match="TensorrtExecutionProvider"):
+        session = tensorkiln.InferenceSession(small_models.adder(), providers=[("TensorrtExecutionProvider", {})])
     with pytest.raises(tensorkiln.Error, match='no output named "total"\n.*"sum"'):
         session.run(["total"], {"a": X, "b": X})
 
 
 def test_the_backend_runs_models_and_nodes() -> None:
     backend = tensorkiln.backend
-    assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+    assert backend.supports_device("CPU") and not backend.supports_device("TPU")
     prepared: Any = backend.prepare(small_models.adder(), "CPU", rtol=1e-3)
     assert_array_equal(prepared.run([X, X])[0], 2 * X)
     assert_array_equal(prepared.run({"a": X, "b": X})["sum"], 2 * X)
     assert_array_equal(backend.run_node(onnx.helper.make_node("Sub", ["p", "q"], ["r"]), [X, 2 * X])[0], -X)
     with pytest.raises(tensorkiln.Error, match="3 inputs were given"):
         prepared.run([X, X, X])
-    with pytest.raises(tensorkiln.Error, match="CUDA"):
-        backend.prepare(small_models.adder(), "CUDA")
+    with pytest.raises(tensorkiln.Error, match="TPU"):
+        backend.prepare(small_models.adder(), "TPU")
     assert isinstance(backend, Backend)

@@ -158,7 +158,7 @@ class Check:
             return report
         report["is_disputed"] = self._is_disputed(search, finding.trial)
         passes, flags = search.remedies(finding.trial)
-        place = [f"--on={self.request['on']}"] if self.request["on"] else []
+        place = [f"--{name}={self.request[name]}" for name in ("on", "gpu") if self.request[name]]
         limits = [
             f"--rtol={self.tolerance.rtol}",
             *([] if self.tolerance.atol is None else [f"--atol={self.tolerance.atol}"]),

@@ -40,7 +40,7 @@ class Compiler:
             self.flags += [("--target", _runtime.resolve_target(request["on"], target)) for target in targets]
         self.part_flags = [flag for flag in self.flags if flag[0] not in OF_WHOLE_MODEL]
         self._kiln = request["kiln"]
-        self._place = {"threads": request.get("threads") or None, "on": request.get("on") or None}
+        self._place: dict[str, Any] = {name: request[name] for name in ("threads", "on", "gpu") if request.get(name)}
         self._scratch = scratch
         #: What the last command printed on stderr, and the last compile's report.
         self.warnings = ""
