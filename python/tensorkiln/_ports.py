@@ -77,7 +77,7 @@ def _as_array(value: Any, what: str) -> NDArray[Any]:
             raise
         raise Error(
             f"{what} is on a GPU, and must be in CPU memory\n"
-            "  note: only a model that is compiled for cuda and runs in this process takes GPU tensors, in no sequence\n"
+            "  note: only a model for cuda that runs in this process takes GPU tensors, and not in a sequence\n"
             "  help: copy it, as with .cpu() or .get()"
         ) from reason
 

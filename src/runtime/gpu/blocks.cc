@@ -7,7 +7,7 @@
 namespace kiln::runtime {
 namespace {
 
-constexpr int64_t kFirstCacheSize = 32;
+constexpr int64_t kFirstCacheSize = 4;
 constexpr int64_t kSmallestBlock = 256;
 
 /// Rounds up to 5, 6, 7 or 8 times a power of two.
