@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "runtime/gpu/opencl_api.h"
+#include "runtime/gpu/opencl_device.h"
 
 namespace kiln::runtime {
 namespace opencl {

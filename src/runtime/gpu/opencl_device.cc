@@ -1,4 +1,4 @@
-#include "runtime/gpu/opencl_api.h"
+#include "runtime/gpu/opencl_device.h"
 
 #include <algorithm>
 
