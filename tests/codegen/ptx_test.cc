@@ -103,6 +103,17 @@ TEST(Ptx, KnowsTheRangesOfIndices) {
   EXPECT_THAT(ptx_of(program_of(hi::IfThenElse::make(is_inside, store("y", thread(), 1.0F)))), Not(HasSubstr("setp")));
 }
 
+TEST(Ptx, DividesSmallIndicesIn32Bits) {
+  const auto divided = [](hi::Call::IntrinsicOp operation, const Expr& x, int divisor) {
+    const std::vector<Expr> operands{Halide::cast<uint32_t>(x), hi::make_const(Halide::UInt(32), divisor)};
+    return Halide::cast<int32_t>(hi::Call::make(Halide::UInt(32), operation, operands, hi::Call::PureIntrinsic));
+  };
+  const Expr position = divided(hi::Call::mod_round_to_zero, variable(kBlock), 49) * 64 + thread();
+  const Expr index = divided(hi::Call::div_round_to_zero, position, 56) * 58 +
+                     divided(hi::Call::mod_round_to_zero, position * 20 + variable(kThread), 7);
+  EXPECT_THAT(ptx_of(map(load("x", index))), Not(ContainsRegex("(div|rem)\\.|\\.[bsu]16")));
+}
+
 TEST(Ptx, JoinsNeighbouringAccessesAsFarAsAlignmentAllows) {
   std::vector<Stmt> copies;
   for (int i = 0; i < 4; ++i) copies.push_back(store("y", thread() * 4 + i, load("x", thread() * 4 + i) * 3.0F));
@@ -121,9 +132,9 @@ TEST(Ptx, ReadsSharedMemoryAgainAfterABarrier) {
   const Stmt first_writes = hi::IfThenElse::make(thread() == 0, store("tile", 0, load("x", 0)));
   Program program = program_of(hi::Block::make({store("tile", thread(), 1.0F), barrier, first_writes, barrier,
                                                 store("y", thread(), load("tile", thread()) + load("tile", 0))}));
-  program.entries[0].shared = {{"tile", Float(32), 64}};
+  program.entries[0].shared = {{"tile", Float(32), 65}};
   const std::string ptx = ptx_of(program);
-  EXPECT_THAT(ptx, ContainsRegex("\\.shared \\.align 16 \\.b8 \\w+\\[256\\]"));
+  EXPECT_THAT(ptx, ContainsRegex("\\.shared \\.align 16 \\.b8 \\w+\\[272\\]"));
   EXPECT_EQ(count(ptx, "bar.sync"), 2);
   EXPECT_EQ(count(ptx.substr(ptx.rfind("bar.sync")), "ld.shared"), 2);
 }

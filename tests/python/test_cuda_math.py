@@ -146,6 +146,23 @@ def test_integer_arithmetic(cuda_simulator: CudaSimulator, dtype: str) -> None:
     call(cuda_simulator, check_integers, dtype, kernels=7)
 
 
+def check_small_divisions(dtype: str) -> None:
+    x = np.arange(1 << 16, dtype=dtype)
+    g = NodeGraph()
+    g.input("x", x)
+    expected = {}
+    for most, divisor in [(255, 3), (3135, 56), (9999, 7), (40000, 19), (65535, 7), (65535, 65533)]:
+        small, by = g("Min", "x", np.array(most, dtype)), np.array(divisor, dtype)
+        both = g("Add", g("Mul", g("Div", small, by), np.array(1 << 16, dtype)), g("Mod", small, by))
+        expected[both] = (np.minimum(x, most) // by << 16) + np.minimum(x, most) % by
+    for name, got in run_on_gpu(g).items():
+        assert_same(got, expected[name], name)
+
+
+def test_every_small_number_divides_exactly(cuda_simulator: CudaSimulator) -> None:
+    call(cuda_simulator, check_small_divisions, "uint32", kernels=6)
+
+
 def cast(x: Array, dtype: str) -> Array:
     """As NumPy's, except that a float goes to the nearest value of int32, int64 or uint64, and wraps from there."""
     if x.dtype.kind != "f" or dtype not in INTEGERS:

@@ -4,6 +4,7 @@
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Transforms/Scalar/LoopUnrollPass.h>
 
+#include "codegen/gpu/ptx_divisions.h"
 #include "codegen/gpu/ptx_entry.h"
 #include "codegen/gpu/ptx_math.h"
 #include "codegen/machine.h"
@@ -32,6 +33,8 @@ void optimize(llvm::TargetMachine& machine, llvm::Module& module) {
   builder.registerLoopOptimizerEndEPCallback([](llvm::LoopPassManager& passes, llvm::OptimizationLevel level) {
     passes.addPass(llvm::LoopFullUnrollPass(static_cast<int>(level.getSpeedupLevel())));
   });
+  builder.registerPeepholeEPCallback(
+      [](llvm::FunctionPassManager& passes, llvm::OptimizationLevel) { passes.addPass(MultiplyForSmallDivisions()); });
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(call_graph);
   builder.registerFunctionAnalyses(functions);

@@ -107,8 +107,10 @@ class EntryWriter {
     throw outside_contract(type);
   }
 
+  /// LLVM may widen a load to all the aligned bytes around it, so an array ends where such a load would.
   llvm::Type* type_of(const Array& array) {
-    return llvm::ArrayType::get(type_of(array.type), std::max<int64_t>(array.size, 1));
+    const uint64_t size = llvm::alignTo(std::max<int64_t>(array.size, 1), kArrayAlignment / array.type.bytes());
+    return llvm::ArrayType::get(type_of(array.type), size);
   }
 
   static Value* find(const std::unordered_map<std::string, Value*>& known, const std::string& name) {
