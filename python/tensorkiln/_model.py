@@ -40,7 +40,7 @@ def thread_count(threads: int | None) -> int:
     return int(threads)
 
 
-def _gpu_number(gpu: int) -> int:
+def gpu_number(gpu: int) -> int:
     if isinstance(gpu, bool) or not isinstance(gpu, int | np.integer) or not 0 <= gpu < 2**31:
         raise Error(f"gpu must be the number of a GPU, counted from 0, but is {gpu!r}")
     return int(gpu)
@@ -110,7 +110,7 @@ class Model:
         self._location = os.path.abspath(path)
         self._threads = thread_count(threads)
         self._on = _place(on)
-        self._gpu = _gpu_number(gpu)
+        self._gpu = gpu_number(gpu)
         self._file: int | None = None
 
     def _hold_file(self) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ._error import Error
+from ._model import gpu_number
 
 CPU = "CPUExecutionProvider"
 _TARGETS = {CPU: "native", "CUDAExecutionProvider": "cuda", "OpenCLExecutionProvider": "opencl"}
@@ -25,11 +26,9 @@ class Provider(NamedTuple):
         return _TARGETS[self.name]
 
 
-def _gpu_number(given: object) -> int:
-    """ONNX Runtime takes a number or its text."""
-    if not str(given).isdecimal() or int(str(given)) >= 2**31:
-        raise Error(f"a GPU is given by its number, counted from 0, but this is {given!r}")
-    return int(str(given))
+def device_number(given: Any) -> int:
+    """ONNX and ONNX Runtime may give it as text."""
+    return gpu_number(int(given) if isinstance(given, str) and given.isdecimal() else given)
 
 
 @functools.cache
@@ -58,7 +57,7 @@ def choose_provider(providers: Providers, options: ProviderOptions) -> Provider:
         if name not in _TARGETS:
             warnings.warn(f"tensorkiln ignores {name}: its providers are {', '.join(_TARGETS)}", stacklevel=3)
             continue
-        provider = Provider(name, _gpu_number((own or {}).get("device_id", 0)))
+        provider = Provider(name, device_number((own or {}).get("device_id", 0)))
         if not (reason := why_unusable(provider.target, provider.gpu)):
             return provider
         warnings.warn(f"tensorkiln ignores {name}: {reason}", stacklevel=3)

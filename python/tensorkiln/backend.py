@@ -13,7 +13,7 @@ from onnx.backend import base
 from ._compile import compile
 from ._error import Error
 from ._model import Model, quoted
-from ._providers import why_unusable
+from ._providers import device_number, why_unusable
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -40,15 +40,25 @@ class _PreparedModel(base.BackendRep):
         return self._outputs(*(outputs[name] for name in self._output_names))
 
 
-def _refusal(device: str) -> str:
+def _gpu_of(device: str) -> int | None:
+    """Gives None for the CPU, and raises Error for a device that cannot be used."""
     kind, _, number = device.partition(":")
-    if kind == "CUDA" and (not number or (number.isdecimal() and int(number) < 2**31)):
-        return why_unusable("cuda", int(number or 0))
-    return "" if kind == "CPU" else 'it is unknown\n  help: use "CPU", "CUDA" or "CUDA:1"'
+    if kind == "CPU":
+        return None
+    if kind != "CUDA":
+        raise Error(f'the device "{device}" is not supported\n  help: use "CPU", "CUDA" or "CUDA:1"')
+    gpu = device_number(number or 0)
+    if reason := why_unusable("cuda", gpu):
+        raise Error(f'the device "{device}" cannot be used: {reason}')
+    return gpu
 
 
 def supports_device(device: str) -> bool:
-    return not _refusal(device)
+    try:
+        _gpu_of(device)
+    except Error:
+        return False
+    return True
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -58,14 +68,12 @@ def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) ->
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
     """Passes on those keywords that `tensorkiln.compile` takes. ONNX's test runner adds others of its own."""
-    if reason := _refusal(device):
-        raise Error(f'the device "{device}" is not supported: {reason}')
+    gpu = _gpu_of(device)
     options = {name: value for name, value in kwargs.items() if name in (compile.__kwdefaults__ or {})}
-    kind, _, number = device.partition(":")
-    if kind == "CUDA":
+    if gpu is not None:
         options.setdefault("target", "cuda")
     compiled = compile(model, **options)
-    compiled._gpu = int(number or 0) if kind == "CUDA" else 0
+    compiled._gpu = gpu or 0
     return _PreparedModel(compiled)
 
 

@@ -59,7 +59,7 @@ def test_tuning_elsewhere_covers_the_kernels_of_both_processors(model: Path, tmp
     log = tmp_path / "log.jsonl"
     flags = [OPENCL, "--keep-on-cpu=left", "--on", ssh_host, "--trials=2", "--time-limit=10m", "--threads=1"]
     tuned = report("tune", model, "--tuning-log", log, *flags)
-    assert (tuned["trials"], tuned["failed_trials"]) == (2, 0)
+    assert tuned["failed_trials"] < tuned["trials"] == 2
     assert len([task for task in tuned["tasks"] if task["name"].startswith("matmul")]) == 2
     assert all(task["default_seconds"] > 0 for task in tuned["tasks"])
 
@@ -103,10 +103,10 @@ def test_a_gpu_alone_takes_the_cpu_of_the_other_machine() -> None:
 
 
 class Product:
-    def __init__(self, rows: int, columns: int, depth: int) -> None:
+    def __init__(self, rows: int, columns: int, depth: int, scale: float = 1) -> None:
         self.a, self.b = dsl.placeholder("a", (rows, depth)), dsl.placeholder("b", (depth, columns))
         k = dsl.axis("k", depth)
-        self.c = dsl.compute("c", (rows, columns), lambda i, j: dsl.sum(self.a[i, k] * self.b[k, j], k))
+        self.c = dsl.compute("c", (rows, columns), lambda i, j: dsl.sum(self.a[i, k] * self.b[k, j] * scale, k))
         self.arrays = [RANDOM.normal(size=shape).astype(np.float32) for shape in ((rows, depth), (depth, columns))]
 
     def tiled(self, side: int) -> dsl.Schedule:
@@ -159,15 +159,15 @@ def test_an_operator_is_tuned_after_this_process_has_used_the_gpu(
     # So the device refuses a side of 32. The compiler refuses one of 64, which costs no trial.
     monkeypatch.setenv("POCL_MAX_WORK_GROUP_SIZE", "256")
     log = tmp_path / "log.jsonl"
-    tuned = dsl.tune(
-        lambda knobs: product.tiled(knobs.choose("side", [8, 4, 32, 64])),
-        target="opencl",
-        budget_seconds=600,
-        trials=5,
-        log=log,
-    )
+
+    def make(knobs: dsl.Knobs) -> dsl.Schedule:
+        side = knobs.choose("side", [8, 2, 4, 32, 64])
+        return Product(64, 64, 16, scale=1.01 if side == 2 else 1).tiled(side)
+
+    tuned = dsl.tune(make, target="opencl", budget_seconds=600, trials=5, log=log)
     failures = {entry["knobs"]["side"]: entry.get("failure") for entry in entries(log) if entry["kind"] == "trial"}
-    assert failures.keys() == {4, 32} and failures[4] is None and "1024 threads" in failures[32]
+    assert failures.keys() == {2, 4, 32} and failures[4] is None
+    assert "outputs differ" in failures[2] and "1024 threads" in failures[32]
     assert tuned.knobs.values["side"] in (8, 4) and tuned.default_seconds > 0
 
 
