@@ -83,7 +83,7 @@ class Tuning : public FolderTest {
     model.tasks_of = [](const auto&) { return std::vector<std::optional<size_t>>{0}; };
     options_.log.clear();
     Workbench bench(options_);
-    bench.open_for(model.target);
+    bench.open_for(model);
     Search search(model.tasks, 0);
     search.record(0, {.knobs = {{"a", 2}, {"b", 0}}}, 0.5);
     Confirmer confirmer(bench, model, search);
