@@ -43,7 +43,7 @@ void Workbench::open_for(const Subject& subject) {
   });
   if (ignored == 0) return;
   warn(fmt::format(
-      "{}: {} entries are kept but not used, since they are for another target, CPU or number of threads: {}",
+      "{}: {} entries are kept but not used, since they are for another CPU, target or number of threads: {}",
       options_.log.string(), ignored, fmt::join(others, "; ")));
 }
 
