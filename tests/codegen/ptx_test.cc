@@ -123,6 +123,23 @@ TEST(Ptx, JoinsNeighbouringAccessesAsFarAsAlignmentAllows) {
   EXPECT_THAT(ptx_of(program_of(body, Float(32), 4)), Not(ContainsRegex("\\.v[24]")));
 }
 
+TEST(Ptx, JoinsAccessesWhoseOffsetFillsAMask) {
+  Expr sum = 0.0F;
+  for (int i = 0; i < 4; ++i) sum += load("x", (thread() & 15) * 4 + (448 + i));
+  EXPECT_THAT(ptx_of(map(sum)), HasSubstr("ld.global.nc.v4"));
+}
+
+TEST(Ptx, SeesTheAlignmentOfAnIndexOfManyAxes) {
+  const auto widest_load = [](int innermost_stride) {
+    Expr index = thread() * innermost_stride;
+    for (int axis = 0; axis < 12; ++axis) index += Halide::cast<int32_t>(load("y", axis)) * (12 + 8 * axis);
+    const std::string ptx =
+        ptx_of(map(load("x", index) + load("x", index + 1) + load("x", index + 2) + load("x", index + 3)));
+    return count(ptx, "ld.global.nc.v4") > 0 ? 4 : count(ptx, "ld.global.nc.v2") > 0 ? 2 : 1;
+  };
+  for (const int stride : {1, 2, 4}) EXPECT_EQ(widest_load(stride), stride);
+}
+
 TEST(Ptx, ReadsWhatItWritesThroughTheCoherentCache) {
   EXPECT_THAT(ptx_of(map(load("y", thread()) + 1.0F)), AllOf(HasSubstr("ld.global"), Not(HasSubstr(".nc"))));
 }

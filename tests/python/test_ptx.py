@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tensorkiln
 from node_graph import Array, NodeGraph
 
 CHECK_PTX = Path(__file__).resolve().parents[2] / "scripts/check_ptx.py"
@@ -40,6 +41,13 @@ def test_products_assemble_without_spills(tmp_path: Path) -> None:
             len(re.findall(rf"ok +\d+ registers, 0 bytes spilled, 0 on the stack, +[1-9]\d* shared: {name}", report))
             >= 3
         )
+
+
+def test_rows_at_a_dynamic_stride_are_written_in_wide_words(tmp_path: Path) -> None:
+    g = NodeGraph()
+    g("LayerNormalization", g.input("x", zeros(1, 1, 384), ["batch", "length", 384]), zeros(384) + 2)
+    tensorkiln.compile(g.model(), tmp_path / "model.so", target="cuda")
+    assert set(re.findall(rb"st\.global\S*", (tmp_path / "model.so").read_bytes())) == {b"st.global.v4.b32"}
 
 
 def test_the_oldest_and_newest_ptx_assemble(tmp_path: Path) -> None:

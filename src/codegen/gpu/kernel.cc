@@ -17,7 +17,7 @@ namespace kiln::gpu {
 namespace {
 
 /// Raise it when the same pipeline and trace come to give other code for a GPU.
-constexpr int kGpuGeneratorRevision = 2;
+constexpr int kGpuGeneratorRevision = 3;
 
 Halide::Type stored_type(DType dtype) { return dtype == DType::kBool ? Halide::UInt(8) : halide_type(dtype); }
 
@@ -28,6 +28,23 @@ int alignment_of(const KernelBuffer& buffer, const Placements& placements) {
   int alignment = runtime::kGpuAlignment;
   while (alignment > element && !floor_mod(placed->second.view.offset, alignment / element).is(0)) alignment /= 2;
   return alignment;
+}
+
+/// The greatest power of two, up to a buffer's alignment, that is known to divide it.
+int64_t alignment_of(const Dim& scalar) {
+  int64_t alignment = runtime::kGpuAlignment;
+  while (alignment > 1 && !floor_mod(scalar, alignment).is(0)) alignment /= 2;
+  return alignment;
+}
+
+/// Clears the low bits that are known to be 0 anyway. Rows at a stride such as 384 * n can then be read in wide words.
+Halide::Internal::Stmt showing_alignment(const Pipeline& pipeline, const Halide::Internal::Stmt& body) {
+  std::map<std::string, Value> masked;
+  for (const auto& [size, scalar] : pipeline.scalars()) {
+    if (const int64_t alignment = alignment_of(size); alignment > 1)
+      masked[scalar.name()] = Halide::Internal::Variable::make(scalar.type(), scalar.name()) & Value(-alignment);
+  }
+  return masked.empty() ? body : Halide::Internal::substitute(masked, body);
 }
 
 std::string function_name(const std::string& symbol, size_t launch) { return fmt::format("{}_{}", symbol, launch); }
@@ -50,6 +67,7 @@ ScheduledKernel::ScheduledKernel(Pipeline& pipeline, const std::vector<Step>& st
 std::string ScheduledKernel::identity() const {
   std::string text = fmt::format("{} revision {} aligned", target_.gpu_name(), kGpuGeneratorRevision);
   for (const Buffer& buffer : buffers_) text += fmt::format(" {}", buffer.alignment);
+  for (const auto& scalar : pipeline_.scalars()) text += fmt::format(" {}", alignment_of(scalar.first));
   for (const auto& [definition, loops] : plan_.bound) {
     for (const BoundLoop& loop : loops)
       text += (std::ostringstream() << ' ' << loop.stride << ' ' << loop.extent).str();
@@ -79,6 +97,7 @@ std::string ScheduledKernel::source(const std::string& symbol, bool as_llvm) con
     for (const Array& array : spread) keep_in_registers(entry, array, steps_);
     check_memory(entry, steps_);
     overlap_loads(entry, buffers_);
+    entry.body = showing_alignment(pipeline_, entry.body);
     program.entries.push_back(std::move(entry));
   }
   reduce_to_primitives(program);

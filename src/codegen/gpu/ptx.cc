@@ -4,6 +4,7 @@
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Transforms/Scalar/LoopUnrollPass.h>
 
+#include "codegen/gpu/ptx_alignment.h"
 #include "codegen/gpu/ptx_divisions.h"
 #include "codegen/gpu/ptx_entry.h"
 #include "codegen/gpu/ptx_math.h"
@@ -35,6 +36,8 @@ void optimize(llvm::TargetMachine& machine, llvm::Module& module) {
   });
   builder.registerPeepholeEPCallback(
       [](llvm::FunctionPassManager& passes, llvm::OptimizationLevel) { passes.addPass(MultiplyForSmallDivisions()); });
+  builder.registerVectorizerEndEPCallback(
+      [](llvm::FunctionPassManager& passes, llvm::OptimizationLevel) { passes.addPass(InferDeepAlignment()); });
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(call_graph);
   builder.registerFunctionAnalyses(functions);

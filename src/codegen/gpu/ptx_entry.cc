@@ -3,6 +3,7 @@
 #include <llvm/IR/ConstantRange.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/IR/PatternMatch.h>
 #include <llvm/Support/NVPTXAddrSpace.h>
 
 #include <limits>
@@ -125,9 +126,20 @@ class EntryWriter {
     values_[name] = defined;
   }
 
+  /// Constants are added to the pointer. In the index, LLVM may fold them into masks, and then not see neighbours.
   Value* address(const std::string& name, Halide::Type type, const Halide::Expr& index) {
-    return ir_.CreateInBoundsGEP(type_of(type), find(memories_, name),
-                                 ir_.CreateSExt(evaluate(index), ir_.getInt64Ty()));
+    using namespace llvm::PatternMatch;
+    Value* varying = evaluate(index);
+    int64_t offset = 0;
+    Value* rest = nullptr;
+    for (llvm::ConstantInt* added = nullptr; match(varying, m_NSWAdd(m_Value(rest), m_ConstantInt(added)));
+         varying = rest)
+      offset += added->getSExtValue();
+    Value* memory = find(memories_, name);
+    varying = ir_.CreateSExt(varying, ir_.getInt64Ty());
+    if (offset == 0) return ir_.CreateInBoundsGEP(type_of(type), memory, varying);
+    // Without its constant, the index may lie outside the memory.
+    return ir_.CreateGEP(type_of(type), ir_.CreateGEP(type_of(type), memory, varying), ir_.getInt64(offset));
   }
 
   /// An unrolled tile is a chain of thousands of statements, so only loops and branches recurse.
