@@ -130,6 +130,8 @@ bool decode_as(Decoder& d, Type type) {
   // A division by zero gives an unspecified value, and does not trap.
   if (name == "div") return binary([](T a, T b) -> T { return b == 0 ? -1 : is_minus_one(b) ? -a : a / b; });
   if (name == "rem") return binary([](T a, T b) -> T { return b == 0 ? -1 : is_minus_one(b) ? 0 : a % b; });
+  if (name == "min" && d.take("relu")) return binary([](T a, T b) { return std::max<T>(std::min(a, b), 0); });
+  if (name == "max" && d.take("relu")) return binary([](T a, T b) { return std::max<T>(std::max(a, b), 0); });
   if (name == "min") return binary([](T a, T b) { return std::min(a, b); });
   if (name == "max") return binary([](T a, T b) { return std::max(a, b); });
   if (name == "shr") return with([](T a, uint32_t n) { return shift_right(a, n); }, d.slot(1, type), d.slot(2, kWord));
