@@ -22,7 +22,7 @@ import tensorkiln
 INSTALLED_BY_SETUP = Path(__file__).resolve().parents[1] / ".venv/cuda/nvidia/cu13/bin"
 OLDEST_SM_OF_PTXAS = 75
 SOURCE = re.compile(rb"\.version \d+\.\d+\n\.target sm_(\d+)\n[^\0]*")
-PRODUCT = re.compile(r"(^|_)(conv|matmul|attention)_")
+PRODUCT = re.compile(r"(^|_)(conv|depthwise|matmul)_")
 
 
 @dataclass(frozen=True)
