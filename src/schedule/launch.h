@@ -35,6 +35,8 @@ inline constexpr int64_t kMostThreads = 1024;
 inline constexpr int64_t kMostSharedBytes = 32 << 10;
 /// What the stages of one thread may hold.
 inline constexpr int64_t kMostLocalBytes = 4 << 10;
+/// A loop that starts by filling shared memory makes those loads a trip early, if a thread has at most so many.
+inline constexpr int64_t kMostLoadsAhead = 48;
 
 /// The iteration of a bound loop that a block or a thread takes is its number / stride % extent. For a thread's, both
 /// are constants.

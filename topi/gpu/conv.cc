@@ -85,12 +85,13 @@ bool gathered(FusedCall& call) {
   Product product{.groups = conv.attrs.groups, .rows = volume(conv.pixels), .columns = columns, .depth = depth};
   product.word_width = word_width(conv.channels);
   const int loads = strides.back().is(1) ? kQuad / product.word_width : kQuad;
+  const int windows = conv.is_pointwise() ? 0 : kQuad / product.word_width;
   product.profile = {.groups = conv.attrs.groups,
                      .rows = conv.likely_pixels(),
                      .columns = columns,
                      .depth = depth,
                      .has_open_size = !is_static(conv.pixels),
-                     .left_cost = (conv.is_pointwise() ? 4 : 16) * loads,
+                     .left_cost = 4 * loads + 16 * windows,
                      .left_is_transposed = strides[last_pixel_axis].is(1)};
 
   // The sum runs over taps and then channels, so that a quad is one load from a channels-last input.

@@ -30,10 +30,11 @@ void bind_all(Stage stage, const Names& loops, Among among) {
   for (const std::string& loop : loops) stage.bind(loop, among);
 }
 
-/// Shares a copy among the threads, a quad at a time. Neighbouring threads take neighbours along `fast`.
-void spread_copy(Stage stage, const Axis& slow, const Axis& fast, int64_t threads) {
-  const int64_t along_fast = std::min(fast.extent.value(), threads);
-  const int64_t along_slow = std::min(slow.extent.value(), threads / along_fast);
+/// Shares a copy among the threads, a quad at a time. Neighbouring threads take neighbours along `fast`, at least `run`
+/// of them. A thread's own quads are then as far as possible at one place along `slow`.
+void spread_copy(Stage stage, const Axis& slow, const Axis& fast, int64_t run, int64_t threads) {
+  const int64_t along_slow = std::clamp<int64_t>(threads / std::min(fast.extent.value(), run), 1, slow.extent.value());
+  const int64_t along_fast = std::min(fast.extent.value(), threads / along_slow);
   for (const auto& [axis, count] : {std::pair(slow, along_slow), std::pair(fast, along_fast)})
     stage.split(axis.name, axis.name + "_turn", axis.name + "_thread", count, safe_tail(axis.extent, count, false));
   const Names bound{slow.name + "_thread", fast.name + "_thread"};
@@ -110,25 +111,26 @@ class TiledProduct {
                    product_.depth, splits_.extent * steps_.extent * tiling_.step_depth());
   }
 
-  Clamped row_of(const Value& tile, const Value& row) {
-    return clamped(pipeline_, tile * static_cast<int>(tiling_.height()) + row, product_.rows,
-                   row_tiles_.extent * tiling_.height());
+  /// Rows past the end repeat the last, and columns the last word.
+  Value row_of(const Value& tile, const Value& row) {
+    const Dim covered = row_tiles_.extent * tiling_.height();
+    return clamped(pipeline_, tile * static_cast<int>(tiling_.height()) + row, product_.rows, covered).index;
   }
 
-  InWord column_of(const Value& tile, const Value& quad, const Value& lane) {
-    return in_word(pipeline_, tile * static_cast<int>(tiling_.width() / kQuad) + quad, lane,
-                   word_width(product_.columns), product_.columns, column_tiles_.extent * tiling_.width());
+  Value column_of(const Value& tile, const Value& quad, const Value& lane) {
+    const Value number = tile * static_cast<int>(tiling_.width() / kQuad) + quad;
+    const Dim covered = column_tiles_.extent * tiling_.width();
+    return in_word(pipeline_, number, lane, word_width(product_.columns), product_.columns, covered).index();
   }
 
-  // Past the end of the sum both operands are zero, since zero times a neighbour's infinity would be NaN. Rows and
-  // columns past the end repeat the last, and are not stored.
+  // Past the end of the sum both operands are zero, since zero times a neighbour's infinity would be NaN.
   Tensor define_left() {
     const Axes axes{
         splits_,        groups_, row_tiles_, steps_, {"row", tiling_.height()}, {"quad", tiling_.step_depth() / kQuad},
         {"lane", kQuad}};
     return pipeline_.map("left", dtype_, axes, [&](const Indices& at) {
       const InWord k = term_of(step_of(at[0], at[3]), at[5], at[6]);
-      return Halide::select(k.word.exists, product_.left(at[1], row_of(at[2], at[4]).index, k), zero_of(dtype_));
+      return Halide::select(k.word.exists, product_.left(at[1], row_of(at[2], at[4]), k), zero_of(dtype_));
     });
   }
 
@@ -141,7 +143,7 @@ class TiledProduct {
         const Value term = step_of(at[0], at[3]) * static_cast<int>(tiling_.step_depth()) + at[4];
         const InWord k{clamped(pipeline_, term, product_.depth, splits_.extent * steps_.extent * tiling_.step_depth()),
                        0};
-        return Halide::select(k.word.exists, product_.right(at[1], k, column_of(at[2], at[5], at[6]).index()),
+        return Halide::select(k.word.exists, product_.right(at[1], k, column_of(at[2], at[5], at[6])),
                               zero_of(dtype_));
       });
     }
@@ -155,7 +157,7 @@ class TiledProduct {
     });
   }
 
-  /// The weights as [group, column tile, step, k, column], padded with zeros.
+  /// The weights as [group, column tile, step, k, column], with zeros past the end of the sum.
   Tensor pack_weights(int64_t steps) {
     const Expr source = call_.head().args[1];
     const Product::Weights layout = *product_.weights;
@@ -167,14 +169,17 @@ class TiledProduct {
       const int64_t panel_size = steps * shape[3] * width * size;
       const std::byte* elements = source.bytes().view.data();
       std::memset(packed, 0, shape[0] * shape[1] * panel_size);
+      const int64_t word = word_width(columns);
+      Ints starts(width);
       for (int64_t panel = 0; panel < shape[0] * shape[1]; ++panel) {
-        const int64_t first = panel % shape[1] * width;
-        const int64_t start = panel / shape[1] * layout.group_stride + first * layout.column_stride;
+        for (int64_t i = 0; i < width; ++i) {
+          const int64_t column = std::min(panel % shape[1] * width + i, columns - word + i % word);
+          starts[i] = panel / shape[1] * layout.group_stride + column * layout.column_stride;
+        }
+        std::byte* next = packed + panel * panel_size;
         for (int64_t k = 0; k < depth; ++k) {
-          const int64_t offset = start + k % layout.channels * layout.channel_stride + k / layout.channels;
-          std::byte* row = packed + panel * panel_size + k * width * size;
-          for (int64_t i = 0; i < std::min(width, columns - first); ++i)
-            std::memcpy(row + i * size, elements + (offset + i * layout.column_stride) * size, size);
+          const int64_t offset = k % layout.channels * layout.channel_stride + k / layout.channels;
+          for (const int64_t start : starts) next = std::copy_n(elements + (start + offset) * size, size, next);
         }
       }
     };
@@ -184,9 +189,9 @@ class TiledProduct {
   }
 
   Tensor define_sum(const Tensor& left, const Tensor& right) {
-    const int quads = static_cast<int>(tiling_.depth / kQuad);
+    const int64_t quads = tiling_.depth / kQuad;
     const auto add = [&](const Value& so_far, const Indices& at, const Indices& step) {
-      const Value quad = at[4] * quads + step[1];
+      const Value quad = step[1] * static_cast<int>(tiling_.slices) + at[4];
       const Value row = at[5] * static_cast<int>(tiling_.row_threads) + at[7];
       const Value column = at[6] * static_cast<int>(tiling_.column_threads) + at[8];
       return so_far + left({at[0], at[1], at[2], step[0], row, quad, step[2]}) *
@@ -204,16 +209,13 @@ class TiledProduct {
     };
   }
 
+  /// What overhangs is stored again at the last row or column, with the same value. A test around each store would
+  /// make the epilogue's loads wait for one another.
   void define_output(const Tensor::Body& result) {
     call_.tiled_output(output_axes(), [&](const Indices& at) {
-      const Value row =
-          at[1] * static_cast<int>(tiling_.height()) + at[3] * static_cast<int>(tiling_.row_threads) + at[5];
-      const Value quad = at[4] * static_cast<int>(tiling_.column_threads) + at[6];
-      const Value column = at[2] * static_cast<int>(tiling_.width()) + quad * kQuad + at[7];
-      const Clamped stored_row = clamped(pipeline_, row, product_.rows, row_tiles_.extent * tiling_.height());
-      return Write{.at = product_.position(at[0], row, column),
-                   .value = result(at),
-                   .condition = stored_row.exists && column_of(at[2], quad, at[7]).word.exists};
+      const Value row = row_of(at[1], at[3] * static_cast<int>(tiling_.row_threads) + at[5]);
+      const Value column = column_of(at[2], at[4] * static_cast<int>(tiling_.column_threads) + at[6], at[7]);
+      return Write{.at = product_.position(at[0], row, column), .value = result(at)};
     });
   }
 
@@ -270,7 +272,10 @@ class TiledProduct {
       const Axis& quad = stage.definition().axes[5];
       stage.compute_tile_at(sum, "step", 4);
       if (!quad.extent.is(pitch)) stage.pad_storage("quad", pitch);
-      spread_copy(stage, is_transposed ? quad : line, is_transposed ? line : quad, tiling_.threads());
+      // Quads of a transposed operand are four loads, whose addresses a thread can use for several lines.
+      constexpr int64_t kShortestRun = 16;
+      if (is_transposed) spread_copy(stage, quad, line, kShortestRun, tiling_.threads());
+      if (!is_transposed) spread_copy(stage, line, quad, quad.extent.value(), tiling_.threads());
     };
     copy("left", profile.left_is_transposed, tiling_.left_pitch());
     copy("right", profile.right_is_transposed, tiling_.right_pitch(profile));
@@ -284,7 +289,10 @@ class TiledProduct {
     Stage total = schedule_.stage("total");
     total.compute_tile_at(out, "column_thread", 7).reorder({"split", "lane"}).unroll({"lane"});
     total.initial().unroll({"lane"});
-    if (splits_.extent.is_static()) total.unroll({"split"});
+    // Enough loads at once to hide their latency. The compilers unroll a loop of unknown length by four.
+    if (!splits_.extent.is_static()) return;
+    const int64_t together = ceil_divide(splits_.extent.value(), ceil_divide(splits_.extent.value(), 16));
+    total.split("split", "splits", "unrolled", together, safe_tail(splits_.extent, together, false)).unroll({"unrolled"});
   }
 
   FusedCall& call_;

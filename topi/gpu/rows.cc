@@ -22,8 +22,11 @@ struct AxisGroup {
   [[nodiscard]] bool has_neighbours() const {
     return std::ranges::any_of(strides, [](const Dim& stride) { return stride.is(1); });
   }
-  void place(Pipeline& pipeline, const Value& flat, bool may_merge, Indices& at) const {
-    const Indices own = position_in(pipeline, shape, flat, may_merge && merges());
+  [[nodiscard]] bool merges_in_result(const FusedCall& call) const {
+    return !axes.empty() && axes.back() - axes.front() < std::ssize(axes) && call.axes_merge(axes.front(), axes.back());
+  }
+  void place(Pipeline& pipeline, const Value& flat, bool merged, Indices& at) const {
+    const Indices own = position_in(pipeline, shape, flat, merged);
     for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = own[i];
   }
 };
@@ -183,8 +186,8 @@ class RowKernel {
 
   [[nodiscard]] Indices position(const Row& row, const Value& column, bool in_input) const {
     Indices at(input_.rank());
-    across_.place(pipeline_, number_of(row).index, in_input, at);
-    along_.place(pipeline_, column, in_input, at);
+    across_.place(pipeline_, number_of(row).index, in_input ? across_.merges() : across_.merges_in_result(call_), at);
+    along_.place(pipeline_, column, in_input && along_.merges(), at);
     return at;
   }
 

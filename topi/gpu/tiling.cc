@@ -24,18 +24,30 @@ constexpr double kCopyCycles = 4;
 constexpr double kQuadsPerCycle = 2;
 constexpr double kLatency = 600;
 constexpr double kBarrierCycles = 100;
-constexpr double kLaunchCycles = 4000;
+constexpr double kLaunchCycles = 6000;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
+/// Quads of each operand that a thread copies in a step.
+int64_t left_copies(const Tiling& tiling) {
+  return ceil_divide(tiling.height() * tiling.step_depth() / kQuad, tiling.threads());
+}
+int64_t right_copies(const Tiling& tiling) {
+  return ceil_divide(tiling.width() * tiling.step_depth() / kQuad, tiling.threads());
+}
+int64_t copied_elements(const Tiling& tiling) { return (left_copies(tiling) + right_copies(tiling)) * kQuad; }
+
 /// Blocks that a multiprocessor holds at once.
 int64_t resident_blocks(const Tiling& tiling, const ProductProfile& product) {
-  const int64_t copied = (tiling.height() + tiling.width()) * tiling.step_depth() / tiling.threads();
-  const int64_t registers = (tiling.rows * tiling.vectors + tiling.rows + tiling.vectors) * kQuad + copied + 24;
+  const int64_t registers = (tiling.rows * tiling.vectors + tiling.rows + 2 * tiling.vectors) * kQuad +
+                            std::min(copied_elements(tiling), kMostLoadsAhead) + 32;
   return std::max<int64_t>(std::min({(64 << 10) / (registers * tiling.threads()),
                                      (64 << 10) / (tiling.shared_bytes(product) + 1024), 1024 / tiling.threads()}),
                            1);
 }
+
+/// How many times more lines of the cache a warp touches than it must, if its quads are in runs of so many elements.
+double scattering(int64_t run) { return std::max(1.0, 32 / real(run)); }
 
 /// Cycles of one step of one block: those that it takes from other blocks, and those until it ends if it is alone.
 struct StepCost {
@@ -44,33 +56,31 @@ struct StepCost {
 
 StepCost step_cost(const Tiling& tiling, const ProductProfile& product) {
   const double warps = real(ceil_divide(tiling.threads(), kWarp));
-  const double products = real(tiling.rows * tiling.vectors * kQuad * tiling.depth);
   const double left_reads = real(tiling.rows * tiling.depth) / kQuad;
   const double right_reads = real(tiling.vectors * tiling.depth);
-  const double left_quads = real(tiling.height() * tiling.step_depth()) / kQuad;
-  const double right_quads = real(tiling.width() * tiling.step_depth()) / kQuad;
+  const double left_waste = scattering(product.left_is_transposed ? tiling.height() : tiling.step_depth());
+  const double right_waste = product.right_is_transposed ? scattering(tiling.step_depth()) : 1;
+  const double slice_waste = scattering(tiling.row_threads * tiling.column_threads * kQuad);
 
-  double instructions = products + 16;
+  double instructions = real(tiling.rows * tiling.vectors * kQuad * tiling.depth) + 16;
   double accesses = 0;
   if (tiling.uses_shared_tiles(product)) {
-    const double left_copies = std::ceil(left_quads / real(tiling.threads()));
-    const double right_copies = std::ceil(right_quads / real(tiling.threads()));
-    instructions += left_reads + right_reads + left_copies * product.left_cost + right_copies * product.right_cost;
-    accesses = (left_reads + right_reads) * kBroadcastCycles + (left_copies + right_copies) * 2 * kCopyCycles;
+    const double left = real(left_copies(tiling)), right = real(right_copies(tiling));
+    instructions += left_reads + right_reads + left * product.left_cost + right * product.right_cost;
+    accesses = (left_reads + right_reads) * kBroadcastCycles * slice_waste +
+               (left * (1 + left_waste) + right * (1 + right_waste)) * kCopyCycles;
   } else {
     instructions += left_reads * product.left_cost + right_reads * product.right_cost;
-    accesses = (left_reads + right_reads) * kCopyCycles;
+    accesses = (left_reads + right_reads * slice_waste) * kCopyCycles;
   }
-  // A run of less than 64 bytes wastes much of what main memory sends.
-  const auto fetched = [](double quads, int64_t run) { return quads * std::max(1.0, std::sqrt(16 / real(run))); };
-  const double fetches = fetched(left_quads, product.left_is_transposed ? tiling.height() : tiling.step_depth()) +
-                         fetched(right_quads, product.right_is_transposed ? tiling.step_depth() : tiling.width());
-  const double limits[] = {instructions * warps / kSchedulers, accesses * warps, fetches / kQuadsPerCycle};
+  const double fetched_quads = real((tiling.height() + tiling.width()) * tiling.step_depth()) / kQuad;
+  const double limits[] = {instructions * warps / kSchedulers, accesses * warps, fetched_quads / kQuadsPerCycle};
   // The units never overlap perfectly.
   const double busy = 0.8 * std::ranges::max(limits) + 0.2 * (limits[0] + limits[1] + limits[2]);
-  const double work = std::max(busy, 1.5 * instructions);
-  // The loads for a shared tile are made a step ahead.
-  return {busy, tiling.uses_shared_tiles(product) ? std::max(kLatency, work) + kBarrierCycles : kLatency + work};
+  // A warp with no others to fill its stalls issues about every other cycle.
+  const double work = std::max(busy, 2 * instructions);
+  const bool loads_ahead = tiling.uses_shared_tiles(product) && copied_elements(tiling) <= kMostLoadsAhead;
+  return {busy, loads_ahead ? std::max(kLatency, work) + kBarrierCycles : kLatency + work};
 }
 
 double cycles(const Tiling& tiling, const ProductProfile& product, int64_t processors, int64_t scale) {
@@ -83,15 +93,15 @@ double cycles(const Tiling& tiling, const ProductProfile& product, int64_t proce
 
   const StepCost step = step_cost(tiling, product);
   const double tile_quads = real(tiling.height() * tiling.width()) / kQuad;
-  // Fewer than eight threads along a row do not fill a line of the cache.
-  const double stores = tile_quads / kQuadsPerCycle * std::max(1.0, std::sqrt(8 / real(tiling.column_threads)));
+  const double stores = tile_quads / kQuadsPerCycle * std::sqrt(scattering(tiling.column_threads * kQuad));
   const double handing = tiling.slices > 1 ? tile_quads * real(tiling.slices) * 2 * kCopyCycles / kWarp : 0;
   const double busy = (real(steps) * step.busy + stores + handing) * real(blocks);
   const double waiting =
       (real(steps) * step.alone + 2 * kLatency + stores + handing) * std::max(1.0, real(blocks) / real(resident));
   double total = std::max(busy, waiting) + 0.3 * std::min(busy, waiting);
-  if (tiling.splits > 1) total += kLaunchCycles + tile_quads * real(blocks) / kQuadsPerCycle;
-  return total;
+  if (tiling.splits > 1) total += kLaunchCycles + real(splits) / 8 * kLatency + 2 * tile_quads * real(blocks) / kQuadsPerCycle;
+  // Small blocks meet the limit on resident ones, and fill the schedulers unevenly.
+  return total * (1 + 8 / real(tiling.threads()));
 }
 
 bool fits(const Tiling& tiling, const ProductProfile& product) {

@@ -3,16 +3,13 @@
 #include <algorithm>
 
 #include "codegen/gpu/barriers.h"
-#include "schedule/pipeline.h"
+#include "schedule/launch.h"
 
 namespace kiln::gpu {
 namespace {
 
 namespace hi = Halide::Internal;
 using hi::Stmt;
-
-/// More would take the registers that the sums need.
-constexpr int kMostLoadsAhead = 48;
 
 bool has_load(const Value& value) {
   struct Finder : hi::IRGraphVisitor {
@@ -104,13 +101,14 @@ class LoadMover : public hi::IRMutator {
   bool is_filling_ = false;
 };
 
-class Appender : public hi::IRMutator {
+/// After the barrier, ptxas would be free to move the products up past the loads.
+class Inserter : public hi::IRMutator {
  public:
-  Appender(Stmt place, Stmt code) : place_(std::move(place)), code_(std::move(code)) {}
+  Inserter(Stmt place, Stmt code) : place_(std::move(place)), code_(std::move(code)) {}
 
   using IRMutator::mutate;
   Stmt mutate(const Stmt& code) override {
-    return code.same_as(place_) ? hi::Block::make(code, code_) : IRMutator::mutate(code);
+    return code.same_as(place_) ? hi::Block::make(code_, code) : IRMutator::mutate(code);
   }
 
  private:
@@ -126,7 +124,7 @@ class Overlapper : public hi::IRMutator {
   Stmt visit(const hi::For* loop) override {
     LoadMover mover(entry_, buffers_);
     const Stmt body = mover.mutate(loop->body);
-    if (!mover.barrier.defined() || mover.registers.size() > kMostLoadsAhead) return IRMutator::visit(loop);
+    if (!mover.barrier.defined() || std::ssize(mover.registers) > kMostLoadsAhead) return IRMutator::visit(loop);
     entry_.local.insert(entry_.local.end(), mover.registers.begin(), mover.registers.end());
 
     const auto fetch_for = [&](const Value& trip) {
@@ -136,7 +134,7 @@ class Overlapper : public hi::IRMutator {
     // A fetch repeats the names of the lets around it.
     return hi::uniquify_variable_names(hi::Block::make(
         fetch_for(loop->min), hi::For::make(loop->name, loop->min, loop->extent, loop->for_type, loop->partition_policy,
-                                            loop->device_api, Appender(mover.barrier, next).mutate(body))));
+                                            loop->device_api, Inserter(mover.barrier, next).mutate(body))));
   }
 
   Entry& entry_;

@@ -12,8 +12,8 @@ namespace kiln::gpu {
 ///   for step                         ahead = input[0]
 ///     tile = f(input[step])          for step
 ///     barrier                 =>       tile = f(ahead)
-///     use tile                         barrier
 ///                                      if there is a next step: ahead = input[step + 1]
+///     use tile                         barrier
 ///                                      use tile
 ///
 /// The entry's loops must have been distributed.
