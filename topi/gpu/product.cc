@@ -143,8 +143,7 @@ class TiledProduct {
         const Value term = step_of(at[0], at[3]) * static_cast<int>(tiling_.step_depth()) + at[4];
         const InWord k{clamped(pipeline_, term, product_.depth, splits_.extent * steps_.extent * tiling_.step_depth()),
                        0};
-        return Halide::select(k.word.exists, product_.right(at[1], k, column_of(at[2], at[5], at[6])),
-                              zero_of(dtype_));
+        return Halide::select(k.word.exists, product_.right(at[1], k, column_of(at[2], at[5], at[6])), zero_of(dtype_));
       });
     }
     // Splits may overhang the sum. All such steps read one tile of zeros.
@@ -292,7 +291,8 @@ class TiledProduct {
     // Enough loads at once to hide their latency. The compilers unroll a loop of unknown length by four.
     if (!splits_.extent.is_static()) return;
     const int64_t together = ceil_divide(splits_.extent.value(), ceil_divide(splits_.extent.value(), 16));
-    total.split("split", "splits", "unrolled", together, safe_tail(splits_.extent, together, false)).unroll({"unrolled"});
+    total.split("split", "splits", "unrolled", together, safe_tail(splits_.extent, together, false))
+        .unroll({"unrolled"});
   }
 
   FusedCall& call_;

@@ -99,7 +99,8 @@ double cycles(const Tiling& tiling, const ProductProfile& product, int64_t proce
   const double waiting =
       (real(steps) * step.alone + 2 * kLatency + stores + handing) * std::max(1.0, real(blocks) / real(resident));
   double total = std::max(busy, waiting) + 0.3 * std::min(busy, waiting);
-  if (tiling.splits > 1) total += kLaunchCycles + real(splits) / 8 * kLatency + 2 * tile_quads * real(blocks) / kQuadsPerCycle;
+  if (tiling.splits > 1)
+    total += kLaunchCycles + real(splits) / 8 * kLatency + 2 * tile_quads * real(blocks) / kQuadsPerCycle;
   // Small blocks meet the limit on resident ones, and fill the schedulers unevenly.
   return total * (1 + 8 / real(tiling.threads()));
 }
