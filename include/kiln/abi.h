@@ -194,6 +194,10 @@ typedef struct {
 
   /* Sets *count and gives the kernels that have run, in order: none unless KilnOptions.profile was set. */
   const KilnKernelProfile* (*profile)(KilnContext* context, int32_t* count);
+
+  /* Since version 2. The driver's name for the GPU that the context runs on, or "" if it uses the CPU alone. Lasts as
+   * long as the context. */
+  const char* (*gpu_name)(const KilnContext* context);
 } KilnApi;
 
 /* NOLINTBEGIN(modernize-use-nullptr) */

@@ -70,6 +70,9 @@ class Context {
   /// Totals over all runs; empty unless KilnOptions::profile was set.
   [[nodiscard]] std::span<const KilnKernelProfile> profile() const;
 
+  /// As KilnApi::gpu_name.
+  [[nodiscard]] std::string_view gpu_name() const;
+
  private:
   Model model_;
   std::unique_ptr<KilnContext, void (*)(KilnContext*)> context_;

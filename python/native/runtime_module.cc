@@ -62,6 +62,11 @@ class Runner {
 
   void reserve() { idle_.push_back(take_lane()); }
 
+  std::string gpu_name() {
+    reserve();
+    return std::string(idle_.back()->context.gpu_name());
+  }
+
   Object run(PyObject* arrays, PyObject* dtypes) {
     if (!PyList_Check(arrays) || std::cmp_not_equal(PyList_GET_SIZE(arrays), inputs_.size()) || !PyList_Check(dtypes) ||
         std::cmp_not_equal(PyList_GET_SIZE(dtypes), outputs_.size()))
@@ -226,6 +231,10 @@ PyObject* reserve(PyObject* /*module*/, PyObject* handle) {
   });
 }
 
+PyObject* gpu_name(PyObject* /*module*/, PyObject* handle) {
+  return guarded([&] { return to_str(runner_of(handle).gpu_name()); });
+}
+
 PyObject* run(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
   return guarded([&] {
     if (count != 3) throw InternalError("run takes three arguments");
@@ -238,6 +247,7 @@ PyMethodDef functions[] = {
     {"resolve_target", resolve_target, METH_VARARGS},
     {"describe", describe, METH_O},
     {"reserve", reserve, METH_O},
+    {"gpu_name", gpu_name, METH_O},
     {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL},
     {},
 };

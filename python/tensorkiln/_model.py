@@ -134,6 +134,11 @@ class Model:
     def outputs(self) -> tuple[Port, ...]:
         return tuple(codec.port for codec in self._library.outputs)
 
+    @property
+    def gpu_name(self) -> str | None:
+        """The driver's name for the GPU that the model runs on; None if it uses the CPU alone."""
+        return _runtime.gpu_name(self._library.handle) or None
+
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the outputs by name, in the graph's order, as new arrays.
 

@@ -30,7 +30,7 @@ explain::Profile measure(const std::filesystem::path& model, CompileOptions opti
   }
   for (const DLTensor& tensor : feeds.tensors()) profile.shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim);
   profile.note = fmt::format("Times are means of {} runs on {}, with made-up inputs.", kRuns,
-                             processors_text(library, threads, 0));
+                             processors_text(gpu_name(library, kiln_default_options()), threads));
   if (std::string_view(library.info().targets).find("-sim") != std::string_view::npos) {
     profile.note += " The accelerator is simulated, so its kernels' times say nothing about hardware.";
   }

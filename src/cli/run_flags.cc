@@ -7,16 +7,15 @@
 namespace kiln::cli {
 namespace {
 
-std::string api_of(std::string_view targets) {
-  const std::string ended = fmt::format("{},", targets);
-  if (ended.find("+cuda+") != std::string::npos) return "cuda";
-  return ended.find("+opencl,") != std::string::npos ? "opencl" : "";
+bool has_gpu_code(const Model& model) {
+  const std::string targets = fmt::format("{},", model.info().targets);
+  return targets.find("+cuda+") != std::string::npos || targets.find("+opencl,") != std::string::npos;
 }
 
 }  // namespace
 
 KilnOptions RunFlags::options_for(const Model& model) const {
-  if (gpu >= 0 && gpu_api(model).empty()) {
+  if (gpu >= 0 && !has_gpu_code(model)) {
     fmt::print(stderr,
                "warning: --gpu has no effect on a model that is compiled for {}\n"
                "  help: compile it with --target cuda or --target opencl\n",
@@ -28,16 +27,20 @@ KilnOptions RunFlags::options_for(const Model& model) const {
   return options;
 }
 
-std::string gpu_api(const Model& model) { return api_of(model.info().targets); }
+std::string gpu_name(const Model& model, const KilnOptions& options) {
+  if (!has_gpu_code(model)) return "";
+  std::string name(Context(model, options).gpu_name());
+  if (name.empty()) {
+    fmt::print(stderr,
+               "warning: no GPU can run the model, so it runs on the CPU\n"
+               "  help: compile it for the GPU alone to see why\n");
+  }
+  return name;
+}
 
-std::string processors_text(const Model& model, int threads, int64_t gpu) {
-  const std::string api = gpu_api(model), cpu = fmt::format("{} thread{}", threads, threads == 1 ? "" : "s");
-  if (api.empty()) return cpu;
-  // A library does not tell which of its versions a context takes.
-  const std::string_view targets = model.info().targets;
-  const bool may_fall_back = api_of(targets.substr(targets.rfind(',') + 1)).empty();
-  return may_fall_back ? fmt::format("{}, and {} GPU {} if that can be used", cpu, api, gpu)
-                       : fmt::format("{} GPU {} and {}", api, gpu, cpu);
+std::string processors_text(const std::string& gpu_name, int threads) {
+  const std::string cpu = fmt::format("{} thread{}", threads, threads == 1 ? "" : "s");
+  return gpu_name.empty() ? cpu : fmt::format("{} and {}", gpu_name, cpu);
 }
 
 }  // namespace kiln::cli

@@ -16,10 +16,10 @@ struct RunFlags {
   [[nodiscard]] KilnOptions options_for(const Model& model) const;
 };
 
-/// "cuda" or "opencl"; empty for a library without code for a GPU.
-std::string gpu_api(const Model& model);
+/// The GPU that the model takes with these options; empty for none. Warns if it falls back to the CPU.
+std::string gpu_name(const Model& model, const KilnOptions& options);
 
-/// What a model runs on, as in "cuda GPU 0 and 4 threads".
-std::string processors_text(const Model& model, int threads, int64_t gpu);
+/// What a model runs on, as in "NVIDIA T4 and 4 threads".
+std::string processors_text(const std::string& gpu_name, int threads);
 
 }  // namespace kiln::cli

@@ -25,6 +25,7 @@ KilnStatus {0}_output_shapes(KilnContext* context, const DLTensor* inputs, int32
     DLTensor* outputs, int32_t output_count);
 size_t {0}_memory_needed(const KilnOptions* options, const DLTensor* inputs, int32_t input_count);
 const KilnKernelProfile* {0}_profile(KilnContext* context, int32_t* count);
+const char* {0}_gpu_name(const KilnContext* context);
 const KilnApi* {0}_tensorkiln_api(void);
 )";
 

@@ -177,4 +177,9 @@ std::span<const KilnKernelProfile> Context::profile() const {
   return {entries, static_cast<size_t>(count)};
 }
 
+std::string_view Context::gpu_name() const {
+  if (proxy_) return proxy_->gpu_name();
+  return model_.api().abi_version == 1 ? "" : model_.api().gpu_name(context_.get());
+}
+
 }  // namespace kiln

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "kiln/abi.h"
@@ -18,6 +19,7 @@ class ContextProxy {
   virtual std::vector<double> time(std::span<const DLTensor> inputs, int least, int most, double seconds) = 0;
   virtual void output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) = 0;
   virtual std::span<const KilnKernelProfile> profile() = 0;
+  [[nodiscard]] virtual std::string_view gpu_name() const = 0;
 };
 
 class ModelProxy {

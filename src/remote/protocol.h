@@ -26,7 +26,7 @@ enum class Frame : uint64_t {
   kAppend,
   /// file, its name for messages -> its description
   kLoad,
-  /// file, context, threads, profile, GPU
+  /// file, context, threads, profile, GPU -> the GPU's name
   kCreate,
   /// context, tensors -> tensors
   kRun,

@@ -32,8 +32,10 @@ class RemoteContext final : public ContextProxy {
  public:
   RemoteContext(const Held& model, const KilnOptions& options)
       : held_(model.connection(), model.connection()->new_id()) {
-    ask(Frame::kCreate,
-        Writer().put(model.id()).put(held_.id()).put(options.threads).put(options.profile).put(options.gpu));
+    Reader reply =
+        ask(Frame::kCreate,
+            Writer().put(model.id()).put(held_.id()).put(options.threads).put(options.profile).put(options.gpu));
+    gpu_name_ = reply.text();
   }
 
   void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) override {
@@ -69,6 +71,8 @@ class RemoteContext final : public ContextProxy {
     return profiles_.emplace_back(ask(Frame::kProfile, Writer().put(held_.id()))).kernels();
   }
 
+  [[nodiscard]] std::string_view gpu_name() const override { return gpu_name_; }
+
  private:
   Reader ask(Frame kind, const Writer& payload) { return held_.connection()->request(kind, payload); }
 
@@ -80,6 +84,7 @@ class RemoteContext final : public ContextProxy {
   }
 
   Held held_;
+  std::string gpu_name_;
   Reader last_run_, last_shapes_;
   std::span<DLTensor> results_;
   std::vector<Reader> profiles_;

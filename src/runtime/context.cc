@@ -230,6 +230,11 @@ const char* kiln_export_last_error(const KilnContext* handle) {
   return reinterpret_cast<const Context*>(handle)->error.c_str();
 }
 
+const char* kiln_export_gpu_name(const KilnContext* handle) {
+  const auto* const context = reinterpret_cast<const Context*>(handle);
+  return context != nullptr && context->is_usable && context->gpu != nullptr ? gpu_hooks().device_name(*context) : "";
+}
+
 size_t kiln_export_memory_needed(const KilnOptions* given, const DLTensor* inputs, int32_t input_count) {
   const char* fault = nullptr;
   KilnOptions options = resolve(given, fault);

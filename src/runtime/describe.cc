@@ -96,6 +96,7 @@ const KilnApi* kiln_export_tensorkiln_api() {
       .output_shapes = kiln_export_output_shapes,
       .memory_needed = kiln_export_memory_needed,
       .profile = kiln_export_profile,
+      .gpu_name = kiln_export_gpu_name,
   };
   return &kApi;
 }

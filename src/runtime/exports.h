@@ -15,4 +15,5 @@ KilnStatus kiln_export_output_shapes(KilnContext* handle, const DLTensor* inputs
                                      DLTensor* outputs, int32_t output_count);
 size_t kiln_export_memory_needed(const KilnOptions* options, const DLTensor* inputs, int32_t input_count);
 const KilnKernelProfile* kiln_export_profile(KilnContext* handle, int32_t* count);
+const char* kiln_export_gpu_name(const KilnContext* handle);
 }

@@ -200,6 +200,24 @@ def test_a_library_with_cpu_code_does_without_a_gpu(tmp_path: Path, cuda_simulat
     assert "out of GPU memory" in refusal(library, **cuda_simulator.environment(memory=256))
 
 
+def test_a_context_names_its_gpu_and_the_commands_tell_of_a_fallback(
+    tmp_path: Path, cuda_simulator: CudaSimulator
+) -> None:
+    library, source = tmp_path / "model.so", tmp_path / "model.onnx"
+    source.write_bytes(NET.SerializeToString())
+    assert tensorkiln.compile(NET).gpu_name is None
+    tensorkiln.compile(NET, library, target=["x86-64-v2", "cuda"])
+    ask = f"import tensorkiln; print(tensorkiln.load({str(library)!r}).gpu_name)"
+    name = cuda_simulator.python(ask).stdout.strip()
+    assert "simulat" in name.lower() and cuda_simulator.python(ask, devices=0).stdout == "None\n"
+    assert (
+        f"{name} and 1 thread" in cuda_simulator.run(command.KILN, "bench", library, "--threads=1", "--runs=1").stdout
+    )
+    for words in (["bench", library, "--runs=1"], ["check", source, "--target=x86-64-v2", "--target=cuda"]):
+        assert "runs on the CPU" in cuda_simulator.run(command.KILN, *words, devices=0).stderr
+        assert "runs on the CPU" not in cuda_simulator.run(command.KILN, *words).stderr
+
+
 def test_memory_needed_does_not_open_the_gpu(built: Path) -> None:
     code = (
         f"import ctypes; assert ctypes.CDLL({str(built / 'opencl/net.so')!r}).net_memory_needed(None, None, 0) > 0\n"

@@ -66,7 +66,7 @@ def test_tuning_elsewhere_covers_the_kernels_of_both_processors(model: Path, tmp
 
 def test_a_profile_has_rates_but_not_the_cpus_peaks(model: Path) -> None:
     text = run("bench", model, OPENCL, "--profile", "--runs=2").stdout
-    assert "opencl GPU 0" in text and "GFLOP/s" in text and "peak" not in text
+    assert "a run on a GPU includes" in text and "GFLOP/s" in text and "peak" not in text
 
 
 def test_check_keeps_the_tolerance_of_float32(model: Path) -> None:

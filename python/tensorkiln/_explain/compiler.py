@@ -60,7 +60,10 @@ class Compiler:
     def compile_file(self, path: str | Path, flags: Sequence[Flag]) -> Model:
         library = self._scratch / "model.so"
         self.report = self.kiln("compile", "-o", library, *words(flags), "--", path)
-        return load(library, **self._place)
+        model = load(library, **self._place)
+        if (self.report.get("offload") or {}).get("is_gpu") and model.gpu_name is None:
+            self.warnings += "warning: no GPU can run the model, so it runs on the CPU\n"
+        return model
 
     def compile_part(self, part: onnx.ModelProto, flags: Sequence[Flag] | None = None) -> Model:
         path = self._scratch / "part.onnx"

@@ -36,9 +36,9 @@ using remote::Peaks;
 struct Measurement {
   std::vector<std::pair<std::string, TensorView>> inputs;
   int threads = 0;
-  /// Unset for a model without code for one.
+  /// Unset if the model runs on the CPU alone.
   std::optional<int64_t> gpu;
-  std::string processors;
+  std::string gpu_name;
   RunTimes times;
   std::vector<KernelTime> kernels;
   std::optional<Peaks> peaks;
@@ -89,7 +89,7 @@ void print_measurement(const Measurement& measured, bool has_rates) {
   const RunTimes& times = measured.times;
   fmt::print("median {}, spread {} to {} (10th to 90th percentile), fastest {}; {} runs on {}\n",
              duration_text(times.median), duration_text(times.p10), duration_text(times.p90),
-             duration_text(times.fastest), times.runs, measured.processors);
+             duration_text(times.fastest), times.runs, processors_text(measured.gpu_name, measured.threads));
   if (measured.gpu) fmt::print("a run on a GPU includes copying its inputs there and its outputs back\n");
   if (measured.peaks) {
     fmt::print("measured peaks: {:.1f} GFLOP/s, and {:.1f} GB/s from memory\n", measured.peaks->flops / 1e9,
@@ -105,7 +105,7 @@ Json measurement_json(const Measurement& measured) {
   Json report = {{"inputs", Json::array()},           {"threads", measured.threads}, {"runs", times.runs},
                  {"median_ms", times.median * 1e3},   {"p10_ms", times.p10 * 1e3},   {"p90_ms", times.p90 * 1e3},
                  {"fastest_ms", times.fastest * 1e3}, {"kernels", Json::array()}};
-  if (measured.gpu) report["gpu"] = *measured.gpu;
+  if (measured.gpu) report.update({{"gpu", *measured.gpu}, {"gpu_name", measured.gpu_name}});
   report["emulated"] = measured.is_emulated;
   if (measured.is_emulated) report["note"] = "times under an emulator are meaningless";
   for (const auto& [name, tensor] : measured.inputs) {
@@ -136,8 +136,8 @@ void bench_command(const BenchArguments& arguments) {
   KilnOptions options = arguments.run.options_for(model);
   if (options.threads == 0) options.threads = host.cpus();
   measured.threads = options.threads;
-  if (!gpu_api(model).empty()) measured.gpu = options.gpu;
-  measured.processors = processors_text(model, options.threads, options.gpu);
+  measured.gpu_name = gpu_name(model, options);
+  if (!measured.gpu_name.empty()) measured.gpu = options.gpu;
   measured.is_emulated = host.is_emulator();
   measured.times = time_runs(model, feeds.tensors(), options, arguments.runs);
   measured.kernels = time_kernels(model, feeds.tensors(), options, (measured.times.runs + 1) / 2);

@@ -18,7 +18,7 @@ Writer Server::answer(Frame kind, Reader& request) {
       load(request, reply);
       break;
     case Frame::kCreate:
-      create(request);
+      create(request, reply);
       break;
     case Frame::kRun:
     case Frame::kTime:
@@ -67,14 +67,16 @@ void Server::load(Reader& request, Writer& reply) {
   }
 }
 
-void Server::create(Reader& request) {
+void Server::create(Reader& request, Writer& reply) {
   const Model& model = models_.at(request.get<uint64_t>());
   const auto id = request.get<uint64_t>();
   KilnOptions options = kiln_default_options();
   options.threads = request.get<int32_t>();
   options.profile = request.get<int32_t>();
   options.gpu = request.get<int64_t>();
-  instances_.emplace(id, Instance{Context(model, options), static_cast<size_t>(model.info().outputs.tensor_count)});
+  Context context(model, options);
+  reply.text(context.gpu_name());
+  instances_.emplace(id, Instance{std::move(context), static_cast<size_t>(model.info().outputs.tensor_count)});
 }
 
 void Server::use_context(Frame kind, Reader& request, Writer& reply) {

@@ -18,7 +18,7 @@ class Server {
  private:
   void append(Reader& request);
   void load(Reader& request, Writer& reply);
-  void create(Reader& request);
+  void create(Reader& request, Writer& reply);
   void use_context(Frame kind, Reader& request, Writer& reply);
   void contest(Reader& request, Writer& reply) const;
 

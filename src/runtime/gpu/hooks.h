@@ -19,6 +19,7 @@ struct GpuHooks {
   /// Holds nothing after a failure.
   bool (*open)(Context& context);
   void (*close)(Context& context);
+  const char* (*device_name)(const Context& context);
 
   /// As bind_input_data, but leaves null for a tensor in the GPU's memory. If it succeeds, `end_run` must follow.
   bool (*begin_run)(Context& context, const DLTensor* inputs);

@@ -178,6 +178,7 @@ const GpuHooks kGpuHooks = {
     .lay_out = lay_out,
     .open = open_gpu,
     .close = close_gpu,
+    .device_name = [](const Context& context) -> const char* { return context.gpu->queue.device_name; },
     .begin_run = begin_gpu_run,
     .stage_inputs = stage_gpu_inputs,
     .output = gpu_output,
