@@ -115,6 +115,12 @@ TEST(GpuLowering, RegistersMustBelongToOneThread) {
   EXPECT_THAT(error_of(rolled + kInRegisters), HasSubstr("not at constant places"));
 }
 
+TEST(GpuLowering, ATileThatIsCutShortStillFitsInRegisters) {
+  // With 6 rows, only the first row of threads has a third and a fourth.
+  for (const int rows : {1, 5, 6, 31})
+    EXPECT_EQ(Product(tiled() + kInRegisters, rows).count(R"(local float sum)"), 0) << rows;
+}
+
 TEST(GpuLowering, AMisuseNamesItsCause) {
   const std::string rows = "out: bind m to block\nout: bind n to thread\n";
   const std::pair<std::string, const char*> misuses[] = {

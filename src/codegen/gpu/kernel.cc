@@ -17,7 +17,7 @@ namespace kiln::gpu {
 namespace {
 
 /// Raise it when the same pipeline and trace come to give other code for a GPU.
-constexpr int kGpuGeneratorRevision = 4;
+constexpr int kGpuGeneratorRevision = 5;
 
 Halide::Type stored_type(DType dtype) { return dtype == DType::kBool ? Halide::UInt(8) : halide_type(dtype); }
 

@@ -1,10 +1,13 @@
-// An index is taken apart into a constant and terms that depend on the thread. The constant names the register, and
-// trying every thread shows whether two of them, or two registers of one, would stand for the same element.
+// Each access is worked out for every thread that reaches it. That shows whether two threads, or two registers of one,
+// would stand for the same element. Unrolled accesses differ by constants, so their other terms are evaluated only
+// once.
 #include "codegen/gpu/registers.h"
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "codegen/gpu/threads.h"
 
@@ -24,7 +27,7 @@ class RegisterAssigner : public hi::IRMutator {
   RegisterAssigner(const Array& array, const Step& step, int64_t threads)
       : array_(array), step_(step), threads_(threads) {}
 
-  [[nodiscard]] int64_t register_count() const { return std::ssize(registers_); }
+  [[nodiscard]] int64_t register_count() const { return register_count_; }
 
  private:
   using IRMutator::visit;
@@ -36,8 +39,14 @@ class RegisterAssigner : public hi::IRMutator {
   Value visit(const hi::Let* let) override { return visit_let(let); }
   hi::Stmt visit(const hi::LetStmt* let) override { return visit_let(let); }
   hi::Stmt visit(const hi::IfThenElse* branch) override {
-    const hi::ScopedValue<int64_t> fewer(threads_, threads_admitted_by(branch->condition).value_or(threads_));
-    return IRMutator::visit(branch);
+    const int64_t all = std::exchange(threads_, threads_admitted_by(branch->condition).value_or(threads_));
+    conditions_.push_back(branch->condition);
+    const hi::Stmt then_case = mutate(branch->then_case);
+    threads_ = all;
+    conditions_.back() = !branch->condition;
+    const hi::Stmt else_case = mutate(branch->else_case);
+    conditions_.pop_back();
+    return hi::IfThenElse::make(mutate(branch->condition), then_case, else_case);
   }
   Value visit(const hi::Load* load) override {
     if (load->name != array_.name) return IRMutator::visit(load);
@@ -81,9 +90,10 @@ class RegisterAssigner : public hi::IRMutator {
     }
   }
 
-  int64_t value_in(const Value& term, int64_t thread) {
+  /// By thread.
+  const Ints& values_of(const Value& term) {
     Ints& known = values_[term];
-    while (std::ssize(known) <= thread) {
+    while (std::ssize(known) < threads_) {
       const auto value = hi::as_const_int(hi::simplify(hi::substitute(kThread, static_cast<int>(known.size()), term)));
       if (!value) {
         throw step_error(step_, fmt::format("a thread's elements of {} are not at constant places", array_.name))
@@ -91,27 +101,61 @@ class RegisterAssigner : public hi::IRMutator {
       }
       known.push_back(*value);
     }
-    return known[thread];
+    return known;
+  }
+
+  /// By thread.
+  using Elements = std::map<int64_t, int64_t>;
+
+  /// The register, perhaps a new one, in which each of these threads has its element.
+  [[nodiscard]] std::optional<int> find_register(const Elements& elements) const {
+    if (elements.empty()) return 0;
+    const auto first = homes_.find(elements.begin()->second);
+    const int chosen = first != homes_.end() ? first->second.second : register_count_;
+    std::unordered_set<int64_t> seen;
+    for (const auto& [thread, element] : elements) {
+      const Home home{thread, chosen};
+      const auto known = homes_.find(element);
+      if (known != homes_.end() ? known->second != home : taken_.contains(home) || !seen.insert(element).second)
+        return {};
+    }
+    return chosen;
+  }
+
+  /// Halide simplifies an index by the tests around it, so the index may be nonsense for the threads that fail them.
+  void drop_idle_threads(Elements& elements) const {
+    for (const Value& condition : conditions_) {
+      const Value test = expanded(condition);
+      std::erase_if(elements, [&](const auto& access) {
+        return hi::is_const_zero(hi::simplify(hi::substitute(kThread, static_cast<int>(access.first), test)));
+      });
+    }
   }
 
   Value register_of(const Value& index) {
     Sum sum;
     add(sum, expanded(index), 1);
-    Ints elements(threads_, sum.constant);
+    Elements elements;
+    for (int64_t thread = 0; thread < threads_; ++thread) elements.emplace_hint(elements.end(), thread, sum.constant);
     for (const auto& [term, times] : sum.terms) {
-      for (int64_t thread = 0; thread < threads_; ++thread) elements[thread] += times * value_in(term, thread);
+      const Ints& values = values_of(term);
+      for (auto& [thread, element] : elements) element += times * values[thread];
     }
-    const int chosen = registers_.try_emplace(elements.front(), static_cast<int>(registers_.size())).first->second;
-    for (int64_t thread = 0; thread < threads_; ++thread) {
-      const Home home{thread, chosen};
-      if (homes_.try_emplace(elements[thread], home).first->second == home &&
-          contents_.try_emplace(home, elements[thread]).first->second == elements[thread])
-        continue;
+    std::optional<int> chosen = find_register(elements);
+    if (!chosen) {
+      drop_idle_threads(elements);
+      chosen = find_register(elements);
+    }
+    if (!chosen) {
       throw step_error(step_,
                        fmt::format("several threads need one element of {}, so it cannot be in registers", array_.name))
           .help("split and bind its loops and its reader's in the same way, or store it in shared");
     }
-    return chosen;
+    register_count_ = std::max(register_count_, *chosen + 1);
+    for (const auto& [thread, element] : elements) {
+      if (homes_.try_emplace(element, thread, *chosen).second) taken_.emplace(thread, *chosen);
+    }
+    return *chosen;
   }
 
   /// A thread, and one of its registers.
@@ -123,10 +167,12 @@ class RegisterAssigner : public hi::IRMutator {
   int64_t threads_;
   hi::Scope<Value> lets_;
   std::map<Value, Ints, hi::IRDeepCompare> values_;
-  /// By the element that it holds in the first thread.
-  std::unordered_map<int64_t, int> registers_;
+  /// Those of the branches around the code at hand.
+  std::vector<Value> conditions_;
+  /// By element.
   std::unordered_map<int64_t, Home> homes_;
-  std::map<Home, int64_t> contents_;
+  std::set<Home> taken_;
+  int register_count_ = 0;
 };
 
 }  // namespace
