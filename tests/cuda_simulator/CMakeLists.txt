@@ -10,4 +10,3 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 # Its counts outlive a dlclose.
 target_link_options(cuda_simulator PRIVATE -fno-sanitize=all LINKER:-z,nodelete)
-add_dependencies(cpp_tests cuda_simulator)
