@@ -97,6 +97,16 @@ struct Setting {
   bool dynamic;
 };
 
+/// What this CPU can run of schedules for those registers. Its instructions are never wider than they are: LLVM cannot
+/// split the 512-bit intrinsics that Halide would choose.
+inline Target stand_in_for(Target::Isa registers) {
+  Target target = Target::parse("native");
+  if (registers != Target::Isa::kX86V4) target = {.isa = std::min({target.isa, registers, Target::Isa::kX86V3})};
+  target.registers_of = registers;
+  target.l2_bytes = 256 << 10;
+  return target;
+}
+
 class VariantTest : public FolderTest, public testing::WithParamInterface<Setting> {
  protected:
   void check(const std::vector<Case>& cases) {
@@ -114,9 +124,7 @@ class VariantTest : public FolderTest, public testing::WithParamInterface<Settin
       expected_.push_back(reference(test, constants, results.back().dim(-1).is_static()));
       spec.outputs.push_back({fmt::format("out{}", results.size())});
     }
-    Target target = Target::parse("native");
-    target.registers_of = GetParam().registers;
-    target.l2_bytes = 256 << 10;
+    const Target target = stand_in_for(GetParam().registers);
     const Function fused = dmlc::Registry<Pass>::Find("fuse")->body(b.finish(results), target);
     spec.versions.push_back({place(fused, true), target});
     expect_variants(spec.versions[0], cases);
