@@ -1,6 +1,7 @@
 """The library file itself, and what making it asks of the machine."""
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import pytest
 
 import small_models
 import tensorkiln
+from command import ROOT
 
 X = np.arange(3, dtype=np.float32)
 
@@ -21,6 +23,13 @@ def test_functions_bind_to_current_versions(tmp_path: Path) -> None:
     tensorkiln.compile(model, tmp_path / "model.so")
     imports = subprocess.check_output(["nm", "--dynamic", "--undefined-only", tmp_path / "model.so"], text=True)
     assert {"pow@GLIBC_2.29", "memcpy@GLIBC_2.14"} <= set(imports.split())
+
+
+def test_the_compiler_offers_a_driver_nothing_of_its_llvm() -> None:
+    library = ROOT / "build/libkiln_compiler.so"
+    symbols = subprocess.check_output(["nm", "--dynamic", "--defined-only", "-j", library], text=True).split()
+    foreign = [name for name in symbols if not re.match(r"_ZNK?4kiln", name)]
+    assert len(foreign) < len(symbols) and [name for name in foreign if "4llvm" in name] == []
 
 
 def test_weights_survive_strip(tmp_path: Path) -> None:
