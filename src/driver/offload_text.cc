@@ -40,8 +40,10 @@ std::string nodes_text(const Json& nodes) {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
+/// A copy bears the name of the node that needs it, which may itself run on the host.
 std::string title_of(const Json& layer) {
-  return layer["nodes"].empty() ? text(layer["operator"]) : nodes_text(layer["nodes"]);
+  if (layer["nodes"].empty()) return text(layer["operator"]);
+  return (is_on_gpu(layer) && layer["operator"] == "copy" ? "a copy for " : "") + nodes_text(layer["nodes"]);
 }
 
 std::string copies_text(const Json& copies, std::string_view indent) {

@@ -152,6 +152,16 @@ def test_the_report_says_what_runs_on_the_host(detector_file: str) -> None:
     assert Path("r.dot").read_text().count("palegreen") == 2
 
 
+def test_the_report_tells_a_copy_from_the_node_that_needs_it(tmp_path: Path) -> None:
+    graph = NodeGraph()
+    rows = graph("MatMul", graph.input("x", normal(1, 80, 8)), normal(8, 5))
+    boxes = graph("Slice", rows, ints(0), ints(4), ints(2))
+    graph("NonMaxSuppression", boxes, graph.input("scores", normal(1, 1, 80)), ints(10))
+    tensorkiln.compile(graph.model(), tmp_path / "model.so", target="opencl", offload_report=tmp_path / "report.txt")
+    on_gpu = (tmp_path / "report.txt").read_text().partition("on the GPU:\n")[2]
+    assert '  a copy for "NonMaxSuppression_2"' in on_gpu and '  "NonMaxSuppression_2"' not in on_gpu
+
+
 def test_keeping_a_node_on_the_cpu_keeps_its_kernel(detector_file: str) -> None:
     graph = detector()
     check(graph.model(), graph.feeds, keep_on_cpu=["Sigmoid_1"], require_offload=True, offload_report="r.txt")
