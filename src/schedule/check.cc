@@ -288,4 +288,10 @@ class Checker {
 
 LoopNests check_steps(Pipeline& pipeline, std::vector<Step>& steps) { return Checker(pipeline, steps).run(); }
 
+const Step* find_placement(const std::string& stage, const std::vector<Step>& steps) {
+  const auto found =
+      std::ranges::find_if(steps, [&](const Step& step) { return step.stage == stage && step.is_placement(); });
+  return found == steps.end() ? nullptr : &*found;
+}
+
 }  // namespace kiln

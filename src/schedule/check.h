@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "schedule/loop_nest.h"
@@ -19,5 +20,8 @@ using LoopNests = std::map<std::pair<const StageDefinition*, bool>, LoopNest>;
 /// Kernels have no assertions, so nothing else would notice. Tails of "auto" are settled.
 /// Gives the loops of each stage that is stored; they point into `steps`.
 LoopNests check_steps(Pipeline& pipeline, std::vector<Step>& steps);
+
+/// The step that says where a stage is computed; null if it is computed whole.
+const Step* find_placement(const std::string& stage, const std::vector<Step>& steps);
 
 }  // namespace kiln

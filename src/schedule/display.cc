@@ -87,18 +87,12 @@ class NestPrinter {
 
   std::string run() {
     for (const StageDefinition& stage : pipeline_.stages()) {
-      if (placement_of(stage) == nullptr) print_stage(stage, 0);
+      if (find_placement(stage.name, steps_) == nullptr) print_stage(stage, 0);
     }
     return text_;
   }
 
  private:
-  [[nodiscard]] const Step* placement_of(const StageDefinition& stage) const {
-    const auto found =
-        std::ranges::find_if(steps_, [&](const Step& step) { return step.stage == stage.name && step.is_placement(); });
-    return found == steps_.end() ? nullptr : &*found;
-  }
-
   void print_line(size_t depth, const std::string& line) { text_ += std::string(2 * depth, ' ') + line + "\n"; }
 
   void print_stage(const StageDefinition& stage, size_t depth) {
@@ -118,7 +112,7 @@ class NestPrinter {
       if (loop.extent.most != 1)
         print_line(depth++, fmt::format("{} {} < {}", keyword_of(loop), loop.name, extent_text(loop.extent)));
       for (const StageDefinition& inner : pipeline_.stages()) {
-        const Step* step = placement_of(inner);
+        const Step* step = find_placement(inner.name, steps_);
         if (initial || step == nullptr || step->kind == Kind::kInline) continue;
         if (step->names[0] == stage.name && step->names[1] == loop.name) print_stage(inner, depth);
       }

@@ -33,7 +33,7 @@ class LaunchPlanner {
   LaunchPlan run() && {
     for (const Step& step : steps_) check_place(step);
     for (const StageDefinition& stage : pipeline_.stages()) {
-      if (placement_of(&stage) != nullptr) continue;
+      if (find_placement(stage.name, steps_) != nullptr) continue;
       const bool is_output = std::ranges::count(pipeline_.outputs(), stage.name, &BufferDefinition::stage) > 0;
       if (!is_output) plan_.temporaries.push_back(&stage);
       if (nests_.contains({&stage, true})) add_launch(&stage, true);
@@ -48,15 +48,9 @@ class LaunchPlanner {
     int64_t threads = 1;
   };
 
-  [[nodiscard]] const Step* placement_of(StagePtr stage) const {
-    const auto found = std::ranges::find_if(
-        steps_, [&](const Step& step) { return step.stage == stage->name && step.is_placement(); });
-    return found == steps_.end() ? nullptr : &*found;
-  }
-
   /// The step that bound a loop around the stage to threads, or null.
   [[nodiscard]] const Step* thread_loop_around(StagePtr stage) const {
-    const Step* placement = placement_of(stage);
+    const Step* placement = find_placement(stage->name, steps_);
     if (placement == nullptr) return nullptr;
     const StagePtr consumer = pipeline_.find_stage(placement->names[0]);
     const LoopNest& nest = nests_.at({consumer, false});
@@ -68,7 +62,7 @@ class LaunchPlanner {
 
   void check_place(const Step& step) const {
     const StagePtr stage = pipeline_.find_stage(step.stage);
-    const Step* placement = placement_of(stage);
+    const Step* placement = find_placement(stage->name, steps_);
     if (placement == nullptr && (step.kind == Kind::kStoreIn || step.kind == Kind::kPadStorage)) {
       throw step_error(step, fmt::format("{} is computed whole, so it lies in the GPU's main memory", step.stage))
           .help("compute it at a loop of its reader, or remove this step");

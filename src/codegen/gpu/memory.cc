@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/gpu/loops.h"
+#include "schedule/check.h"
 
 namespace kiln::gpu {
 namespace {
@@ -12,9 +13,8 @@ namespace hi = Halide::Internal;
 constexpr const char* kSmallerTile = "compute it inside a loop further in, or make its tile smaller";
 
 const Step& placement_of(const std::string& stage, const std::vector<Step>& steps) {
-  const auto found =
-      std::ranges::find_if(steps, [&](const Step& step) { return step.stage == stage && step.is_placement(); });
-  ensure(found != steps.end(), "a stage that is computed whole has been allocated");
+  const Step* found = find_placement(stage, steps);
+  ensure(found != nullptr, "a stage that is computed whole has been allocated");
   return *found;
 }
 
