@@ -1,5 +1,6 @@
 #include "codegen/gpu/kernel.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "codegen/gpu/barriers.h"
@@ -21,20 +22,18 @@ constexpr int kGpuGeneratorRevision = 5;
 
 Halide::Type stored_type(DType dtype) { return dtype == DType::kBool ? Halide::UInt(8) : halide_type(dtype); }
 
-int alignment_of(const KernelBuffer& buffer, const Placements& placements) {
-  const auto placed = buffer.value ? placements.find(buffer.value) : placements.end();
-  if (placed == placements.end()) return runtime::kGpuAlignment;
-  const int element = byte_size(buffer.value.dtype());
-  int alignment = runtime::kGpuAlignment;
-  while (alignment > element && !floor_mod(placed->second.view.offset, alignment / element).is(0)) alignment /= 2;
-  return alignment;
-}
-
 /// The greatest power of two, up to a buffer's alignment, that is known to divide it.
 int64_t alignment_of(const Dim& scalar) {
   int64_t alignment = runtime::kGpuAlignment;
   while (alignment > 1 && !floor_mod(scalar, alignment).is(0)) alignment /= 2;
   return alignment;
+}
+
+int alignment_of(const KernelBuffer& buffer, const Placements& placements) {
+  const auto placed = buffer.value ? placements.find(buffer.value) : placements.end();
+  if (placed == placements.end()) return runtime::kGpuAlignment;
+  const int64_t bytes = alignment_of(placed->second.view.offset) * byte_size(buffer.value.dtype());
+  return static_cast<int>(std::min(bytes, runtime::kGpuAlignment));
 }
 
 /// Clears the low bits that are known to be 0 anyway. Rows at a stride such as 384 * n can then be read in wide words.
