@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "driver/offload_layers.h"
 #include "driver/prepare.h"
 #include "ir/diagnostic.h"
 #include "passes/partition.h"
@@ -15,8 +16,7 @@ using ShapeSet = std::map<std::string, Ints>;
 
 /// A library describes one GPU, and falls back from it to the CPU alone.
 void check_gpus_agree(const Target& a, const Target& b) {
-  const auto is_plain = [](const Target& target) { return !target.has_gpu() && target.accelerator.empty(); };
-  if (is_plain(a) || is_plain(b) || (!a.has_gpu() && !b.has_gpu()) || a.name() == b.name()) return;
+  if (!offloads(a) || !offloads(b) || (!a.has_gpu() && !b.has_gpu()) || a.name() == b.name()) return;
   Error refusal = error("one library cannot hold code for both {} and {}", a.name(), b.name());
   if (a.sm != 0 && b.sm != 0) refusal = std::move(refusal).note("code for one sm_NN also runs on every later GPU");
   throw std::move(refusal).help("name one GPU target, and beside it only CPUs to fall back to");

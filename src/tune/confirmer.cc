@@ -39,8 +39,7 @@ Confirmer::Confirmer(Workbench& bench, const Subject& subject, Search& search)
     throw error("cannot tune, because the default schedules do not run on made-up inputs: {}", failure)
         .help(
             "for a target that this machine lacks, measure elsewhere with --on; for a part of the graph that needs "
-            "real "
-            "inputs, cut it off with --inputs or --outputs");
+            "real inputs, cut it off with --inputs or --outputs");
   }
   winners_ = defaults_;
   note_times();
