@@ -7,9 +7,10 @@ set(KILN_ONNX_SCHEMAS_DIR ${default_folder} CACHE PATH "Where ONNX's schemas are
 set(definitions ONNX_ML=1 ONNX_NAMESPACE=kiln_onnx ONNX_USE_LITE_PROTO=1 __ONNX_NO_DOC_STRINGS
                 __ONNX_DISABLE_STATIC_REGISTRATION)
 
+# A release may correct a definition and add no operator, so the key holds the wheel's version.
+file(GLOB wheel RELATIVE ${KILN_SITE_PACKAGES} CONFIGURE_DEPENDS ${KILN_SITE_PACKAGES}/onnx-*.dist-info)
 file(SHA256 ${CMAKE_CURRENT_LIST_DIR}/onnx/CMakeLists.txt recipe)
-file(SHA256 ${KILN_SITE_PACKAGES}/onnx/defs/operator_sets.h operators)
-string(SHA256 key "${recipe} ${operators} ${definitions} ${Protobuf_VERSION}")
+string(SHA256 key "${recipe} ${wheel} ${definitions} ${Protobuf_VERSION}")
 
 file(LOCK ${KILN_ONNX_SCHEMAS_DIR}.lock)
 if(NOT EXISTS ${KILN_ONNX_SCHEMAS_DIR}/${key})
@@ -32,6 +33,6 @@ target_compile_definitions(kiln_onnx_schemas INTERFACE ${definitions})
 # messages, and so cannot clash with Python's onnx.
 target_link_libraries(kiln_onnx_schemas INTERFACE ${KILN_ONNX_SCHEMAS_DIR}/libkiln_onnx_schemas.a
                       ${KILN_ONNX_SCHEMAS_DIR}/libkiln_onnx_messages.a protobuf::libprotobuf-lite)
-# Collecting sections also drops the one unused function that refers to ONNX's inliner, which is not built.
+# Collecting sections also drops the unused parts of ONNX's inliner, which refer to code that is not built.
 target_link_options(kiln_onnx_schemas INTERFACE LINKER:--gc-sections LINKER:--exclude-libs,libkiln_onnx_schemas.a
                     LINKER:--exclude-libs,libkiln_onnx_messages.a)

@@ -24,8 +24,9 @@ list(TRANSFORM declarations REPLACE ".*\\(Onnx, ([0-9]+), ([A-Za-z0-9]+)\\).*" "
 file(WRITE ${generated}/onnx/schema_list.inc ${declarations})
 
 file(GLOB sources ${wheel}/defs/*.cc ${wheel}/defs/*/*.cc)
-list(FILTER sources EXCLUDE REGEX "/defs/(traditionalml/|training/|printer|tensor_util)")
-add_library(kiln_onnx_schemas STATIC ${sources} ${wheel}/common/assertions.cc ${wheel}/common/status.cc)
+list(FILTER sources EXCLUDE REGEX "/defs/(traditionalml/|training/|tensor_util)")
+add_library(kiln_onnx_schemas STATIC ${sources} ${wheel}/common/assertions.cc ${wheel}/common/status.cc
+                                     ${wheel}/inliner/inliner.cc)
 target_precompile_headers(kiln_onnx_schemas PRIVATE <onnx/defs/function.h> <onnx/defs/schema.h>)
 target_compile_options(kiln_onnx_schemas PRIVATE -O0)
 

@@ -106,7 +106,23 @@ Expr convert_thresholded_relu(Node& node) {
   const Term x = first_input(node);
   return x.when(x > node.real("alpha", 1.0F), 0);
 }
-KILN_ONNX_CONVERTER("ThresholdedRelu", convert_thresholded_relu).since(10);
+KILN_ONNX_CONVERTER("ThresholdedRelu", convert_thresholded_relu);
+
+Expr convert_affine(Node& node) { return first_input(node) * node.real("alpha", 1.0F) + node.real("beta", 0.0F); }
+KILN_ONNX_CONVERTER("Affine", convert_affine);
+
+Expr convert_scale(Node& node) { return first_input(node) * node.real("scale", 1.0F); }
+KILN_ONNX_CONVERTER("Scale", convert_scale);
+
+Expr convert_scaled_tanh(Node& node) {
+  return (first_input(node) * node.real("beta")).apply("tanh") * node.real("alpha");
+}
+KILN_ONNX_CONVERTER("ScaledTanh", convert_scaled_tanh);
+
+Expr convert_parametric_softplus(Node& node) {
+  return softplus(first_input(node) * node.real("beta")) * node.real("alpha");
+}
+KILN_ONNX_CONVERTER("ParametricSoftplus", convert_parametric_softplus);
 
 Expr convert_shrink(Node& node) {
   const DType dtype = node.input(0).dtype();

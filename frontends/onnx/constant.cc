@@ -25,6 +25,9 @@ KILN_ONNX_CONVERTER("Constant", convert_constant).keeps_narrow_floats().limits("
 
 std::vector<Value> convert_identity(Node& node) { return {node.state().value(0)}; }
 KILN_ONNX_STRUCTURED_CONVERTER("Identity", convert_identity);
+// ONNX Runtime leaves these in a model that it optimised for a GPU.
+KILN_ONNX_STRUCTURED_CONVERTER("MemcpyFromHost", convert_identity);
+KILN_ONNX_STRUCTURED_CONVERTER("MemcpyToHost", convert_identity);
 
 }  // namespace
 }  // namespace kiln::onnx_frontend

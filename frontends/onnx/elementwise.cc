@@ -66,7 +66,9 @@ bool declare_unary() {
   unary("Sign", "sign").since(9);
   unary("Sqrt", "sqrt");
   unary("Exp", "exp");
+  unary("Expm1", "expm1").since(29);
   unary("Log", "log");
+  unary("Log1p", "log1p").since(29);
   unary("Sin", "sin").since(7);
   unary("Cos", "cos").since(7);
   unary("Tan", "tan").since(7);
@@ -129,17 +131,24 @@ Expr convert_erf(Node& node) {
 KILN_ONNX_CONVERTER("Erf", convert_erf).since(9);
 
 Expr convert_mod(Node& node) {
-  const bool truncates = node.flag("fmod");
-  if (!truncates && is_float(node.input(0).dtype()))
-    throw error("Mod of floats needs fmod = 1, got 0").help("set the attribute fmod to 1");
-  return apply_binary(node, truncates ? "rem" : "mod");
+  if (node.flag("fmod")) return apply_binary(node, "rem");
+  if (!is_float(node.input(0).dtype())) return apply_binary(node, "mod");
+  const Term divisor(node.builder(), node.input(1));
+  const Term rest(node.builder(), apply_binary(node, "rem"));
+  const Term floored = (rest + divisor).when((rest < 0).apply("xor", divisor < 0), rest);
+  const Term signed_zero = rest.apply("abs") * divisor.apply("sign");
+  return signed_zero.when(rest.apply("equal", 0), floored);
 }
 KILN_ONNX_CONVERTER("Mod", convert_mod).since(10);
 
 Expr convert_bit_shift(Node& node) {
   if (!node.has("direction")) throw error("the attribute direction is missing").help("set it to LEFT or RIGHT");
-  return apply_binary(node,
-                      node.choice<const char*>("direction", {{"LEFT", "shift_left"}, {"RIGHT", "shift_right"}}, ""));
+  if (node.choice<bool>("direction", {{"LEFT", true}, {"RIGHT", false}}, true)) return apply_binary(node, "shift_left");
+  const Term x(node.builder(), node.input(0));
+  if (!is_signed_integer(x->dtype())) return apply_binary(node, "shift_right");
+  // `shift_right` fills with zeros, so a negative number is shifted as its complement.
+  const Term fill = x.number(-1).when(x < 0, 0);
+  return x.apply("xor", fill).apply("shift_right", node.input(1)).apply("xor", fill);
 }
 KILN_ONNX_CONVERTER("BitShift", convert_bit_shift).since(11);
 

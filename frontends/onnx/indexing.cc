@@ -4,6 +4,7 @@
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/converter.h"
 #include "frontends/onnx/term.h"
+#include "ir/ops/checks.h"
 #include "ir/ops/movement.h"
 
 namespace kiln::onnx_frontend {
@@ -13,14 +14,32 @@ int data_axis(Node& node, int64_t fallback = 0) {
   return node.axis(node.integer("axis", fallback), node.input(0).rank());
 }
 
-Combiner reduction(Node& node) {
-  return node.choice<Combiner>("reduction",
-                               {{"none", Combiner::kReplace},
-                                {"add", Combiner::kAdd},
-                                {"mul", Combiner::kMul},
-                                {"max", Combiner::kMax},
-                                {"min", Combiner::kMin}},
-                               Combiner::kReplace);
+using Scatter = std::function<Expr(const Expr& data, const Expr& updates, Combiner combiner)>;
+
+/// Each element's mean with the updates that address it. The sum is taken in 64 bits, where it does not overflow.
+Expr scatter_mean(Builder& b, const Expr& data, const Expr& updates, const Scatter& scatter) {
+  const DType dtype = data.dtype();
+  expect_number(data.type(), "the data of a mean");
+  const DType wide = is_float(dtype) ? DType::kF64 : is_signed_integer(dtype) ? DType::kI64 : DType::kU64;
+  const auto ones = [&](const Expr& like) { return op::expand(b, Expr::scalar(wide, 1), like.shape()); };
+  const Term sum(b, scatter(op::cast(b, data, wide), op::cast(b, updates, wide), Combiner::kAdd));
+  const Expr count = scatter(ones(data), ones(updates), Combiner::kAdd);
+  // Integers round down.
+  return ((is_float(dtype) ? sum : sum - sum.apply("mod", count)) / count).cast(dtype);
+}
+
+Expr scatter_with_reduction(Node& node, const Scatter& scatter) {
+  const auto combiner = node.choice<std::optional<Combiner>>("reduction",
+                                                             {{"none", Combiner::kReplace},
+                                                              {"add", Combiner::kAdd},
+                                                              {"mul", Combiner::kMul},
+                                                              {"max", Combiner::kMax},
+                                                              {"min", Combiner::kMin},
+                                                              {"mean", std::nullopt}},
+                                                             Combiner::kReplace);
+  const Expr data = node.input(0);
+  const Expr updates = node.input(2);
+  return combiner ? scatter(data, updates, *combiner) : scatter_mean(node.builder(), data, updates, scatter);
 }
 
 Expr convert_gather(Node& node) { return op::gather(node.builder(), node.input(0), node.input(1), data_axis(node)); }
@@ -43,14 +62,17 @@ KILN_ONNX_CONVERTER("GatherND", convert_gather_nd)
     .limits("The last axis of the indices must be static.");
 
 Expr convert_scatter_elements(Node& node) {
-  return op::scatter_elements(node.builder(), node.input(0), node.input(1), node.input(2), data_axis(node),
-                              reduction(node));
+  return scatter_with_reduction(node, [&](const Expr& data, const Expr& updates, Combiner combiner) {
+    return op::scatter_elements(node.builder(), data, node.input(1), updates, data_axis(node), combiner);
+  });
 }
 KILN_ONNX_CONVERTER("Scatter", convert_scatter_elements).since(9);
 KILN_ONNX_CONVERTER("ScatterElements", convert_scatter_elements).since(11);
 
 Expr convert_scatter_nd(Node& node) {
-  return op::scatter_nd(node.builder(), node.input(0), node.input(1), node.input(2), reduction(node));
+  return scatter_with_reduction(node, [&](const Expr& data, const Expr& updates, Combiner combiner) {
+    return op::scatter_nd(node.builder(), data, node.input(1), updates, combiner);
+  });
 }
 KILN_ONNX_CONVERTER("ScatterND", convert_scatter_nd).since(11).limits("The last axis of the indices must be static.");
 

@@ -13,8 +13,12 @@ Expr convert_matmul(Node& node) { return op::matmul(node.builder(), node.input(0
 
 Expr gemm_factor(const Node& node, int index, std::string_view name, std::string_view transposed) {
   const Expr matrix = node.input(index);
-  expect_rank(matrix.type(), 2, name);
-  return node.flag(transposed) ? op::transpose(node.builder(), matrix, {1, 0}) : matrix;
+  // From opset 29 on, A may be a vector or have leading axes.
+  if (index == 1 || node.opset() < 29) expect_rank(matrix.type(), 2, name);
+  if (!node.flag(transposed) || matrix.rank() < 2) return matrix;
+  Ints perm = identity_permutation(matrix.rank());
+  std::swap(perm[matrix.rank() - 2], perm.back());
+  return op::transpose(node.builder(), matrix, std::move(perm));
 }
 
 Expr scaled(Builder& b, const Expr& x, float factor) {
@@ -34,7 +38,9 @@ Expr convert_gemm(Node& node) {
   if (node.has_input(2) && beta != 0) {
     const Expr addend = node.input(2);
     expect_dtype(addend.type(), product.dtype(), "C");
-    if (addend.rank() > 2) throw error("C is {}, but may have at most rank 2", addend.type()).help("reshape it");
+    if (addend.rank() > y.rank()) {
+      throw error("C is {}, but may have at most rank {}", addend.type(), y.rank()).help("reshape it");
+    }
     for (int axis = -addend.rank(); axis < 0; ++axis) {
       b.require(either(equal(addend.dim(axis), 1), equal(addend.dim(axis), y.dim(axis))),
                 "C has size {} where the product has {}", {addend.dim(axis), y.dim(axis)},

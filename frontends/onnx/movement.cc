@@ -117,12 +117,15 @@ Dim exact_quotient(Builder& b, const Dim& size, int64_t divisor, std::string_vie
   return floor_div(size, divisor);
 }
 
+/// Whether the position in a block is the slower part of a channel's index.
+bool is_block_major(Node& node) { return node.choice<bool>("mode", {{"DCR", true}, {"CRD", false}}, true); }
+
 Expr convert_depth_to_space(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   const int64_t block = block_size(node);
   const Dim channels = exact_quotient(b, x.dim(1), block * block, "number of channels");
-  const Expr moved = node.choice<bool>("mode", {{"DCR", true}, {"CRD", false}}, true)
+  const Expr moved = is_block_major(node)
                          ? op::transpose(b, op::reshape(b, x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}),
                                          {0, 3, 4, 1, 5, 2})
                          : op::transpose(b, op::reshape(b, x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}),
@@ -138,8 +141,8 @@ Expr convert_space_to_depth(Node& node) {
   const Dim height = exact_quotient(b, x.dim(2), block, "height");
   const Dim width = exact_quotient(b, x.dim(3), block, "width");
   const Expr blocks = op::reshape(b, x, {x.dim(0), x.dim(1), height, block, width, block});
-  return op::reshape(b, op::transpose(b, blocks, {0, 3, 5, 1, 2, 4}),
-                     {x.dim(0), x.dim(1) * block * block, height, width});
+  const Ints perm = is_block_major(node) ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4};
+  return op::reshape(b, op::transpose(b, blocks, perm), {x.dim(0), x.dim(1) * block * block, height, width});
 }
 KILN_ONNX_CONVERTER("SpaceToDepth", convert_space_to_depth).keeps_narrow_floats();
 

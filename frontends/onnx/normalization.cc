@@ -125,12 +125,17 @@ Expr broadcast_parameter(const Node& node, int index, std::string_view name, con
   return values;
 }
 
+/// Outside ONNX's own definition, the scale may have another float type than the input, and the result has the scale's.
+Expr scale_normalized(const Node& node, const Expr& normalized) {
+  const Expr scale = broadcast_parameter(node, 1, "Scale", normalized);
+  return op::mul(node.builder(), op::cast(node.builder(), normalized, scale.dtype()), scale);
+}
+
 std::vector<Expr> convert_layer_normalization(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   const int axis = node.axis(node.integer("axis", -1), x.rank());
-  const Expr normalized = normalize_rows(node, x, flattened_from(x.shape(), axis));
-  Expr y = op::mul(b, normalized, broadcast_parameter(node, 1, "Scale", x));
+  Expr y = scale_normalized(node, normalize_rows(node, x, flattened_from(x.shape(), axis)));
   if (node.has_input(2)) y = op::add(b, y, broadcast_parameter(node, 2, "B", x));
   if (!node.wants_output(1) && !node.wants_output(2)) return {y};
 
@@ -140,6 +145,52 @@ std::vector<Expr> convert_layer_normalization(Node& node) {
   std::vector<Expr> results = {y, op::cast(b, statistics.mean, stash), op::cast(b, inverse, stash)};
   results.resize(node.output_count());
   return results;
+}
+
+std::vector<Expr> convert_simplified_layer_normalization(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  const Ints axes = axes_from(node.axis(node.integer("axis", -1), x.rank()), x.rank());
+  const Expr root = standard_deviation(node, op::reduce(b, op::mul(b, x, x), Reducer::kMean, axes));
+  const Expr inverse = op::div(b, number_like(x, 1), root);
+  std::vector<Expr> results = {scale_normalized(node, op::mul(b, x, inverse))};
+  if (node.wants_output(1)) results.push_back(op::cast(b, inverse, node.dtype("stash_type", DType::kF32)));
+  return results;
+}
+
+/// The default takes in the batch, also before opset 9, and like ONNX Runtime leaves out the axes that `rank` lacks.
+Ints mean_variance_axes(const Node& node, int rank) {
+  Ints axes = node.flag("across_channels") ? Ints{0, 1, 2, 3} : Ints{0, 2, 3};
+  std::erase_if(axes, [rank](int64_t axis) { return axis >= rank; });
+  if (!node.has("axes")) return axes;
+  axes = node.integers("axes");
+  for (int64_t& axis : axes) axis = node.axis(axis, rank);
+  return axes.empty() ? identity_permutation(rank) : axes;
+}
+
+/// ONNX's function takes the variance as E[x^2] - E[x]^2 before opset 29, which a large mean turns negative.
+Expr convert_mean_variance_normalization(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  const Moments statistics = moments(b, x, mean_variance_axes(node, x.rank()));
+  Expr centered = op::sub(b, x, statistics.mean);
+  if (!node.flag("normalize_variance", true)) return centered;
+  const Expr deviation = op::elementwise(b, "sqrt", {statistics.variance});
+  return op::div(b, centered, op::add(b, deviation, number_like(x, node.real("epsilon", 1e-9F))));
+}
+
+Expr convert_image_scaler(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  expect_rank_at_least(x.type(), 2, "the input");
+  Expr scaled = op::mul(b, x, number_like(x, node.real("scale", 1.0F)));
+  const std::vector<float> bias = node.reals("bias");
+  if (bias.empty()) return scaled;
+  b.require(equal(x.dim(1), std::ssize(bias)), "bias has {} values for {} channels", {std::ssize(bias), x.dim(1)},
+            "give one value for each channel, on axis 1 of the input");
+  Ints shape(x.rank(), 1);
+  shape[1] = std::ssize(bias);
+  return op::add(b, scaled, op::cast(b, Expr::constant(DType::kF32, shape, bias), x.dtype()));
 }
 
 Expr convert_instance_normalization(Node& node) {
@@ -204,6 +255,9 @@ Expr convert_lp_normalization(Node& node) {
 
 KILN_ONNX_CONVERTER("BatchNormalization", convert_batch_normalization);
 KILN_ONNX_CONVERTER("LayerNormalization", convert_layer_normalization);
+KILN_ONNX_CONVERTER("SimplifiedLayerNormalization", convert_simplified_layer_normalization);
+KILN_ONNX_CONVERTER("MeanVarianceNormalization", convert_mean_variance_normalization);
+KILN_ONNX_CONVERTER("ImageScaler", convert_image_scaler);
 KILN_ONNX_CONVERTER("InstanceNormalization", convert_instance_normalization);
 KILN_ONNX_CONVERTER("GroupNormalization", convert_group_normalization).since(18);
 KILN_ONNX_CONVERTER("LRN", convert_lrn);

@@ -73,14 +73,18 @@ std::string introduction() {
   for (const TypeGroup& group : type_groups()) {
     groups += fmt::format("| {} | {} |\n", group.name, fmt::join(group.members, ", "));
   }
+  std::vector<std::string> unofficial;
+  for (const pb::OpSchema& schema : unofficial_schemas()) unofficial.push_back(schema.Name());
   return fmt::format(
       "# ONNX operators\n\n"
       "This page is generated from the converter registry and ONNX's schemas. Do not edit it.\n\n"
-      "A model may import opsets 1 to {}. *Opsets* lists those in which an operator's supported forms begin; each "
-      "holds\n"
-      "until the next. *Types* are the element types of the first input in the newest form. Strings, complex numbers\n"
-      "and maps are not supported.\n\n"
+      "Opsets 1 to {} are known. *Opsets* lists those in which an operator's supported forms begin; each holds until\n"
+      "the next. *Types* are the element types of the first input in the newest form. Strings, complex numbers, maps\n"
+      "and float6 are not supported.\n\n"
       "| Group | Types |\n|---|---|\n{}\n"
+      "A model may also import an opset up to {}. Each of its nodes must then be of an operator that opset {} already\n"
+      "had, and fit that operator's newest known form, as which it is read.\n\n"
+      "These are read as ONNX Runtime reads them, in the opsets in which ONNX does not define them:\n{}.\n\n"
       "## Limits on a model\n\n"
       "| What | Limit |\n|---|---|\n"
       "| Bytes in the `.onnx` file, not counting external data | {} |\n"
@@ -89,7 +93,8 @@ std::string introduction() {
       "| Rank of a tensor, which must be known at compile time | {} |\n"
       "| Elements in one tensor | {} |\n"
       "| Bytes of a sparse initializer, once it is dense | {} |\n",
-      newest_opset(), groups, with_separators(kMaxFileBytes), with_separators(kMaxNodes), kMaxNesting, kMaxRank,
+      newest_opset(), groups, newest_opset() + kOpsetsAhead, kSettledOpset, fmt::join(unofficial, ", "),
+      with_separators(kMaxFileBytes), with_separators(kMaxNodes), kMaxNesting, kMaxRank,
       with_separators(Dim::kMaxExtent), with_separators(kMaxSparseBytes));
 }
 

@@ -1,6 +1,9 @@
 // Operators that take parts of a tensor by position.
+#include <algorithm>
+
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/converter.h"
+#include "ir/ops/checks.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/sizes.h"
 
@@ -38,9 +41,8 @@ std::vector<Dim> bounded(std::vector<Dim> indices) {
 Expr convert_slice(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
-  if (node.opset() < 10 && !node.has("starts")) throw error("the attribute starts is missing");
-  const Shape starts = bounded(node.opset() < 10 ? to_shape(node.integers("starts")) : node.input_dims(1));
-  const Shape ends = bounded(node.opset() < 10 ? to_shape(node.integers("ends")) : node.input_dims(2));
+  const Shape starts = bounded(integer_list(node, "starts", 1));
+  const Shape ends = bounded(integer_list(node, "ends", 2));
   const Shape steps = node.has_input(4) ? node.input_dims(4) : Shape(starts.size(), 1);
   Shape axes = integer_list(node, "axes", 3);
   if (axes.empty()) axes = to_shape(identity_permutation(static_cast<int>(starts.size())));
@@ -67,6 +69,30 @@ Expr convert_slice(Node& node) {
   return op::slice(b, x, std::move(axis_starts), std::move(axis_steps), std::move(sizes));
 }
 KILN_ONNX_CONVERTER("Slice", convert_slice).keeps_narrow_floats();
+KILN_ONNX_CONVERTER("DynamicSlice", convert_slice).keeps_narrow_floats();
+
+Expr convert_crop(Node& node) {
+  Builder& b = node.builder();
+  Expr x = node.input(0);
+  expect_rank(x.type(), 4, "the input");
+  const Ints border = node.integers("border");
+  const Ints kept = node.integers("scale");
+  const auto is_size = [](int64_t value) { return value >= 0 && value <= Dim::kMaxExtent; };
+  if (border.size() != 4 || !std::ranges::all_of(border, is_size))
+    throw error("border is {}", border).help("give the sizes to cut at the left, the top, the right and the bottom");
+  if ((!kept.empty() && kept.size() != 2) || !std::ranges::all_of(kept, is_size))
+    throw error("scale is {}", kept).help("give the height and the width to keep, or leave it out");
+  for (const int axis : {2, 3}) {
+    const Dim start = border[3 - axis];
+    const Dim size = kept.empty() ? x.dim(axis) - start - border[5 - axis] : Dim(kept[axis - 2]);
+    const Dim needed = start + (kept.empty() ? Dim(border[5 - axis]) : size);
+    b.require(less_equal(needed, x.dim(axis)), "the crop needs a size of {} on axis {}, which has {}",
+              {needed, axis, x.dim(axis)}, "give a larger input, or a smaller border");
+    x = op::slice_axis(b, x, axis, start, size);
+  }
+  return x;
+}
+KILN_ONNX_CONVERTER("Crop", convert_crop).keeps_narrow_floats();
 
 Shape given_part_sizes(Node& node, Shape sizes, const Dim& total) {
   Builder& b = node.builder();

@@ -13,6 +13,7 @@ from onnx.backend import base
 from ._compile import compile
 from ._error import Error
 from ._model import Model, quoted
+from ._opsets import opset_imports
 from ._providers import device_number, why_unusable
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -92,8 +93,8 @@ def run_node(
         [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feeds.items()],
         [helper.make_empty_tensor_value_info(name) for name in node.output if name],
     )
-    opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
-    return run_model(helper.make_model(graph, opset_imports=[opset]), feeds, device, **kwargs)
+    opsets = opset_imports(node, kwargs.get("opset_version"))
+    return run_model(helper.make_model(graph, opset_imports=opsets), feeds, device, **kwargs)
 
 
 class _BackendModule(types.ModuleType, base.Backend):

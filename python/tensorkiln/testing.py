@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ._compile import compile
+from ._opsets import opset_imports
 from ._plugins import Plugin
 
 if TYPE_CHECKING:
@@ -32,12 +33,8 @@ def _model(
             inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape))
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
     initializers = [numpy_helper.from_array(arrays[name], name) for name in constants]
-    opsets = {"": onnx.defs.onnx_opset_version()}
-    opsets[node.domain] = opset or opsets.get(node.domain, 1)
-    return helper.make_model(
-        helper.make_graph([node], "check", inputs, outputs, initializers),
-        opset_imports=[helper.make_opsetid(*each) for each in opsets.items()],
-    )
+    graph = helper.make_graph([node], "check", inputs, outputs, initializers)
+    return helper.make_model(graph, opset_imports=opset_imports(node, opset))
 
 
 def _compare(actual: NDArray[Any], expected: NDArray[Any], what: str, rtol: float, atol: float) -> None:

@@ -1,11 +1,10 @@
-"""Runs the tests in the onnx wheel through tensorkiln.backend, on every core, and holds them to passing.txt.
+"""Runs the tests that onnx generates through tensorkiln.backend, on every core, and holds them to passing.txt.
 
 `--update` runs them all and rewrites that list.
 """
 
 import argparse
 import collections
-import json
 import multiprocessing
 import os
 import queue
@@ -17,35 +16,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
+from onnx_cases import Case, onnx_cases
 
 PASSING = Path(__file__).resolve().with_name("passing.txt")
-DATA = Path(onnx.__file__).parent / "backend/test/data"
-SETS = {"onnx": ["node"], "onnx-other": ["pytorch-converted", "pytorch-operator", "simple"]}
-LEAST_SHARE_OF_NODE_TESTS = 0.9
+LEAST_SHARE_OF_NODE_TESTS = 0.93
 TIMEOUT_SECONDS = 600
 
 Verdict = tuple[str, str]
 
 
-def find_tests(folders: list[str]) -> list[str]:
-    """A test's name is its path below DATA."""
-    return [f"{name}/{model.parent.name}" for name in folders for model in sorted(DATA.glob(f"{name}/*/model.onnx"))]
-
-
-def read_value(path: Path, value: onnx.ValueInfoProto) -> Any:
-    data = path.read_bytes()
-    if value.type.HasField("sequence_type"):
-        return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
-    if value.type.HasField("optional_type"):
-        return numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
-    return numpy_helper.to_array(onnx.TensorProto.FromString(data))
-
-
-def read_values(folder: Path, stem: str, values: list[onnx.ValueInfoProto]) -> list[Any]:
-    paths = [folder / f"{stem}_{index}.pb" for index in range(len(values))]
-    return [read_value(path, value) for path, value in zip(paths, values, strict=True) if path.exists()]
+def tests_of(kind: str) -> set[str]:
+    return {test for test in onnx_cases() if test.startswith(f"{kind}/")}
 
 
 def assert_same(got: Any, want: Any, rtol: float, atol: float) -> None:
@@ -67,22 +50,13 @@ def assert_same(got: Any, want: Any, rtol: float, atol: float) -> None:
             assert np.array_equal(got, want), f"{np.sum(got != want)} of {want.size} values differ"
 
 
-def judge(test: str, target: str) -> Verdict:
+def judge(case: Case, target: str) -> Verdict:
     import tensorkiln.backend
 
-    folder = DATA / test
-    settings = json.loads((folder / "data.json").read_text()) if (folder / "data.json").exists() else {}
-    model = onnx.load(folder / "model.onnx")
-    weights = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in weights]
     try:
-        prepared = tensorkiln.backend.prepare(model, target=target)
-        data_sets = sorted(folder.glob("test_data_set_*"))
-        assert data_sets, "it has no data"
-        for data in [*data_sets, data_sets[0]]:  # The second run shows state that the first one left.
-            got = list(prepared.run(read_values(data, "input", inputs)))
-            want = read_values(data, "output", list(model.graph.output))
-            assert_same(got, want, settings.get("rtol", 1e-3), settings.get("atol", 1e-7))
+        prepared = tensorkiln.backend.prepare(case.model, target=target)
+        for inputs, want in [*case.data_sets, case.data_sets[0]]:  # The second run shows state that the first one left.
+            assert_same(list(prepared.run(inputs)), want, case.rtol, case.atol)
     except tensorkiln.Error as error:
         return "refused", str(error)
     except AssertionError as error:
@@ -114,7 +88,7 @@ def work_through(
             except queue.Empty:
                 break
             try:
-                ours.send(test)
+                ours.send(onnx_cases()[test])
                 is_alive = ours.poll(TIMEOUT_SECONDS)
                 verdicts[test] = ours.recv() if is_alive else ("hung", f"no answer in {TIMEOUT_SECONDS} s")
             except (EOFError, ConnectionError):
@@ -147,16 +121,18 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--listed", action="store_true", help="run only the tests on the list")
-    which.add_argument("--unlisted", choices=SETS, help="print the names in this set that are off the list, and stop")
+    which.add_argument(
+        "--unlisted", choices=["node", "simple"], help="print the names in this set that are off the list, and stop"
+    )
     which.add_argument("--update", action="store_true", help="bring the list into line with the tests that are run")
     args = parser.parse_args()
 
     listed = set(PASSING.read_text().split())
     if args.unlisted:
-        print(*(Path(test).name for test in find_tests(SETS[args.unlisted]) if test not in listed), sep="\n")
+        print(*sorted(Path(test).name for test in tests_of(args.unlisted) - listed), sep="\n")
         return 0
 
-    tests = sorted(listed) if args.listed else find_tests([folder for folders in SETS.values() for folder in folders])
+    tests = sorted(listed if args.listed else onnx_cases())
     tests = [test for test in tests if not args.patterns or any(pattern in test for pattern in args.patterns)]
     verdicts = run_tests(tests, args.target, args.jobs)
     counts = collections.Counter(verdict for verdict, _ in verdicts.values())
@@ -164,14 +140,14 @@ def main() -> int:
 
     passed = {test for test, (verdict, _) in verdicts.items() if verdict == "pass"}
     if args.update:
-        listed = (listed - set(tests)) | passed
+        listed = (listed & set(onnx_cases()) - set(tests)) | passed
         PASSING.write_text("".join(f"{test}\n" for test in sorted(listed)))
     if gained := passed - listed:
         print(f"{len(gained)} tests pass that are not on the list; --update adds them")
     if lost := (listed & set(tests)) - passed:
         print(f"{len(lost)} tests on the list no longer pass: {' '.join(sorted(lost))}")
 
-    node_tests = set(find_tests(SETS["onnx"]))
+    node_tests = tests_of("node")
     share = len(listed & node_tests) / len(node_tests)
     print(f"the list has {len(listed & node_tests)} of the {len(node_tests)} node tests, {share:.1%}")
     is_sound = bool(tests) and not lost and counts["crashed"] + counts["hung"] == 0

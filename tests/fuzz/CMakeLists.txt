@@ -1,9 +1,11 @@
 # Each NAME_fuzzer.cc is a libFuzzer target in a Fuzz build. In other builds it is a test that replays mutations of its
 # seeds, which are the files in seeds/NAME_fuzzer/.
-set(onnx_tests ${KILN_SITE_PACKAGES}/onnx/backend/test/data)
-file(GLOB import_fuzzer_seeds ${onnx_tests}/simple/*/model.onnx ${onnx_tests}/pytorch-operator/*/model.onnx
-     ${onnx_tests}/node/test_loop*/model.onnx ${onnx_tests}/node/test_scan*/model.onnx
-     ${onnx_tests}/node/test_if*/model.onnx ${onnx_tests}/node/test_lstm*/model.onnx)
+set(onnx_seeds ${CMAKE_CURRENT_BINARY_DIR}/onnx_seeds)
+if(NOT EXISTS ${onnx_seeds})
+  execute_process(COMMAND ${KILN_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/write_onnx_seeds.py ${onnx_seeds}
+                  COMMAND_ERROR_IS_FATAL ANY)
+endif()
+file(GLOB import_fuzzer_seeds ${onnx_seeds}/*.onnx)
 
 file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cc)
 foreach(source ${sources})

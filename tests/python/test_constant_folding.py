@@ -1,15 +1,13 @@
 """ONNX's node tests with every input made a weight, so that constant folding gives the answer instead of a kernel."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
 import tensorkiln
+from onnx_cases import onnx_cases
 
-NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
 # Between them these have every kind of stage and most kinds of expression that the interpreter meets.
 CASES = [
     "argmax_keepdims_random",
@@ -37,14 +35,14 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES)
 def test_folding_gives_the_expected_output(case: str) -> None:
-    model = onnx.load(NODE_TESTS / f"test_{case}/model.onnx")
-    data = NODE_TESTS / f"test_{case}/test_data_set_0"
-    for index, value in enumerate(model.graph.input):
-        model.graph.initializer.append(onnx.load_tensor(data / f"input_{index}.pb"))
-        model.graph.initializer[-1].name = value.name
+    test = onnx_cases()[f"node/test_{case}"]
+    model = onnx.ModelProto()
+    model.CopyFrom(test.model)
+    inputs, outputs = test.data_sets[0]
+    for value, array in zip(model.graph.input, inputs, strict=True):
+        model.graph.initializer.append(numpy_helper.from_array(array, value.name))
     del model.graph.input[:]
 
-    for index, got in enumerate(tensorkiln.compile(model).run({}).values()):
-        wanted = numpy_helper.to_array(onnx.load_tensor(data / f"output_{index}.pb"))
+    for got, wanted in zip(tensorkiln.compile(model).run({}).values(), outputs, strict=True):
         assert got.dtype == wanted.dtype
         np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), rtol=1e-3, atol=1e-5, strict=True)

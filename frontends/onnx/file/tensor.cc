@@ -157,6 +157,9 @@ DType to_dtype(int64_t code) {
   if (code == pb::TensorProto::COMPLEX64 || code == pb::TensorProto::COMPLEX128) {
     throw error("complex tensors are not supported").help("keep real and imaginary parts on a last axis of size 2");
   }
+  if (code == pb::TensorProto::FLOAT6E2M3 || code == pb::TensorProto::FLOAT6E3M2) {
+    throw error("float6 tensors are not supported").help("export again with float8 or float4 in their place");
+  }
   throw error("{} is not the code of an element type", code).help("use one of the codes of onnx.TensorProto");
 }
 

@@ -114,7 +114,8 @@ std::vector<Value> call_definition(Node::State& node, const pb::OpSchema& schema
     frame.prefix = outer.prefix;
     frame.attributes.insert(outer.attributes.begin(), outer.attributes.end());
   } else {
-    frame.opsets = outer.opsets.with_default(version);
+    frame.opsets =
+        schema.domain().empty() ? outer.opsets.with_default(version) : outer.opsets.with(function.opset_import());
     frame.span = node.scope.builder.span();
   }
   for (const auto& [name, attribute] : schema.attributes()) {

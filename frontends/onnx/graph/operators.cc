@@ -87,7 +87,7 @@ Opsets Opsets::with(const Imports& imports) const {
   std::map<std::string_view, int> imported;
   for (const auto& import : imports) {
     const std::string_view domain = canonical_domain(import.domain());
-    if (domain.empty() && (import.version() < 1 || import.version() > newest_opset())) {
+    if (domain.empty() && (import.version() < 1 || import.version() > newest_opset() + kOpsetsAhead)) {
       throw error("the model imports opset {}, but the known opsets are 1 to {}", import.version(), newest_opset())
           .help(fmt::format("export again with an opset of at most {}", newest_opset()));
     }
@@ -140,13 +140,18 @@ Implementation Operators::find_without_plugins(const pb::NodeProto& node, const 
   const Converter* converter = dmlc::Registry<Converter>::Find(qualified_name(node));
   if (!domain.empty()) {
     if (converter != nullptr) return {.converter = converter};
+    if (const pb::OpSchema* schema = find_schema(qualified_name(node), opset)) return {.schema = schema};
     return {.obstacle = "is outside the standard domain, and the model does not define it"};
   }
   if (opset == 0) return {.obstacle = "is in the default domain, for which the model imports no opset"};
 
+  const std::vector<int> versions = schema_versions(node.op_type());
+  if (opset > newest_opset() && (versions.empty() || versions.front() > kSettledOpset)) {
+    return {.obstacle = fmt::format("may be new or redefined in opset {}, and only opsets up to {} are known", opset,
+                                    newest_opset())};
+  }
   const pb::OpSchema* schema = find_schema(node.op_type(), opset);
   if (schema == nullptr) {
-    const std::vector<int> versions = schema_versions(node.op_type());
     if (!versions.empty()) {
       return {.obstacle = fmt::format("needs opset {}, and the model imports opset {}", versions.front(), opset)};
     }

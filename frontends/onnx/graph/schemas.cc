@@ -1,6 +1,7 @@
 #include "frontends/onnx/graph/schemas.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,6 +14,10 @@ namespace kiln_onnx {
   OpSchema GetOpSchema<ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME(Onnx, version, name)>();
 #include <onnx/schema_list.inc>
 #undef KILN_ONNX_SCHEMA
+
+class ONNX_PREVIEW_OPERATOR_SET_SCHEMA_CLASS_NAME(1, FlexAttention);
+template <>
+OpSchema GetOpSchema<ONNX_PREVIEW_OPERATOR_SET_SCHEMA_CLASS_NAME(1, FlexAttention)>();
 
 }  // namespace kiln_onnx
 
@@ -33,12 +38,21 @@ constexpr Definition kDefinitions[] = {
 #undef KILN_ONNX_SCHEMA
 };
 
-using History = std::vector<const Definition*>;
+struct Revision {
+  int version;
+  std::function<pb::OpSchema()> build;
+};
+using History = std::vector<Revision>;
 
 const std::map<std::string_view, History>& histories() {
   static const auto by_name = [] {
     std::map<std::string_view, History> result;
-    for (const Definition& definition : kDefinitions) result[definition.name].push_back(&definition);
+    for (const pb::OpSchema& schema : unofficial_schemas()) {
+      result[schema.Name()].push_back({1, [&schema] { return schema; }});
+    }
+    for (const auto& [name, version, build] : kDefinitions) result[name].push_back({version, build});
+    result["ai.onnx.preview::FlexAttention"].push_back(
+        {1, &pb::GetOpSchema<pb::ONNX_PREVIEW_OPERATOR_SET_SCHEMA_CLASS_NAME(1, FlexAttention)>});
     return result;
   }();
   return by_name;
@@ -62,22 +76,22 @@ std::vector<std::string> schema_names() {
 
 std::vector<int> schema_versions(std::string_view op_type) {
   std::vector<int> versions;
-  for (const Definition* definition : history_of(op_type)) versions.push_back(definition->version);
+  for (const Revision& revision : history_of(op_type)) versions.push_back(revision.version);
   return versions;
 }
 
 const pb::OpSchema* find_schema(std::string_view op_type, int opset) {
   const History& history = history_of(op_type);
-  const auto later = std::ranges::upper_bound(history, opset, {}, &Definition::version);
+  const auto later = std::ranges::upper_bound(history, opset, {}, &Revision::version);
   if (later == history.begin()) return nullptr;
-  const Definition* definition = *std::prev(later);
+  const Revision& revision = *std::prev(later);
 
   static std::mutex mutex;
-  static std::map<const Definition*, std::unique_ptr<pb::OpSchema>> built;
+  static std::map<const Revision*, std::unique_ptr<pb::OpSchema>> built;
   const std::scoped_lock lock(mutex);
-  std::unique_ptr<pb::OpSchema>& schema = built[definition];
+  std::unique_ptr<pb::OpSchema>& schema = built[&revision];
   if (!schema) {
-    schema = std::make_unique<pb::OpSchema>(definition->build());
+    schema = std::make_unique<pb::OpSchema>(revision.build());
     schema->Finalize();
   }
   return schema.get();

@@ -70,6 +70,7 @@ bool allows(const Formal& formal, const Value& value) {
 
 /// Later opsets only add types, and exporters use them early.
 bool newest_allows(const pb::OpSchema& schema, size_t index, const Value& value) {
+  if (!schema.domain().empty()) return false;
   const std::vector<Formal>& formals = find_schema(schema.Name(), newest_opset())->inputs();
   return !formals.empty() && formal_at(formals, index).GetName() == formal_at(schema.inputs(), index).GetName() &&
          allows(formal_at(formals, index), value);
@@ -103,9 +104,17 @@ void check_types(const Node::State& node, const pb::OpSchema& schema) {
 
 void validate(const Node::State& node) {
   const pb::OpSchema& schema = *node.implementation.schema;
-  check_attributes(node, schema);
-  check_counts(node, schema);
-  check_types(node, schema);
+  try {
+    check_attributes(node, schema);
+    check_counts(node, schema);
+    check_types(node, schema);
+  } catch (Error& fault) {
+    if (node.opset <= newest_opset()) throw;
+    throw std::move(fault)
+        .note(fmt::format("opset {} is newer than this compiler, which holds the node to its definition in opset {}",
+                          node.opset, newest_opset()))
+        .help(fmt::format("export again with an opset of at most {}", newest_opset()));
+  }
 }
 
 std::optional<DType> tied_output_type(const Node::State& node, int index) {
