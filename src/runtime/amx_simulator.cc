@@ -226,7 +226,7 @@ const char* kiln_amx_tilestored64(AmxState* state, uint8_t tile, uint8_t* base, 
 }
 
 const char* kiln_amx_tdpbf16ps(AmxState* state, uint8_t c, uint8_t a, uint8_t b) {
-  const KernelFloatMode mode;  // The instruction rounds to nearest and flushes denormals, whatever the thread's mode.
+  const FlushingFloatMode mode;  // The instruction rounds to nearest and flushes denormals, whatever the thread's mode.
   return multiply(*state, "TDPBF16PS", c, a, b, state->uses_fma ? dot_bf16_with_fma : dot_bf16_anywhere);
 }
 

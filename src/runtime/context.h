@@ -73,6 +73,9 @@ struct Context {
   /// OwnedOutput::shape. Callers hold pointers into the last two.
   int64_t *prepared_sizes = nullptr, *promised_sizes = nullptr, *owned_sizes = nullptr;
 
+  /// How many times a random operator has run, which is its place in a seed's series.
+  uint64_t random_draws = 0;
+
   /// One of each for every step of every version; null unless profiling.
   StepRecord* records = nullptr;
   KilnKernelProfile* profile = nullptr;

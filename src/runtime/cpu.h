@@ -53,10 +53,10 @@ class FloatMode {
   uint64_t saved_;
 };
 
-/// In a kernel, each denormal could cost over a hundred cycles.
-using KernelFloatMode = FloatMode<true>;
-/// For calls of a GPU's driver, whose compiler would use the caller's mode and whose new threads would inherit it.
+/// IEEE 754's default, for kernels and for calls of a GPU's driver, whose compiler would use the caller's mode and whose
+/// new threads would inherit it.
 using StandardFloatMode = FloatMode<false>;
+using FlushingFloatMode = FloatMode<true>;
 
 /// A short delay for a loop that polls memory.
 inline void spin_briefly() {

@@ -207,13 +207,13 @@ void Pool::wake_sleepers() {
 void* Pool::thread_main(void* slot) {
   const Slot& own = *static_cast<Slot*>(slot);
   Pool& pool = *own.pool;
-  const KernelFloatMode mode;
+  const StandardFloatMode mode;
   while (pool.await_share(own)) pool.work(static_cast<int>(&own - pool.slots_));
   return nullptr;
 }
 
 void Pool::user_job(void* pool, int32_t worker) {
-  const KernelFloatMode mode;
+  const StandardFloatMode mode;
   static_cast<Pool*>(pool)->work(worker);
 }
 

@@ -81,7 +81,6 @@ StepRecord* records_of(const Context& context, const VersionInfo& version) {
 
 void execute(Context& context, void* arena) {
   const VersionInfo& version = *context.version;
-  const KernelFloatMode mode;
   context.pool.begin();
   const int result = context.caller.attempt(
       [&] { return version.run(&context, context.frame, context.inputs, arena, records_of(context, version)); });
@@ -154,6 +153,7 @@ KilnStatus kiln_export_run(KilnContext* handle, const DLTensor* inputs, int32_t 
   Context* const context = begin_call(handle);
   if (context == nullptr) return KILN_INVALID_ARGUMENT;
   if (!check_output_count(*context, outputs, output_count)) return context->status;
+  const StandardFloatMode mode;
   const int64_t arena_bytes = prepare(*context, inputs, input_count);
   void* const arena = arena_bytes < 0 ? nullptr : reserve_arena(*context, arena_bytes);
   if (arena == nullptr) return context->status;

@@ -23,6 +23,10 @@ def finder() -> onnx.ModelProto:
     return parse("(int64[n] x) => (int64[1, found] at) { at = NonZero(x) }")
 
 
+def drawer() -> onnx.ModelProto:
+    return parse("() => (float[8] y) { y = RandomUniform <shape = [8], seed = 1.0> () }")
+
+
 def softmax() -> onnx.ModelProto:
     """Its kernel has a temporary of dynamic size."""
     return parse("(float[n, m] x) => (float[n, m] y) { y = Softmax(x) }")

@@ -120,10 +120,9 @@ def test_a_library_runs_or_says_what_the_cpu_lacks(
 ) -> None:
     monkeypatch.setenv("QEMU_CPU", cpu)
     tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", target=targets)
-    feeds = {"x": np.array([1e-40, 1, -3], np.float32)}
+    feeds = {"x": np.array([2**-140, 1, -3], np.float32)}
     if message is None:
-        # The first is a denormal, which is flushed.
-        assert tensorkiln.load(tmp_path / "model.so", on="qemu").run(feeds)["y"].tolist() == [0, 2, -6]
+        assert tensorkiln.load(tmp_path / "model.so", on="qemu").run(feeds)["y"].tolist() == [2**-139, 2, -6]
     else:
         with pytest.raises(tensorkiln.Error, match=message):
             tensorkiln.load(tmp_path / "model.so", on="qemu").run(feeds)

@@ -58,7 +58,7 @@ TEST(Cpu, TheLevelAgreesWithTheCompilersRuntime) {
 TEST(Cpu, TheCallersFloatModeComesBack) {
   const unsigned before = _mm_getcsr();
   {
-    const KernelFloatMode mode;
+    const FlushingFloatMode mode;
     EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_ON);
   }
   EXPECT_EQ(_mm_getcsr(), before);

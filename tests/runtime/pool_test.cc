@@ -13,6 +13,8 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/cpu.h"
+
 namespace kiln::runtime {
 namespace {
 
@@ -121,9 +123,10 @@ TEST(Pool, ReportsAFailureOnlyForItsOwnLoop) {
   }
 }
 
-TEST(Pool, ThreadsFlushDenormals) {
+TEST(Pool, ThreadsDoNotInheritTheCallersFloatMode) {
+  const FlushingFloatMode callers;
   TestPool(3).run_together([](int worker, int) {
-    if (worker != 0) EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_ON);
+    if (worker != 0) EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_OFF);
   });
 }
 
@@ -132,8 +135,9 @@ TEST(Pool, AUsersParallelForGetsOneJobForEachWorker) {
   const auto backwards = [](void* user, int32_t count, void (*job)(void*, int32_t), void* argument) {
     static_cast<std::vector<int>*>(user)->push_back(count);
     while (count > 0) job(argument, --count);
-    EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_OFF);
+    EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_ON);
   };
+  const FlushingFloatMode callers;
   TestPool pool(4, {backwards, &counts});
   EXPECT_TRUE(pool.runs_each_index_once(0, 1000));
   EXPECT_TRUE(pool.runs_each_index_once(0, 3));

@@ -1,7 +1,6 @@
 // What the host program calls during a run on a GPU.
 #include "runtime/gpu/interface.h"
 
-#include "runtime/cpu.h"
 #include "runtime/gpu/session.h"
 
 namespace kiln::runtime {
@@ -47,7 +46,6 @@ bool run_step(int64_t* frame, const GpuStep& step) {
 template <typename Start>
 bool copy_and_wait(int64_t* frame, int64_t bytes, const StepCost* cost, Start start) {
   if (bytes == 0) return true;
-  const StandardFloatMode mode;
   GpuSession& session = session_of(frame);
   const auto copy = [&] { return start(session) && driver().finish(session.queue); };
   if (cost == nullptr) return copy();
@@ -65,7 +63,6 @@ int64_t kiln_gpu_arena(Context* context, int64_t bytes) {
   const int64_t present = session.blocks[kArenaBlock].bytes;
   if (bytes < kAlignment) bytes = kAlignment;
   if (bytes <= present) return GpuBlocks::address_of(kArenaBlock);
-  const StandardFloatMode mode;
   // The headroom is for inputs that grow a little at each run.
   const int64_t roomy = present + present / 4;
   if ((roomy > bytes && session.blocks.reset(session.queue, kArenaBlock, roomy)) ||
@@ -76,7 +73,6 @@ int64_t kiln_gpu_arena(Context* context, int64_t bytes) {
 }
 
 int64_t kiln_gpu_allocate(Context* context, int64_t bytes) {
-  const StandardFloatMode mode;
   return context->gpu->blocks.allocate(context->gpu->queue, bytes);
 }
 
@@ -85,7 +81,6 @@ void kiln_gpu_release(Context* context, int64_t block) {
 }
 
 int64_t kiln_gpu_run_kernels(int64_t* frame, const GpuStep* steps, int64_t count) {
-  const StandardFloatMode mode;
   for (const GpuStep& step : std::span(steps, count))
     if (evaluate(frame, step.result_elements) != 0 && !run_step(frame, step)) return 0;
   return 1;
@@ -105,7 +100,6 @@ int64_t kiln_gpu_download(int64_t* frame, void* destination, int64_t source, int
 
 int64_t kiln_gpu_copy(int64_t* frame, int64_t destination, int64_t source, int64_t bytes) {
   if (bytes == 0) return 1;
-  const StandardFloatMode mode;
   GpuSession& session = session_of(frame);
   return driver().copy(session.queue, session.blocks.place_of(destination), session.blocks.place_of(source), bytes);
 }

@@ -1,7 +1,6 @@
 // Brings a run's inputs to the side on which its version reads them, and its outputs to where the caller wants them.
 #include <algorithm>
 
-#include "runtime/cpu.h"
 #include "runtime/dtype.h"
 #include "runtime/gpu/session.h"
 #include "runtime/validate.h"
@@ -80,7 +79,6 @@ bool locate_inputs(Context& context, const DLTensor* inputs) {
 }  // namespace
 
 bool begin_gpu_run(Context& context, const DLTensor* inputs) {
-  const StandardFloatMode mode;
   if (!check_not_forked(context) || !driver().enter(context.gpu->queue)) return false;
   if (locate_inputs(context, inputs)) return true;
   driver().leave(context.gpu->queue);
@@ -88,7 +86,6 @@ bool begin_gpu_run(Context& context, const DLTensor* inputs) {
 }
 
 bool stage_gpu_inputs(Context& context) {
-  const StandardFloatMode mode;
   GpuSession& session = *context.gpu;
   for (int32_t i = 0; i < kiln_model_info.input_tensor_count; ++i) {
     Transfer& transfer = session.inputs[i];
@@ -103,7 +100,6 @@ bool stage_gpu_inputs(Context& context) {
 }
 
 void* gpu_output(Context& context, int32_t index, const int64_t* shape, int64_t bytes, void* owned) {
-  const StandardFloatMode mode;
   GpuSession& session = *context.gpu;
   Transfer& transfer = session.outputs[index];
   transfer.bytes = bytes;
@@ -117,7 +113,6 @@ void* gpu_output(Context& context, int32_t index, const int64_t* shape, int64_t 
 }
 
 void end_gpu_run(Context& context) {
-  const StandardFloatMode mode;
   GpuSession& session = *context.gpu;
   for (const Transfer& output : session.outputs)
     if (context.status == KILN_OK) send(session, output.callers, output.ours, output.bytes);

@@ -1,7 +1,6 @@
-#include <atomic>
 #include <ctime>
 
-#include "runtime/host_interface.h"
+#include "runtime/context.h"
 
 namespace kiln::runtime {
 namespace {
@@ -20,8 +19,6 @@ uint64_t nanoseconds() {
   return static_cast<uint64_t>(now.tv_sec) * 1'000'000'000 + now.tv_nsec;
 }
 
-constinit std::atomic<uint64_t> draws = 0;
-
 }  // namespace
 
 // The integers say whether there is a seed, then give it, and then the shape.
@@ -30,8 +27,10 @@ KILN_RUNTIME_OP(random) {
   const int32_t rank = call.integer_count - 2;
   const Tensor result = {call.result_storage(0, shape, rank), shape, rank};
   if (result.data == nullptr) return false;
-  const uint64_t seed = call.integers[0] != 0 ? call.integers[1] : nanoseconds();
-  const uint64_t state = split_mix(seed, draws.fetch_add(1, std::memory_order_relaxed));
+  // Two contexts may read the clock in the same tick.
+  const uint64_t seed =
+      call.integers[0] != 0 ? call.integers[1] : split_mix(nanoseconds(), reinterpret_cast<uintptr_t>(call.context));
+  const uint64_t state = split_mix(seed, call.context->random_draws++);
   const int64_t count = result.count();
   for (int64_t i = 0; i < count; ++i) {
     result.as<double>()[i] = (static_cast<double>(split_mix(state, i) >> 12) + 0.5) * 0x1p-52;

@@ -1,6 +1,6 @@
 /* Checks of the C ABI, one for each argument of main. test_c_api.py builds it against these models:
- *   net: fixed shapes;  softmax: of float[n, m];  add: a[n, 3] + b[n, 3];
- *   find: the indices of the nonzero elements of int64[n]. */
+ *   net: fixed shapes;  softmax: of float[n, m];  add: a[n, 3] + b[n, 3];  tall: the same, of many rows;
+ *   find: the indices of the nonzero elements of int64[n];  draw: seeded random numbers. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -12,9 +12,11 @@
 #include <xmmintrin.h>
 
 #include "add.h"
+#include "draw.h"
 #include "find.h"
 #include "net.h"
 #include "softmax.h"
+#include "tall.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
 #define CHECK_ERROR(context, text) (puts(add_last_error(context)), CHECK(strstr(add_last_error(context), text)))
@@ -232,16 +234,42 @@ static void a_custom_parallel_for_runs_the_loops(void) {
   net_destroy(context);
 }
 
-static void denormals_are_flushed_only_during_a_run(void) {
-  KilnContext* context = create(add_tensorkiln_api(), with_threads(1));
-  const float tiny[] = {1e-40f, 1, 0};
-  const int64_t shape[] = {1, 3};
-  DLTensor inputs[] = {addend(tiny, shape), addend(tiny, shape)}, output = {0};
-  _MM_SET_ROUNDING_MODE(_MM_ROUND_UP);
-  const unsigned mode = _mm_getcsr();
-  CHECK(add_run(context, inputs, 2, &output, 1) == KILN_OK);
-  CHECK(_mm_getcsr() == mode && ((float*)output.data)[0] == 0 && ((float*)output.data)[1] == 2);
-  add_destroy(context);
+/* Enough rows for a parallel loop, with a denormal, and a sum that rounding up would change, in each. */
+static void a_run_ignores_and_keeps_the_callers_float_mode(void) {
+  enum { kRows = tall_input0_elements / 3, kDenormalsAreZero = 0x40 };
+  static float a[kRows][3], b[kRows][3], sum[kRows][3];
+  const float row_a[] = {0x1p-140f, 1, 0}, row_b[] = {0x1p-140f, 0x1p-30f, 0}, row_sum[] = {0x1p-139f, 1, 0};
+  for (int i = 0; i < kRows; ++i) memcpy(a[i], row_a, sizeof row_a), memcpy(b[i], row_b, sizeof row_b);
+  const int64_t shape[] = {kRows, 3};
+  DLTensor inputs[] = {addend(*a, shape), addend(*b, shape)}, output = addend(*sum, shape);
+
+  const unsigned mode = _MM_MASK_MASK | _MM_ROUND_UP | _MM_FLUSH_ZERO_ON | kDenormalsAreZero;
+  _mm_setcsr(mode);
+  int loops = 0;
+  KilnOptions options[] = {with_threads(1), with_threads(3), with_threads(3)};
+  options[2].parallel_for = (KilnParallelFor){thread_for_each_job, &loops};
+  for (int k = 0; k < 3; ++k) {
+    KilnContext* context = create(tall_tensorkiln_api(), options[k]);
+    memset(sum, 0, sizeof sum);
+    CHECK(tall_run(context, inputs, 2, &output, 1) == KILN_OK && _mm_getcsr() == mode);
+    for (int i = 0; i < kRows; ++i) CHECK(memcmp(sum[i], row_sum, sizeof row_sum) == 0);
+    tall_destroy(context);
+  }
+  CHECK(loops > 0);
+}
+
+static void each_context_repeats_a_seeded_series(void) {
+  float draws[2][2][draw_output0_elements];
+  for (int k = 0; k < 2; ++k) {
+    KilnContext* context = create(draw_tensorkiln_api(), with_threads(1));
+    for (int run = 0; run < 2; ++run) {
+      DLTensor output = kiln_tensor(draw_describe()->outputs.tensors, draws[k][run], NULL);
+      CHECK(draw_run(context, NULL, 0, &output, 1) == KILN_OK);
+    }
+    draw_destroy(context);
+  }
+  CHECK(memcmp(draws[0], draws[1], sizeof draws[0]) == 0);
+  CHECK(memcmp(draws[0][0], draws[0][1], sizeof draws[0][0]) != 0);
 }
 
 static void the_profile_names_the_nodes(void) {
@@ -328,7 +356,8 @@ int main(int argc, char** argv) {
   RUN_IF_NAMED(running_out_of_memory_is_an_error);
   RUN_IF_NAMED(threads_share_a_model);
   RUN_IF_NAMED(a_custom_parallel_for_runs_the_loops);
-  RUN_IF_NAMED(denormals_are_flushed_only_during_a_run);
+  RUN_IF_NAMED(a_run_ignores_and_keeps_the_callers_float_mode);
+  RUN_IF_NAMED(each_context_repeats_a_seeded_series);
   RUN_IF_NAMED(the_profile_names_the_nodes);
   RUN_IF_NAMED(wrong_tensors_are_refused);
   RUN_IF_NAMED(options_carry_their_size);
