@@ -53,8 +53,8 @@ class FloatMode {
   uint64_t saved_;
 };
 
-/// IEEE 754's default, for kernels and for calls of a GPU's driver, whose compiler would use the caller's mode and whose
-/// new threads would inherit it.
+/// IEEE 754's default, for kernels and for calls of a GPU's driver, whose compiler would use the caller's mode and
+/// whose new threads would inherit it.
 using StandardFloatMode = FloatMode<false>;
 using FlushingFloatMode = FloatMode<true>;
 

@@ -71,6 +71,13 @@ TEST(Ptx, DeclaresEachEntryWithItsLaunchBounds) {
   EXPECT_EQ(count(ptx, ".minnctapersm 1"), 2);
 }
 
+TEST(Ptx, ANegativeZeroKeepsAProductOutOfTheNextSum) {
+  const Expr zero = hi::Call::make(Float(32), kNegativeZero, {}, hi::Call::PureExtern);
+  const Expr rounded = hi::Add::make(hi::Mul::make(load("x", 0), load("x", 1)), zero);
+  const std::string ptx = ptx_of(map(hi::Add::make(rounded, load("x", 2))));
+  EXPECT_THAT(ptx, AllOf(HasSubstr("%nctaid.y"), ContainsRegex("add(.rn)?.f32")));
+}
+
 TEST(Ptx, UsesTheFirstVersionThatHasTheGpu) {
   const std::pair<int, const char*> versions[] = {{52, "4.1"},  {53, "4.2"},  {60, "5.0"}, {61, "5.0"},  {62, "5.0"},
                                                   {70, "6.0"},  {72, "6.1"},  {75, "6.3"}, {80, "7.0"},  {86, "7.1"},

@@ -165,6 +165,10 @@ class OpenClWriter : public hi::IRVisitor {
       result_ = fmt::format("(({})~{})", name_of(call->type), operand(args[0]));
       return;
     }
+    if (call->name == kNegativeZero) {
+      result_ = "as_float((uint)get_num_groups(1) << 31)";  // A grid is 1 block high, which no compiler knows.
+      return;
+    }
     std::vector<std::string> operands;
     operands.reserve(args.size());
     for (const Value& arg : args) operands.push_back(operand(arg));

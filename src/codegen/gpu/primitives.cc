@@ -121,7 +121,7 @@ class PrimitiveWriter : public hi::IRMutator {
   Value visit(const Call* call) override {
     const std::vector<Value>& args = call->args;
     if (call->is_strict_float_intrinsic()) return mutate(hi::unstrictify_float(call));
-    if (!call->is_intrinsic()) return call->name == kBarrier ? Value(call) : math(*call);
+    if (!call->is_intrinsic()) return call->name == kBarrier || call->name == kNegativeZero ? Value(call) : math(*call);
     if (call->is_intrinsic({Call::div_round_to_zero, Call::mod_round_to_zero})) return IRMutator::visit(call);
     if (call->is_intrinsic({Call::shift_left, Call::shift_right})) return shift(*call);
     if (call->is_intrinsic({Call::bitwise_and, Call::bitwise_or, Call::bitwise_xor, Call::bitwise_not}))

@@ -11,7 +11,7 @@
 //   Call   the intrinsics div_round_to_zero and mod_round_to_zero (the divisor is never 0, nor -1 with the least
 //          dividend), shift_left and shift_right (the count has the value's type, and is from 0 to its bits less one),
 //          bitwise_and, bitwise_or, bitwise_xor and bitwise_not (never of bools);
-//          a PureExtern with a name from kMathFunctions, of either float type
+//          a PureExtern with a name from kMathFunctions, of either float type, or kNegativeZero
 //   Stmt   LetStmt, Block, serial For (its extent may be 0 or less), IfThenElse, Store, and Evaluate, either of the
 //          Extern kBarrier or of a constant
 //
@@ -31,6 +31,8 @@ inline constexpr const char* kThread = "thread_index";
 inline constexpr const char* kBlock = "block_index";
 /// Waits for every thread of the block, and then sees what they wrote to shared arrays.
 inline constexpr const char* kBarrier = "barrier";
+/// A float32 -0.0 that no compiler can fold. Adding it rounds a product, which then cannot fuse with another sum.
+inline constexpr const char* kNegativeZero = "kiln_negative_zero";
 
 /// As C names them for double. `pow` and `fmod` take two arguments, and `rint` rounds ties to even.
 inline constexpr std::string_view kMathFunctions[] = {

@@ -245,6 +245,11 @@ class EntryWriter {
   Value* call(const hi::Call& node) {
     if (node.name == kBarrier)
       return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
+    if (node.name == kNegativeZero) {
+      // A grid is 1 block high, which not even the driver's compiler knows.
+      Value* one = ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_nctaid_y, {});
+      return ir_.CreateBitCast(ir_.CreateShl(one, 31), ir_.getFloatTy());
+    }
     llvm::SmallVector<Value*, 2> arguments;
     for (const Halide::Expr& argument : node.args) arguments.push_back(evaluate(argument));
     if (node.call_type == hi::Call::PureExtern) return call_math(ir_, node.name, arguments);
