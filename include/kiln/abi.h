@@ -39,9 +39,9 @@ typedef struct {
 #endif
 
 /* Rises when the interface grows. Fields and functions are only ever added, at the ends of their structs. */
-#define KILN_ABI_VERSION 2
+#define KILN_ABI_VERSION 3
 
-/* DLDataType.code, numbered as in DLPack 1.1. An element of under 8 bits takes a byte, and lies in its low bits. */
+/* DLDataType.code, numbered as in DLPack 1.1. As there, elements of under 8 bits are packed, from the low bits up. */
 enum {
   KILN_INT = 0,
   KILN_UINT = 1,
@@ -65,7 +65,9 @@ typedef enum {
   /* A node cannot take the sizes or the values that reached it. */
   KILN_RUN_FAILED = 4,
   /* There is no driver or no device, or the device cannot run the library's code. */
-  KILN_UNSUPPORTED_GPU = 5
+  KILN_UNSUPPORTED_GPU = 5,
+  /* KilnOptions.cancel ended the run. */
+  KILN_CANCELLED = 6
 } KilnStatus;
 
 /* One tensor that `run` takes or gives. */
@@ -120,6 +122,13 @@ typedef struct {
   void* user;
 } KilnParallelFor;
 
+/* A run calls `is_requested` on its caller's thread before each kernel and each trip of a loop, and ends if that gives
+ * nonzero. It should be as quick as reading a flag, which another thread or a signal handler may set. */
+typedef struct {
+  int (*is_requested)(void* user);
+  void* user;
+} KilnCancel;
+
 /* Zero is the default of every field. Start from kiln_default_options(). */
 typedef struct {
   /* sizeof(KilnOptions), by which a library knows which fields the caller has. */
@@ -137,6 +146,13 @@ typedef struct {
   /* The caller's CUstream or in-order cl_command_queue, on which runs then follow the work that makes their inputs. It
    * decides the GPU, and must outlive the context. */
   void* gpu_queue;
+
+  /* Since version 3. */
+  KilnCancel cancel;
+  /* Nonzero if each element of under 8 bits takes a byte, and lies in its low bits, in every tensor of the context. */
+  int32_t pads_sub_byte_types;
+  /* Contexts with the same number draw the same series from a seeded random operator. */
+  int32_t random_series;
 } KilnOptions;
 
 /* What one kernel of the model has cost since the context was created. */
@@ -166,9 +182,10 @@ typedef struct {
   /* `options` may be NULL. Even on failure, *context is something to pass to last_error and then to destroy. */
   KilnStatus (*create)(const KilnOptions* options, KilnContext** context);
 
-  /* Tensors come in the order of describe(). They are dense, row-major and aligned to their element size, and an
-   * output overlaps no other tensor. They are in CPU memory, or in that of the context's GPU: kDLCUDA, or kDLOpenCL
-   * with a cl_mem of `gpu_queue`'s context as `data`. The outputs are complete when it returns.
+  /* Tensors come in the order of describe(). They are dense, row-major and aligned to their element size, and may have
+   * NULL `strides`. An output that overlaps another tensor is refused. They are in CPU memory, or in that of the
+   * context's GPU: kDLCUDA, or kDLOpenCL with a cl_mem of `gpu_queue`'s context as `data`. The outputs are complete
+   * when it returns.
    *
    * An output with `data` is the caller's buffer, and must have the type and shape of the result. One whose `data` is
    * NULL is filled in to describe CPU memory of the context, which lasts until the next run and may be an input of it.
@@ -183,7 +200,7 @@ typedef struct {
   void (*destroy)(KilnContext* context);
 
   /* Describes the outputs that `run` would give for inputs of these types and shapes, with NULL `data` and -1 for a
-   * size that depends on data. Reads no input's data. The shapes last until the next call of this function. */
+   * size that depends on data. Reads no input's data. Shapes and strides last until this is next called. */
   KilnStatus (*output_shapes)(KilnContext* context, const DLTensor* inputs, int32_t input_count, DLTensor* outputs,
                               int32_t output_count);
 
@@ -202,11 +219,11 @@ typedef struct {
 
 /* NOLINTBEGIN(modernize-use-nullptr) */
 static inline KilnOptions kiln_default_options(void) {
-  KilnOptions options = {sizeof(KilnOptions), 0, 0, {NULL, NULL, NULL}, {NULL, NULL}, 0, NULL};
+  KilnOptions options = {sizeof(KilnOptions), 0, 0, {NULL, NULL, NULL}, {NULL, NULL}, 0, NULL, {NULL, NULL}, 0, 0};
   return options;
 }
 
-/* Describes `data` as the tensor `info`. With a NULL `shape` it has the shape in `info`, which must then be fixed. */
+/* Describes `data` to `run` as the tensor `info`. A NULL `shape` is the one in `info`, which must then be fixed. */
 static inline DLTensor kiln_tensor(const KilnTensorInfo* info, const void* data, const int64_t* shape) {
   DLTensor tensor = {
       (void*)data, {kDLCPU, 0}, info->ndim, info->dtype, (int64_t*)(shape ? shape : info->shape), NULL, 0};

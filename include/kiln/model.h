@@ -20,8 +20,8 @@ class ModelProxy;
 /// A loaded library. Copies share it, and any thread may use it.
 class Model {
  public:
-  /// Loads what is at `path` now, even if an earlier file of that name is still in use. Throws Error if that is not a
-  /// complete library made by tensorkiln, or needs a newer loader.
+  /// Copies what is at `path` now into memory, so the file may then be changed or removed. Throws Error if that is not
+  /// a complete library made by tensorkiln, or needs a newer loader.
   explicit Model(const std::filesystem::path& path);
 
   /// For tensorkiln's own use: a library that another process has loaded. It has no `api`.
@@ -56,7 +56,7 @@ class Context {
     return *this;
   }
 
-  /// As KilnApi::run, but throws Error.
+  /// As KilnApi::run, but throws Error, also when KilnOptions::cancel ends it.
   void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
   /// Gives outputs that last until the next run.
   std::vector<DLTensor> run(std::span<const DLTensor> inputs);

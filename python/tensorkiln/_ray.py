@@ -67,27 +67,31 @@ def notify(control: socket.socket, text: str, descriptors: Sequence[int] = ()) -
     socket.send_fds(control, [text.encode()[:NOTICE_BYTES].ljust(NOTICE_BYTES, b"\0")], descriptors)
 
 
-def start_actors(script: str) -> dict[str, Any]:
-    """Each takes all the CPUs of its node, so that Ray runs nothing beside what is being timed."""
+def start_actors(script: str, uses_gpu: bool) -> dict[str, Any]:
+    """Each takes all the CPUs of its node, and perhaps GPUs, so that Ray runs nothing beside what is being timed."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) > 0]
+    if uses_gpu:
+        # Ray does not know every kind of GPU that OpenCL does.
+        nodes = [node for node in nodes if node["Resources"].get("GPU", 0) > 0] or nodes
     actor_class: Any = ray.remote(Shell)
     return {
         f"Ray node {node['NodeManagerAddress']} ({node['NodeID'][:8]})": actor_class.options(
             num_cpus=node["Resources"]["CPU"],
+            num_gpus=node["Resources"].get("GPU", 0) if uses_gpu else 0,
             max_concurrency=2,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
         ).remote(script)
-        for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU", 0) > 0
+        for node in nodes
     }
 
 
-def serve(control: socket.socket, script: str, patience: float) -> None:
+def serve(control: socket.socket, script: str, patience: float, uses_gpu: bool) -> None:
     import ray
 
-    actors = start_actors(script)
+    actors = start_actors(script, uses_gpu)
     started = {name: actor.write.remote(b"") for name, actor in actors.items()}
     if started:
         ray.wait(list(started.values()), num_returns=len(started), timeout=patience)
@@ -97,7 +101,7 @@ def serve(control: socket.socket, script: str, patience: float) -> None:
         except ray.exceptions.RayError as fault:
             ray.kill(actor)
             is_busy = isinstance(fault, ray.exceptions.GetTimeoutError)
-            reason = "its CPUs did not come free" if is_busy else str(fault).partition("\n")[0]
+            reason = f"its {'CPUs and GPUs' if uses_gpu else 'CPUs'} did not come free" if is_busy else str(fault).partition("\n")[0]
             notify(control, f"left out {name}: {reason}")
             continue
         with relay(actor) as theirs:
@@ -106,7 +110,7 @@ def serve(control: socket.socket, script: str, patience: float) -> None:
     control.recv(1)  # Until the tuner has gone.
 
 
-def main(address: str, script: str, patience: str) -> None:
+def main(address: str, script: str, patience: str, processor: str) -> None:
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -114,15 +118,18 @@ def main(address: str, script: str, patience: str) -> None:
         import ray
     except ImportError:
         sys.exit(f"{sys.executable} has no Ray; install it with: pip install 'tensorkiln[ray]'")
+    if address == "ray":
+        address = os.environ.get("RAY_ADDRESS") or "auto"
+    # With any other address, Ray starts no cluster of its own.
+    if address == "local":
+        sys.exit("RAY_ADDRESS=local asks for a new cluster; to tune on this machine alone, leave out --on")
     try:
-        # With an address, Ray never starts a cluster of its own.
-        found = os.environ.get("RAY_ADDRESS") or "auto"
-        ray.init(found if address == "ray" else address, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as fault:
         sys.exit(str(fault))
     # Nobody reads from here on, and a full pipe would stop the relay.
     os.set_blocking(2, False)
-    serve(control, script, float(patience))
+    serve(control, script, float(patience), processor == "gpu")
 
 
 if __name__ == "__main__":

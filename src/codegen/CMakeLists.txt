@@ -3,7 +3,8 @@ find_package(zstd CONFIG REQUIRED)
 find_package(LLD REQUIRED CONFIG HINTS ${LLVM_DIR}/../lld ${LLVM_LIBRARY_DIR}/cmake/lld)
 
 kiln_layer(codegen Halide::Halide kiln_llvm lldELF kiln_runtime xxhash)
-target_link_options(kiln_compiler PRIVATE LINKER:--exclude-libs,liblldELF.a:liblldCommon.a
+# The kernel cache is keyed by the build id.
+target_link_options(kiln_compiler PRIVATE LINKER:--build-id=sha1 LINKER:--exclude-libs,liblldELF.a:liblldCommon.a
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_property(TARGET kiln_compiler APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 if(SKBUILD)

@@ -18,9 +18,6 @@
 namespace kiln {
 namespace {
 
-/// Part of every kernel's symbol. Raise it when the same pipeline and trace come to give other code.
-constexpr int kCodeGeneratorRevision = 5;
-
 struct ScheduledPipeline {
   explicit ScheduledPipeline(Trace wanted) : schedule(pipeline, std::move(wanted)) {}
 
@@ -82,14 +79,13 @@ std::shared_ptr<ScheduledPipeline> schedule_kernel(const Binding& call, const Pl
   return code;
 }
 
-/// Everything that the kernel's code depends on.
+/// Everything that the kernel's code depends on, but for the compiler itself, which the cache adds.
 std::string identity_of(ScheduledPipeline& code, const Target& target) {
   // The other kernels of a model are the same code with an accelerator or a GPU as without.
   const std::string machine = code.on_gpu ? code.on_gpu->identity() : target.host().name();
   const std::string device = code.on_gpu ? "" : accel::device_identity(code.schedule, target);
   const std::string definitions = code.pipeline.text();
-  return fmt::format("{}{} halide {}.{} {}\n{}{}{}", device, kCodeGeneratorRevision, HALIDE_VERSION_MAJOR,
-                     HALIDE_VERSION_MINOR, machine, definitions, to_string(Trace{.steps = code.trace.steps}),
+  return fmt::format("{}{}\n{}{}{}", device, machine, definitions, to_string(Trace{.steps = code.trace.steps}),
                      code.pipeline.scalars().size());
 }
 

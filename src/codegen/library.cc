@@ -45,7 +45,9 @@ class KernelSet {
       entry.object = std::exchange(entry.compile, {})();
       if (!entry.object.bytes.empty()) cache_.store(entry.symbol, entry.object);
     };
+    const uint64_t limit = cache_limit();
     run_in_parallel(missing_.size(), compile, on_progress);
+    if (!missing_.empty()) cache_.trim(limit);
   }
 
   void add_scratch_to(std::vector<host::VersionPlan>& plans) const {

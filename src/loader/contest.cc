@@ -210,6 +210,7 @@ void compete(std::span<const Model> models, const Json& rules, Json& reply) {
   options.threads = reply.at("threads");
   options.profile = whole_model || on_gpu ? 1 : 0;
   options.gpu = rules.value("gpu", 0);
+  options.pads_sub_byte_types = 1;
   ContestTensors inputs(models.front().info().inputs), outputs(models.front().info().outputs);
   inputs.make_up(!whole_model);
   // A whole model is timed on its own threads, as users run it. Beside a GPU, spinning threads would only get in the

@@ -2,6 +2,7 @@
 
 #include <ar.h>
 #include <elf.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -71,6 +72,13 @@ Elf64_Ehdr read_header(const ElfFile& elf) {
 
 }  // namespace
 
+Descriptor open_library(const std::string& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.is_open()) throw system_failure("open " + path);
+  return file;
+}
+
 std::string library_architecture(int file, const std::string& path) {
   const ElfFile elf(file, path);
   const Elf64_Ehdr header = read_header(elf);
@@ -97,6 +105,17 @@ std::string find_api_symbol(int file, const std::string& path) {
     }
   }
   throw elf.foreign("it is a shared library that tensorkiln did not make");
+}
+
+WeightSegment find_weights(int file, const std::string& path) {
+  const ElfFile elf(file, path);
+  const Elf64_Ehdr header = read_header(elf);
+  Elf64_Phdr last{};
+  for (const Elf64_Phdr& segment : elf.read<Elf64_Phdr>(header.e_phoff, header.e_phnum))
+    if (segment.p_type == PT_LOAD) last = segment;
+  const bool is_weights = last.p_flags == PF_R && last.p_offset == last.p_vaddr && last.p_filesz == last.p_memsz &&
+                          last.p_vaddr != 0 && last.p_vaddr % sysconf(_SC_PAGESIZE) == 0;
+  return is_weights ? WeightSegment{last.p_vaddr, last.p_memsz} : WeightSegment{};
 }
 
 }  // namespace kiln

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
+
+#include "loader/descriptor.h"
 
 namespace kiln {
 
@@ -10,6 +13,9 @@ inline constexpr const char* kHostArchitecture = "aarch64";
 inline constexpr const char* kHostArchitecture = "x86-64";
 #endif
 
+/// For reading. Throws Error.
+Descriptor open_library(const std::string& path);
+
 /// "x86-64" or "aarch64". Throws Error, about `path`, if the open file is a library for neither.
 std::string library_architecture(int file, const std::string& path);
 
@@ -17,5 +23,13 @@ std::string library_architecture(int file, const std::string& path);
 ///
 /// This comes before dlopen, which would run a foreign library's constructors and die of SIGBUS on a truncated one.
 std::string find_api_symbol(int file, const std::string& path);
+
+/// Where a library's weights lie: at this offset both in its file and from the address at which it is loaded.
+struct WeightSegment {
+  uint64_t start = 0, size = 0;
+};
+
+/// Follows find_api_symbol. Empty if the file has no such segment.
+WeightSegment find_weights(int file, const std::string& path);
 
 }  // namespace kiln

@@ -1,50 +1,19 @@
 #include "kiln/model.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <cerrno>
+#include <algorithm>
 #include <chrono>
 #include <new>
 #include <string>
-#include <system_error>
 #include <utility>
 
 #include "loader/elf.h"
+#include "loader/private_copy.h"
 #include "loader/proxy.h"
 
 namespace kiln {
 namespace {
-
-class OpenFile {
- public:
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  explicit OpenFile(const std::filesystem::path& path) : fd_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    if (fd_ < 0) throw Error("cannot open " + path.string() + ": " + std::generic_category().message(errno));
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { close(fd_); }
-
-  [[nodiscard]] int fd() const { return fd_; }
-
- private:
-  int fd_;
-};
-
-/// dlopen gives the library that it already holds under a name without looking at the file. So this spells the path
-/// in a way that is particular to the file, with its inode number in binary as "./" and ".//" before the last name.
-/// A loaded file keeps its number to itself even once it is replaced.
-std::string spelling_for_inode(const std::filesystem::path& path, int file) {
-  struct stat status{};
-  fstat(file, &status);
-  const std::filesystem::path absolute = std::filesystem::absolute(path);
-  std::string spelling = absolute.parent_path().string() + "/";
-  for (ino_t bits = status.st_ino; bits != 0; bits >>= 1) spelling += (bits & 1) != 0 ? "./" : ".//";
-  return spelling + absolute.filename().string();
-}
 
 /// For another architecture's library, dlopen would say that there is no such file.
 void check_architecture(int file, const std::string& path) {
@@ -65,29 +34,31 @@ void require_cpu_memory(std::span<const DLTensor> tensors) {
   }
 }
 
-/// A library of the first version has no code for a GPU, so it should ignore those options, not refuse them as unknown.
-KilnOptions options_for(const KilnApi& api, KilnOptions options) {
-  if (api.abi_version == 1) options.gpu = 0, options.gpu_queue = nullptr;
+/// An older library should ignore the options that it lacks, not refuse them.
+KilnOptions options_for(const Model& model, KilnOptions options) {
+  const uint32_t version = model.api().abi_version;
+  if (version >= 3) return options;
+  for (const KilnSignature& side : {model.info().inputs, model.info().outputs}) {
+    for (const KilnTensorInfo& tensor : std::span(side.tensors, side.tensor_count)) {
+      if (tensor.dtype.bits >= 8 || options.pads_sub_byte_types != 0) continue;
+      throw Error("the library has ABI version " + std::to_string(version) + ", and cannot pack the elements of \"" +
+                  tensor.name + "\"")
+          .help("give each a byte and set KilnOptions.pads_sub_byte_types, or compile the model again");
+    }
+  }
+  options.size = std::min(options.size, version == 1 ? offsetof(KilnOptions, gpu) : offsetof(KilnOptions, cancel));
   return options;
 }
 
 }  // namespace
 
 Model::Model(const std::filesystem::path& path) {
-  const OpenFile file(path);
-  const std::string symbol = find_api_symbol(file.fd(), path.string());
-  check_architecture(file.fd(), path.string());
-  const std::string spelling = spelling_for_inode(path, file.fd());
-  void* const handle = dlopen(spelling.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) {
-    std::string_view reason = dlerror();
-    if (reason.starts_with(spelling + ": ")) reason.remove_prefix(spelling.size() + 2);
-    throw Error("cannot load " + path.string() + ": " + std::string(reason))
-        .help("check that its folder is not mounted noexec");
-  }
-  library_.reset(handle, dlclose);
+  const Descriptor file = open_library(path.string());
+  const std::string symbol = find_api_symbol(file.get(), path.string());
+  check_architecture(file.get(), path.string());
+  library_ = load_private_copy(file.get(), path.string());
 
-  const auto get_api = reinterpret_cast<const KilnApi* (*)()>(dlsym(handle, symbol.c_str()));
+  const auto get_api = reinterpret_cast<const KilnApi* (*)()>(dlsym(library_.get(), symbol.c_str()));
   if (get_api == nullptr) throw Error(path.string() + " changed while it was being loaded").help("load it again");
   api_ = get_api();
   if (api_->abi_version > KILN_ABI_VERSION) {
@@ -120,7 +91,7 @@ Context::Context(Model model, const KilnOptions& options)
     return;
   }
   KilnContext* context = nullptr;
-  const KilnOptions understood = options_for(model_.api(), options);
+  const KilnOptions understood = options_for(model_, options);
   const KilnStatus status = model_.api().create(&understood, &context);
   context_.reset(context);
   if (status != KILN_OK) throw Error(model_.api().last_error(context));

@@ -27,7 +27,7 @@ class ModelProxy {
   virtual ~ModelProxy() = default;
 
   [[nodiscard]] virtual const KilnModelInfo& info() const = 0;
-  /// Only `threads`, `profile` and `gpu` of the options apply.
+  /// Only `threads`, `profile`, `gpu`, `cancel` and `random_series` of the options apply. Sub-byte types are padded.
   virtual std::unique_ptr<ContextProxy> create(const KilnOptions& options) = 0;
 };
 

@@ -8,7 +8,9 @@ foreach(runner kiln_runner kiln_runner_aarch64)
   target_compile_options(${runner} PRIVATE ${warnings} -O2 -g0 -ffunction-sections -fdata-sections -fno-sanitize=all
     -fno-sanitize-coverage=inline-8bit-counters,indirect-calls,trace-cmp,pc-table,stack-depth)
   target_link_options(${runner} PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc -s LINKER:--gc-sections)
-  target_link_libraries(${runner} PRIVATE nlohmann_json::nlohmann_json)
+  # An older glibc has functions in these two: see runner/old_glibc.cc. A model must get libc's own, not that file's.
+  target_link_libraries(${runner} PRIVATE nlohmann_json::nlohmann_json -l:libpthread.so.0 -l:libdl.so.2)
+  target_link_options(${runner} PRIVATE LINKER:--no-as-needed LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runner/exports.map)
 endforeach()
 target_link_libraries(kiln_runner PRIVATE kiln_runtime)
 target_link_libraries(kiln_runner_aarch64 PRIVATE kiln_runtime_aarch64)

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kLongestTimeout = 1'000'000;
 constexpr size_t kMostNoise = 1 << 20;
+constexpr int kLookMilliseconds = 50;
 constexpr int kExitMilliseconds = 10'000;
 
 }  // namespace
@@ -42,14 +43,14 @@ void Channel::hang_up() {
   if (socket_.is_open() && getpid() == owner_) shutdown(socket_.get(), SHUT_RDWR);
 }
 
-void Channel::wait(bool wants_to_send) {
+void Channel::wait(bool wants_to_send, const std::function<void()>& while_waiting) {
   using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + std::chrono::seconds(patience_seconds);
   for (;;) {
     pollfd wanted[] = {{socket_.get(), static_cast<short>(wants_to_send ? POLLIN | POLLOUT : POLLIN), 0},
                        {process_ ? process_->errors_descriptor() : -1, POLLIN, 0}};
     const bool is_last_look = Clock::now() > deadline;
-    poll(wanted, 2, is_last_look ? 0 : 500);
+    poll(wanted, 2, is_last_look ? 0 : kLookMilliseconds);
     if (wanted[1].revents != 0) process_->read_errors();
     if ((wanted[0].revents & ~POLLOUT) != 0) {
       char buffer[1 << 16];
@@ -62,6 +63,7 @@ void Channel::wait(bool wants_to_send) {
       was_silent_ = true;
       throw ChannelLost{patience_seconds};
     }
+    if (while_waiting) while_waiting();
   }
 }
 
@@ -78,8 +80,8 @@ void Channel::send(std::string_view bytes) {
   }
 }
 
-std::string Channel::receive(size_t count) {
-  while (received_.size() < count) wait(false);
+std::string Channel::receive(size_t count, const std::function<void()>& while_waiting) {
+  while (received_.size() < count) wait(false, while_waiting);
   std::string bytes = std::exchange(received_, received_.substr(count));
   bytes.resize(count);
   return bytes;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -30,7 +31,8 @@ class Channel {
   ~Channel();
 
   void send(std::string_view bytes);
-  std::string receive(size_t count);
+  /// Calls `while_waiting` many times a second for as long as nothing comes.
+  std::string receive(size_t count, const std::function<void()>& while_waiting = {});
   /// Skips to the next line that starts with `start`, and gives the rest of that line.
   std::string receive_line(std::string_view start);
 
@@ -44,7 +46,7 @@ class Channel {
 
  private:
   /// Until the socket takes more bytes, if `wants_to_send`, or has given some.
-  void wait(bool wants_to_send);
+  void wait(bool wants_to_send, const std::function<void()>& while_waiting = {});
   void hang_up();
 
   std::shared_ptr<void> keeper_;

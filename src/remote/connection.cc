@@ -1,7 +1,5 @@
 #include "remote/connection.h"
 
-#include <fcntl.h>
-
 #include "loader/elf.h"
 
 namespace kiln::remote {
@@ -10,10 +8,8 @@ namespace {
 constexpr size_t kUploadPart = 4 << 20;
 constexpr uint64_t kLargestFrame = uint64_t{1} << 40;
 
-Descriptor open_library(const std::filesystem::path& path) {
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!file.is_open()) throw system_failure("open " + path.string());
+Descriptor open_model(const std::filesystem::path& path) {
+  Descriptor file = open_library(path.string());
   find_api_symbol(file.get(), path.string());
   return file;
 }
@@ -25,7 +21,7 @@ std::string silence(const ChannelLost& lost) {
 }  // namespace
 
 std::string architecture_of(const std::filesystem::path& library) {
-  return library_architecture(open_library(library).get(), library.string());
+  return library_architecture(open_model(library).get(), library.string());
 }
 
 Connection::Connection(Channel channel, std::string name, const std::string& remedy)
@@ -44,10 +40,10 @@ Connection::Connection(Channel channel, std::string name, const std::string& rem
   }
 }
 
-std::pair<Frame, std::string> Connection::receive() {
+std::pair<Frame, std::string> Connection::receive(const std::function<void()>& while_waiting) {
   for (;;) {
     FrameHeader header{};
-    std::memcpy(&header, channel_.receive(sizeof header).data(), sizeof header);
+    std::memcpy(&header, channel_.receive(sizeof header, while_waiting).data(), sizeof header);
     if (header.kind > Frame::kHeartbeat || header.size > kLargestFrame) {
       lose(Error("something other than the runner wrote to the connection to " + name_)
                .help("check that no program that a login starts there goes on printing"));
@@ -57,13 +53,19 @@ std::pair<Frame, std::string> Connection::receive() {
   }
 }
 
+void Connection::send(Frame kind, std::string_view payload) {
+  const FrameHeader header{kind, payload.size()};
+  channel_.send({reinterpret_cast<const char*>(&header), sizeof header});
+  channel_.send(payload);
+}
+
 void Connection::lose(Error error) {
   loss_ = channel_.close_with(std::move(error));
   is_lost_ = true;
   throw Error(*loss_);
 }
 
-Reader Connection::request(Frame kind, const Writer& payload) {
+Reader Connection::request(Frame kind, const Writer& payload, KilnCancel cancel) {
   if (getpid() != owner_) {
     throw Error("the connection to " + name_ + " belongs to the process from which this one was forked")
         .help("load the model again in this process");
@@ -71,10 +73,12 @@ Reader Connection::request(Frame kind, const Writer& payload) {
   const std::lock_guard lock(turn_);
   if (loss_) throw Error(*loss_);
   try {
-    const FrameHeader header{kind, payload.bytes().size()};
-    channel_.send({reinterpret_cast<const char*>(&header), sizeof header});
-    channel_.send(payload.bytes());
-    auto [answer, reply] = receive();
+    send(kind, payload.bytes());
+    auto [answer, reply] = receive([&] {
+      if (cancel.is_requested == nullptr || cancel.is_requested(cancel.user) == 0) return;
+      cancel = {};
+      send(Frame::kCancel, {});
+    });
     if (answer == Frame::kError) throw Error(reply);
     return Reader(std::move(reply));
   } catch (const ChannelLost& lost) {
@@ -87,7 +91,7 @@ Reader Connection::request(Frame kind, const Writer& payload) {
 }
 
 uint64_t Connection::upload(const std::filesystem::path& library) {
-  const Descriptor file = open_library(library);
+  const Descriptor file = open_model(library);
   if (const std::string built = library_architecture(file.get(), library.string()); built != machine_.architecture) {
     throw Error(library.string() + " was compiled for " + built + ", and " + name_ + " is " + machine_.architecture)
         .help("compile it with --target " + machine_.target);

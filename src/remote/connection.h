@@ -23,7 +23,7 @@ class Connection {
   [[nodiscard]] const Machine& machine() const { return machine_; }
 
   /// Throws the runner's Error, or one that says that the runner is lost, as it then does for every later request.
-  Reader request(Frame kind, const Writer& payload);
+  Reader request(Frame kind, const Writer& payload, KilnCancel cancel = {});
   [[nodiscard]] bool is_lost() const { return is_lost_; }
 
   /// For a file or a context.
@@ -33,7 +33,8 @@ class Connection {
   void release(uint64_t id) noexcept;
 
  private:
-  std::pair<Frame, std::string> receive();
+  void send(Frame kind, std::string_view payload);
+  std::pair<Frame, std::string> receive(const std::function<void()>& while_waiting = {});
   [[noreturn]] void lose(Error error);
 
   Channel channel_;

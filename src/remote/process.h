@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "remote/descriptor.h"
+#include "loader/descriptor.h"
 
 namespace kiln::remote {
 

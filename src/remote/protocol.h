@@ -10,7 +10,7 @@
 
 namespace kiln::remote {
 
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 /// Starts the line after which frames come. Anything before it is the noise of a login.
 inline constexpr std::string_view kGreeting = "tensorkiln-runner";
 
@@ -26,7 +26,7 @@ enum class Frame : uint64_t {
   kAppend,
   /// file, its name for messages -> its description
   kLoad,
-  /// file, context, threads, profile, GPU -> the GPU's name
+  /// file, context, threads, profile, GPU, random series -> the GPU's name
   kCreate,
   /// context, tensors -> tensors
   kRun,
@@ -42,6 +42,8 @@ enum class Frame : uint64_t {
   kPeaks,
   /// files, rules, time limit -> whether it succeeded, and the reply or the reason
   kContest,
+  /// Empty, and has no reply. Ends the run that is in progress, if one still is.
+  kCancel,
 };
 
 /// Both architectures are little-endian, so numbers travel as they lie in memory.

@@ -71,10 +71,10 @@ Notice next_notice(Relay& relay, int seconds) {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Connection>> connect_to_ray(std::vector<std::string> relay, const std::string& address,
+std::vector<std::unique_ptr<Connection>> connect_to_ray(std::vector<std::string> relay, const std::string& address, bool uses_gpu,
                                                         const std::function<void(const std::string&)>& warn) {
   const int patience = timeout_seconds(kRayPatienceSeconds);
-  relay.insert(relay.end(), {address, kBootstrapScript, std::to_string(patience)});
+  relay.insert(relay.end(), {address, kBootstrapScript, std::to_string(patience), uses_gpu ? "gpu" : "cpu"});
   const auto shared = std::make_shared<Relay>(relay);
 
   std::vector<std::unique_ptr<Connection>> connections;
@@ -95,7 +95,7 @@ std::vector<std::unique_ptr<Connection>> connect_to_ray(std::vector<std::string>
       warn(error.what());
     }
   }
-  if (connections.empty()) throw Error("no node of the Ray cluster can be used").help("see `ray status` for free CPUs");
+  if (connections.empty()) throw Error("no node of the Ray cluster can be used").help("see `ray status` for free CPUs and GPUs");
   return connections;
 }
 

@@ -31,10 +31,10 @@ bool have_one_type(const DLTensor& a, const DLTensor& b) {
 class RemoteContext final : public ContextProxy {
  public:
   RemoteContext(const Held& model, const KilnOptions& options)
-      : held_(model.connection(), model.connection()->new_id()) {
+      : held_(model.connection(), model.connection()->new_id()), cancel_(options.cancel) {
     Reader reply =
         ask(Frame::kCreate,
-            Writer().put(model.id()).put(held_.id()).put(options.threads).put(options.profile).put(options.gpu));
+            Writer().put(model.id()).put(held_.id()).put(options.threads).put(options.profile).put(options.gpu).put(options.random_series));
     gpu_name_ = reply.text();
   }
 
@@ -74,7 +74,7 @@ class RemoteContext final : public ContextProxy {
   [[nodiscard]] std::string_view gpu_name() const override { return gpu_name_; }
 
  private:
-  Reader ask(Frame kind, const Writer& payload) { return held_.connection()->request(kind, payload); }
+  Reader ask(Frame kind, const Writer& payload) { return held_.connection()->request(kind, payload, cancel_); }
 
   static std::span<DLTensor> tensors_for(std::span<DLTensor> outputs, Reader& reply) {
     const std::span tensors = reply.tensors();
@@ -84,6 +84,7 @@ class RemoteContext final : public ContextProxy {
   }
 
   Held held_;
+  KilnCancel cancel_;
   std::string gpu_name_;
   Reader last_run_, last_shapes_;
   std::span<DLTensor> results_;

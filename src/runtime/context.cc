@@ -10,6 +10,7 @@
 #include "runtime/cpu.h"
 #include "runtime/exports.h"
 #include "runtime/gpu/hooks.h"
+#include "runtime/steps.h"
 #include "runtime/validate.h"
 
 namespace kiln::runtime {
@@ -27,6 +28,8 @@ KilnOptions resolve(const KilnOptions* given, const char*& fault) {
   } else if (given != nullptr) {
     const size_t known = std::min(given->size, sizeof options);
     std::memcpy(&options, given, known);
+    // The header that the caller was built with said that such types are padded.
+    if (known <= offsetof(KilnOptions, pads_sub_byte_types)) options.pads_sub_byte_types = 1;
     const auto* bytes = reinterpret_cast<const unsigned char*>(given);
     if (std::any_of(bytes + known, bytes + given->size, [](unsigned char byte) { return byte != 0; }))
       fault = "an option is set that is newer than this library\n  help: compile the model again";
@@ -69,7 +72,8 @@ void lay_out_tables(Context& context, Layout& layout) {
   context.input_sizes = layout.take<int64_t>(total_rank(versions().back().inputs, model.input_tensor_count));
   context.frame = layout.take<std::byte>(frame_bytes);
   context.owned_outputs = layout.take<OwnedOutput>(model.output_tensor_count);
-  for (int64_t** sizes : {&context.prepared_sizes, &context.promised_sizes, &context.owned_sizes})
+  context.extents = layout.take<Extent>(most_extents());
+  for (int64_t** sizes : {&context.prepared_sizes, &context.promised_sizes, &context.owned_sizes, &context.promised_strides, &context.owned_strides})
     *sizes = layout.take<int64_t>(total_rank(versions().back().outputs, model.output_tensor_count) + 1);
   if (context.options.profile != 0) {
     context.records = layout.take<StepRecord>(steps);
@@ -94,6 +98,7 @@ void lay_out_workspace(Context& context, Layout& layout) {
   context.caller.scratch.adopt(layout.take<std::byte>(shared_scratch), shared_scratch);
   for (Worker& worker : std::span(context.workers, context.options.threads))
     worker.scratch.adopt(layout.take<std::byte>(task_scratch), task_scratch);
+  lay_out_packing(context, layout);
   if (wants_gpu(context)) gpu_hooks().lay_out(context, layout);
   layout.take<std::byte>(kAlignment);  // A vector load may pass the end of the last block.
 }
@@ -122,10 +127,10 @@ Context* new_context(const KilnOptions& options) {
   context->caller.context = context;
   for (int i = 0; i < options.threads; ++i)
     new (&context->slots[i]) Pool::Slot{.worker_context = new (&context->workers[i]) Worker{.context = context}};
-  int64_t* shape = context->owned_sizes;
-  for (int32_t i = 0; i < kiln_model_info.output_tensor_count; ++i) {
-    new (&context->owned_outputs[i]) OwnedOutput{.shape = shape};
-    shape += versions().back().outputs[i].rank;
+  for (int32_t i = 0, offset = 0; i < kiln_model_info.output_tensor_count; ++i) {
+    new (&context->owned_outputs[i])
+        OwnedOutput{.shape = context->owned_sizes + offset, .strides = context->owned_strides + offset};
+    offset += versions().back().outputs[i].rank;
   }
   return context;
 }
@@ -144,23 +149,30 @@ void delete_context(Context* context) {
   context->tables.release(allocator);
 }
 
+/// A caller who names a GPU or a queue would not want the CPU in its place.
+bool names_gpu(const Context& context) {
+  return kiln_model_info.gpu != nullptr && (context.options.gpu != 0 || context.options.gpu_queue != nullptr);
+}
+
 bool check_cpu(Context& context) {
-  if (std::ranges::any_of(versions(), [&](const VersionInfo& version) { return context.can_run(version); }))
-    return true;
-  const VersionInfo& plainest = versions().back();
+  const VersionInfo* plainest = nullptr;
+  for (const VersionInfo& version : versions()) {
+    if (version.uses_gpu == 0 && names_gpu(context)) continue;
+    if (context.can_run(version)) return true;
+    plainest = &version;
+  }
   Message& message = context.fail(KILN_UNSUPPORTED_CPU);
-  message << "the model was compiled for " << plainest.target << ", and this CPU lacks ";
-  write_missing_features(message, plainest.cpu_features);
+  message << "the model was compiled for " << plainest->target << ", and this CPU lacks ";
+  write_missing_features(message, plainest->cpu_features);
   Message target;
   write_best_target(target);
   if (*target.c_str() != '\0') message << "\n  help: compile it again with --target " << target.c_str();
+  if (*target.c_str() != '\0' && plainest->uses_gpu != 0) message << "+" << kiln_model_info.gpu->name;
   return false;
 }
 
-/// A caller who names a GPU or a queue would not want the CPU in its place.
 bool may_do_without_gpu(const Context& context) {
-  if (context.status != KILN_UNSUPPORTED_GPU || context.options.gpu != 0 || context.options.gpu_queue != nullptr)
-    return false;
+  if (context.status != KILN_UNSUPPORTED_GPU || names_gpu(context)) return false;
   const VersionInfo* most_general = nullptr;
   for (const VersionInfo& version : versions())
     if (context.can_run(version)) most_general = &version;
@@ -198,6 +210,13 @@ size_t memory_needed(Context& context, const DLTensor* inputs, int32_t input_cou
 }
 
 }  // namespace
+
+int64_t static_bytes(const TensorInfo& tensor) {
+  int64_t bytes = element_bytes(to_dlpack(tensor.dtype));
+  for (const AxisInfo& axis : std::span(tensor.axes, tensor.rank))
+    bytes = axis.lower == axis.upper ? kiln_host_multiply(bytes, axis.lower) : 0;
+  return bytes;
+}
 
 void Context::fail_for_memory(size_t bytes) {
   if (status != KILN_OK) return;

@@ -7,9 +7,12 @@
 
 #include "kiln/abi.h"
 #include "runtime/cpu_features.h"
+#include "runtime/dtype.h"
 #include "runtime/host_interface.h"
 #include "runtime/memory.h"
 #include "runtime/message.h"
+#include "runtime/overlap.h"
+#include "runtime/packing.h"
 #include "runtime/pool.h"
 #include "runtime/worker.h"
 
@@ -19,6 +22,9 @@ inline std::span<const VersionInfo> versions() {
   return {kiln_model_info.versions, static_cast<size_t>(kiln_model_info.version_count)};
 }
 
+/// With a byte or more for each element; 0 if its shape is not static.
+int64_t static_bytes(const TensorInfo& tensor);
+
 struct GpuSession;
 
 /// An output tensor whose memory the context provides.
@@ -27,7 +33,7 @@ struct OwnedOutput {
   /// The run before's, while that may be an input of this one.
   void* retired = nullptr;
   int64_t bytes = 0;
-  int64_t* shape = nullptr;
+  int64_t *shape = nullptr, *strides = nullptr;
   bool is_wanted = false;
 };
 
@@ -72,6 +78,11 @@ struct Context {
   /// The sizes of all outputs end to end: for the current run, for what `output_shapes` last gave, and for
   /// OwnedOutput::shape. Callers hold pointers into the last two.
   int64_t *prepared_sizes = nullptr, *promised_sizes = nullptr, *owned_sizes = nullptr;
+  /// The strides that go with those two.
+  int64_t *promised_strides = nullptr, *owned_strides = nullptr;
+
+  Extent* extents = nullptr;
+  Packing packing;
 
   /// How many times a random operator has run, which is its place in a seed's series.
   uint64_t random_draws = 0;
@@ -84,6 +95,18 @@ struct Context {
 
   [[nodiscard]] bool can_run(const VersionInfo& code) const {
     return includes(cpu_features, code.cpu_features) && (code.uses_gpu == 0 || !lacks_gpu);
+  }
+
+  /// Whether the caller has several of the tensor's elements in a byte.
+  [[nodiscard]] bool packs(const TensorInfo& tensor) const {
+    return options.pads_sub_byte_types == 0 && to_dlpack(tensor.dtype).bits < 8;
+  }
+
+  /// Gives false, with the error recorded, if the caller wants the run to end.
+  bool may_go_on() {
+    if (options.cancel.is_requested == nullptr || options.cancel.is_requested(options.cancel.user) == 0) return true;
+    fail(KILN_CANCELLED) << "the run was cancelled";
+    return false;
   }
 
   void clear_error() {

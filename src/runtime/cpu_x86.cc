@@ -99,9 +99,13 @@ void write_missing_features(Message& message, CpuFeatures wanted) {
 }
 
 void write_best_target(Message& message) {
-  const CpuFeatures cpu = usable_features(kX86V2 | kX86V3 | kX86V4);
-  if (!includes(cpu, kX86V2)) return;
-  message << (!includes(cpu, kX86V3) ? "x86-64-v2" : !includes(cpu, kX86V4) ? "x86-64-v3" : "x86-64-v4");
+  const CpuFeatures cpu = usable_features(kX86V2 | kX86V3 | kX86V4 | kAvx512Vnni | kAvxVnni);
+  if (includes(cpu, kX86V2 | kX86V3 | kX86V4))
+    message << (includes(cpu, kAvx512Vnni) ? "x86-64-v4+vnni" : "x86-64-v4");
+  else if (includes(cpu, kX86V2 | kX86V3))
+    message << (includes(cpu, kAvxVnni) ? "x86-64-v3+avxvnni" : "x86-64-v3");
+  else if (includes(cpu, kX86V2))
+    message << "x86-64-v2";
 }
 
 }  // namespace kiln::runtime

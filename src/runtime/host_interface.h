@@ -141,6 +141,9 @@ void kiln_rt_release(Context* context, void* block);
 /// empty.
 void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int64_t bytes);
 
+/// Gives 0 if the run is cancelled.
+int64_t kiln_rt_may_go_on(Context* context);
+
 /// Records an error, unless this run has one already: `message` with its first `count` "{}" replaced by `numbers`, and
 /// then `trailer` as it is (the lines that name the node and the remedy).
 void kiln_rt_fail(Context* context, const char* message, const int64_t* numbers, int32_t count, const char* trailer);

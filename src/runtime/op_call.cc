@@ -66,6 +66,7 @@ bool OpCall::fail(const char* message, std::initializer_list<int64_t> numbers) {
 }
 
 int64_t kiln_host_run_op(int64_t* frame, const OpStep* step) {
+  if (kiln_rt_may_go_on(context_of(frame)) == 0) return 0;
   auto* inputs = reinterpret_cast<Tensor*>(frame + step->scratch);
   for (int32_t i = 0; i < step->input_count; ++i) {
     const OpOperand& input = step->operands[i];

@@ -8,6 +8,7 @@
 #include "runtime/dtype.h"
 #include "runtime/exports.h"
 #include "runtime/gpu/hooks.h"
+#include "runtime/steps.h"
 #include "runtime/validate.h"
 
 namespace kiln::runtime {
@@ -17,8 +18,14 @@ std::span<OwnedOutput> owned_outputs(Context& context) {
   return {context.owned_outputs, static_cast<size_t>(kiln_model_info.output_tensor_count)};
 }
 
-DLTensor describe_output(const TensorInfo& info, void* data, int64_t* shape) {
-  return {.data = data, .device = {kDLCPU, 0}, .ndim = info.rank, .dtype = to_dlpack(info.dtype), .shape = shape};
+/// Fills `strides`, which DLPack requires since version 1.2, unless a size is not known.
+DLTensor describe_output(const TensorInfo& info, void* data, int64_t* shape, int64_t* strides) {
+  for (int64_t axis = info.rank - 1, stride = 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride = kiln_host_multiply(stride, std::max<int64_t>(shape[axis], 1));
+  }
+  if (std::find(shape, shape + info.rank, -1) != shape + info.rank) strides = nullptr;
+  return {data, {kDLCPU, 0}, info.rank, to_dlpack(info.dtype), shape, strides, 0};
 }
 
 void* reserve_arena(Context& context, size_t bytes) {
@@ -68,7 +75,7 @@ void hand_over_owned_outputs(Context& context) {
     output.retired = nullptr;
     if (context.status != KILN_OK) output.block = nullptr;
     if (output.block != nullptr) BlockCache::keep(output.block);
-    if (output.is_wanted) context.outputs[i] = describe_output(context.version->outputs[i], output.block, output.shape);
+    if (output.is_wanted) context.outputs[i] = describe_output(context.version->outputs[i], output.block, output.shape, output.strides);
   }
 }
 
@@ -116,6 +123,8 @@ void* kiln_rt_allocate(Context* context, int64_t bytes) {
   return block;
 }
 
+int64_t kiln_rt_may_go_on(Context* context) { return context->may_go_on() ? 1 : 0; }
+
 void kiln_rt_release(Context* context, void* block) { context->blocks.recycle(block); }
 
 void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int64_t bytes) {
@@ -126,8 +135,13 @@ void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int6
     output.block = kiln_rt_allocate(context, bytes);
     if (output.block == nullptr) return nullptr;
   }
-  if (context->gpu != nullptr) return gpu_hooks().output(*context, index, shape, bytes, output.block);
-  if (output.is_wanted) return output.block;
+  void* ours = output.block;
+  if (context->packs(context->version->outputs[index])) {
+    ours = room_for_packed_output(*context, index, shape, bytes, ours);
+    if (ours == nullptr) return nullptr;
+  }
+  if (context->gpu != nullptr) return gpu_hooks().output(*context, index, shape, bytes, ours);
+  if (ours != nullptr) return ours;
   if (!check_output_buffer(*context, index, shape)) return nullptr;
   return checked_data(*context, {Side::kOutput, index}, context->outputs[index]);
 }
@@ -156,13 +170,17 @@ KilnStatus kiln_export_run(KilnContext* handle, const DLTensor* inputs, int32_t 
   const StandardFloatMode mode;
   const int64_t arena_bytes = prepare(*context, inputs, input_count);
   void* const arena = arena_bytes < 0 ? nullptr : reserve_arena(*context, arena_bytes);
-  if (arena == nullptr) return context->status;
+  context->outputs = outputs;
+  if (arena == nullptr || !check_no_overlap(*context, inputs) || !context->may_go_on()) return context->status;
+  const bool packs = context->packing.inputs != nullptr;
+  if (packs) inputs = unpack_inputs(*context, inputs);
+  if (context->status != KILN_OK) return context->status;
   const bool has_gpu = context->gpu != nullptr;
   if (!(has_gpu ? gpu_hooks().begin_run(*context, inputs) : bind_input_data(*context, inputs))) return context->status;
 
-  context->outputs = outputs;
   retire_owned_outputs(*context);
   has_gpu ? execute_with_gpu(*context, arena) : execute(*context, arena);
+  if (packs && context->status == KILN_OK) pack_outputs(*context);
   hand_over_owned_outputs(*context);
   context->blocks.end_run(context->options.allocator);
   return context->status;
@@ -177,7 +195,7 @@ KilnStatus kiln_export_output_shapes(KilnContext* handle, const DLTensor* inputs
   for (int32_t i = 0, offset = 0; i < kiln_model_info.output_tensor_count; ++i) {
     const TensorInfo& info = context->version->outputs[i];
     std::copy_n(context->prepared_sizes + offset, info.rank, context->promised_sizes + offset);
-    outputs[i] = describe_output(info, nullptr, context->promised_sizes + offset);
+    outputs[i] = describe_output(info, nullptr, context->promised_sizes + offset, context->promised_strides + offset);
     offset += info.rank;
   }
   return KILN_OK;

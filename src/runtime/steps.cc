@@ -3,6 +3,8 @@
 #include <cstring>
 #include <ctime>
 
+#include "runtime/context.h"
+
 namespace kiln::runtime {
 
 int64_t now_in_nanoseconds() {
@@ -32,6 +34,7 @@ int64_t kiln_host_run_kernels(int64_t* frame, const KernelStep* steps, int64_t c
   Context* context = context_of(frame);
   for (const KernelStep* step = steps; step != steps + count; ++step) {
     if (evaluate(frame, step->result_elements) == 0) continue;
+    if (!context->may_go_on()) return 0;
     int64_t* arguments = frame + step->scratch;
     for (int32_t i = 0; i < step->buffer_count + step->scalar_count; ++i) {
       arguments[i] = evaluate(frame, step->arguments[i]);

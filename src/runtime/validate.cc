@@ -39,11 +39,6 @@ Message& operator<<(Message& message, const TensorInfo& tensor) {
   return message << "]";
 }
 
-bool has_type_and_rank(const DLTensor& tensor, const TensorInfo& info) {
-  return same_type(tensor.dtype, to_dlpack(info.dtype)) && tensor.ndim == info.rank &&
-         (tensor.ndim == 0 || tensor.shape != nullptr);
-}
-
 Message& fail_input(Context& context, const DLTensor* inputs, int32_t index) {
   return context.fail(KILN_INVALID_ARGUMENT) << Subject{Side::kInput, index} << " must be "
                                              << versions().back().inputs[index] << ", but is " << inputs[index];
@@ -154,6 +149,11 @@ Message& operator<<(Message& message, Subject subject) {
   if (part < 0) message << "the presence flag of ";
   if (part >= 0 && port->is_sequence != 0) message << (part == 0 ? "the elements of " : "the shapes of ");
   return message << (is_input ? "input \"" : "output \"") << port->name << "\"";
+}
+
+bool has_type_and_rank(const DLTensor& tensor, const TensorInfo& info) {
+  return same_type(tensor.dtype, to_dlpack(info.dtype)) && tensor.ndim == info.rank &&
+         (tensor.ndim == 0 || tensor.shape != nullptr);
 }
 
 bool check_layout(Context& context, Subject subject, const DLTensor& tensor) {

@@ -17,6 +17,9 @@ struct Subject {
 
 Message& operator<<(Message& message, Subject subject);
 
+/// Records no error.
+bool has_type_and_rank(const DLTensor& tensor, const TensorInfo& info);
+
 bool check_output_count(Context& context, const DLTensor* outputs, int32_t count);
 
 /// Checks types and shapes, copies them to `context.inputs`, and sets `context.version`.

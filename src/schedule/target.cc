@@ -162,6 +162,25 @@ Target take_gpu(llvm::SmallVector<llvm::StringRef>& words, std::string_view name
   return found;
 }
 
+llvm::SmallVector<llvm::StringRef> words_of(std::string_view name) {
+  llvm::SmallVector<llvm::StringRef> words;
+  llvm::StringRef(name).split(words, '+');
+  return words;
+}
+
+bool names_only_gpu(std::string_view name) {
+  llvm::SmallVector<llvm::StringRef> words = words_of(name);
+  take_gpu(words, name);
+  return words.empty();
+}
+
+Target common_part(const Target& a, const Target& b) {
+  if (a.name() == b.name()) return a;
+  Target common = generic(std::min(a.isa, b.isa));
+  common.features = a.features & b.features;
+  return common;
+}
+
 }  // namespace
 
 Target Target::parse(std::string_view name) {
@@ -174,8 +193,7 @@ Target Target::parse(std::string_view name) {
     target.accelerator = parts->accelerator;
     return target;
   }
-  llvm::SmallVector<llvm::StringRef> words;
-  llvm::StringRef(name).split(words, '+');
+  llvm::SmallVector<llvm::StringRef> words = words_of(name);
   if (const Target beside = take_gpu(words, name); beside.has_gpu()) {
     Target target = parse(words.empty() ? "native" : llvm::join(words, "+"));
     if (!target.accelerator.empty()) throw two_devices();
@@ -186,6 +204,27 @@ Target Target::parse(std::string_view name) {
   Target target = parse_base(words.front());
   for (const llvm::StringRef word : llvm::drop_begin(words)) extend(target, word);
   return target;
+}
+
+bool Target::names_gpu(std::string_view name) {
+  llvm::SmallVector<llvm::StringRef> words = words_of(name);
+  return take_gpu(words, name).has_gpu();
+}
+
+std::vector<Target> Target::parse_all(const std::vector<std::string>& names) {
+  std::vector<Target> targets;
+  std::optional<Target> plainest;
+  for (const std::string& name : names) {
+    const Target cpu = targets.emplace_back(parse(name)).host();
+    if (!names_only_gpu(name)) plainest = plainest ? common_part(*plainest, cpu) : cpu;
+  }
+  for (size_t i = 0; plainest && i < names.size(); ++i) {
+    if (!names_only_gpu(names[i])) continue;
+    plainest->gpu = targets[i].gpu;
+    plainest->sm = targets[i].sm;
+    targets[i] = *plainest;
+  }
+  return targets;
 }
 
 std::string Target::name() const {

@@ -36,6 +36,11 @@ struct Target {
 
   /// "native" is the best level that this machine has, with its cache sizes. An unknown name is an Error.
   static Target parse(std::string_view name);
+  /// The targets of one library. A GPU that is named without a CPU gets what all the CPUs beside it have, so that the
+  /// library uses it wherever it runs at all.
+  static std::vector<Target> parse_all(const std::vector<std::string>& names);
+  /// Needs none of the plugins that `parse` may.
+  static bool names_gpu(std::string_view name);
 
   /// Tells apart any two targets that give other code for one schedule, and parses back.
   [[nodiscard]] std::string name() const;

@@ -12,6 +12,7 @@
 #include "ir/diagnostic.h"
 #include "remote/launch.h"
 #include "remote/ray.h"
+#include "schedule/target.h"
 
 namespace kiln::tune {
 namespace {
@@ -209,7 +210,8 @@ std::unique_ptr<Measurer> remote_measurer(const RemoteOptions& options) {
   Connections connections;
   for (const std::string& place : options.places) {
     if (is_ray(place)) {
-      Connections nodes = remote::connect_to_ray(options.python_command("tensorkiln._ray"), place, options.warn);
+      const bool uses_gpu = std::ranges::any_of(options.targets, Target::names_gpu);
+      Connections nodes = remote::connect_to_ray(options.python_command("tensorkiln._ray"), place, uses_gpu, options.warn);
       std::ranges::move(nodes, std::back_inserter(connections));
     } else {
       connections.push_back(remote::connect_by_ssh(remote::SshAddress::parse(place)));

@@ -16,6 +16,8 @@ struct RemoteOptions {
   std::function<std::vector<std::string>(const std::string& module)> python_command;
   /// Told of each machine that is left out or lost.
   std::function<void(const std::string&)> warn;
+  /// As in CompileOptions. Ray must reserve the GPUs for one that has a GPU.
+  std::vector<std::string> targets;
 };
 
 /// Connects to all the places. Where their CPUs differ, it keeps the most common kind.

@@ -17,9 +17,6 @@
 namespace kiln::gpu {
 namespace {
 
-/// Raise it when the same pipeline and trace come to give other code for a GPU.
-constexpr int kGpuGeneratorRevision = 5;
-
 Halide::Type stored_type(DType dtype) { return dtype == DType::kBool ? Halide::UInt(8) : halide_type(dtype); }
 
 /// The greatest power of two, up to a buffer's alignment, that is known to divide it.
@@ -64,7 +61,7 @@ ScheduledKernel::ScheduledKernel(Pipeline& pipeline, const std::vector<Step>& st
 }
 
 std::string ScheduledKernel::identity() const {
-  std::string text = fmt::format("{} revision {} aligned", target_.gpu_name(), kGpuGeneratorRevision);
+  std::string text = target_.gpu_name() + " aligned";
   for (const Buffer& buffer : buffers_) text += fmt::format(" {}", buffer.alignment);
   for (const auto& scalar : pipeline_.scalars()) text += fmt::format(" {}", alignment_of(scalar.first));
   for (const auto& [definition, loops] : plan_.bound) {

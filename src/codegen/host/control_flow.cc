@@ -136,6 +136,7 @@ void FunctionWriter::write_loop(const Step& step) {
 
 void FunctionWriter::write_trip(const Loop& loop, Value body) {
   Emitter& e = emitter_;
+  e.require(e.call("kiln_rt_may_go_on", {e.load(runtime::kContextSlot)}));
   e.require(e.call_procedure(body));
   e.store(loop.go, e.read(e.load(loop.trip_results[0].address), 8));
   release(e.load(loop.trip_results[0].address));

@@ -6,9 +6,7 @@
 #include <llvm/Support/raw_ostream.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <mutex>
-#include <system_error>
 
 #include "codegen/link/archive.h"
 #include "codegen/link/embedded.h"
@@ -27,16 +25,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExportMarker = "kiln_export_";
 
-/// lld takes its inputs and output by path. This holds them for the few milliseconds of a link.
+/// lld takes its inputs by path. This holds them for the few milliseconds of a link.
 class Workspace {
  public:
   explicit Workspace(const fs::path& parent)
       : folder_(parent, ".kiln-link-", "choose a folder that has room and that you may write to") {}
 
-  std::string new_path() { return folder_.path() / std::to_string(file_count_++); }
-
   std::string add(std::string_view bytes) {
-    std::string path = new_path();
+    std::string path = folder_.path() / std::to_string(file_count_++);
     OutputFile file(path, fs::perms::owner_all);
     file.write(0, std::as_bytes(std::span(bytes)));
     file.commit();
@@ -78,20 +74,19 @@ void check_name_is_free(const Target& target, const std::string& prefix, const s
   }
 }
 
-void run_lld(const std::vector<std::string>& arguments) {
+/// Gives the output. To write it to a file, lld would install LLVM's signal handlers in the caller's process.
+std::string run_lld(std::vector<std::string> arguments) {
+  arguments.emplace_back("--output=-");
   static std::mutex mutex;  // lld keeps state in globals.
   const std::lock_guard lock(mutex);
   std::vector<const char*> argv;
   argv.reserve(arguments.size());
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
-  std::string problems;
-  llvm::raw_string_ostream problem_stream(problems);
-  const lld::Result result = lld::lldMain(argv, llvm::nulls(), problem_stream, {{lld::Gnu, &lld::elf::link}});
-  if (result.retCode == 0) return;
-  if (problems.find(std::generic_category().message(ENOSPC)) != std::string::npos) {
-    throw error("cannot write the library: the disk is full").help("make room there, or write to another file system");
-  }
-  throw InternalError("the library does not link:\n" + problems);
+  std::string output, problems;
+  llvm::raw_string_ostream output_stream(output), problem_stream(problems);
+  const lld::Result result = lld::lldMain(argv, output_stream, problem_stream, {{lld::Gnu, &lld::elf::link}});
+  if (result.retCode != 0) throw InternalError("the library does not link:\n" + problems);
+  return output;
 }
 
 }  // namespace
@@ -99,7 +94,6 @@ void run_lld(const std::vector<std::string>& arguments) {
 std::string link_library(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
                          const fs::path& folder) {
   Workspace files(folder);
-  const std::string output = files.new_path();
 
   std::string aliases;
   std::string exports;
@@ -110,7 +104,6 @@ std::string link_library(const std::vector<std::string_view>& objects, const Tar
   }
   std::vector<std::string> arguments{"ld.lld",
                                      "--shared",
-                                     "--output=" + output,
                                      "--threads=1",
                                      "--gc-sections",
                                      "--no-undefined",
@@ -137,18 +130,15 @@ std::string link_library(const std::vector<std::string_view>& objects, const Tar
   } else {
     arguments.emplace_back("-zlrodata-after-bss");
   }
-  run_lld(arguments);
-  return expect(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(output)))->getBuffer().str();
+  return run_lld(std::move(arguments));
 }
 
 std::string link_object(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
                         const fs::path& folder) {
   Workspace files(folder);
-  const std::string output = files.new_path();
   // Without its groups, no inline function of this runtime is merged with that of another model or of the program.
   std::vector<std::string> arguments{"ld.lld",
                                      "--relocatable",
-                                     "--output=" + output,
                                      "--threads=1",
                                      "--gc-sections",
                                      "--force-group-allocation",
@@ -162,8 +152,7 @@ std::string link_object(const std::vector<std::string_view>& objects, const Targ
     exports[fmt::format("{}{}", kExportMarker, name)] = fmt::format("{}_{}", prefix, name);
     arguments.push_back(fmt::format("--undefined={}{}", kExportMarker, name));
   }
-  run_lld(arguments);
-  return keep_only_exports(expect(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(output)))->getBuffer().str(),
+  return keep_only_exports(run_lld(std::move(arguments)),
                            exports);
 }
 

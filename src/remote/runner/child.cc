@@ -10,7 +10,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "remote/descriptor.h"
+#include "loader/descriptor.h"
 
 namespace kiln::remote {
 namespace {

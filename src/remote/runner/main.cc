@@ -12,7 +12,8 @@
 
 #include "loader/cpu_name.h"
 #include "loader/elf.h"
-#include "remote/descriptor.h"
+#include "loader/ticker.h"
+#include "loader/descriptor.h"
 #include "remote/runner/server.h"
 #include "runtime/cpu.h"
 
@@ -20,6 +21,7 @@ namespace kiln::remote {
 namespace {
 
 constexpr int kHeartbeatMilliseconds = 1000;
+constexpr int kLookMilliseconds = 50;
 
 class Link {
  public:
@@ -45,6 +47,12 @@ class Link {
     }
   }
 
+  /// For KilnCancel. While the client waits for a reply, all that it may send is kCancel.
+  static int has_input(void* link) {
+    pollfd input{STDIN_FILENO, POLLIN, 0};
+    return static_cast<Link*>(link)->look_.is_due() && poll(&input, 1, 0) > 0 ? 1 : 0;
+  }
+
   /// Also ends the process, even in the middle of a run, once the client has gone.
   [[noreturn]] void beat() {
     for (;;) {
@@ -63,6 +71,7 @@ class Link {
 
   Descriptor output_;
   std::mutex sending_;
+  Ticker look_{kLookMilliseconds};
 };
 
 /// ssh would only say that the connection closed.
@@ -70,7 +79,7 @@ void report_crashes() {
   for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) {
     std::signal(number, [](int received) {
       write_all(STDERR_FILENO, "the model crashed: ");
-      write_all(STDERR_FILENO, sigdescr_np(received));
+      write_all(STDERR_FILENO, strsignal(received));
       write_all(STDERR_FILENO, "\n");
       _exit(128 + received);
     });
@@ -96,9 +105,10 @@ Writer introduction() {
   link.send(Frame::kReply, introduction().bytes());
   std::thread([&link] { link.beat(); }).detach();
 
-  for (Server server;;) {
+  for (Server server({Link::has_input, &link});;) {
     FrameHeader header{};
     Link::receive(&header, sizeof header);
+    if (header.kind == Frame::kCancel) continue;
     link.is_busy = true;
     std::string payload(header.size, '\0');
     Link::receive(payload.data(), payload.size());

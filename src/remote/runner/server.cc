@@ -74,6 +74,9 @@ void Server::create(Reader& request, Writer& reply) {
   options.threads = request.get<int32_t>();
   options.profile = request.get<int32_t>();
   options.gpu = request.get<int64_t>();
+  options.random_series = request.get<int32_t>();
+  options.pads_sub_byte_types = 1;
+  options.cancel = cancel_;
   Context context(model, options);
   reply.text(context.gpu_name());
   instances_.emplace(id, Instance{std::move(context), static_cast<size_t>(model.info().outputs.tensor_count)});

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "kiln/model.h"
-#include "remote/descriptor.h"
+#include "loader/descriptor.h"
 #include "remote/protocol.h"
 #include "remote/wire.h"
 
@@ -13,6 +13,9 @@ namespace kiln::remote {
 /// Carries out the requests of protocol.h.
 class Server {
  public:
+  /// Every context is given `cancel`.
+  explicit Server(KilnCancel cancel) : cancel_(cancel) {}
+
   Writer answer(Frame kind, Reader& request);
 
  private:
@@ -30,6 +33,7 @@ class Server {
   std::map<uint64_t, Descriptor> files_;
   std::map<uint64_t, Model> models_;
   std::map<uint64_t, Instance> instances_;
+  KilnCancel cancel_;
 };
 
 }  // namespace kiln::remote

@@ -154,6 +154,7 @@ bool finish(GpuQueue& queue) {
 constexpr GpuDriver kDriver = {
     .connect = connect,
     .disconnect = disconnect,
+    .start_of = [](const DLTensor& tensor) { return GpuPlace{.offset = reinterpret_cast<int64_t>(tensor.data)}; },
     .enter = enter,
     .leave = leave,
     .load = load,

@@ -1,6 +1,7 @@
 #pragma once
 // The part of CUDA's driver API that the runtime calls, so that building needs no toolkit. Each function has had this
-// symbol since CUDA 11.0 or earlier. tests/python/c/cuda_api_check.cc holds all of it to cuda.h.
+// symbol since CUDA 10.2, the last for sm_53 and sm_62, but for one that load_driver finds by its older name.
+// tests/python/c/cuda_api_check.cc holds all of it to cuda.h.
 
 #include <cstddef>
 

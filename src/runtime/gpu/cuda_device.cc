@@ -53,12 +53,14 @@ bool load_driver(GpuQueue& queue) {
                  << "\n  help: install the driver (in Docker, pass --runtime nvidia), or compile the model for the CPU";
     return false;
   }
+  // Its name before CUDA 11.
+  SymbolFinder(finder).find(api.cuDevicePrimaryCtxRelease_v2, "cuDevicePrimaryCtxRelease");
 #define KILN_FIND(symbol, ...) finder.find(api.symbol, #symbol);
   KILN_CUDA_FUNCTIONS(KILN_FIND)
 #undef KILN_FIND
   if (finder.missing != nullptr) {
     queue.fail() << "NVIDIA's driver is too old: it lacks " << finder.missing
-                 << "\n  help: update it to one for CUDA 11 or later";
+                 << "\n  help: update it to one for CUDA 10.2 or later";
   }
   return is_loaded = finder.missing == nullptr;
 }

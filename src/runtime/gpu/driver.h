@@ -69,13 +69,16 @@ struct GpuCall {
 
 enum class Access : uint8_t { kRefused, kByCopy, kInPlace };
 
-/// One that gives false has recorded the error, unless there was one already. All but the first four are called between
+/// One that gives false has recorded the error, unless there was one already. All but the first five are called between
 /// `enter` and `leave`.
 struct GpuDriver {
   /// Loads the driver, and chooses the device by the context's options. Calls take turns. `disconnect` follows even a
   /// failure.
   bool (*connect)(GpuQueue& queue, const Resident* residents);
   void (*disconnect)(GpuQueue& queue);
+  /// Where the `data` of a caller's tensor starts, in terms that are the same for every handle of that memory. If it has
+  /// an address in this process, that is the offset, from no memory.
+  GpuPlace (*start_of)(const DLTensor& tensor);
   /// Bracket a series of calls on one thread.
   bool (*enter)(GpuQueue& queue);
   void (*leave)(GpuQueue& queue);

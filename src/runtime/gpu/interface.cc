@@ -22,6 +22,7 @@ bool launch_timed(GpuQueue& queue, const GpuCall& call, StepRecord& record) {
 }
 
 bool run_step(int64_t* frame, const GpuStep& step) {
+  if (!context_of(frame)->may_go_on()) return false;
   GpuSession& session = session_of(frame);
   auto* const buffers = static_cast<GpuPlace*>(__builtin_alloca(step.buffer_count * sizeof(GpuPlace)));
   for (int32_t i = 0; i < step.buffer_count; ++i)

@@ -139,6 +139,16 @@ bool check_buffer(GpuQueue& queue, const DLTensor& tensor, int64_t bytes, Messag
   return false;
 }
 
+GpuPlace start_of(const DLTensor& tensor) {
+  const auto buffer = static_cast<cl_mem>(tensor.data);
+  if (tensor.device.device_type != kDLOpenCL) return {.offset = reinterpret_cast<int64_t>(tensor.data)};
+  if (void* const creators = ask<void*>(api.clGetMemObjectInfo, buffer, CL_MEM_HOST_PTR))
+    return {.offset = reinterpret_cast<int64_t>(creators)};
+  const auto parent = ask<cl_mem>(api.clGetMemObjectInfo, buffer, CL_MEM_ASSOCIATED_MEMOBJECT);
+  return {reinterpret_cast<GpuMemory>(parent != nullptr ? parent : buffer),
+          static_cast<int64_t>(ask<size_t>(api.clGetMemObjectInfo, buffer, CL_MEM_OFFSET))};
+}
+
 Access inspect(GpuQueue& queue, const DLTensor& tensor, int64_t bytes, bool is_written, Message& fault) {
   if (!check_buffer(queue, tensor, bytes, fault)) return Access::kRefused;
   const auto buffer = static_cast<cl_mem>(tensor.data);
@@ -212,6 +222,7 @@ bool finish(GpuQueue& queue) { return check(queue, api.clFinish(commands_of(queu
 constexpr GpuDriver kDriver = {
     .connect = connect,
     .disconnect = disconnect,
+    .start_of = start_of,
     .enter = [](GpuQueue&) { return true; },
     .leave = [](GpuQueue&) {},
     .load = load,

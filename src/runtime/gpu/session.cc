@@ -6,21 +6,12 @@
 #include <new>
 
 #include "runtime/cpu.h"
-#include "runtime/dtype.h"
 #include "runtime/gpu/resident.h"
 
 namespace kiln::runtime {
 namespace {
 
 int64_t tensor_count() { return kiln_model_info.input_tensor_count + kiln_model_info.output_tensor_count; }
-
-/// 0 if its shape is not static.
-int64_t static_bytes(const TensorInfo& tensor) {
-  int64_t bytes = element_bytes(to_dlpack(tensor.dtype));
-  for (const AxisInfo& axis : std::span(tensor.axes, tensor.rank))
-    bytes = axis.lower == axis.upper ? kiln_host_multiply(bytes, axis.lower) : 0;
-  return bytes;
-}
 
 /// The most that a version keeps on that side of a tensor. The outputs are numbered after the inputs.
 int64_t staging_bytes(const Context& context, int64_t index, bool on_gpu) {

@@ -10,9 +10,10 @@ struct SymbolFinder {
   /// The name of one that it lacks, or null.
   const char* missing = nullptr;
 
+  /// If the driver lacks it, one that `function` already holds will do.
   template <typename Function>
   void find(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
+    if (void* const found = dlsym(library, name)) function = reinterpret_cast<Function>(found);
     if (function == nullptr) missing = name;
   }
 };

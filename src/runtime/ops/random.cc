@@ -30,7 +30,7 @@ KILN_RUNTIME_OP(random) {
   // Two contexts may read the clock in the same tick.
   const uint64_t seed =
       call.integers[0] != 0 ? call.integers[1] : split_mix(nanoseconds(), reinterpret_cast<uintptr_t>(call.context));
-  const uint64_t state = split_mix(seed, call.context->random_draws++);
+  const uint64_t state = split_mix(split_mix(seed, call.context->options.random_series), call.context->random_draws++);
   const int64_t count = result.count();
   for (int64_t i = 0; i < count; ++i) {
     result.as<double>()[i] = (static_cast<double>(split_mix(state, i) >> 12) + 0.5) * 0x1p-52;

@@ -10,7 +10,7 @@
 
 #include "kiln/error.h"
 
-namespace kiln::remote {
+namespace kiln {
 
 /// Owns a file descriptor.
 class Descriptor {
@@ -49,4 +49,4 @@ inline bool write_all(int descriptor, std::string_view bytes) {
   return true;
 }
 
-}  // namespace kiln::remote
+}  // namespace kiln

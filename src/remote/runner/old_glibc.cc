@@ -1,0 +1,69 @@
+// Lets the runner start on the oldest glibc that models need, though it is linked against a newer one. It, and the
+// static libstdc++ and libgcc in it, find these definitions first.
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <span>
+
+#ifdef __aarch64__
+#define KILN_FIRST_VERSION "GLIBC_2.17"
+#define KILN_JUMP "b first_\\name"
+#else
+#define KILN_FIRST_VERSION "GLIBC_2.2.5"
+#define KILN_JUMP "jmp first_\\name@PLT"
+#endif
+
+// These got new versions when glibc 2.34 moved them into libc, which keeps the first ones too.
+__asm__(
+    ".irp name, dlclose dlerror dlinfo dlopen dlsym pthread_create pthread_detach pthread_join pthread_once "
+    "__pthread_key_create\n"
+    ".symver first_\\name, \\name@" KILN_FIRST_VERSION "\n"
+    ".text\n.globl \\name\n.hidden \\name\n.type \\name, @function\n"
+    "\\name: " KILN_JUMP "\n"
+    ".endr\n"
+    ".symver first_start_main, __libc_start_main@" KILN_FIRST_VERSION);
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" {
+
+using Main = int (*)(int, char**, char**);
+using Hook = void (*)();
+extern const Hook __init_array_start[], __init_array_end[];
+
+int first_start_main(Main main, int argc, char** argv, Hook init, Hook fini, Hook loader_fini, void* stack_end);
+
+/// Before glibc 2.34, a program had to bring the function that runs its constructors.
+int __libc_start_main(Main main, int argc, char** argv, Hook /*init*/, Hook fini, Hook loader_fini, void* stack_end) {
+  const Hook construct = [] {
+    for (const Hook* next = __init_array_start; next != __init_array_end; ++next) (*next)();
+  };
+  return first_start_main(main, argc, argv, construct, fini, loader_fini, stack_end);
+}
+
+char __libc_single_threaded = 0;
+
+int fstat(int file, struct stat* status) noexcept { return static_cast<int>(syscall(SYS_fstat, file, status)); }
+int fstat64(int file, struct stat64* status) noexcept { return static_cast<int>(syscall(SYS_fstat, file, status)); }
+
+/// The unwinder reads only where the tables of the object that holds `address` are.
+int _dl_find_object(void* address, dl_find_object* result) noexcept {
+  *result = {.dlfo_map_start = address};
+  const auto visit = [](dl_phdr_info* object, size_t, void* data) {
+    auto& found = *static_cast<dl_find_object*>(data);
+    const uintptr_t offset = reinterpret_cast<uintptr_t>(found.dlfo_map_start) - object->dlpi_addr;
+    bool holds_it = false;
+    found.dlfo_eh_frame = nullptr;
+    for (const Elf64_Phdr& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+      holds_it |= segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
+      if (segment.p_type == PT_GNU_EH_FRAME)
+        found.dlfo_eh_frame = reinterpret_cast<void*>(object->dlpi_addr + segment.p_vaddr);  // NOLINT(performance-*)
+    }
+    return holds_it ? 1 : 0;
+  };
+  return dl_iterate_phdr(visit, result) != 0 ? 0 : -1;
+}
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
