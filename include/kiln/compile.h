@@ -54,7 +54,8 @@ struct CompileOptions {
   /// Given that report as JSON, for a target with an accelerator.
   std::function<void(std::string_view json)> offloaded;
 
-  /// A preprocessing config to build into the library, which then takes uint8 frames of any size.
+  /// A preprocessing config, or the preset "imagenet", "yolo" or "unit", to build into the library, which then takes
+  /// uint8 frames of any size.
   std::filesystem::path preprocess;
   /// Shared libraries that add converters or accelerators.
   std::vector<std::filesystem::path> plugins;
@@ -64,8 +65,8 @@ struct CompileOptions {
 
 /// Compiles an ONNX file to the shared library `output`, and writes its C header beside it, with the extension ".h".
 ///
-/// Throws Error for a fault in the model, the options or the paths. Earlier files of those names are then left as they
-/// were.
+/// Throws Error for a fault in the model, the options or the paths, as when the header would replace one that
+/// tensorkiln did not write. Earlier files of those names are then left as they were.
 void compile_file(const std::filesystem::path& model, const std::filesystem::path& output,
                   const CompileOptions& options = {});
 

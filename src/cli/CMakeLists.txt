@@ -2,13 +2,13 @@ find_package(CLI11 REQUIRED)
 
 # What the subcommands share, for the tests and benchmarks to use too.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-list(FILTER sources EXCLUDE REGEX "/(main|command|check|python)\\.cc$")
+list(FILTER sources EXCLUDE REGEX "/(main|command|check|extract|python)\\.cc$")
 add_library(kiln_cli STATIC ${sources})
 target_link_libraries(kiln_cli PUBLIC kiln_compiler kiln_remote nlohmann_json::nlohmann_json PRIVATE kiln_runtime)
 kiln_precompiled_headers(kiln_cli compiler)
 
 file(GLOB commands CONFIGURE_DEPENDS commands/*.cc)
-add_executable(kiln main.cc command.cc check.cc python.cc ${commands})
+add_executable(kiln main.cc command.cc check.cc extract.cc python.cc ${commands})
 set_source_files_properties(main.cc python.cc PROPERTIES COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kiln PRIVATE kiln_cli kiln_runtime CLI11::CLI11)
 kiln_precompiled_headers(kiln test)

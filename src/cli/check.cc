@@ -1,25 +1,37 @@
 #include "cli/check.h"
 
 #include "cli/python.h"
+#include "cli/reproducer.h"
+#include "driver/input_files.h"
 
 namespace kiln::cli {
 namespace {
 
-Json check_request(const Command& command, const std::filesystem::path& model, const CompileOptions& options,
-                   const CheckOptions& check) {
+namespace fs = std::filesystem;
+
+void run_check(const Command& command, const fs::path& model, const CompileOptions& options, const CheckOptions& check,
+               const Json& manner) {
+  const Paths inputs = files_to_check_with(model, options, check);
+  const fs::path reproducer = choose_reproducer(check.reproducer, model, inputs);
   const auto if_given = [](double limit) { return limit < 0 ? Json() : Json(limit); };
   Json request = compile_request(command, model, options);
   request.update({{"feeds", check.feeds},
                   {"expected", check.expected},
                   {"data", check.data.string()},
-                  {"reproducer", check.reproducer.string()},
+                  {"reproducer", reproducer.string()},
+                  {"may_write_reproducer", may_write_to(reproducer)},
                   {"reference", check.reference},
                   {"on", check.on},
                   {"rtol", if_given(check.rtol)},
                   {"atol", if_given(check.atol)},
                   {"gpu", check.gpu < 0 ? Json() : Json(check.gpu)},
                   {"threads", check.threads}});
-  return request;
+  request.update(manner);
+  const TemporaryFolder scratch;
+  const int status = run_in_python("check", std::move(request), scratch);
+  if (const fs::path draft = scratch.path() / "reproducer"; fs::exists(draft))
+    publish_reproducer(draft, reproducer, inputs);
+  if (status != 0) throw Exit(status);
 }
 
 }  // namespace
@@ -45,18 +57,29 @@ std::vector<Option> check_options(Command& command, CheckOptions& check) {
   };
 }
 
+Paths files_to_check_with(const fs::path& model, const CompileOptions& options, const CheckOptions& check) {
+  Paths files = input_files(model, options);
+  for (const auto* arguments : {&check.feeds, &check.expected}) {
+    for (const std::string& argument : *arguments) {
+      // Both NAME and FILE may hold "=", so any tail could be the file.
+      files.emplace_back(argument);
+      for (size_t at = 0; (at = argument.find('=', at)) != std::string::npos;)
+        files.emplace_back(argument.substr(++at));
+    }
+  }
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(check.data, ignored)) files.push_back(entry.path());
+  return files;
+}
+
 void check_model(const Command& command, const std::filesystem::path& model, const CompileOptions& options,
                  const CheckOptions& check, bool json) {
-  Json request = check_request(command, model, options, check);
-  request.update({{"verify", false}, {"json", json}});
-  hand_to_python("check", std::move(request));
+  run_check(command, model, options, check, {{"verify", false}, {"json", json}});
 }
 
 void verify_model(const Command& command, const std::filesystem::path& model, const CompileOptions& options,
                   const CheckOptions& check) {
-  Json request = check_request(command, model, options, check);
-  request.update({{"verify", true}, {"json", false}});
-  hand_to_python("check", std::move(request));
+  run_check(command, model, options, check, {{"verify", true}, {"json", false}});
 }
 
 }  // namespace kiln::cli

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "driver/files.h"
 
 namespace kiln::cli {
 
@@ -22,6 +23,9 @@ struct CheckOptions {
 };
 
 std::vector<Option> check_options(Command& command, CheckOptions& check);
+
+/// Every file that a check may read.
+Paths files_to_check_with(const std::filesystem::path& model, const CompileOptions& options, const CheckOptions& check);
 
 /// Prints the comparison, and throws Exit unless the outputs agree.
 void check_model(const Command& command, const std::filesystem::path& model, const CompileOptions& options,

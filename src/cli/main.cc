@@ -1,9 +1,11 @@
 #include <new>
 
 #include "cli/command.h"
+#include "files/janitor.h"
 
 int main(int argc, char** argv) {
   using kiln::cli::fail;
+  const kiln::Janitor janitor;
   try {
     return kiln::cli::dispatch(argc, argv, KILN_VERSION);
   } catch (const std::bad_alloc&) {

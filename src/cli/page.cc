@@ -5,7 +5,7 @@
 #include "cli/report.h"
 #include "cli/run_flags.h"
 #include "cli/timing.h"
-#include "driver/files.h"
+#include "driver/input_files.h"
 #include "explain/page.h"
 #include "files/temporary_folder.h"
 #include "ir/diagnostic.h"
@@ -43,10 +43,11 @@ explain::Profile measure(const std::filesystem::path& model, CompileOptions opti
 
 void write_page(const std::filesystem::path& model, const std::filesystem::path& output, const CompileOptions& options,
                 bool json) {
-  check_output_path(output, {model});
+  const Destination destination{output, FileKind::kPage};
+  check_destinations({destination}, input_files(model, options));
   const explain::Profile profile = measure(model, options);
   const explain::Page page = explain::model_page(model, options, profile);
-  write_file(output, {page.html});
+  write_file(destination, {page.html});
   if (!page.fault.empty()) throw Error(page.fault).note("the graph is in " + quote(output.string()));
   if (json) return print_json({{"page", output.string()}, {"timing", profile.note}});
   fmt::print("wrote {}\n", printable(output.string()));

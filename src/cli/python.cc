@@ -1,7 +1,7 @@
 #include "cli/python.h"
 
 #include <fcntl.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,12 +11,15 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "files/janitor.h"
+
 namespace kiln::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kNotStarted = -1;
+/// As in a shell.
+constexpr int kNotStarted = 127;
 constexpr const char* kProbe =
     "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ['tensorkiln', 'onnx', 'numpy'])))";
 
@@ -48,25 +51,23 @@ std::vector<char*> pointers(std::vector<std::string>& texts) {
   return result;
 }
 
-/// Gives the status as waitpid does, or kNotStarted.
+/// Gives the status as waitpid does.
 int run(std::vector<std::string> arguments, bool is_quiet) {
   std::vector<std::string> environment = python_environment();
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  if (is_quiet) {
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  }
+  const std::vector<char*> words = pointers(arguments), settings = pointers(environment);
   std::fflush(stdout);
-  pid_t child = 0;
-  const int failure = posix_spawnp(&child, arguments.front().c_str(), &actions, nullptr, pointers(arguments).data(),
-                                   pointers(environment).data());
-  posix_spawn_file_actions_destroy(&actions);
-  if (failure != 0) return kNotStarted;
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0) {
-    if (errno != EINTR) return kNotStarted;
+  const pid_t parent = getpid(), child = fork();  // posix_spawn cannot tie a child's life to ours.
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (is_quiet) dup2(dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO), STDERR_FILENO);
+    if (getppid() == parent) execvpe(words.front(), words.data(), settings.data());
+    _exit(kNotStarted);
   }
+  int status = W_EXITCODE(kNotStarted, 0);
+  if (child < 0) return status;
+  Janitor::kill_first(child);
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  Janitor::kill_first(0);
   return status;
 }
 
@@ -106,18 +107,20 @@ Json encoded(const Json& value) {
 
 }  // namespace
 
-void hand_to_python(const std::string& name, Json request) {
+int run_in_python(const std::string& name, Json request, const TemporaryFolder& scratch) {
+  request["scratch"] = scratch.path().string();
   request["command"] = name;
   request["version"] = KILN_VERSION;
   request["kiln"] = own_path().string();
   const std::string python = find_python();
   const int status = run({python, "-m", "tensorkiln._explain", encoded(request).dump(-1, ' ', true)}, false);
-  if (status == kNotStarted) throw error("cannot run {}", quote(python)).help("set KILN_PYTHON to another Python");
   if (WIFSIGNALED(status)) {
     throw error("{} was ended by a signal: {}", quote(python), strsignal(WTERMSIG(status)))
         .help("if memory ran out, give smaller inputs; otherwise narrow the crash down with --outputs");
   }
-  if (WEXITSTATUS(status) != 0) throw Exit(WEXITSTATUS(status));
+  if (WEXITSTATUS(status) == kNotStarted)
+    throw error("cannot run {}", quote(python)).help("set KILN_PYTHON to another Python");
+  return WEXITSTATUS(status);
 }
 
 std::vector<std::string> python_command(const std::string& module) {

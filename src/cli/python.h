@@ -7,12 +7,13 @@
 
 #include "cli/command.h"
 #include "cli/report.h"
+#include "files/temporary_folder.h"
 
 namespace kiln::cli {
 
-/// Runs the module `name` of that package on `request`, and throws Exit unless it succeeds. Throws an Error if no
-/// Python has the package.
-void hand_to_python(const std::string& name, Json request);
+/// Runs the module `name` of that package on `request`, and gives its exit status. It writes only in `scratch`, and
+/// does not outlive this process. Throws an Error if no Python has the package.
+[[nodiscard]] int run_in_python(const std::string& name, Json request, const TemporaryFolder& scratch);
 
 /// The words that run a module of the package as a program.
 std::vector<std::string> python_command(const std::string& module);

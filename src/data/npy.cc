@@ -207,7 +207,8 @@ std::string to_string(NpyType type) {
 }
 
 std::string npy_header(NpyType type, const std::vector<int64_t>& shape) {
-  std::string text = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+  // The three spaces mark the file as ours. A comment or another key would trip up other programs' readers.
+  std::string text = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}),   }}",
                                  type.item_size == 1 || type.kind == 'V' ? '|' : '<', type.kind, type.item_size,
                                  fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
   const size_t unpadded = kMagic.size() + kVersionSize + sizeof(uint16_t) + text.size() + 1;

@@ -10,11 +10,13 @@
 #include "driver/files.h"
 #include "driver/frame_input.h"
 #include "driver/import.h"
+#include "driver/input_files.h"
 #include "driver/offload.h"
 #include "driver/plan.h"
 #include "driver/prepare.h"
 #include "driver/schedules.h"
 #include "driver/tuned_schedules.h"
+#include "frontends/onnx/file/data_files.h"
 
 namespace kiln {
 namespace {
@@ -24,15 +26,6 @@ using ModelFilePtr = std::shared_ptr<const onnx_frontend::ModelFile>;
 
 void report(const CompileOptions& options, std::string_view phase, size_t done, size_t total) {
   if (options.progress) options.progress(phase, static_cast<int>(done), static_cast<int>(total));
-}
-
-void check_outputs(const fs::path& library, const std::vector<fs::path>& inputs) {
-  check_output_path(library, inputs);
-  if (header_path(library) == library) {
-    throw error("the library {} would have the same name as its header", quote(library.string()))
-        .help("end the output's name with .so");
-  }
-  check_output_path(header_path(library), inputs);
 }
 
 std::vector<Module> import_versions(const onnx_frontend::ModelFile& file, const Plan& plan,
@@ -99,15 +92,15 @@ void write_library(std::vector<Module> modules, const Plan& plan, const fs::path
 void compile(const std::function<ModelFilePtr()>& read, const fs::path& input, const fs::path& output,
              const CompileOptions& options) try {
   const Plan plan = make_plan(options);
-  check_outputs(output, {input, options.schedules, options.tuning_log, options.preprocess});
-  for (const fs::path& path : options.offload_reports) {
-    check_report_path(path, output, {input, options.schedules, options.tuning_log, options.preprocess});
-  }
+  const std::vector<Destination> destinations = compile_destinations(output, options);
+  Paths inputs = option_files(options);
+  inputs.push_back(input);
+  check_destinations(destinations, inputs);
 
   report(options, "reading the model", 0, plan.shape_sets.size());
   ModelFilePtr file = read();
+  check_destinations(destinations, onnx_frontend::external_data_files(*file, input));
   std::vector<Module> modules = import_versions(*file, plan, options);
-  check_outputs(output, onnx_frontend::external_files(*file));
   file.reset();  // From here on, a weight lives only as long as a function uses it.
 
   write_library(std::move(modules), plan, output, options);
@@ -132,7 +125,7 @@ LibrarySpec prepare_library(const fs::path& model, const CompileOptions& options
 
 void compile_module(Module module, const fs::path& output, const CompileOptions& options) try {
   const Plan plan = make_plan(options);
-  check_outputs(output, {options.schedules, options.tuning_log});
+  check_destinations(compile_destinations(output, options), option_files(options));
   write_library({std::move(module)}, plan, output, options);
 } catch (...) {
   rethrow_as_kiln_error();

@@ -1,6 +1,7 @@
 #include "driver/files.h"
 
 #include <algorithm>
+#include <map>
 #include <span>
 #include <system_error>
 
@@ -12,36 +13,86 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Error cannot_write(const fs::path& path, std::string_view reason) {
-  return error("cannot write {}: {}", quote(path.string()), reason);
+Error cannot_write(const Destination& destination, std::string_view reason) {
+  const FileFormat& format = format_of(destination.kind);
+  return error("cannot write {} {}: {}", format.title, quote(destination.path.string()), reason);
 }
 
-}  // namespace
+std::string remedy_for(const Destination& destination) { return std::string(format_of(destination.kind).remedy); }
 
-void check_output_path(const fs::path& path, const std::vector<fs::path>& inputs) {
-  if (path.empty()) throw error("the output path is empty").help("name a file, such as model.so");
-  if (path.native().find('\0') != std::string::npos) throw cannot_write(path, "its name holds a null character");
+void check_writable(const Destination& destination) {
+  const fs::path& path = destination.path;
+  if (path.empty()) throw cannot_write(destination, "its name is empty").help(remedy_for(destination));
+  if (path.native().find('\0') != std::string::npos) throw cannot_write(destination, "its name holds a null character");
 
   std::error_code code;
-  if (!fs::exists(path, code) && code) throw cannot_write(path, code.message()).help("choose another output path");
-  if (std::ranges::any_of(inputs, [&](const fs::path& input) { return fs::equivalent(path, input, code); })) {
-    throw cannot_write(path, "it is also an input").help("choose another output path");
-  }
+  if (!fs::exists(path, code) && code) throw cannot_write(destination, code.message()).help(remedy_for(destination));
   if (path.has_parent_path() && !fs::is_directory(path.parent_path(), code)) {
-    throw cannot_write(path, fmt::format("there is no folder {}", quote(path.parent_path().string())))
+    throw cannot_write(destination, fmt::format("there is no folder {}", quote(path.parent_path().string())))
         .help("create the folder, or choose another output path");
   }
   // Permission bits do not tell of read-only mounts, so try.
   const OutputFile probe(path, kDataPermissions);
 }
 
-void write_file(const fs::path& path, std::initializer_list<std::string_view> parts) {
-  OutputFile file(path, kDataPermissions);
+void check_not_an_input(const Destination& destination, const Paths& inputs) {
+  std::error_code ignored;
+  if (!fs::exists(destination.path, ignored)) return;
+  for (const fs::path& input : inputs) {
+    if (!fs::equivalent(destination.path, input, ignored)) continue;
+    throw cannot_write(destination,
+                       "it is also an input" + (input == destination.path ? "" : ", " + quote(input.string())))
+        .help(remedy_for(destination));
+  }
+}
+
+void check_suffix(const Destination& destination) {
+  const std::optional<std::string_view> promise = other_promise(destination.path, destination.kind);
+  if (!promise) return;
+  throw cannot_write(destination,
+                     fmt::format("the extension {} promises {}, and the file would be {}",
+                                 destination.path.extension().string(), *promise, format_of(destination.kind).content))
+      .help(remedy_for(destination));
+}
+
+/// An empty file, as mktemp leaves, holds nothing to lose.
+void check_not_foreign(const Destination& destination) {
+  const auto& [path, kind] = destination;
+  std::error_code ignored;
+  if (format_of(kind).mark.empty() || !fs::exists(fs::symlink_status(path, ignored))) return;
+  if (fs::file_size(path, ignored) == 0 || is_ours(path, kind)) return;
+  throw cannot_write(destination, "it would replace a file that tensorkiln did not write for that purpose")
+      .help(remedy_for(destination))
+      .help("or move that file away");
+}
+
+}  // namespace
+
+void check_destinations(const std::vector<Destination>& destinations, const Paths& inputs) {
+  std::map<fs::path, FileKind> taken;
+  for (const Destination& destination : destinations) {
+    check_writable(destination);
+    check_not_an_input(destination, inputs);
+    const auto [earlier, is_new] =
+        taken.emplace(fs::weakly_canonical(fs::absolute(destination.path)), destination.kind);
+    if (!is_new && earlier->second != destination.kind) {
+      throw error("{} would replace {} {}", format_of(destination.kind).title, format_of(earlier->second).title,
+                  quote(destination.path.string()))
+          .help(remedy_for(destination));
+    }
+    check_suffix(destination);
+  }
+  std::ranges::for_each(destinations, check_not_foreign);
+}
+
+void write_file(const Destination& destination, std::initializer_list<std::string_view> parts) {
+  OutputFile file(destination.path, kDataPermissions);
   int64_t offset = 0;
   for (const std::string_view part : parts) {
     file.write(offset, std::as_bytes(std::span(part)));
     offset += std::ssize(part);
   }
+  check_not_foreign(destination);  // Tuning may have taken hours since the first check.
   file.commit();
 }
 

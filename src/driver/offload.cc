@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "data/lower_case.h"
 #include "driver/errors.h"
 #include "driver/files.h"
 #include "driver/inspect.h"
@@ -66,14 +67,6 @@ std::string offload_report(const fs::path& model, const CompileOptions& options)
   rethrow_as_kiln_error();
 }
 
-void check_report_path(const fs::path& path, const fs::path& library, const std::vector<fs::path>& inputs) {
-  check_output_path(path, inputs);
-  for (const fs::path& output : {library, header_path(library)}) {
-    if (fs::weakly_canonical(fs::absolute(path)) != fs::weakly_canonical(fs::absolute(output))) continue;
-    throw error("the offload report would replace {}", quote(output.string())).help("give the report another name");
-  }
-}
-
 void check_offload_options(const Module& imported, const Target& best, const CompileOptions& options) {
   const char* option = options.require_offload            ? "--require-offload"
                        : !options.keep_on_cpu.empty()     ? "--keep-on-cpu"
@@ -115,10 +108,10 @@ void publish_offload_report(const LibrarySpec& spec, const std::vector<Remark>& 
   }
   const std::string json = offload_json(spec, *version, list_layers(*version, remarks, options));
   for (const fs::path& path : options.offload_reports) {
-    const fs::path kind = path.extension();
-    write_file(path, {kind == ".json"                   ? json
-                      : kind == ".dot" || kind == ".gv" ? offload_graph(json)
-                                                        : offload_text(json)});
+    const std::string kind = lower_case(path.extension().string());
+    write_file({path, FileKind::kOffloadReport}, {kind == ".json"                   ? json
+                                                  : kind == ".dot" || kind == ".gv" ? offload_graph(json)
+                                                                                    : offload_text(json)});
   }
   if (options.offloaded) options.offloaded(json);
 }

@@ -16,9 +16,6 @@ struct Target;
 /// The report as JSON, without compiling; empty for a target with neither.
 std::string offload_report(const std::filesystem::path& model, const CompileOptions& options);
 
-/// Throws Error if `path` cannot be written, or is the library, its header or one of `inputs`.
-void check_report_path(const std::filesystem::path& path, const std::filesystem::path& library,
-                       const std::vector<std::filesystem::path>& inputs);
 /// Throws Error for options that need one where `best` has neither, or that name no node of the model.
 void check_offload_options(const Module& imported, const Target& best, const CompileOptions& options);
 /// Throws Error if `require_offload` is not met.

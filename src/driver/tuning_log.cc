@@ -147,7 +147,7 @@ std::vector<LogEntry> read_tuning_log(const fs::path& path, const Warn& warn) {
     if (text.find_first_not_of(" \t\r") == std::string::npos) continue;
     std::optional<LogEntry> entry = parse_entry(text, path, line);
     if (!entry) {
-      if (damaged.empty()) looks_like_a_log = text.starts_with(kOpening) || kOpening.starts_with(text);
+      looks_like_a_log &= (text.starts_with(kOpening) || kOpening.starts_with(text)) && !Json::accept(text);
       damaged.push_back(line);
       is_torn = file.eof() && text.starts_with('{') && !Json::accept(text);
       // `cat` joins one log's torn end to the next one's first line.

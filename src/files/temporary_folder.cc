@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "files/janitor.h"
 #include "ir/diagnostic.h"
 
 namespace kiln {
@@ -29,11 +30,13 @@ TemporaryFolder::TemporaryFolder(const fs::path& parent, std::string_view stem, 
     throw error("cannot make a folder in {}: {}", quote(parent.string()), reason).help(remedy);
   }
   path_ = name;
+  Janitor::watch(path_);
 }
 
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+  Janitor::forget(path_);
 }
 
 }  // namespace kiln

@@ -1,8 +1,7 @@
 #include "quantize/quantize.h"
 
 #include "driver/errors.h"
-#include "driver/files.h"
-#include "frontends/onnx/import.h"
+#include "driver/input_files.h"
 #include "ir/diagnostic.h"
 #include "quantize/measure.h"
 #include "quantize/upgrade.h"
@@ -18,11 +17,14 @@ fs::path calibration_path(const Options& options) {
                                      : options.calibration;
 }
 
-void check_outputs(const Options& options, std::vector<fs::path> inputs) {
-  inputs.insert(inputs.end(), {options.model, options.data, options.calibration});
+void check_outputs(const Options& options) {
+  Paths inputs = input_files(options.model, options.compile);
+  inputs.push_back(options.calibration);
   if (options.preprocess) inputs.emplace_back(options.preprocess->source);
-  check_output_path(options.output, inputs);
-  if (options.calibration.empty()) check_output_path(calibration_path(options), inputs);
+  if (!options.data.empty()) std::ranges::copy(list_data_files(options.data), std::back_inserter(inputs));
+  std::vector<Destination> destinations{{options.output, FileKind::kQuantizedModel}};
+  if (options.calibration.empty()) destinations.push_back({calibration_path(options), FileKind::kCalibration});
+  check_destinations(destinations, inputs);
 }
 
 void require_layers(const Plan& plan) {
@@ -136,9 +138,8 @@ void describe(Session& session, const Recipe& recipe) {
 }  // namespace
 
 Report quantize_model(const Options& options) try {
-  check_outputs(options, {});
+  check_outputs(options);
   Session session(options);
-  check_outputs(options, onnx_frontend::external_files(*session.graph.file));
   Exclusions excluded;
   for (const int index : match_nodes(session.graph, options.exclude)) excluded[index] = "named by --exclude";
   require_layers(make_plan(session.graph, session.layers, excluded));
@@ -162,8 +163,9 @@ Report quantize_model(const Options& options) try {
   }
   describe(session, recipe);
   const std::string model = write_qdq_model(session.graph, session.layers, recipe);
-  if (options.calibration.empty()) write_file(session.report.calibration, {calibration_text(calibration)});
-  write_file(options.output, {model});
+  if (options.calibration.empty())
+    write_file({session.report.calibration, FileKind::kCalibration}, {calibration_text(calibration)});
+  write_file({options.output, FileKind::kQuantizedModel}, {model});
   return std::move(session.report);
 } catch (...) {
   rethrow_as_kiln_error();

@@ -20,6 +20,7 @@ using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
 const fs::path kDigits = KILN_DIGITS_MODEL;
+constexpr const char* kEarlierHeader = "/* A model compiled by tensorkiln. */";
 
 std::string contents(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
@@ -33,7 +34,7 @@ class Compile : public testing::Test {
     ASSERT_NE(mkdtemp(name.data()), nullptr);
     folder = name;
     std::ofstream(folder / "model.so") << "earlier library";
-    std::ofstream(folder / "model.h") << "earlier header";
+    std::ofstream(folder / "model.h") << kEarlierHeader;
   }
   void TearDown() override { fs::remove_all(folder); }
 
@@ -45,7 +46,7 @@ class Compile : public testing::Test {
 
   void expect_untouched() const {
     EXPECT_EQ(contents(folder / "model.so"), "earlier library");
-    EXPECT_EQ(contents(folder / "model.h"), "earlier header");
+    EXPECT_EQ(contents(folder / "model.h"), kEarlierHeader);
     EXPECT_THAT(files(), ElementsAre("model.h", "model.so"));
   }
 
@@ -97,7 +98,7 @@ TEST_F(Compile, ChecksTheOutputBeforeReadingTheModel) {
                                                                {folder, "is a folder"},
                                                                {folder / "taken.so", "taken.h"},
                                                                {folder / "pipe.so", "not a regular file"},
-                                                               {folder / "model.h", "same name as its header"},
+                                                               {folder / "model.h", "promises source code"},
                                                                {folder / std::string(300, 'a'), "too long"},
                                                                {"", "empty"}};
   for (const auto& [output, words] : cases) {

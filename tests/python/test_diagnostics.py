@@ -144,5 +144,5 @@ def test_a_part_that_does_not_compile_can_be_extracted() -> None:
 def test_extraction_replaces_neither_the_model_nor_its_weights() -> None:
     onnx.save(detector(), "model.onnx", save_as_external_data=True, location="weights.bin")
     assert "also an input" in run("inspect", "model.onnx", "--extract", "model.onnx", status=1).stderr
-    assert "holds the model's weights" in run("inspect", "model.onnx", "--extract", "weights.bin", status=1).stderr
+    assert "also an input" in run("inspect", "model.onnx", "--extract", "weights.bin", status=1).stderr
     assert "did you mean" in run("inspect", "model.onnx", "--outputs", "haed", "--extract", "a.onnx", status=1).stderr

@@ -167,7 +167,7 @@ def test_mistakes_are_refused_before_anything_is_written(model: Path, tmp_path: 
     assert "one shape" in kiln("tune", model, SHAPE, "--shape=x=1x32", "--tuning-log", log, status=1).stderr
     assert "not a tuning log" in kiln("tune", model, SHAPE, "--tuning-log", notes, status=1).stderr
     assert "missing" in kiln("tune", model, SHAPE, "--tuning-log", tmp_path / "missing/log", status=1).stderr
-    assert "--plot" in kiln("tune", model, SHAPE, "--tuning-log", tmp_path / "log.svg", status=1).stderr
+    assert ".jsonl" in kiln("tune", model, SHAPE, "--tuning-log", tmp_path / "log.svg", status=1).stderr
     for budget in ["soon", "-1m", "10x", "nan", ""]:
         kiln("tune", model, SHAPE, "--tuning-log", log, "--budget", budget, status=2)
     kiln("tune", "--tuning-log", log, status=2)

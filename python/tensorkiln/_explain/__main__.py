@@ -1,10 +1,12 @@
-"""Carries out a request from the `kiln` command, which src/cli/python.cc writes as one JSON argument."""
+"""Carries out a request from the `kiln` command, which src/cli/python.cc writes as one JSON argument.
+
+Every file goes in the request's scratch folder. The command moves those for the user into place, and removes the rest.
+"""
 
 import importlib
 import json
 import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,7 @@ def serve(request: dict[str, Any]) -> int:
             "\n  help: set KILN_PYTHON to a Python that has the same version"
         )
     command = importlib.import_module(f".{request['command']}", __package__)
-    with tempfile.TemporaryDirectory(prefix="kiln-") as scratch:
-        return int(command.main(request, Path(scratch)))
+    return int(command.main(request, Path(request["scratch"])))
 
 
 def main() -> int:

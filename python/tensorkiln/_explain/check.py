@@ -34,7 +34,7 @@ class Run:
 class Check:
     def __init__(self, request: dict[str, Any], scratch: Path) -> None:
         self.request, self.scratch = request, scratch
-        self.folder = reproducer.choose_folder(request["reproducer"], Path(request["model"]))
+        self.folder = Path(request["reproducer"])
         self.reference = Reference(request["reference"], scratch)
         self.compiler = Compiler(request, scratch)
         self.library = self.compiler.compile_file(request["model"], self.compiler.flags)
@@ -171,10 +171,12 @@ class Check:
         )
         nodes = [graph.node_name(node) for node in finding.trial.model.graph.node]
         report |= {"passes": passes, "flags": words(flags), "nodes": nodes}
+        if not self.request["may_write_reproducer"]:
+            return report | {"unsaved": f"{self.folder}: that place is not writable"}
         try:
-            reproducer.write(self.folder, finding.trial, search.expected, command)
+            reproducer.write(self.scratch, finding.trial, search.expected, command)
         except OSError as fault:
-            return report | {"unsaved": f"{self.folder}: {fault.strerror}"}
+            return report | {"unsaved": f"{self.scratch}: {fault.strerror}"}
         return report | {"reproducer": str(self.folder), "command": command}
 
     def report(self) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """Compiles by calling the `kiln` command back, so that every flag means here just what it means there."""
 
 import copy
+import ctypes
 import json
+import os
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -19,6 +21,19 @@ from . import graph
 Flag = tuple[str, ...]
 # These mean nothing for a part of the model.
 OF_WHOLE_MODEL = ("--shape", "--inputs", "--outputs", "--require-offload")
+PR_SET_PDEATHSIG = 1
+
+
+def _run_as_child(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:
+    """The command is killed if this process dies first."""
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def tie_to_parent() -> None:
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", preexec_fn=tie_to_parent)
 
 
 def words(flags: Sequence[Flag]) -> list[str]:
@@ -47,9 +62,7 @@ class Compiler:
         self.report: dict[str, Any] = {}
 
     def kiln(self, *arguments: str | Path) -> Any:
-        result = subprocess.run(
-            [self._kiln, arguments[0], "--json", *arguments[1:]], capture_output=True, text=True, errors="replace"
-        )
+        result = _run_as_child([self._kiln, arguments[0], "--json", *arguments[1:]])
         if result.returncode < 0:
             raise Error(f"the compiler was ended by {signal.Signals(-result.returncode).name}")
         if result.returncode > 0:

@@ -1,5 +1,6 @@
 """`kiln inspect --extract`: saves the part of a model between two sets of tensors as ONNX."""
 
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +49,6 @@ def _inferred_ports(model: onnx.ModelProto, request: dict[str, Any]) -> list[lis
 def main(request: dict[str, Any], scratch: Path) -> int:
     compiler = Compiler(request, scratch)
     destination = Path(request["destination"])
-    stored = onnx.load_model(request["model"], format="protobuf", load_external_data=False)
-    for entry in (entry for tensor in stored.graph.initializer for entry in tensor.external_data):
-        if entry.key == "location" and (Path(request["model"]).parent / entry.value).resolve() == destination.resolve():
-            raise Error(f"{quote(destination)} holds the model's weights\n  help: give --extract another name")
-    del stored
     model = graph.load(request["model"])
     try:
         described = compiler.kiln("inspect", *words(compiler.flags), "--", request["model"])
@@ -61,12 +57,15 @@ def main(request: dict[str, Any], scratch: Path) -> int:
         # A part that does not compile is just what a bug report needs.
         inputs, outputs = _inferred_ports(model, request)
     nodes = graph.needed_nodes(model.graph, [value.name for value in outputs], {value.name for value in inputs})
-    graph.save(graph.make_part(model, nodes, inputs, outputs), destination)
+    (scratch / "part").mkdir()
+    graph.save(graph.make_part(model, nodes, inputs, outputs), scratch / "part" / destination.name)
 
     names = [[value.name for value in side] for side in (inputs, outputs)]
-    if request["json"]:
-        print_json({"model": str(destination), "nodes": len(nodes), "inputs": names[0], "outputs": names[1]})
-    else:
-        ends = [printable(", ".join(side)) or "nothing" for side in names]
-        print(f"wrote {printable(str(destination))}: {counted(len(nodes), 'node')}, from {ends[0]} to {ends[1]}")
+    # The command prints this once the part is in place.
+    with (scratch / "report").open("w", errors="backslashreplace") as report, redirect_stdout(report):
+        if request["json"]:
+            print_json({"model": str(destination), "nodes": len(nodes), "inputs": names[0], "outputs": names[1]})
+        else:
+            ends = [printable(", ".join(side)) or "nothing" for side in names]
+            print(f"wrote {printable(str(destination))}: {counted(len(nodes), 'node')}, from {ends[0]} to {ends[1]}")
     return 0

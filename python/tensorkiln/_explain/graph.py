@@ -1,7 +1,6 @@
 """Reads an ONNX model as a graph, and makes models of its parts."""
 
 import heapq
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,12 +44,7 @@ def save(model: onnx.ModelProto, path: Path) -> None:
         data.unlink(missing_ok=True)  # onnx would append to it.
         onnx.external_data_helper.convert_model_to_external_data(model, location=data.name)
         onnx.external_data_helper.write_external_data_tensors(model, str(path.parent))
-    draft = path.with_name(f".kiln-{os.getpid()}.part")
-    try:
-        draft.write_bytes(model.SerializeToString())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    path.write_bytes(model.SerializeToString())
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
-#include "driver/files.h"
+#include "driver/input_files.h"
 #include "driver/offload_text.h"
 
 namespace kiln::cli {
@@ -25,7 +25,6 @@ void compile_command(const CompileArguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
   std::string offload;
   CompileOptions options = arguments.options;
-  options.offload_reports = {arguments.offload_reports.begin(), arguments.offload_reports.end()};
   options.offloaded = [&](std::string_view json) { offload = json; };
   compile_with_progress(arguments.model, arguments.output, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -64,8 +63,10 @@ void describe_compile(Command& command) {
   for (Option option : check_options(command, arguments.check)) option.needs(verify);
   command.json(arguments.json);
   command.action([&] {
+    arguments.options.offload_reports = {arguments.offload_reports.begin(), arguments.offload_reports.end()};
     if (arguments.verify) {
-      check_output_path(arguments.output, {arguments.model});
+      check_destinations(compile_destinations(arguments.output, arguments.options),
+                         files_to_check_with(arguments.model, arguments.options, arguments.check));
       verify_model(command, arguments.model, arguments.options, arguments.check);
     }
     compile_command(arguments);

@@ -16,11 +16,12 @@ void diff_command(const DiffArguments& arguments) {
   for (const auto& path : {arguments.first, arguments.second}) {
     onnx_frontend::summarize(*onnx_frontend::read_model(path), {}, {});
   }
-  hand_to_python("diff", {{"first", arguments.first.string()},
-                          {"second", arguments.second.string()},
-                          {"feeds", arguments.feeds},
-                          {"flags", Json::array()},
-                          {"json", arguments.json}});
+  const Json request{{"first", arguments.first.string()},
+                     {"second", arguments.second.string()},
+                     {"feeds", arguments.feeds},
+                     {"flags", Json::array()},
+                     {"json", arguments.json}};
+  if (const int status = run_in_python("diff", request, TemporaryFolder()); status != 0) throw Exit(status);
 }
 
 void describe_diff(Command& command) {

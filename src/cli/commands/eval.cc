@@ -8,7 +8,7 @@
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/run_flags.h"
-#include "driver/files.h"
+#include "driver/input_files.h"
 #include "eval/evaluate.h"
 
 namespace kiln::cli {
@@ -79,10 +79,11 @@ eval::Report evaluate(EvalArguments& arguments, const std::string& compiler_flag
   arguments.evaluation.progress = [&bar](int done, int total) { bar.show("evaluating", done, total); };
   eval::Evaluation evaluation(arguments.evaluation);
   if (!arguments.detections.empty()) {
-    std::vector<std::filesystem::path> inputs = evaluation.input_files();
-    inputs.insert(inputs.end(), arguments.models.begin(), arguments.models.end());
+    Paths inputs = evaluation.input_files();
+    for (const std::string& model : arguments.models)
+      std::ranges::copy(input_files(model, arguments.options), std::back_inserter(inputs));
     inputs.push_back(arguments.preprocess);
-    check_output_path(arguments.detections, inputs);
+    check_destinations({{arguments.detections, FileKind::kDetections}}, inputs);
   }
 
   remote::Host host(arguments.on);
@@ -98,7 +99,7 @@ eval::Report evaluate(EvalArguments& arguments, const std::string& compiler_flag
 
 void eval_command(EvalArguments& arguments, const std::string& compiler_flag) {
   const eval::Report report = evaluate(arguments, compiler_flag);
-  if (!arguments.detections.empty()) write_file(arguments.detections, {report.detections});
+  if (!arguments.detections.empty()) write_file({arguments.detections, FileKind::kDetections}, {report.detections});
   for (const SkippedFile& file : report.skipped) {
     fmt::print(stderr, "warning: skipped {}: {}\n", quote(file.file.string()), file.reason);
   }

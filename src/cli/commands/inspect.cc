@@ -1,12 +1,11 @@
 #include "driver/inspect.h"
 
 #include "cli/command.h"
+#include "cli/extract.h"
 #include "cli/model_file.h"
 #include "cli/page.h"
-#include "cli/python.h"
 #include "cli/report.h"
 #include "cli/tensors.h"
-#include "driver/files.h"
 #include "driver/offload.h"
 #include "driver/offload_text.h"
 #include "driver/plan.h"
@@ -14,7 +13,6 @@
 #include "driver/tuned_schedules.h"
 #include "frontends/onnx/post_processing.h"
 #include "frontends/onnx/reference.h"
-#include "frontends/onnx/summary.h"
 #include "ir/text.h"
 #include "kiln/model.h"
 #include "runtime/dtype.h"
@@ -183,18 +181,6 @@ void print_operators(bool as_json) {
   }
 }
 
-void extract_part(const Command& command, const InspectArguments& arguments) {
-  check_output_path(arguments.extract, {arguments.model});
-  const auto part = onnx_frontend::summarize(*onnx_frontend::read_model(arguments.model), arguments.options.inputs,
-                                             arguments.options.outputs);
-  Json request = compile_request(command, arguments.model, arguments.options);
-  request.update({{"destination", arguments.extract.string()},
-                  {"inputs", part.inputs},
-                  {"outputs", part.outputs},
-                  {"json", arguments.json}});
-  hand_to_python("extract", std::move(request));
-}
-
 void inspect_command(const InspectArguments& arguments) {
   if (arguments.passes) return print_passes(arguments.json);
   if (arguments.operators) return print_operators(arguments.json);
@@ -240,7 +226,8 @@ void describe_inspect(Command& command) {
     if (!model.is_given() && !arguments.passes && !arguments.operators) {
       throw UsageError("a model, --passes or --operators is required");
     }
-    if (extract.is_given()) return extract_part(command, arguments);
+    if (extract.is_given())
+      return extract_part(command, arguments.model, arguments.extract, arguments.options, arguments.json);
     if (html.is_given()) return write_page(arguments.model, arguments.html, arguments.options, arguments.json);
     arguments.compiler_flag = command.first_compiler_flag();
     inspect_command(arguments);

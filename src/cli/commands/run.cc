@@ -3,18 +3,15 @@
 
 #include "cli/command.h"
 #include "cli/feeds.h"
-#include "cli/file_names.h"
 #include "cli/report.h"
+#include "cli/result_files.h"
 #include "cli/run_flags.h"
 #include "cli/tensors.h"
-#include "driver/files.h"
 #include "ir/diagnostic.h"
 #include "remote/host.h"
 
 namespace kiln::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct RunArguments {
   std::filesystem::path library;
@@ -31,44 +28,22 @@ struct RunArguments {
 
 constexpr int64_t kShownElements = 5;
 
-struct Result {
-  std::string name;
-  TensorView tensor;
-  /// Empty unless it was written.
-  fs::path file;
-};
-
 /// The items of a sequence become results of their own, named "name.0", "name.1" and so on.
 std::vector<Result> name_results(const Model& model, const std::vector<DLTensor>& outputs) {
   std::vector<Result> results;
   for (const KilnPort& port : ports(model.info().outputs)) {
     int index = 0;
-    for (TensorView& item : port_items(port, outputs)) {
-      results.push_back(
-          {port.is_sequence != 0 ? fmt::format("{}.{}", port.name, index++) : port.name, std::move(item), {}});
+    for (const TensorView& item : port_items(port, outputs)) {
+      const KilnTensorInfo& info = model.info().outputs.tensors[value_tensor(port)];
+      if (port.is_sequence != 0) {
+        results.push_back(
+            {fmt::format("{}.{}", port.name, index++), item, std::vector<int64_t>(item.shape.size(), -1)});
+      } else {
+        results.push_back({port.name, item, {info.shape, info.shape + info.ndim}});
+      }
     }
   }
   return results;
-}
-
-void write_results(std::vector<Result>& results, const fs::path& folder, const std::vector<fs::path>& inputs) {
-  std::error_code code;
-  fs::create_directories(folder, code);
-  if (code) {
-    throw error("cannot make the folder {}: {}", quote(folder.string()), code.message())
-        .help("give --output a folder that you may write to");
-  }
-  std::vector<std::string> names;
-  for (const Result& result : results) names.push_back(result.name);
-  const std::vector<std::string> files = npy_file_names(names);
-
-  for (size_t i = 0; i < results.size(); ++i) {
-    results[i].file = folder / files[i];
-    check_output_path(results[i].file, inputs);
-  }
-  for (const auto& [name, tensor, file] : results) {
-    write_file(file, {npy_header(npy_type(tensor.dtype), tensor.shape), tensor.bytes()});
-  }
 }
 
 /// A small tensor in full, and of a larger one the largest elements: a classifier's predictions.
@@ -123,7 +98,9 @@ void run_command(const RunArguments& arguments) {
   Context context(model, arguments.run.options_for(model));
 
   std::vector<Result> results = name_results(model, context.run(feeds.tensors()));
-  if (!arguments.output.empty()) write_results(results, arguments.output, feeds.files());
+  Paths inputs = feeds.files();
+  inputs.insert(inputs.end(), {arguments.library, arguments.preprocess});
+  if (!arguments.output.empty()) write_results(results, arguments.output, inputs);
   if (arguments.json) {
     print_json(results_json(results));
   } else {

@@ -11,7 +11,7 @@
 #include "cli/progress.h"
 #include "cli/python.h"
 #include "cli/report.h"
-#include "driver/files.h"
+#include "driver/input_files.h"
 #include "driver/tuning_log.h"
 #include "tune/plot.h"
 #include "tune/remote_measurer.h"
@@ -143,6 +143,7 @@ void print_report(const tune::TuneReport& report, const fs::path& log, const fs:
 void merge_command(const TuneArguments& arguments) {
   const fs::path& log = arguments.options.log;
   const std::vector<fs::path> sources(arguments.merge.begin(), arguments.merge.end());
+  check_destinations({{log, FileKind::kTuningLog}}, {});
   const size_t added =
       merge_tuning_logs(log, sources, [](const std::string& message) { fmt::print(stderr, "warning: {}\n", message); });
   if (arguments.json)
@@ -171,13 +172,11 @@ tune::TuneReport tune_with_progress(const TuneArguments& arguments) {
 void tune_command(const TuneArguments& arguments) try {
   const fs::path& log = arguments.options.log;
   const fs::path plot = arguments.plot.empty() ? fs::path(log).replace_extension(".svg") : arguments.plot;
-  check_output_path(log, {arguments.model});
-  check_output_path(plot, {arguments.model});
-  if (weakly_canonical(absolute(plot)) == weakly_canonical(absolute(log)))
-    throw error("the plot would replace the log {}", quote(log.string())).help("give it another name with --plot");
+  check_destinations({{log, FileKind::kTuningLog}, {plot, FileKind::kPlot}},
+                     input_files(arguments.model, arguments.compile));
 
   const tune::TuneReport report = tune_with_progress(arguments);
-  write_file(plot, {tune::plot_history(report)});
+  write_file({plot, FileKind::kPlot}, {tune::plot_history(report)});
   if (arguments.json)
     print_json(to_json(report, log, plot));
   else

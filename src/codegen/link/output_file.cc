@@ -1,6 +1,9 @@
 #include "codegen/link/output_file.h"
 
 #include <fcntl.h>
+#include <linux/limits.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -8,6 +11,7 @@
 #include <system_error>
 #include <utility>
 
+#include "files/janitor.h"
 #include "ir/diagnostic.h"
 
 namespace kiln {
@@ -22,30 +26,53 @@ fs::path unused_name_beside(const fs::path& path) {
   return folder_of(path) / fmt::format(".kiln-{:08x}{:08x}.tmp", random(), random());
 }
 
+/// As far as this user and the file system allow, and never so that more people may read it.
+void inherit_access(int descriptor, const fs::path& path, const struct stat& old) {
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  const bool keeps_group = fchown(descriptor, old.st_uid, old.st_gid) == 0 || fchown(descriptor, -1, old.st_gid) == 0;
+  std::string list(XATTR_SIZE_MAX, '\0');
+  const ssize_t size = getxattr(path.c_str(), kAccessList, list.data(), list.size());
+  if (size <= 0 || fsetxattr(descriptor, kAccessList, list.data(), size, 0) != 0) fremovexattr(descriptor, kAccessList);
+  const mode_t group = keeps_group ? S_IRWXG : (old.st_mode & S_IRWXO) << 3;
+  fchmod(descriptor, old.st_mode & (S_IRWXU | group | S_IRWXO));
+}
+
 }  // namespace
 
 OutputFile::OutputFile(fs::path path, fs::perms permissions) : path_(std::move(path)) {
-  std::error_code ignored;
-  const fs::file_status existing = fs::status(path_, ignored);
-  if (fs::exists(existing) && !fs::is_regular_file(existing)) {
+  struct stat old{};
+  const bool replaces = stat(path_.c_str(), &old) == 0;
+  if (replaces && !S_ISREG(old.st_mode)) {
     throw error("cannot write {}: it is {}", quote(path_.string()),
-                fs::is_directory(existing) ? "a folder" : "not a regular file")
+                S_ISDIR(old.st_mode) ? "a folder" : "not a regular file")
         .help("give the name of a file, such as model.so");
   }
-  const auto mode = static_cast<mode_t>(permissions);
+  create(replaces ? S_IRUSR | S_IWUSR : static_cast<mode_t>(permissions));
+  if (replaces) inherit_access(descriptor_, path_, old);
+}
+
+void OutputFile::create(mode_t mode) {
   // Giving a nameless file its name takes /proc, and not every file system has such files.
   if (access("/proc/self/fd", X_OK) == 0) {
     descriptor_ = open(folder_of(path_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   }
   if (descriptor_ >= 0) return;
-  temporary_ = unused_name_beside(path_);
-  descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+  fs::path name = unused_name_beside(path_);
+  descriptor_ = open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
   if (descriptor_ < 0) fail(errno);
+  take_name(std::move(name));
+}
+
+void OutputFile::take_name(fs::path temporary) {
+  temporary_ = std::move(temporary);
+  Janitor::watch(temporary_);
 }
 
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  if (temporary_.empty()) return;
+  unlink(temporary_.c_str());
+  Janitor::forget(temporary_);
 }
 
 void OutputFile::write(int64_t offset, std::span<const std::byte> bytes) const {
@@ -67,10 +94,10 @@ void OutputFile::commit() {
     const std::string nameless = fmt::format("/proc/self/fd/{}", descriptor_);
     fs::path name = unused_name_beside(path_);
     if (linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) fail(errno);
-    temporary_ = std::move(name);
+    take_name(std::move(name));
   }
   if (close(std::exchange(descriptor_, -1)) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) fail(errno);
-  temporary_.clear();
+  Janitor::forget(std::exchange(temporary_, {}));
 }
 
 void OutputFile::fail(int code) const {

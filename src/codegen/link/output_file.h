@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -8,7 +10,8 @@
 namespace kiln {
 
 /// A file that takes the place of `path` only when it is committed, so that readers, and programs that have the old one
-/// mapped, never see a part of it. Every failure is an Error that names the path.
+/// mapped, never see a part of it. It keeps the old one's mode, owner and access list, and a new one gets
+/// `permissions`. Every failure is an Error that names the path.
 class OutputFile {
  public:
   OutputFile(std::filesystem::path path, std::filesystem::perms permissions);
@@ -22,6 +25,8 @@ class OutputFile {
   void commit();
 
  private:
+  void create(mode_t mode);
+  void take_name(std::filesystem::path temporary);
   [[noreturn]] void fail(int code) const;
 
   std::filesystem::path path_;

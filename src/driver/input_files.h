@@ -1,0 +1,20 @@
+#pragma once
+// The files that a command reads, which none of its outputs may replace.
+
+#include <filesystem>
+
+#include "driver/files.h"
+#include "kiln/compile.h"
+
+namespace kiln {
+
+/// The schedules, the tuning log, the preprocessing config and the plugins.
+Paths option_files(const CompileOptions& options);
+
+/// Those, the model and its external data. A file that is no ONNX model has none.
+Paths input_files(const std::filesystem::path& model, const CompileOptions& options = {});
+
+/// The library, its header and the offload reports.
+std::vector<Destination> compile_destinations(const std::filesystem::path& library, const CompileOptions& options);
+
+}  // namespace kiln
