@@ -7,11 +7,16 @@
 namespace kiln::topi {
 namespace {
 
-/// Adding this rounds to an integer n, and leaves the exponent field of 2^(n - 1) in the low bits.
-constexpr float kRounder = 0x1.8p23F + 126;
+/// Adding this rounds to an integer n, and leaves the exponent field of 2^n in the low bits.
+constexpr float kRounder = 0x1.8p23F + 127;
+constexpr float kLog2E = 1.44269504F;
+/// Below this, exp rounds to 0.
+constexpr float kLeastExponent = -104.5F;
+/// Powers of two are made this many times too large or small where that keeps them normal.
+constexpr int kSpareBits = 32;
 
-Value power_of_two(const Value& rounded) {
-  return Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(rounded) << 23);
+Value power_of_two(const Value& shifted) {
+  return Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(shifted) << 23);
 }
 
 bool is_single(const Value& x) { return x.type() == Halide::Float(32); }
@@ -21,10 +26,11 @@ bool is_number(const Value& x) {
   return constant && !std::isnan(*constant);
 }
 
-/// The highest power comes first.
-Value polynomial(const Value& x, std::initializer_list<float> coefficients) {
+/// The highest power comes first. `scale` multiplies every coefficient.
+Value polynomial(const Value& x, std::initializer_list<float> coefficients, float scale = 1) {
   Value sum;
-  for (const float coefficient : coefficients) sum = sum.defined() ? sum * x + coefficient : Value(coefficient);
+  for (const float coefficient : coefficients)
+    sum = sum.defined() ? sum * x + coefficient * scale : Value(coefficient * scale);
   return sum;
 }
 
@@ -34,18 +40,38 @@ Value limited(const Value& x, float low, float high) {
   return Halide::select(high < raised, high, raised);
 }
 
+/// exp(x) = 2^(n + bias) * (2^-bias * exp(r)), with n = round(x / ln 2).
+struct Exponential {
+  Exponential(const Value& x, int bias) : shifted(x * kLog2E + (kRounder + static_cast<float>(bias))) {
+    const Value n = shifted - (kRounder + static_cast<float>(bias));
+    const Value r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
+    mantissa = polynomial(r, {0.01658040784F, 0.0837961808F, 0.33335277F, 0.999982968F, 1.999999412F, 2},
+                          std::ldexp(1.0F, -1 - bias));
+  }
+
+  /// With n + bias as power_of_two takes it.
+  Value shifted;
+  Value mantissa;
+};
+
 }  // namespace
 
 Value exp(const Value& x) {
   if (!is_single(x)) return libm("exp", {x});
-  // exp(x) = 2^(n - 1) * 2 exp(r), with n = round(x / ln 2). The power is 0 at the lower limit, and the product
-  // overflows at the upper one.
-  const Value bounded = limited(x, -87.3F, 88.8F);
-  const Value shifted = bounded * 1.44269504F + kRounder;
-  const Value n = shifted - kRounder;
-  const Value r = (bounded - n * 0.693359375F) + n * 2.12194440e-4F;
-  return polynomial(r, {0.01658040784F, 0.0837961808F, 0.33335277F, 0.999982968F, 1.999999412F, 2}) *
-         power_of_two(shifted);
+  // No one bias keeps 2^n normal from the least denormal result to the overflow, so it is applied in two halves.
+  const Exponential parts(limited(x, kLeastExponent, 88.8F), 0);
+  const Value sum_of_fields = Halide::reinterpret<uint32_t>(parts.shifted) + 127;
+  const Value half = sum_of_fields >> 1;
+  const auto factor = [](const Value& field) { return Halide::reinterpret<float>(field << 23); };
+  return parts.mantissa * factor(half) * factor(sum_of_fields - half);
+}
+
+Value exp_of_nonpositive(const Value& x, bool flushes) {
+  if (!is_single(x)) return libm("exp", {x});
+  // At -87.3, the field of 2^(n - 1) is 0.
+  const float least = flushes ? -87.3F : kLeastExponent;
+  const Exponential parts(Halide::select(x < least, least, x), flushes ? -1 : kSpareBits);
+  return parts.mantissa * power_of_two(parts.shifted);
 }
 
 Value erf(const Value& x) {
@@ -73,13 +99,15 @@ Value sigmoid(const Value& x) {
   const Value one = constant_like(x, 1);
   if (!is_single(x)) return one / (one + topi::exp(constant_like(x, 0) - x));
   // As exp, but in powers of two throughout, which saves three instructions in the commonest epilogue of all.
-  constexpr float kMinusLog2E = -1.44269504F;
-  const Value scaled = limited(x, -88.8F, 87.3F) * kMinusLog2E;
-  const Value shifted = scaled + kRounder;
-  const Value fraction = scaled - (shifted - kRounder);
+  // Above and below are both made smaller, so that the denominator overflows only where the result rounds to 0.
+  constexpr float kShifter = kRounder - kSpareBits - 1;
+  const float unit = std::ldexp(1.0F, -kSpareBits);
+  const Value scaled = limited(x, -111, 60) * -kLog2E;
+  const Value shifted = scaled + kShifter;
+  const Value fraction = scaled - (shifted - kShifter);
   const Value doubled =
       polynomial(fraction, {0.00265290998F, 0.0193430997F, 0.11101469F, 0.480444831F, 1.38629395F, 2});
-  return one / (doubled * power_of_two(shifted) + one);
+  return unit / (doubled * power_of_two(shifted) + unit);
 }
 
 Value libm(const std::string& name, const std::vector<Value>& args) {
@@ -100,6 +128,13 @@ Value minimum(const Value& a, const Value& b) {
   if (!a.type().is_float()) return Halide::min(a, b);
   if (is_number(b)) return Halide::select(b < a, b, a);
   return Halide::select(Halide::is_nan(b), b, Halide::select(b < a, b, a));
+}
+
+Value rounded(const Value& x) {
+  namespace hi = Halide::Internal;
+  if (!x.type().is_float() || x.as<hi::Mul>() == nullptr) return x;
+  // The product may now fuse with this addition, which changes no value, and then with no other.
+  return x + Halide::cast(x.type(), hi::Call::make(Halide::Float(32), kNegativeZero, {}, hi::Call::PureExtern));
 }
 
 Value constant_like(const Value& like, double value) { return Halide::Internal::make_const(like.type(), value); }

@@ -35,12 +35,12 @@ Tensor softmax(const Compute& c) {
                   [](const Value& so_far, const Value& element, const Indices&) { return maximum(so_far, element); });
   const Tensor sum = reduce_rows(c, "sum", attrs.axis, zero_of(x.dtype()),
                                  [=](const Value& so_far, const Value& element, const Indices& row) {
-                                   return so_far + topi::exp(element - peak(row));
+                                   return so_far + exp_of_nonpositive(element - peak(row), /*flushes=*/true);
                                  });
   return c.result([=](const Indices& at) {
     const Indices row = without(at, attrs.axis);
     const Value shifted = x(at) - peak(row);
-    return attrs.logarithm ? shifted - libm("log", {sum(row)}) : topi::exp(shifted) / sum(row);
+    return attrs.logarithm ? shifted - libm("log", {sum(row)}) : exp_of_nonpositive(shifted, attrs.flushes) / sum(row);
   });
 }
 

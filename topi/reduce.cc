@@ -8,11 +8,7 @@
 namespace kiln::topi {
 namespace {
 
-DType accumulator_type(DType dtype, Reducer reducer, const Dim& count) {
-  // Added one by one in float32, a million equal terms are off by 1%.
-  constexpr int64_t kMostSingleTerms = 16384;
-  const bool adds = reducer == Reducer::kSum || reducer == Reducer::kMean;
-  if (dtype == DType::kF32 && adds && count.upper_bound() > kMostSingleTerms) return DType::kF64;
+DType accumulator_type(DType dtype, Reducer reducer) {
   // The sum of narrow integers would wrap before it is divided.
   if (is_integer(dtype) && reducer == Reducer::kMean) return is_signed_integer(dtype) ? DType::kI64 : DType::kU64;
   return dtype;
@@ -31,7 +27,7 @@ Tensor reduce(const Compute& c) {
   if (axes.empty()) return x;
 
   const bool is_mean = attrs.reducer == Reducer::kMean;
-  const DType total_dtype = accumulator_type(x.dtype(), attrs.reducer, volume(extents));
+  const DType total_dtype = accumulator_type(x.dtype(), attrs.reducer);
   const Halide::Type total_type = halide_type(total_dtype);
   const auto step = [=, &attrs](const Value& so_far, Indices at, const Indices& offset) {
     for (size_t k = 0; k < axes.size(); ++k)
@@ -47,6 +43,10 @@ Tensor reduce(const Compute& c) {
 }
 KILN_COMPUTE("reduce", reduce);
 
+Tensor converted(const Tensor& x, DType dtype) {
+  return {{dtype, x.shape()}, [=](const Indices& at) { return Halide::cast(halide_type(dtype), x(at)); }};
+}
+
 Tensor cumulate(const Compute& c) {
   const auto& attrs = c.attrs<CumulateAttrs>();
   Shape domain = c.input(0).shape();
@@ -56,7 +56,13 @@ Tensor cumulate(const Compute& c) {
     at[attrs.axis] += 1;
     return {at, combine(attrs.reducer, self(previous), self(at))};
   };
-  return c.pipeline().scatter("running", c.input(0), numbered_axes("r", domain), step);
+  const Tensor& x = c.input(0);
+  // Every partial sum is a result, so a long one cannot be taken in blocks as others are.
+  constexpr int64_t kMostSingleTerms = 1024;
+  const bool is_long = x.dtype() == DType::kF32 && x.dim(attrs.axis).upper_bound() > kMostSingleTerms;
+  const Tensor running =
+      c.pipeline().scatter("running", is_long ? converted(x, DType::kF64) : x, numbered_axes("r", domain), step);
+  return converted(running, x.dtype());
 }
 KILN_COMPUTE("cumulate", cumulate);
 

@@ -1,6 +1,6 @@
 // Changes of element type, with or without a scale.
 #include "frontends/onnx/axes.h"
-#include "frontends/onnx/converter.h"
+#include "frontends/onnx/graph/importer.h"
 #include "frontends/onnx/term.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/quantized.h"
@@ -39,10 +39,17 @@ DType target_type(Node& node) {
                             DType::kF32);
 }
 
-Expr convert_cast(Node& node) { return cast_as_asked(node, node.input(0), target_type(node)); }
+Expr cast_input(Node& node, DType to) {
+  const Expr x = node.input(0);
+  // ONNX's definitions cast values to the type that they have, without meaning to round them.
+  if (x.dtype() == to && node.state().scope.frame.is_definition()) return x;
+  return cast_as_asked(node, node.state().importer.unrounded(x), to);
+}
+
+Expr convert_cast(Node& node) { return cast_input(node, target_type(node)); }
 KILN_ONNX_CONVERTER("Cast", convert_cast).keeps_narrow_floats().limits("No strings.");
 
-Expr convert_cast_like(Node& node) { return cast_as_asked(node, node.input(0), node.input(1).dtype()); }
+Expr convert_cast_like(Node& node) { return cast_input(node, node.input(1).dtype()); }
 KILN_ONNX_CONVERTER("CastLike", convert_cast_like).since(15).keeps_narrow_floats().limits("No strings.");
 
 Expr convert_bit_cast(Node& node) {

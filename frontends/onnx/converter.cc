@@ -28,7 +28,9 @@ Converter& declare_structured(const std::string& name, std::vector<Value> (*conv
     node.state().results = convert(node);
     return std::vector<Expr>();
   };
-  return Converter::declare(name, adapted).keeps_narrow_floats();
+  Converter& converter = Converter::declare(name, adapted).keeps_narrow_floats();
+  converter.is_structured = true;
+  return converter;
 }
 
 Attribute::AttributeType attribute_type(const Attribute& attribute) {
@@ -95,11 +97,8 @@ bool Node::has_input(int index) const { return index >= 0 && index < input_count
 Expr Node::input(int index) const {
   Expr tensor = state_.element(index).tensor;
   if (!tensor) throw error("input {} of {} must be a tensor, and is a sequence", index, op_type());
-  const bool is_narrow = tensor.dtype() == DType::kF16 || tensor.dtype() == DType::kBF16;
-  if (is_narrow && state_.implementation.converter->widens_narrow_floats) {
-    return op::cast(builder(), tensor, DType::kF32);
-  }
-  return tensor;
+  if (!state_.widens || !is_narrow_float(tensor.dtype())) return tensor;
+  return op::cast(builder(), state_.importer.unrounded(tensor), DType::kF32);
 }
 
 std::vector<Expr> Node::inputs() const {

@@ -77,11 +77,13 @@ using Convert = std::function<std::vector<Expr>(Node&)>;
 struct Converter : dmlc::FunctionRegEntryBase<Converter, Convert> {
   int first_opset = 1;
   bool widens_narrow_floats = true;
+  /// It gives Values, not tensors.
+  bool is_structured = false;
   std::string limit_text;
 
   Converter& since(int opset) { return first_opset = opset, *this; }
-  /// Without this, float16 and bfloat16 inputs arrive as float32, and float32 results are cast back to the type that
-  /// the operator's schema gives them.
+  /// Without this, float16 and bfloat16 inputs arrive as float32, and float32 results count as the type that the
+  /// operator's schema gives them. With it, that happens only where the operator passes on such a result.
   Converter& keeps_narrow_floats() { return widens_narrow_floats = false, *this; }
   /// What the specification allows and this converter refuses, for the operator reference.
   Converter& limits(std::string text) { return limit_text = std::move(text), *this; }

@@ -5,6 +5,7 @@
 #include "codegen/evaluate/interpreter.h"
 #include "codegen/evaluate/jit.h"
 #include "codegen/evaluate/strided_copy.h"
+#include "codegen/long_sums.h"
 #include "ir/elements.h"
 #include "topi/compute.h"
 
@@ -45,7 +46,7 @@ std::optional<std::vector<Bytes>> evaluate_compute(const Binding& call) {
   if (!pipeline.scalars().empty()) return std::nullopt;
   try {
     Interpreter interpreter(pipeline, call.args);
-    if (interpreter.cost() <= kMaxInterpretedCost) return interpreter.run();
+    if (interpreter.cost() <= kMaxInterpretedCost && !has_long_sums(pipeline)) return interpreter.run();
     if (interpreter.cost() > kMaxCompiledCost) return std::nullopt;
   } catch (const LaneProgram::Unsupported&) {  // NOLINT(bugprone-empty-catch): Halide knows every expression.
   }

@@ -9,6 +9,7 @@
 
 #include "codegen/accel/tensorize.h"
 #include "codegen/dot/stand_ins.h"
+#include "codegen/long_sums.h"
 
 namespace kiln {
 namespace {
@@ -81,6 +82,7 @@ class LastPass : public hi::IRMutator {
     loops = ZeroOrigins().mutate(lowered);
     hi::Stmt result = accel::tensorize(loops, pipeline_, schedule_, target_);
     for (const Prefetch& prefetch : schedule_.prefetches()) result = insert_prefetch(result, prefetch);
+    result = block_long_sums(result, pipeline_);
     has_stand_ins = use_stand_ins(result, target_);
     result.accept(&scratch);
     return result;

@@ -1,6 +1,7 @@
 #include "codegen/kernel_builder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "ir/ops/custom.h"
@@ -10,6 +11,7 @@
 #include "topi/cpu/generic.h"
 #include "topi/custom.h"
 #include "topi/gpu/generic.h"
+#include "topi/math.h"
 
 namespace kiln {
 namespace {
@@ -24,6 +26,18 @@ std::optional<Value> as_immediate(const Expr& value) {
   if (value.dtype() == DType::kI8) return Value(value.elements<int8_t>()[0]);
   if (value.dtype() == DType::kI64) return Value(value.elements<int64_t>()[0]);
   return std::nullopt;
+}
+
+bool is_addition(const Binding& call) { return call.is("add") || call.is("sub"); }
+
+/// A multiply that fused with a later call's add would make a * a - a * a negative.
+Tensor rounding(const Tensor& x) {
+  return {x.type(), [x](const Indices& at) { return topi::rounded(x(at)); }};
+}
+
+/// Trained models have denormal weights, and on some CPUs each product with one takes over a hundred cycles.
+void flush_denormals(std::span<float> weights) {
+  for (float& weight : weights) weight = std::abs(weight) < std::numeric_limits<float>::min() ? 0 : weight;
 }
 
 std::vector<Step> steps_of(const Binding& custom) {
@@ -82,8 +96,12 @@ Tensor KernelBuilder::packed_operand(int index, const std::string& format, const
 Tensor KernelBuilder::packed_bytes(int index, const std::string& format, const TensorType& type,
                                    std::function<void(std::byte*)> write) {
   const size_t size = volume(type.shape).value() * byte_size(type.dtype);
+  const auto write_flushed = [write = std::move(write), size, dtype = type.dtype](std::byte* packed) {
+    write(packed);
+    if (dtype == DType::kF32) flush_denormals({reinterpret_cast<float*>(packed), size / sizeof(float)});
+  };
   input_buffers_.push_back(
-      {.packed = {head_->args.at(index), fmt::format("{} {}", format, type), size, std::move(write)}});
+      {.packed = {head_->args.at(index), fmt::format("{} {}", format, type), size, write_flushed}});
   return pipeline_.input(type, dense_strides(type.shape));
 }
 
@@ -120,9 +138,12 @@ std::vector<Tensor> KernelBuilder::evaluate(Tensors known) {
     return tensors;
   };
   for (const Binding& call : body_.bindings) {
-    if (known.contains(call.result())) continue;
-    const std::vector<Tensor> results = topi::compute(pipeline_, call, tensors_of(call.args));
-    for (size_t i = 0; i < results.size(); ++i) known[call.results[i]] = results[i];
+    const std::vector<Tensor> results = known.contains(call.result())
+                                            ? std::vector{known.at(call.result())}
+                                            : topi::compute(pipeline_, call, tensors_of(call.args));
+    const bool is_added_to = std::any_of(&call + 1, body_.bindings.data() + body_.bindings.size(), is_addition);
+    for (size_t i = 0; i < results.size(); ++i)
+      known[call.results[i]] = is_added_to ? rounding(results[i]) : results[i];
   }
   return tensors_of(body_.results);
 }

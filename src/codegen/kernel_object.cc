@@ -16,17 +16,37 @@
 #include "codegen/lane_loads.h"
 #include "codegen/machine.h"
 #include "codegen/scalar_addresses.h"
+#include "topi/math.h"
 
 namespace kiln {
 namespace {
 
-/// Halide has kept the arithmetic exact. The one liberty taken is that a multiply may fuse with an add.
+/// Halide has kept the arithmetic exact. The one liberty taken is that a multiply may fuse with an add, where
+/// topi::rounded does not stand between them.
 void allow_fused_multiply_add(llvm::Function& function) {
   for (llvm::Instruction& instruction : llvm::instructions(function)) {
     const unsigned code = instruction.getOpcode();
     if (code == llvm::Instruction::FMul || code == llvm::Instruction::FAdd || code == llvm::Instruction::FSub) {
       instruction.setHasAllowContract(true);
     }
+  }
+}
+
+/// The back end folds no load from a variable, so it cannot know that adding this one changes nothing.
+void define_negative_zero(llvm::Function& function) {
+  llvm::Value* zero = nullptr;
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+    auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+    if (call == nullptr || call->getCalledOperand()->getName() != topi::kNegativeZero) continue;
+    if (zero == nullptr) {
+      auto* variable = new llvm::GlobalVariable(*function.getParent(), call->getType(), /*isConstant=*/false,
+                                                llvm::GlobalValue::PrivateLinkage,
+                                                llvm::ConstantFP::getNegativeZero(call->getType()));
+      zero = llvm::IRBuilder<>(&*function.getEntryBlock().getFirstNonPHIOrDbgOrAlloca())
+                 .CreateLoad(call->getType(), variable);
+    }
+    call->replaceAllUsesWith(zero);
+    call->eraseFromParent();
   }
 }
 
@@ -127,6 +147,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     }
     retarget(function, target, machine->getTargetCPU());
     allow_fused_multiply_add(function);
+    define_negative_zero(function);
     prefetch_to_second_level(function);
     keep_addresses_scalar(function);
     interleave_stored_chains(function);

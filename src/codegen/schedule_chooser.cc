@@ -10,7 +10,14 @@ Kernel ScheduleChooser::lower(const Binding& call, const Version& version) {
   const Key key{workload_of(call, version.code.placements), version.target.name()};
   const std::optional<ChosenSchedule> chosen = spec_.schedules(key.first, version.target);
   if (!chosen || dropped_.contains(key)) return lower_with(nullptr);
-  if (chosen->is_required) return lower_with(&chosen->trace);
+  if (chosen->is_required) {
+    Kernel kernel = lower_with(&chosen->trace);
+    if (spec_.warn && !chosen->trace.algorithm.empty() && kernel.trace.algorithm != chosen->trace.algorithm) {
+      spec_.warn(fmt::format("{} would be inaccurate with the weights of {}, which gets the default schedule",
+                             chosen->trace.algorithm, describe(call.span)));
+    }
+    return kernel;
+  }
   try {
     Kernel kernel = lower_with(&chosen->trace);
     kernel.compile = [this, key, span = call.span, compile = std::move(kernel.compile)] {

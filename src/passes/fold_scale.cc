@@ -101,6 +101,10 @@ Expr scaled_weights(const Binding& product, const Floats& scales) {
   return Expr::constant(weights.type(), Bytes::make(weights.bytes().view.size(), fill), weights.name());
 }
 
+bool are_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
 Expr add_bias_and_transpose(Expr value, const Affine& affine, Rewriter& rewriter) {
   if (!affine.bias.empty()) {
     Ints shape(value.rank(), 1);
@@ -125,14 +129,17 @@ std::optional<std::vector<Expr>> fold(const Binding& call, Rewriter& rewriter) {
     add_bias(*affine, *constants, call.span);
     return std::vector{add_bias_and_transpose(affine->product->result(), *affine, rewriter)};
   }
-  // An infinite scale times a zero weight would be NaN.
-  if (!std::ranges::all_of(*constants, [](float scale) { return std::isfinite(scale); })) return std::nullopt;
+  // A denormal scale would leave weights that are flushed to zero.
+  if (!std::ranges::all_of(*constants, [](float scale) { return std::isnormal(scale) || scale == 0; }))
+    return std::nullopt;
   // Weights that other calls share would be stored twice.
   if (rewriter.uses(affine->product->args[1]) > 1) return std::nullopt;
   std::ranges::transform(affine->bias, *constants, affine->bias.begin(), std::multiplies<>());
   Binding product = *affine->product;
   const Expr scaled = Expr::variable(product.result().type());
   product.args[1] = scaled_weights(product, *constants);
+  // A weight or a bias may overflow where the result would not.
+  if (!are_finite(product.args[1].elements<float>()) || !are_finite(affine->bias)) return std::nullopt;
   product.results = {scaled};
   product.span = merge(product.span, call.span);
   rewriter.append(std::move(product));

@@ -105,6 +105,23 @@ int64_t Schedule::step_knob(const std::string& name, int64_t usual, Ints choices
   return value;
 }
 
+std::vector<Step> Schedule::with_supplied(const std::vector<Step>& wanted) const {
+  const auto is_supplied = [&](const std::string& stage) { return std::ranges::count(supplied_, stage) > 0; };
+  if (supplied_.empty() || wanted.empty() || std::ranges::any_of(wanted, is_supplied, &Step::stage)) return wanted;
+  std::vector<Step> all = wanted;
+  std::ranges::copy_if(steps_, std::back_inserter(all), is_supplied, &Step::stage);
+  try {
+    std::vector<Step> trial = all;
+    check_steps(pipeline_, trial);
+  } catch (const Error&) {
+    // The trace has other loops than the template places these stages in, so they are computed whole.
+    std::erase_if(all, [&](const Step& step) {
+      return is_supplied(step.stage) && step.is_placement() && !is_supplied(step.names[0]);
+    });
+  }
+  return all;
+}
+
 void Schedule::finish() {
   for (const Knob& given : wanted_.knobs) {
     if (wanted_.is_approximate || std::ranges::count(knobs_, given.name, &Knob::name) > 0) continue;
@@ -116,7 +133,7 @@ void Schedule::finish() {
                             : fmt::format("its knobs are {}", fmt::join(names, ", ")));
   }
   if (wanted_.steps) {
-    steps_ = *wanted_.steps;
+    steps_ = with_supplied(*wanted_.steps);
     check_steps(pipeline_, steps_);
   }
   apply_steps(pipeline_, steps_);

@@ -88,6 +88,11 @@ class Schedule {
   int64_t step_knob(const std::string& name, int64_t usual, Ints choices);
   /// Has `finish` check and take these steps in place of the template's.
   void replay(std::vector<Step> steps) { wanted_.steps = std::move(steps); }
+  /// Lets a wanted trace that has no step for any of these stages take the template's. They were added to the template
+  /// after traces for it had been stored.
+  void supply_steps(Names stages) { supplied_ = std::move(stages); }
+  /// Goes on as if no trace had been wanted, since it asks for an algorithm that would be inaccurate here.
+  void set_aside_wanted() { wanted_ = {}; }
   /// Hands the steps to Halide, and places the stages that none has placed. A fault in what was wanted is an Error.
   void finish();
 
@@ -99,10 +104,13 @@ class Schedule {
  private:
   friend class Stage;
 
+  [[nodiscard]] std::vector<Step> with_supplied(const std::vector<Step>& wanted) const;
+
   Pipeline& pipeline_;
   Trace wanted_;
   std::vector<Knob> knobs_;
   std::vector<Step> steps_;
+  Names supplied_;
 };
 
 }  // namespace kiln

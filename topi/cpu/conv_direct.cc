@@ -269,7 +269,7 @@ class DirectConv {
 
 bool direct(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
-  if (!conv) return false;
+  if (!conv || conv->is_mostly_gaps()) return false;
   Product product(call);
   build_direct(call, *conv, product);
   return true;

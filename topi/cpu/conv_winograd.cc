@@ -3,12 +3,15 @@
 //
 // The image's tiles are taken a block at a time. A block's inputs are transformed once; then for each panel of filters
 // there is one small matrix product for each point of the transform, and the results are transformed back straight
-// into the epilogue. Nothing but the block and the weights passes through the caches.
+// into the epilogue. Nothing but the block and the weights passes through the caches. For floats, a
+// WinogradGuard finds the tiles on which that would be inaccurate.
 #include <algorithm>
 #include <cmath>
 
 #include "topi/cpu/conv.h"
+#include "topi/cpu/winograd_guard.h"
 #include "topi/cpu/winograd_transform.h"
+#include "topi/cpu/winograd_weights.h"
 
 namespace kiln::topi {
 namespace {
@@ -92,7 +95,14 @@ class WinogradConv {
     const Tensor inputs = define_inputs();
     pack_filters(call_.head().args[1], conv_, filters_,
                  winograd_weight_matrix(plan_.size, conv_.x.phase_taps(), scaling_), product_);
-    define_output(define_products(inputs));
+    const Tensor products = define_products(inputs);
+    // Integers are exact.
+    if (is_float(product_.arithmetic().sum)) {
+      guard_.emplace(call_, conv_,
+                     WinogradTiles{blocks_, plan_.groups, filters_, plan_.size,
+                                   [this](const Value& block, const Value& tile) { return origin_of(block, tile); }});
+    }
+    define_output(products);
     schedule();
   }
 
@@ -223,6 +233,7 @@ class WinogradConv {
           .value = scaling_.undo(Halide::mux(within, transform_output(along_side([&](int i) {
                                                return columns({at[0], at[1], at[2], at[3], at[4], i, at[5], at[7]});
                                              }))))};
+      if (guard_) write.value = guard_->checked(write.value, {at[0], at[1], at[2], at[3], at[4], at[5], within, at[7]});
       const auto require = [&](bool always, const Value& condition) {
         if (!always) write.condition = write.condition.defined() ? write.condition && condition : condition;
       };
@@ -272,6 +283,7 @@ class WinogradConv {
     const int64_t weight_bytes = product_.panel_size() * filters_.panels() * byte_size(product_.arithmetic().weight);
     const bool streams = weight_bytes > call_.target().l2_bytes / 2;
     schedule_accumulator(schedule, products, "group", plan_.tile, streams ? product_.weight_buffer() : "", panel_size);
+    if (guard_) guard_->schedule(plan_.shares_panels ? "" : "block");
   }
 
   FusedCall& call_;
@@ -285,11 +297,17 @@ class WinogradConv {
   Columns filters_;
   Shape grid_;
   Axis blocks_, panels_;
+  std::optional<WinogradGuard> guard_;
 };
 
 bool winograd(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
   if (!conv || !call.operand_strides(0)[3].is(1) || !suits_winograd(*conv, call.target())) return false;
+  if (!filters_are_mixed(call.head().args[1])) {
+    // A trace serves every layer of one shape, whatever its weights.
+    if (call.insists()) call.schedule().set_aside_wanted();
+    return false;
+  }
   Product product(call);
   const std::optional<WinogradPlan> plan =
       plan_winograd(*conv, call, winograd_sizes(*conv), product.arithmetic(), product.arithmetic());

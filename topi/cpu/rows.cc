@@ -143,8 +143,9 @@ bool softmax_rows(FusedCall& call) {
   // This maximum may drop a NaN, which still reaches every result through the sum.
   const Combine larger = [](const Value& a, const Value& b) { return Halide::select(b < a, a, b); };
   const Tensor peak = kernel.fold("peak", -std::numeric_limits<float>::infinity(), larger, x, unchanged);
-  const Tensor kept =
-      kernel.keep([&](const Value& row, const Value& column) { return topi::exp(x(row, column) - peak({row})); });
+  const Tensor kept = kernel.keep([&](const Value& row, const Value& column) {
+    return exp_of_nonpositive(x(row, column) - peak({row}), attrs.flushes || attrs.logarithm);
+  });
   const Tensor scale = kernel.fold(
       "scale", 0, plus, [&](const Value& row, const Value& column) { return kept({row, column}); },
       [&](const Value& sum) { return attrs.logarithm ? libm("log", {sum}) : 1.0F / sum; });

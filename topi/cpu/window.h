@@ -47,6 +47,17 @@ struct Conv2d {
     return Conv2d{input.dim(0), axis(0), axis(1), input.dim(3).value(), weights.dim(0).value(), attrs.groups};
   }
 
+  /// Whether a dilation leaves so much between the taps that a copy of the padded input under a row of windows would
+  /// cost more than their products do in plain loops.
+  [[nodiscard]] bool is_mostly_gaps() const {
+    constexpr double kAlwaysCopied = 1 << 16;
+    const int64_t width = likely(x.output);
+    const auto size = [](const Dim& extent) { return static_cast<double>(extent.value()); };
+    const double copied = size(y.span(1)) * size(x.span(width));
+    const double products = size(width) * size(y.taps * x.taps) * size(filters / groups);
+    return (y.dilation > 1 || x.dilation > 1) && copied > std::max(products, kAlwaysCopied);
+  }
+
   /// A likely size for an axis that is not known: networks trade resolution for channels.
   [[nodiscard]] int64_t likely(const Dim& size) const {
     return size.value_or(std::clamp<int64_t>(6144 / std::max(channels, filters), 16, 192));

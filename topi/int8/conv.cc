@@ -93,7 +93,7 @@ bool winograd(FusedCall& call) {
 
 bool direct(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
-  if (!conv) return false;
+  if (!conv || conv->is_mostly_gaps()) return false;
   // The words of a channels-first input run along a row of the window.
   const int64_t depth = call.operand_strides(0)[3].is(1) ? conv->channels / conv->groups : 1;
   IntegerProduct product(call, arithmetic_for(call.target(), call.head().args[1].dtype(), conv->x.output, depth));

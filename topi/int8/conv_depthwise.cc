@@ -33,6 +33,7 @@ bool depthwise(FusedCall& call) {
   if (!found || found->groups == 1 || found->groups != found->channels || found->filters != found->channels)
     return false;
   const Conv2d& conv = *found;
+  if (conv.is_mostly_gaps()) return false;
   Pipeline& pipeline = call.pipeline();
   Schedule& schedule = call.schedule();
   IntegerProduct product(call, arithmetic_for(call.target(), call.head().args[1].dtype()));

@@ -55,18 +55,25 @@ Attributes resolve_attributes(const pb::NodeProto& node, const Frame& frame) {
   return attributes;
 }
 
-bool is_narrow_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+/// Whether an operator that only moves elements is given some that have not been rounded.
+bool passes_on_unrounded(const Node::State& state) {
+  const auto is_unrounded = [&](const Value& input) { return state.importer.unrounded(input.tensor) != input.tensor; };
+  if (state.implementation.converter->is_structured || std::ranges::none_of(state.inputs, is_unrounded)) return false;
+  const std::optional<DType> tied = tied_output_type(state, 0);
+  return tied && is_narrow_float(*tied);
+}
 
 std::vector<Value> run_converter(Node::State& state) {
   const Converter& converter = *state.implementation.converter;
+  state.widens = converter.widens_narrow_floats || passes_on_unrounded(state);
   Node node(state);
   std::vector<Expr> tensors = converter.body(node);
   if (!state.results.empty()) return std::move(state.results);
 
-  for (int i = 0; converter.widens_narrow_floats && i < std::ssize(tensors); ++i) {
+  for (int i = 0; state.widens && i < std::ssize(tensors); ++i) {
     if (!tensors[i] || tensors[i].dtype() != DType::kF32 || !node.wants_output(i)) continue;
     const std::optional<DType> tied = tied_output_type(state, i);
-    if (tied && is_narrow_float(*tied)) tensors[i] = op::cast(node.builder(), tensors[i], *tied);
+    if (tied && is_narrow_float(*tied)) tensors[i] = state.importer.round_lazily(node.builder(), tensors[i], *tied);
   }
   return {tensors.begin(), tensors.end()};
 }
@@ -101,6 +108,15 @@ std::vector<Expr> convert_standard(const Node& node) {
     tensors.push_back(result.tensor);
   }
   return tensors;
+}
+
+Expr Importer::round_lazily(Builder& b, const Expr& wide, DType dtype) {
+  return unrounded_.emplace(op::cast(b, wide, dtype), wide).first->first;
+}
+
+Expr Importer::unrounded(const Expr& tensor) const {
+  const auto found = unrounded_.find(tensor);
+  return found == unrounded_.end() ? tensor : found->second;
 }
 
 void Importer::define_initializers(Scope& scope, const Plan& plan) const {

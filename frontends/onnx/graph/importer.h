@@ -54,6 +54,12 @@ class Importer {
   std::vector<Value> convert_subgraph(const pb::GraphProto& graph, Scope& outer, Closure* closure,
                                       const std::vector<Value>& arguments);
 
+  /// A float16 or bfloat16 result of an operator is computed in float32, and the next operator takes it as that. So
+  /// this gives a cast to `dtype` that only a subgraph, a sequence or the model's caller will read.
+  Expr round_lazily(Builder& b, const Expr& wide, DType dtype);
+  /// The float32 behind such a cast; any other tensor as it is.
+  [[nodiscard]] Expr unrounded(const Expr& tensor) const;
+
   const ModelFile& file;
   const ImportOptions& options;
   const Operators operators;
@@ -67,6 +73,7 @@ class Importer {
  private:
   void convert_node(Scope& scope, const pb::NodeProto& proto);
 
+  std::unordered_map<Expr, Expr> unrounded_;
   int depth_ = 0;
   int64_t converted_ = 0;
 };
@@ -82,6 +89,8 @@ struct Node::State {
   std::vector<Value> inputs;
   /// Set by a converter whose results are not all tensors.
   std::vector<Value> results;
+  /// Whether the converter sees float16 and bfloat16 inputs as float32.
+  bool widens = false;
 
   /// Throws if it is left out.
   [[nodiscard]] const Value& value(int index) const;
@@ -97,6 +106,8 @@ struct Node::State {
   /// The rank that the model declares for an output, or for its items. It may be stale, so it needs a guard.
   [[nodiscard]] std::optional<int> declared_rank(int output) const;
 };
+
+inline bool is_narrow_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
 /// Imports the node as the body of a function of the model, or of the one in its schema.
 std::vector<Value> expand_function(Node::State& node);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/long_sums.h"
 #include "ir/elements.h"
 
 namespace kiln {
@@ -11,6 +12,19 @@ Halide::Buffer<> wrap(DType dtype, const std::byte* data, const Ints& shape) {
   const std::vector<int> sizes(shape.rbegin(), shape.rend());
   return Halide::Buffer<>(halide_type(dtype), const_cast<std::byte*>(data), sizes);
 }
+
+class LongSums : public Halide::Internal::IRMutator {
+ public:
+  explicit LongSums(const Pipeline& pipeline) : pipeline_(pipeline) {}
+
+  using IRMutator::mutate;
+  Halide::Internal::Stmt mutate(const Halide::Internal::Stmt& lowered) override {
+    return block_long_sums(lowered, pipeline_);
+  }
+
+ private:
+  const Pipeline& pipeline_;
+};
 
 }  // namespace
 
@@ -30,8 +44,10 @@ std::vector<Bytes> compile_and_run(const Pipeline& pipeline, const std::vector<E
     const size_t size = volume(output.type.shape).value() * byte_size(output.type.dtype);
     outputs.push_back(Bytes::make(size, [&](std::byte* data) {
       Halide::Buffer<> buffer = wrap(output.type.dtype, data, to_ints(output.type.shape));
+      Halide::Func result = pipeline.find_stage(output.stage)->func;
+      result.add_custom_lowering_pass(new LongSums(pipeline));
       try {
-        if (size > 0) Halide::Func(pipeline.find_stage(output.stage)->func).realize(buffer, target);
+        if (size > 0) result.realize(buffer, target);
       } catch (const Halide::Error& fault) {
         throw InternalError(fmt::format("Halide could not compute a constant: {}", fault.what()));
       }

@@ -21,9 +21,11 @@ struct ReduceAttrs : dmlc::Parameter<ReduceAttrs> {
 struct SoftmaxAttrs : dmlc::Parameter<SoftmaxAttrs> {
   int axis = 0;
   bool logarithm = false;
+  bool flushes = false;
   DMLC_DECLARE_PARAMETER(SoftmaxAttrs) {
     DMLC_DECLARE_FIELD(axis).set_lower_bound(0).describe("The axis that sums to 1.");
     DMLC_DECLARE_FIELD(logarithm).set_default(false).describe("Whether to give the logarithm.");
+    DMLC_DECLARE_FIELD(flushes).set_default(false).describe("Whether a denormal result may be 0.");
   }
 };
 

@@ -1,0 +1,183 @@
+#include "topi/cpu/winograd_guard.h"
+
+#include <algorithm>
+
+#include "topi/cpu/winograd_weights.h"
+
+namespace kiln::topi {
+namespace {
+
+/// How far a tile's largest input may be above that of its weakest window.
+constexpr float kMostRatio = 32;
+/// Below this nothing overflows on the way, in any channel: see channel_importance.
+constexpr float kMostMagnitude = 0x1p60F;
+
+using Values = std::vector<Value>;
+
+Value greater(const Value& a, const Value& b) { return Halide::max(a, b); }
+Value lesser(const Value& a, const Value& b) { return Halide::min(a, b); }
+
+/// Combines `count` elements from `first` in pairs, so that overlapping windows share some of the work.
+Value fold(int64_t first, int64_t count, Value (*combine)(const Value&, const Value&),
+           const std::function<Value(int)>& element) {
+  if (count == 1) return element(static_cast<int>(first));
+  const int64_t half = count == 3 ? 2 - first % 2 : count / 2;
+  return combine(fold(first, half, combine, element), fold(first + half, count - half, combine, element));
+}
+
+}  // namespace
+
+WinogradGuard::WinogradGuard(FusedCall& call, const Conv2d& conv, WinogradTiles tiles)
+    : call_(call),
+      pipeline_(call.pipeline()),
+      conv_(conv),
+      tiles_(std::move(tiles)),
+      lanes_(static_cast<int>(tiles_.filters.tile.lanes)),
+      tile_{"tile", tiles_.groups * tiles_.filters.tile.rows} {
+  verdicts_ = define_verdicts(define_extremes(define_magnitudes()));
+  direct_sums_ = define_direct_sums();
+}
+
+/// The weighted sum of magnitudes of each pixel that a tile reads, as [block, tile, y, x, lane]. Each lane sums its own
+/// share of the channels, which saves summing across lanes, and can only make a window seem weaker than it is.
+Tensor WinogradGuard::define_magnitudes() {
+  const Columns channels{conv_.channels, {.lanes = lanes_}};
+  const auto pack = [channels, weights = call_.head().args[1]](const float*, float* packed) {
+    const std::vector<float> importance = channel_importance(weights);
+    for (int64_t vector = 0; vector < channels.panels(); ++vector) {
+      for (int64_t lane = 0; lane < channels.tile.lanes; ++lane)
+        *packed++ = importance[channels.packed_column(vector, lane)];
+    }
+  };
+  const Tensor importance = call_.packed_operand(1, "channel importance", {channels.panels(), lanes_}, pack);
+  const Tensor input = call_.operand(0);
+
+  // A position in the padding is clamped to the image, where it only repeats a pixel of the same window, if it has one.
+  const auto may_miss_image = [](const WindowAxis& axis) {
+    return axis.before.upper_bound() >= axis.taps || axis.after.upper_bound() >= axis.taps;
+  };
+  const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+    const Indices origin = tiles_.origin_of(at[0], at[1]);
+    const Value y = conv_.y.source(pipeline_, origin[1], at[2]);
+    const Value x = conv_.x.source(pipeline_, origin[2], at[3]);
+    Value element = input(
+        {origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), channels.column(step[0], 0, at[4])});
+    if (may_miss_image(conv_.y) || may_miss_image(conv_.x))
+      element = masked(element, conv_.y.inside(pipeline_, y) && conv_.x.inside(pipeline_, x));
+    return so_far + Halide::abs(element) * importance({step[0], at[4]});
+  };
+  const Axes axes{
+      tiles_.blocks, tile_, {"y", conv_.y.span(tiles_.size)}, {"x", conv_.x.span(tiles_.size)}, {"lane", lanes_}};
+  return pipeline_.reduce("magnitudes", DType::kF32, axes, {{"vector", channels.panels()}}, 0, step_of);
+}
+
+/// The largest magnitude of the weakest window, then that of the whole tile, as [block, tile, end, lane]. They are
+/// compared as bits, by which NaN is the largest of all.
+Tensor WinogradGuard::define_extremes(const Tensor& magnitudes) {
+  const int64_t size = tiles_.size, taps = conv_.x.taps, stride = conv_.x.stride;
+  const Axes axes{tiles_.blocks, tile_, {"end", 2}, {"lane", lanes_}};
+  return pipeline_.map("extremes", DType::kU32, axes, [&](const Indices& at) {
+    Values windows;
+    for (int64_t column = 0; column < size; ++column) {
+      Values rows;
+      for (int y = 0; y < magnitudes.dim(2).value(); ++y) {
+        rows.push_back(fold(column * stride, taps, greater, [&](int x) {
+          return Halide::reinterpret<uint32_t>(magnitudes({at[0], at[1], y, x, at[3]}));
+        }));
+      }
+      for (int64_t row = 0; row < size; ++row)
+        windows.push_back(fold(row * stride, taps, greater, [&](int y) { return rows[y]; }));
+    }
+    const auto window = [&](int i) { return windows[i]; };
+    return Halide::mux(at[2], {fold(0, size * size, lesser, window), fold(0, size * size, greater, window)});
+  });
+}
+
+/// 1 for a tile that must be summed directly, as [block, tile].
+Tensor WinogradGuard::define_verdicts(const Tensor& extremes) {
+  return pipeline_.map("uneven", DType::kI32, {tiles_.blocks, tile_}, [&](const Indices& at) {
+    const auto extreme = [&](int end) {
+      return Halide::reinterpret<float>(
+          fold(0, lanes_, greater, [&](int lane) { return extremes({at[0], at[1], end, lane}); }));
+    };
+    const Value largest = extreme(1);
+    const Value is_even = largest == 0.0F || largest < Halide::min(extreme(0), kMostMagnitude) * kMostRatio;
+    return Halide::select(is_even, 0, 1);
+  });
+}
+
+Value WinogradGuard::is_uneven(const Indices& at) const {
+  return verdicts_({at[0], at[2] * static_cast<int>(tiles_.filters.tile.rows) + at[3]}) != 0;
+}
+
+/// The weights as they are, in the order [panel, vector, ky, kx, channel, lane].
+Tensor WinogradGuard::pack_filters() {
+  const auto pack = [filters = tiles_.filters, channels = conv_.channels, taps = conv_.y.taps * conv_.x.taps](
+                        const float* source, float* packed) {
+    Ints starts(filters.tile.lanes);
+    for (int64_t vector = 0; vector < filters.panels() * filters.tile.vectors; ++vector) {
+      for (int64_t lane = 0; lane < filters.tile.lanes; ++lane)
+        starts[lane] = filters.packed_column(0, vector * filters.tile.lanes + lane) * channels * taps;
+      for (int64_t step = 0; step < taps * channels; ++step) {
+        const int64_t offset = step % channels * taps + step / channels;
+        for (const int64_t start : starts) *packed++ = source[start + offset];
+      }
+    }
+  };
+  const Ints shape{
+      tiles_.filters.panels(), tiles_.filters.tile.vectors, conv_.y.taps, conv_.x.taps, conv_.channels, lanes_};
+  return call_.packed_operand(1, "vectors of filters", shape, pack);
+}
+
+Tensor WinogradGuard::define_direct_sums() {
+  const Tensor weights = pack_filters();
+  const Tensor input = call_.operand(0);
+  const Tile& tile = tiles_.filters.tile;
+  const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+    const Indices origin = tiles_.origin_of(at[0], at[2] * static_cast<int>(tile.rows) + at[3]);
+    const Value y = conv_.y.source(pipeline_, origin[1] + at[5], step[0]);
+    const Value x = conv_.x.source(pipeline_, origin[2] + at[6], step[1]);
+    const Value element = input({origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), step[2]});
+    return so_far + masked(element, conv_.x.inside(pipeline_, x) && conv_.y.inside(pipeline_, y)) *
+                        weights({at[1], at[4], step[0], step[1], step[2], at[7]});
+  };
+  const Axes axes{tiles_.blocks,
+                  {"panel", tiles_.filters.panels()},
+                  {"group", tiles_.groups},
+                  {"row", tile.rows},
+                  {"vector", tile.vectors},
+                  {"y", tiles_.size},
+                  {"x", tiles_.size},
+                  {"lane", lanes_}};
+  const Axes domain{{"ky", conv_.y.taps}, {"kx", conv_.x.taps}, {"k", conv_.channels}};
+  return pipeline_.reduce("direct_sum", DType::kF32, axes, domain, 0, step_of,
+                          [&](const Indices& at, const Indices&) { return is_uneven(at); });
+}
+
+// Halide skips the stage of direct sums wherever this does not select it.
+Value WinogradGuard::checked(const Value& transformed, const Indices& at) const {
+  return Halide::select(is_uneven(at), direct_sums_(at), transformed);
+}
+
+void WinogradGuard::schedule(const std::string& block_loop) {
+  Schedule& schedule = call_.schedule();
+  const Stage out = schedule.stage("out");
+  Stage verdicts = schedule.stage("uneven");
+  if (block_loop.empty()) {
+    verdicts.fuse("block", "tile", "task").parallel("task");
+  } else {
+    verdicts.compute_tile_at(out, block_loop, 1);
+  }
+  const std::string tile_loop = block_loop.empty() ? "task" : "tile";
+  schedule.stage("extremes").compute_tile_at(verdicts, tile_loop, 2).unroll({"end"}).vectorize("lane");
+  Stage magnitudes = schedule.stage("magnitudes");
+  magnitudes.compute_tile_at(verdicts, tile_loop, 2).reorder({"y", "vector", "x", "lane"});
+  magnitudes.unroll({"x"}).vectorize("lane").initial().vectorize("lane");
+
+  Stage sums = schedule.stage("direct_sum");
+  sums.compute_tile_at(out, "vector", 5).reorder({"y", "ky", "kx", "k", "x", "lane"}).unroll({"x"}).vectorize("lane");
+  sums.initial().vectorize("lane");
+  schedule.supply_steps({"magnitudes", "extremes", "uneven", "direct_sum"});
+}
+
+}  // namespace kiln::topi

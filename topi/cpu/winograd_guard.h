@@ -1,0 +1,54 @@
+#pragma once
+// Keeps each output of Winograd's method a function of its own window.
+//
+// The transforms mix all the inputs of a tile, so every output's rounding error follows the largest of them, and one
+// NaN reaches them all. The guard therefore measures each tile's inputs. If the largest is not far above the largest of
+// the weakest window, the error is what that window could have caused by itself. Any other tile is summed directly.
+
+#include <functional>
+#include <string>
+
+#include "topi/cpu/tile.h"
+#include "topi/cpu/window.h"
+
+namespace kiln::topi {
+
+/// How a convolution's outputs are dealt into square tiles, and the tiles into blocks.
+struct WinogradTiles {
+  Axis blocks;
+  /// A block has `groups` register tiles, each of `filters.tile.rows` tiles.
+  int64_t groups;
+  Columns filters;
+  /// The side of a tile.
+  int64_t size;
+  /// The image, and the first output row and column, of a block's tile.
+  std::function<Indices(const Value& block, const Value& tile)> origin_of;
+};
+
+class WinogradGuard {
+ public:
+  WinogradGuard(FusedCall& call, const Conv2d& conv, WinogradTiles tiles);
+
+  /// `transformed`, or the direct sum in its place, at [block, panel, group, row, vector, y, x, lane].
+  [[nodiscard]] Value checked(const Value& transformed, const Indices& at) const;
+  /// Measures a block's tiles inside `block_loop` of the output, or if that is empty, all of them beforehand.
+  void schedule(const std::string& block_loop);
+
+ private:
+  Tensor define_magnitudes();
+  Tensor define_extremes(const Tensor& magnitudes);
+  Tensor define_verdicts(const Tensor& extremes);
+  Tensor pack_filters();
+  Tensor define_direct_sums();
+  [[nodiscard]] Value is_uneven(const Indices& at) const;
+
+  FusedCall& call_;
+  Pipeline& pipeline_;
+  const Conv2d& conv_;
+  WinogradTiles tiles_;
+  int lanes_;
+  Axis tile_;
+  Tensor verdicts_, direct_sums_;
+};
+
+}  // namespace kiln::topi
