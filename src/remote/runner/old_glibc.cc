@@ -10,20 +10,26 @@
 
 #ifdef __aarch64__
 #define KILN_FIRST_VERSION "GLIBC_2.17"
+#define KILN_DLINFO_VERSION "GLIBC_2.17"
 #define KILN_JUMP "b first_\\name"
 #else
 #define KILN_FIRST_VERSION "GLIBC_2.2.5"
+#define KILN_DLINFO_VERSION "GLIBC_2.3.3"
 #define KILN_JUMP "jmp first_\\name@PLT"
 #endif
 
 // These got new versions when glibc 2.34 moved them into libc, which keeps the first ones too.
 __asm__(
-    ".irp name, dlclose dlerror dlinfo dlopen dlsym pthread_create pthread_detach pthread_join pthread_once "
-    "__pthread_key_create\n"
-    ".symver first_\\name, \\name@" KILN_FIRST_VERSION "\n"
+    ".macro use_first name, version=" KILN_FIRST_VERSION "\n"
+    ".symver first_\\name, \\name@\\version\n"
     ".text\n.globl \\name\n.hidden \\name\n.type \\name, @function\n"
     "\\name: " KILN_JUMP "\n"
+    ".endm\n"
+    ".irp name, dlclose dlerror dlopen dlsym pthread_create pthread_detach pthread_join pthread_once "
+    "__pthread_key_create\n"
+    "use_first \\name\n"
     ".endr\n"
+    "use_first dlinfo, " KILN_DLINFO_VERSION "\n"
     ".symver first_start_main, __libc_start_main@" KILN_FIRST_VERSION);
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
