@@ -19,7 +19,7 @@ MAY_INCLUDE = {
     "src/data": {"src/runtime", "src/ir", "frontends"},
     "src/schedule": {"src/ir"},
     "topi": {"src/ir", "src/schedule"},
-    "src/codegen": {"src/ir", "src/files", "src/schedule", "topi", "src/runtime"},
+    "src/codegen": {"src/ir", "src/files", "src/schedule", "topi", "src/runtime", "src/loader"},
     "src/passes": {"src/ir", "src/schedule", "topi", "src/codegen"},
     "src/dsl": {"src/ir", "src/schedule"},
     "src/plugin": {"src/ir", "src/dsl", "frontends"},

@@ -1,11 +1,14 @@
 #include "codegen/link/linker.h"
 
+#include <fcntl.h>
 #include <lld/Common/Driver.h>
 #include <llvm/Object/Archive.h>
 #include <llvm/Object/ArchiveWriter.h>
 #include <llvm/Support/raw_ostream.h>
 
 #include <algorithm>
+#include <chrono>
+#include <future>
 #include <mutex>
 
 #include "codegen/link/archive.h"
@@ -15,6 +18,7 @@
 #include "codegen/link/weights.h"
 #include "files/temporary_folder.h"
 #include "ir/diagnostic.h"
+#include "loader/descriptor.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -74,18 +78,34 @@ void check_name_is_free(const Target& target, const std::string& prefix, const s
   }
 }
 
-/// Gives the output. To write it to a file, lld would install LLVM's signal handlers in the caller's process.
-std::string run_lld(std::vector<std::string> arguments) {
-  arguments.emplace_back("--output=-");
+void run_lld(const std::vector<std::string>& arguments) {
   static std::mutex mutex;  // lld keeps state in globals.
   const std::lock_guard lock(mutex);
   std::vector<const char*> argv;
   argv.reserve(arguments.size());
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
-  std::string output, problems;
-  llvm::raw_string_ostream output_stream(output), problem_stream(problems);
-  const lld::Result result = lld::lldMain(argv, output_stream, problem_stream, {{lld::Gnu, &lld::elf::link}});
-  if (result.retCode != 0) throw InternalError("the library does not link:\n" + problems);
+  std::string messages;
+  llvm::raw_string_ostream stream(messages);
+  const lld::Result result = lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}});
+  if (result.retCode != 0) throw InternalError("the library does not link:\n" + messages);
+}
+
+/// Takes it through a pipe: to write a regular file, lld installs LLVM's signal handlers in the caller's process.
+std::string lld_output(std::vector<std::string> arguments) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) throw system_failure("make a pipe for the linker");
+  const Descriptor reading(ends[0]), writing(ends[1]);
+  arguments.push_back("--output=" + writing.path());
+  std::future<void> link = std::async(std::launch::async, run_lld, std::move(arguments));
+
+  // The pipe's end is no sign that lld is done, since a child that another thread forks would hold it open.
+  std::string output;
+  for (bool is_done = false; !is_done;) {
+    is_done = link.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready;
+    char block[1 << 16];
+    for (ssize_t count = 0; (count = read(reading.get(), block, sizeof block)) > 0;) output.append(block, count);
+  }
+  link.get();
   return output;
 }
 
@@ -130,7 +150,7 @@ std::string link_library(const std::vector<std::string_view>& objects, const Tar
   } else {
     arguments.emplace_back("-zlrodata-after-bss");
   }
-  return run_lld(std::move(arguments));
+  return lld_output(std::move(arguments));
 }
 
 std::string link_object(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
@@ -152,8 +172,7 @@ std::string link_object(const std::vector<std::string_view>& objects, const Targ
     exports[fmt::format("{}{}", kExportMarker, name)] = fmt::format("{}_{}", prefix, name);
     arguments.push_back(fmt::format("--undefined={}{}", kExportMarker, name));
   }
-  return keep_only_exports(run_lld(std::move(arguments)),
-                           exports);
+  return keep_only_exports(lld_output(std::move(arguments)), exports);
 }
 
 }  // namespace kiln
