@@ -50,7 +50,7 @@ std::optional<size_t> first_rank_difference(const Branch& first, const Branch& s
   for (size_t i = 0; i < first.results.size(); ++i) {
     const Value& a = first.results[i];
     const Value& b = second.results[i];
-    if (a.tensor && b.tensor && !a.present && !b.present && a.tensor.rank() != b.tensor.rank()) return i;
+    if (a.tensor && b.tensor && a.tensor.rank() != b.tensor.rank()) return i;
   }
   return std::nullopt;
 }
@@ -78,19 +78,14 @@ std::vector<Value> convert_if(Node& node) {
   if (!if_true || !if_false) {
     return insist_on_branch(node, condition, if_true.has_value(), std::string("in the other ") + failure->what());
   }
-  if (const std::optional<size_t> output = first_rank_difference(*if_true, *if_false); output && tests_sizes) {
-    const int then_rank = if_true->results[*output].tensor.rank();
-    const int else_rank = if_false->results[*output].tensor.rank();
-    return insist_on_branch(
-        node, condition, node.state().declared_rank(static_cast<int>(*output)) != else_rank,
-        fmt::format("output {} has rank {} in one and {} in the other", *output, then_rank, else_rank));
+  if (const std::optional<size_t> output = first_rank_difference(*if_true, *if_false)) {
+    const bool usual =
+        node.state().declared_rank(static_cast<int>(*output)) != if_false->results[*output].tensor.rank();
+    return inline_branch(node, decide(node, b.to_dims(condition).at(0), usual, "the If's condition holds"));
   }
   return build_if(b, condition, std::move(*if_true), std::move(*if_false));
 }
-KILN_ONNX_STRUCTURED_CONVERTER("If", convert_if)
-    .limits(
-        "The branches of a condition that is not constant must give the same ranks. If it tests only sizes and "
-        "they do not, one branch is compiled, and taking the other is an error at run time.");
+KILN_ONNX_STRUCTURED_CONVERTER("If", convert_if);
 
 /// Some exporters declare the trip number and the condition with shape [1], and compute with them so.
 Expr as_declared(Builder& b, const Expr& scalar, const pb::ValueInfoProto& input) {

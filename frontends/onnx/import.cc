@@ -1,12 +1,14 @@
 #include "frontends/onnx/import.h"
 
 #include <algorithm>
+#include <optional>
 #include <ranges>
 #include <unordered_set>
 
 #include "frontends/onnx/graph/cuts.h"
 #include "frontends/onnx/graph/importer.h"
 #include "frontends/onnx/graph/inputs.h"
+#include "frontends/onnx/model_limits.h"
 #include "frontends/onnx/post_processing.h"
 
 namespace kiln::onnx_frontend {
@@ -54,13 +56,14 @@ std::map<std::string, Ints> shapes_of(const std::vector<Input>& inputs, std::map
 /// Finds the type of an inner tensor by importing what computes it, because value_info is often absent or stale.
 Input inferred_input(const ModelFile& file, const ImportOptions& options, const std::string& name) {
   const ImportOptions lenient{.evaluator = options.evaluator};
-  Importer importer(file, lenient);
+  Decisions usual;
+  Importer importer(file, lenient, usual);
   const Plan plan = checked_plan(importer, {}, {name});
   std::vector<Input> inputs = model_inputs(file.proto().graph(), plan, false, {});
   fix_shapes(inputs, shapes_of(inputs, options.shapes));
   Builder b(options.evaluator);
 
-  Input input{name, form_of(convert_graph(importer, b, plan, inputs, {name}).front())};
+  Input input{name, form_of(convert_graph(importer, b, plan, with_names_resolved(inputs), {name}).front())};
   for (std::optional<Dim>& size : input.form.outline.axes) {
     const bool is_named =
         size && size->kind() == Dim::Kind::kSymbol && std::ranges::any_of(inputs, [&](const Input& of) {
@@ -89,93 +92,123 @@ Input cut_input(const ModelFile& file, const ImportOptions& options, const std::
   }
 }
 
-bool has_declared_rank(const pb::GraphProto& graph, std::string_view name, const Value& value) {
-  const pb::TypeProto* type = find_declared_type(graph, name);
-  if (type == nullptr || !value.tensor || !type->tensor_type().has_shape()) return true;
-  return type->tensor_type().shape().dim_size() == value.tensor.rank();
+/// The part of a model that is to be compiled.
+struct Part {
+  const ModelFile& file;
+  const ImportOptions& options;
+  Plan plan;
+  Names outputs;
+
+  [[nodiscard]] Module import(const std::vector<Input>& inputs, Decisions& decisions) const {
+    Importer importer(file, options, decisions);
+    Builder b(options.evaluator);
+    const std::vector<Value> values = convert_graph(importer, b, plan, inputs, outputs);
+    Module module;
+    for (const Input& input : inputs)
+      module.inputs.push_back({input.name, input.form.is_sequence, input.form.is_optional});
+    std::vector<Expr> results;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Form form = form_of(values[i]);
+      module.outputs.push_back({std::string(outputs[i]), form.is_sequence, form.is_optional});
+      flatten(b, values[i], form, results);
+    }
+    module.main = b.finish(std::move(results));
+    module.remarks = std::move(importer.remarks);
+    return module;
+  }
+
+  [[nodiscard]] std::vector<Module> import_cases(const std::vector<Input>& inputs, size_t limit) const {
+    return import_each_case([&](Decisions& decisions) { return import(inputs, decisions); }, limit);
+  }
+};
+
+bool has_declared_ranks(const pb::GraphProto& graph, const Module& module) {
+  size_t end = 0;
+  return std::ranges::all_of(module.outputs, [&](const Port& port) {
+    end += port.tensor_count();
+    const pb::TypeProto* type = find_declared_type(graph, port.name);
+    return type == nullptr || !type->tensor_type().has_shape() ||
+           type->tensor_type().shape().dim_size() == module.main.results[end - 1].rank();
+  });
 }
 
-/// Gives the inputs that lack a rank the only one with which the graph imports and its outputs are as declared.
-void settle_missing_ranks(const ModelFile& file, const ImportOptions& options, const Plan& plan,
-                          std::vector<Input>& inputs, const Names& outputs) {
-  constexpr size_t kHighestTried = 6;
-  if (std::ranges::none_of(inputs, &Input::lacks_rank)) return;
-  std::vector<std::vector<Input>> fitting;
-  for (size_t rank = 0; rank <= kHighestTried && fitting.size() < 2; ++rank) {
-    std::vector<Input> trial = inputs;
-    for (Input& input : trial) {
-      if (input.lacks_rank()) input.set_rank(rank);
-    }
-    Importer importer(file, options);
-    Builder b(options.evaluator);
-    std::vector<Value> values;
+/// The inputs with each choice of missing ranks for which the graph imports. Those that give the outputs their declared
+/// ranks are the only ones meant, if there are any.
+std::vector<std::vector<Input>> fitting_ranks(const Part& part, const std::vector<Input>& inputs) {
+  if (std::ranges::none_of(inputs, &Input::lacks_rank)) return {inputs};
+  std::vector<std::vector<Input>> as_declared, others;
+  for (std::vector<Input>& way : with_each_rank(inputs)) {
     try {
-      values = convert_graph(importer, b, plan, trial, outputs);
+      const bool is_meant = has_declared_ranks(part.file.proto().graph(), part.import_cases(way, 1).front());
+      (is_meant ? as_declared : others).push_back(std::move(way));
     } catch (const Error&) {
       continue;
     }
-    const auto as_declared = [&](std::string_view name, const Value& value) {
-      return has_declared_rank(file.proto().graph(), name, value);
-    };
-    if (std::ranges::equal(outputs, values, as_declared)) fitting.push_back(std::move(trial));
   }
-  if (fitting.size() == 1) inputs = std::move(fitting.front());
+  if (as_declared.empty() && others.empty()) return {inputs};  // To be refused by name.
+  return as_declared.empty() ? others : as_declared;
 }
 
-Module import_graph(const ModelFile& file, const ImportOptions& options) {
+/// Axes of one name are equal in the first cases, whose kernels need not ask whether they broadcast.
+std::vector<Module> import_signatures(const Part& part, const std::vector<Input>& inputs, size_t limit) {
+  std::vector<Module> modules;
+  std::optional<Error> failure;
+  const auto add_cases = [&](const std::vector<Input>& signature) {
+    try {
+      for (const std::vector<Input>& ranked : fitting_ranks(part, signature)) {
+        if (modules.size() < limit)
+          std::ranges::move(part.import_cases(ranked, limit - modules.size()), std::back_inserter(modules));
+      }
+    } catch (const Error& fault) {
+      if (!failure) failure = fault;
+    }
+  };
+  const std::vector<Input> shared = with_names_resolved(inputs);
+  add_cases(shared);
+  const std::vector<Input> unshared = with_names_unshared(modules.empty() ? inputs : shared);
+  if (unshared != shared && modules.size() < limit) add_cases(unshared);
+  if (modules.empty() && failure) throw std::move(*failure);
+  return modules;
+}
+
+std::vector<Module> import_graph(const ModelFile& file, const ImportOptions& options, size_t limit) {
   const pb::GraphProto& graph = file.proto().graph();
-  Importer importer(file, options);
   const Names cuts = checked_cuts(graph, options.inputs, "--inputs");
   const Names outputs = options.outputs.empty() ? without_repeats(output_names(graph))
                                                 : checked_cuts(graph, options.outputs, "--outputs");
   if (outputs.empty()) {
     throw error("the model's graph has no outputs").help("export it again, or name some tensors with --outputs");
   }
-  const Plan plan = checked_plan(importer, cuts, outputs);
+  Decisions none;
+  Importer planning(file, options, none);
+  const Part part{file, options, checked_plan(planning, cuts, outputs), outputs};
 
   const bool is_whole = options.inputs.empty() && options.outputs.empty();
   std::vector<Input> inputs;
   for (const std::string_view name : cuts) inputs.push_back(cut_input(file, options, std::string(name)));
-  std::ranges::move(model_inputs(graph, plan, is_whole, cuts), std::back_inserter(inputs));
+  std::ranges::move(model_inputs(graph, part.plan, is_whole, cuts), std::back_inserter(inputs));
   // A shape may be given for an input that a cut has dropped.
   std::map<std::string, Ints> shapes = options.shapes;
   for (const auto& input : graph.input()) {
     if (!is_whole && std::ranges::count(inputs, input.name(), &Input::name) == 0) shapes.erase(input.name());
   }
   fix_shapes(inputs, shapes);
-  settle_missing_ranks(file, options, plan, inputs, outputs);
-
-  Builder b(options.evaluator);
-  const std::vector<Value> values = convert_graph(importer, b, plan, inputs, outputs);
-  Module module;
-  for (const Input& input : inputs)
-    module.inputs.push_back({input.name, input.form.is_sequence, input.form.is_optional});
-  std::vector<Expr> results;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Form form = form_of(values[i]);
-    module.outputs.push_back({std::string(outputs[i]), form.is_sequence, form.is_optional});
-    flatten(b, values[i], form, results);
-  }
-  module.main = b.finish(std::move(results));
-  module.remarks = std::move(importer.remarks);
-  return module;
+  return import_signatures(part, inputs, limit);
 }
 
 bool imports_up_to(const ModelFile& file, ImportOptions options, const Cut& cut) {
   options.outputs = cut.tensors;
   try {
-    import_graph(file, options);
+    import_graph(file, options, 1);
   } catch (const Error&) {
     return false;
   }
   return true;
 }
 
-}  // namespace
-
-Module import_model(const ModelFile& file, const ImportOptions& options) {
+std::vector<Module> import_or_suggest_cut(const ModelFile& file, const ImportOptions& options, size_t limit) {
   try {
-    return import_graph(file, options);
+    return import_graph(file, options, limit);
   } catch (Error& fault) {
     if (!options.outputs.empty()) throw;
     for (const Cut& cut : post_processing_cuts(file) | std::views::reverse) {
@@ -185,6 +218,16 @@ Module import_model(const ModelFile& file, const ImportOptions& options) {
     }
     throw;
   }
+}
+
+}  // namespace
+
+std::vector<Module> import_cases(const ModelFile& file, const ImportOptions& options) {
+  return import_or_suggest_cut(file, options, kMaxCases);
+}
+
+Module import_model(const ModelFile& file, const ImportOptions& options) {
+  return std::move(import_or_suggest_cut(file, options, 1).front());
 }
 
 }  // namespace kiln::onnx_frontend

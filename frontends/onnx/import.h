@@ -35,6 +35,10 @@ std::shared_ptr<const ModelFile> read_model(const std::filesystem::path& path);
 /// For a serialized ModelProto in memory.
 std::shared_ptr<const ModelFile> parse_model(std::string_view bytes);
 
+/// The model for each case of the ranks and equalities of sizes that the file leaves open, the usual one first. A run
+/// is to take the first whose parameters fit and whose guards hold.
+std::vector<Module> import_cases(const ModelFile& file, const ImportOptions& options);
+/// The first of those.
 Module import_model(const ModelFile& file, const ImportOptions& options);
 
 /// The files of external data that imports have read so far, with links resolved.

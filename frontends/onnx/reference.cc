@@ -6,6 +6,7 @@
 #include "frontends/onnx/converter.h"
 #include "frontends/onnx/graph/schemas.h"
 #include "frontends/onnx/model_limits.h"
+#include "ir/element_limit.h"
 
 namespace kiln::onnx_frontend {
 namespace {
@@ -90,12 +91,12 @@ std::string introduction() {
       "| Bytes in the `.onnx` file, not counting external data | {} |\n"
       "| Nodes, once functions are expanded | {} |\n"
       "| Depth of subgraphs and function calls | {} |\n"
-      "| Rank of a tensor, which must be known at compile time | {} |\n"
+      "| Rank of a tensor | {} |\n"
       "| Elements in one tensor | {} |\n"
       "| Bytes of a sparse initializer, once it is dense | {} |\n",
       newest_opset(), groups, newest_opset() + kOpsetsAhead, kSettledOpset, fmt::join(unofficial, ", "),
-      with_separators(kMaxFileBytes), with_separators(kMaxNodes), kMaxNesting, kMaxRank,
-      with_separators(Dim::kMaxExtent), with_separators(kMaxSparseBytes));
+      with_separators(kMaxFileBytes), with_separators(kMaxNodes), kMaxNesting, kMaxRank, with_separators(kMaxElements),
+      with_separators(kMaxSparseBytes));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/converter.h"
+#include "frontends/onnx/graph/cases.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/sizes.h"
 
@@ -162,32 +163,27 @@ Expr convert_flatten(Node& node) {
 }
 KILN_ONNX_CONVERTER("Flatten", convert_flatten).keeps_narrow_floats();
 
-Expr squeeze_unit_axes(Builder& b, const Expr& x) {
+Expr squeeze_unit_axes(const Node& node, const Expr& x) {
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (x.dim(axis).is(1)) continue;
-    b.require(negation(equal(x.dim(axis), 1)),
-              "the dynamic axis {} has size 1, so Squeeze without axes would change the rank, which is unsupported",
-              {axis}, "name the axes to squeeze, or fix that size with --shape");
-    shape.push_back(x.dim(axis));
+    const std::string subject = fmt::format("axis {} of Squeeze's input has size 1", axis);
+    if (!decide(node, equal(x.dim(axis), 1), false, subject, axis)) shape.push_back(x.dim(axis));
   }
-  return op::reshape(b, x, std::move(shape));
+  return op::reshape(node.builder(), x, std::move(shape));
 }
 
 Expr convert_squeeze(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   const std::vector<Dim> axes = checked_axes(node, integer_list(node, "axes", 1), x.rank());
-  if (axes.empty()) return squeeze_unit_axes(b, x);
+  if (axes.empty()) return squeeze_unit_axes(node, x);
   const Shape squeezed = axis_flags(axes, x.rank());
   for (int axis = 0; axis < x.rank(); ++axis)
     b.require(either(negation(squeezed[axis]), equal(x.dim(axis), 1)), "cannot squeeze axis {}, whose size is {}",
               {axis, x.dim(axis)}, "name only axes of size 1");
   return op::reshape(b, x, without_axes(x.shape(), axes));
 }
-KILN_ONNX_CONVERTER("Squeeze", convert_squeeze)
-    .keeps_narrow_floats()
-    .limits("Without axes, no dynamic axis may have size 1.");
+KILN_ONNX_CONVERTER("Squeeze", convert_squeeze).keeps_narrow_floats();
 
 Expr convert_unsqueeze(Node& node) {
   const Expr x = node.input(0);

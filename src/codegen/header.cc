@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "codegen/signature.h"
 #include "ir/diagnostic.h"
 
 namespace kiln {
@@ -47,12 +48,12 @@ std::string_view part_name(const Port& port, int part) {
 }
 
 std::string constants(std::string_view prefix, std::string_view side, const std::vector<Port>& ports,
-                      const std::vector<Expr>& tensors) {
+                      const std::vector<TensorType>& tensors) {
   std::string text = "enum {\n";
   size_t index = 0;
   for (const Port& port : ports) {
     for (int part = 0; part < port.tensor_count(); ++part, ++index) {
-      const TensorType& type = tensors.at(index).type();
+      const TensorType& type = tensors.at(index);
       const std::string about =
           fmt::format("{} {} is {}{}: {}", side, index, quote(port.name), part_name(port, part), type);
       text += fmt::format("  {}\n", comment(about));
@@ -65,13 +66,15 @@ std::string constants(std::string_view prefix, std::string_view side, const std:
 
 }  // namespace
 
-std::string header_text(std::string_view prefix, const Module& module) {
+std::string header_text(const LibrarySpec& spec) {
+  const std::string& prefix = spec.prefix;
+  const Signature signature = signature_of(spec);
   std::string text = "/* A model compiled by tensorkiln. Its own declarations are at the end. */\n";
   text += fmt::format("#ifndef KILN_MODEL_{0}_H_\n#define KILN_MODEL_{0}_H_\n\n", prefix);
   text += kAbiText;
   text += "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
-  text += constants(prefix, "input", module.inputs, module.main.params);
-  text += constants(prefix, "output", module.outputs, module.main.results);
+  text += constants(prefix, "input", spec.inputs, signature.inputs);
+  text += constants(prefix, "output", spec.outputs, signature.outputs);
   text += fmt::format(kFunctions.substr(1), prefix);
   return text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
 }

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
-#include "ir/module.h"
+#include "codegen/library.h"
 
 namespace kiln {
 
 /// The self-contained C header of a library that is compiled from `module`. `prefix` must be a C identifier.
-std::string header_text(std::string_view prefix, const Module& module);
+std::string header_text(const LibrarySpec& spec);
 
 }  // namespace kiln

@@ -16,6 +16,8 @@ namespace kiln {
 struct Version {
   PlacedFunction code;
   Target target;
+  /// Whether it is another case of the version before it, which a run goes on to if that one fails.
+  bool is_alternative = false;
 };
 
 struct ChosenSchedule {
@@ -26,8 +28,8 @@ struct ChosenSchedule {
 
 struct LibrarySpec {
   std::vector<Port> inputs, outputs;
-  /// A run takes the first version whose target the CPU has and whose parameters' shapes fit. The last one has the most
-  /// general shapes, and the library describes itself by it.
+  /// A run takes the first version whose target the CPU has and whose parameters' shapes fit. The most general shapes
+  /// come last.
   std::vector<Version> versions;
   /// Starts the name of every exported function.
   std::string prefix;

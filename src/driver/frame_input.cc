@@ -114,10 +114,10 @@ Function prepare_picture(const Preprocessing& fit, const Expr& picture) {
 
 }  // namespace
 
-Module import_with_frame_input(const ImportWithShapes& import, std::map<std::string, Ints> shapes,
-                               const PreprocessConfig& config) {
-  Module module = import(shapes);
-  const std::vector<InputSpec> inputs = input_specs(module);
+std::vector<Module> import_with_frame_input(const ImportWithShapes& import, std::map<std::string, Ints> shapes,
+                                            const PreprocessConfig& config) {
+  std::vector<Module> cases = import(shapes);
+  const std::vector<InputSpec> inputs = input_specs(cases.front());
   const size_t port = find_image_input(config, inputs);
   const Preprocessing fit = fit_preprocessing(config, inputs[port]);
   if (fit.input.shape.size() == 4 && fit.input.shape[0] != 1 && fit.input.shape[0] != -1) {
@@ -125,18 +125,23 @@ Module import_with_frame_input(const ImportWithShapes& import, std::map<std::str
                 to_string(fit.input))
         .help("export the model with a batch size of 1 or an open one");
   }
-  if (const Ints shape = prepared_shape(fit); shape != fit.input.shape) {
+  const auto has_other_rank = [&](const Module& module) {
+    return input_specs(module)[port].shape.size() != fit.input.shape.size();
+  };
+  if (const Ints shape = prepared_shape(fit); shape != fit.input.shape || std::ranges::any_of(cases, has_other_rank)) {
     shapes[fit.input.name] = shape;
-    module = {};  // So that the weights are not held twice.
-    module = import(shapes);
+    cases.clear();  // So that the weights are not held twice.
+    cases = import(shapes);
   }
 
-  Expr& picture = module.main.params[first_param(module, port)];
-  check_open_sizes(module.main, picture, config);
-  const Function preparation = prepare_picture(fit, picture);
-  picture = preparation.params.front();
-  module.main.bindings.insert(module.main.bindings.begin(), preparation.bindings.begin(), preparation.bindings.end());
-  return module;
+  for (Module& module : cases) {
+    Expr& picture = module.main.params[first_param(module, port)];
+    check_open_sizes(module.main, picture, config);
+    const Function preparation = prepare_picture(fit, picture);
+    picture = preparation.params.front();
+    module.main.bindings.insert(module.main.bindings.begin(), preparation.bindings.begin(), preparation.bindings.end());
+  }
+  return cases;
 }
 
 }  // namespace kiln

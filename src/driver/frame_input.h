@@ -4,16 +4,17 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "data/preprocess_config.h"
 #include "ir/module.h"
 
 namespace kiln {
 
-using ImportWithShapes = std::function<Module(const std::map<std::string, Ints>&)>;
+using ImportWithShapes = std::function<std::vector<Module>(const std::map<std::string, Ints>&)>;
 
-/// Imports the model with `shapes`, and with the picture's sizes fixed as far as the config fixes them.
-Module import_with_frame_input(const ImportWithShapes& import, std::map<std::string, Ints> shapes,
-                               const PreprocessConfig& config);
+/// Imports the model's cases with `shapes`, and with the picture's sizes fixed as far as the config fixes them.
+std::vector<Module> import_with_frame_input(const ImportWithShapes& import, std::map<std::string, Ints> shapes,
+                                            const PreprocessConfig& config);
 
 }  // namespace kiln

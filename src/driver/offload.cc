@@ -21,8 +21,9 @@ namespace fs = std::filesystem;
 
 /// The most general version for the accelerator or the GPU, or null.
 const Version* reported_version(const LibrarySpec& spec) {
-  const auto found = std::find_if(spec.versions.rbegin(), spec.versions.rend(),
-                                  [](const Version& version) { return offloads(version.target); });
+  const auto found = std::find_if(spec.versions.rbegin(), spec.versions.rend(), [](const Version& version) {
+    return offloads(version.target) && !version.is_alternative;
+  });
   return found == spec.versions.rend() ? nullptr : &*found;
 }
 

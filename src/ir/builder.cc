@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ir/dim_node.h"
+#include "ir/element_limit.h"
 #include "ir/elements.h"
 #include "ir/known_elements.h"
 #include "ir/ops/host.h"
@@ -52,7 +53,7 @@ constexpr const char* kSizeHelp = "check the sizes of the inputs, and the shape 
 
 std::string too_many_elements(int rank) {
   return fmt::format("a tensor of shape {} is too large: at most {} elements are supported", shape_holes(rank),
-                     with_separators(Dim::kMaxExtent));
+                     with_separators(kMaxElements));
 }
 
 /// Refuses a type that is wrong whatever the symbols are.
@@ -66,9 +67,9 @@ void check_static_limits(const TensorType& type) {
   for (const Dim& size : type.shape) {
     if (size.upper_bound() < 0) throw error("a tensor would be {}, with a negative size", type).help(kSizeHelp);
     least_volume *= static_cast<double>(std::max<int64_t>(size.lower_bound(), 0));
-    has_long_axis |= size.lower_bound() > Dim::kMaxExtent;
+    has_long_axis |= size.lower_bound() > kMaxElements;
   }
-  if (has_long_axis || least_volume > static_cast<double>(Dim::kMaxExtent)) {
+  if (has_long_axis || least_volume > static_cast<double>(kMaxElements)) {
     throw Error(fill_in(too_many_elements(type.rank()), type.shape)).help(kSizeHelp);
   }
 }
@@ -83,7 +84,7 @@ void require_dynamic_limits(Builder& b, const TensorType& type, const std::vecto
               type.shape, kSizeHelp);
     b.require(less_equal(size, Dim::kMaxExtent), too_many_elements(type.rank()), type.shape, kSizeHelp);
   }
-  b.require(less_equal(volume(type.shape), Dim::kMaxExtent), too_many_elements(type.rank()), type.shape, kSizeHelp);
+  b.require(less_equal(volume(type.shape), kMaxElements), too_many_elements(type.rank()), type.shape, kSizeHelp);
 }
 
 std::optional<std::vector<Dim>> track(const Binding& call) {

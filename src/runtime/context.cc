@@ -45,14 +45,22 @@ KilnOptions resolve(const KilnOptions* given, const char*& fault) {
   return options;
 }
 
-size_t total_rank(const TensorInfo* tensors, int32_t count) {
+using TensorsOf = const TensorInfo* VersionInfo::*;
+
+int32_t highest_rank(TensorsOf side, int32_t index) {
+  int32_t highest = 0;
+  for (const VersionInfo& version : versions()) highest = std::max(highest, (version.*side)[index].rank);
+  return highest;
+}
+
+size_t total_rank(TensorsOf side, int32_t count) {
   size_t total = 0;
-  for (const TensorInfo& tensor : std::span(tensors, count)) total += tensor.rank;
+  for (int32_t i = 0; i < count; ++i) total += highest_rank(side, i);
   return total;
 }
 
-bool has_static_inputs(const VersionInfo& version) {
-  for (const TensorInfo& tensor : std::span(version.inputs, kiln_model_info.input_tensor_count))
+bool are_static(const TensorInfo* inputs) {
+  for (const TensorInfo& tensor : std::span(inputs, kiln_model_info.input_tensor_count))
     for (const AxisInfo& axis : std::span(tensor.axes, tensor.rank))
       if (axis.lower != axis.upper) return false;
   return true;
@@ -69,12 +77,13 @@ void lay_out_tables(Context& context, Layout& layout) {
   context.slots = layout.take<Pool::Slot>(context.options.threads);
   context.workers = layout.take<Worker>(context.options.threads);
   context.inputs = layout.take<Tensor>(model.input_tensor_count);
-  context.input_sizes = layout.take<int64_t>(total_rank(versions().back().inputs, model.input_tensor_count));
+  context.input_sizes = layout.take<int64_t>(total_rank(&VersionInfo::inputs, model.input_tensor_count));
   context.frame = layout.take<std::byte>(frame_bytes);
   context.owned_outputs = layout.take<OwnedOutput>(model.output_tensor_count);
   context.extents = layout.take<Extent>(most_extents());
-  for (int64_t** sizes : {&context.prepared_sizes, &context.promised_sizes, &context.owned_sizes, &context.promised_strides, &context.owned_strides})
-    *sizes = layout.take<int64_t>(total_rank(versions().back().outputs, model.output_tensor_count) + 1);
+  for (int64_t** sizes : {&context.prepared_sizes, &context.promised_sizes, &context.owned_sizes,
+                          &context.promised_strides, &context.owned_strides})
+    *sizes = layout.take<int64_t>(total_rank(&VersionInfo::outputs, model.output_tensor_count) + 1);
   if (context.options.profile != 0) {
     context.records = layout.take<StepRecord>(steps);
     context.profile = layout.take<KilnKernelProfile>(steps);
@@ -92,7 +101,7 @@ void lay_out_workspace(Context& context, Layout& layout) {
     if (!context.can_run(version)) continue;
     shared_scratch = std::max(shared_scratch, version.shared_scratch);
     task_scratch = std::max(task_scratch, version.task_scratch);
-    if (has_static_inputs(version)) arena = std::max(arena, version.arena_bytes);
+    if (are_static(version.inputs)) arena = std::max(arena, version.arena_bytes);
   }
   context.static_arena = {layout.take<std::byte>(arena), static_cast<size_t>(arena)};
   context.caller.scratch.adopt(layout.take<std::byte>(shared_scratch), shared_scratch);
@@ -130,7 +139,7 @@ Context* new_context(const KilnOptions& options) {
   for (int32_t i = 0, offset = 0; i < kiln_model_info.output_tensor_count; ++i) {
     new (&context->owned_outputs[i])
         OwnedOutput{.shape = context->owned_sizes + offset, .strides = context->owned_strides + offset};
-    offset += versions().back().outputs[i].rank;
+    offset += highest_rank(&VersionInfo::outputs, i);
   }
   return context;
 }
@@ -203,7 +212,7 @@ void start(Context& context) {
 size_t memory_needed(Context& context, const DLTensor* inputs, int32_t input_count) {
   if (!check_cpu(context)) return 0;
   const size_t reserved = context.tables.size + workspace_bytes(context);
-  if (inputs == nullptr && has_static_inputs(versions().back())) return reserved;
+  if (inputs == nullptr && are_static(versions().back().inputs)) return reserved;
   const int64_t arena = prepare(context, inputs, input_count);
   if (arena < 0) return 0;
   return reserved + (static_cast<size_t>(arena) > context.static_arena.size() ? arena : 0);

@@ -66,8 +66,12 @@ struct Context {
   Pool::Slot* slots = nullptr;
   Worker* workers = nullptr;
 
-  /// The version for the shapes in `inputs`, or null.
+  /// The first version for the shapes in `inputs`, or null.
+  const VersionInfo* first_fit = nullptr;
+  /// That, or the alternative to it that is being tried.
   const VersionInfo* version = nullptr;
+  /// Whether `version` has failed only because the inputs are another case's.
+  bool is_other_case = false;
   Tensor* inputs = nullptr;
   int64_t* input_sizes = nullptr;
   void* frame = nullptr;

@@ -52,14 +52,13 @@ const char* describe_targets(Layout& layout) {
 
 KilnModelInfo* describe(Layout& layout) {
   const ModelInfo& model = kiln_model_info;
-  const VersionInfo& general = versions().back();
   auto* const place = layout.take<KilnModelInfo>(1);
   const KilnModelInfo info = {
       KILN_ABI_VERSION,
       describe_side(layout, std::span(model.inputs, model.input_count),
-                    std::span(general.inputs, model.input_tensor_count)),
+                    std::span(model.input_tensors, model.input_tensor_count)),
       describe_side(layout, std::span(model.outputs, model.output_count),
-                    std::span(general.outputs, model.output_tensor_count)),
+                    std::span(model.output_tensors, model.output_tensor_count)),
       describe_targets(layout),
   };
   if (place != nullptr) *place = info;

@@ -17,6 +17,8 @@ struct Context;
 struct GpuInfo;
 
 inline constexpr int64_t kAlignment = 64;
+/// As in ir/element_limit.h.
+inline constexpr int64_t kMaxElements = 2'147'000'000;
 
 /// Dense and row-major. `data` is aligned to the element size and never null: one element must be readable there even
 /// if the tensor has none.
@@ -95,9 +97,13 @@ struct VersionInfo {
   int64_t allocates;
   /// Not 0 if it needs ModelInfo::gpu, and then as `arena_bytes`, for the arena in the GPU's memory.
   int64_t uses_gpu, gpu_arena_bytes;
+  /// Not 0 if it is another case of the version before it, whose ranks may differ. A run goes on to it if that fails.
+  int32_t is_alternative;
+  /// Not 0 if only `run` can tell whether this is the inputs' case.
+  int32_t assumes_of_data;
 
   /// Checks what the graph requires of the input sizes, and gives the bytes of arena that a run needs, or -1 after
-  /// `kiln_rt_fail`. The caller has checked the inputs against `inputs`, and that none has over INT32_MAX elements.
+  /// `kiln_rt_fail`. The caller has checked the inputs against `inputs`, and that none has over kMaxElements.
   /// Reads only their shapes. Writes the sizes of every output tensor's axes end to end to `output_sizes`, with -1
   /// for one that depends on data. `frame` holds `frame_bytes` and is aligned to 8; its contents do not matter.
   int64_t (*prepare)(Context* context, void* frame, const Tensor* inputs, int64_t* output_sizes);
@@ -110,8 +116,9 @@ struct ModelInfo {
   const char* prefix;
   const PortInfo* inputs;
   const PortInfo* outputs;
-  /// A run takes the first that the CPU and the input shapes fit. The last is the most general, and describes the
-  /// model.
+  /// As `describe` gives them.
+  const TensorInfo *input_tensors, *output_tensors;
+  /// A run starts with the first that the CPU and the input shapes fit. The most general come last.
   const VersionInfo* versions;
   /// Mapped read-only from the library's file, starting on a page.
   const void* weights;
@@ -143,6 +150,9 @@ void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int6
 
 /// Gives 0 if the run is cancelled.
 int64_t kiln_rt_may_go_on(Context* context);
+
+/// Comes before a guard that only tells one case of the model from another, so that its failure explains no error.
+void kiln_rt_assume(Context* context, int64_t holds);
 
 /// Records an error, unless this run has one already: `message` with its first `count` "{}" replaced by `numbers`, and
 /// then `trailer` as it is (the lines that name the node and the remedy).

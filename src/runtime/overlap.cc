@@ -14,7 +14,9 @@ using Owner = Extent::Owner;
 
 /// 0 for a tensor that other checks will refuse.
 uint64_t bytes_of(const Context& context, const DLTensor& tensor, const TensorInfo& info) {
-  if (tensor.data == nullptr || !has_type_and_rank(tensor, info)) return 0;
+  // The description has an output's highest rank, and the inputs have been checked.
+  const bool has_shape = tensor.ndim == 0 || (tensor.ndim > 0 && tensor.ndim <= info.rank && tensor.shape != nullptr);
+  if (tensor.data == nullptr || !has_shape || !same_type(tensor.dtype, to_dlpack(info.dtype))) return 0;
   uint64_t count = 1;
   for (const int64_t size : std::span(tensor.shape, tensor.ndim))
     if (size < 0 || __builtin_mul_overflow(count, size, &count) || count > INT32_MAX) return 0;
@@ -35,7 +37,8 @@ std::span<Extent> gather_extents(Context& context, const DLTensor* inputs) {
     const OwnedOutput& last = context.owned_outputs[i];
     const auto block = reinterpret_cast<uint64_t>(last.block);
     if (block != 0 && last.bytes != 0) *next++ = {0, block, block + last.bytes, Owner::kLastResult, i};
-    if (context.outputs[i].data != last.block) add(context.outputs[i], context.version->outputs[i], Owner::kOutput, i);
+    if (context.outputs[i].data != last.block)
+      add(context.outputs[i], kiln_model_info.output_tensors[i], Owner::kOutput, i);
   }
   for (int32_t i = 0; i < kiln_model_info.input_tensor_count; ++i)
     add(inputs[i], context.version->inputs[i], Owner::kInput, i);
@@ -47,7 +50,8 @@ void refuse(Context& context, const Extent& output, const Extent& other) {
   context.fail(KILN_INVALID_ARGUMENT) << "the buffer for " << Subject{Side::kOutput, output.index} << " shares "
                                       << shared << " bytes with "
                                       << (other.owner == Owner::kLastResult ? "the context's memory for " : "")
-                                      << Subject{other.owner == Owner::kInput ? Side::kInput : Side::kOutput, other.index}
+                                      << Subject{other.owner == Owner::kInput ? Side::kInput : Side::kOutput,
+                                                 other.index}
                                       << "\n  help: give it a buffer of its own, or NULL data for the context's memory";
 }
 
@@ -55,7 +59,8 @@ void refuse(Context& context, const Extent& output, const Extent& other) {
 
 bool check_no_overlap(Context& context, const DLTensor* inputs) {
   const std::span extents = gather_extents(context, inputs);
-  std::ranges::sort(extents, {}, [](const Extent& extent) { return std::tuple(extent.base, extent.begin, extent.owner); });
+  std::ranges::sort(extents, {},
+                    [](const Extent& extent) { return std::tuple(extent.base, extent.begin, extent.owner); });
   // Of those that begin earlier, the one that ends last. If any of them is an output that reaches this far, it is that.
   const Extent* furthest = nullptr;
   for (const Extent& extent : extents) {

@@ -45,7 +45,8 @@ void* room_for(Context& context, std::span<std::byte> reserved, int64_t count) {
 void* packed_data(Context& context, Subject subject, const DLTensor& tensor) {
   if (tensor.device.device_type == kDLCPU || context.gpu == nullptr) return checked_data(context, subject, tensor);
   context.fail(KILN_INVALID_ARGUMENT)
-      << subject << " is packed " << name_of(tensor.dtype) << " in a GPU's memory, where kernels take a byte for each element"
+      << subject << " is packed " << name_of(tensor.dtype)
+      << " in a GPU's memory, where kernels take a byte for each element"
       << "\n  help: pass it in CPU memory, or pad it and set KilnOptions.pads_sub_byte_types";
   return nullptr;
 }
@@ -53,8 +54,8 @@ void* packed_data(Context& context, Subject subject, const DLTensor& tensor) {
 }  // namespace
 
 void lay_out_packing(Context& context, Layout& layout) {
-  const std::span inputs(versions().back().inputs, kiln_model_info.input_tensor_count);
-  const std::span outputs(versions().back().outputs, kiln_model_info.output_tensor_count);
+  const std::span inputs(kiln_model_info.input_tensors, kiln_model_info.input_tensor_count);
+  const std::span outputs(kiln_model_info.output_tensors, kiln_model_info.output_tensor_count);
   const auto packs = [&](const TensorInfo& tensor) { return context.packs(tensor); };
   if (std::ranges::none_of(inputs, packs) && std::ranges::none_of(outputs, packs)) return;
   Packing& packing = context.packing;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "runtime/context.h"
 #include "runtime/cpu.h"
@@ -75,7 +76,8 @@ void hand_over_owned_outputs(Context& context) {
     output.retired = nullptr;
     if (context.status != KILN_OK) output.block = nullptr;
     if (output.block != nullptr) BlockCache::keep(output.block);
-    if (output.is_wanted) context.outputs[i] = describe_output(context.version->outputs[i], output.block, output.shape, output.strides);
+    if (output.is_wanted)
+      context.outputs[i] = describe_output(context.version->outputs[i], output.block, output.shape, output.strides);
   }
 }
 
@@ -102,6 +104,79 @@ void execute_with_gpu(Context& context, void* arena) {
   gpu_hooks().end_run(context);
 }
 
+/// Moves on to the next alternative that takes inputs of these shapes, if there is one.
+bool take_next_case(Context& context, const DLTensor* inputs) {
+  const VersionInfo* const end = versions().data() + versions().size();
+  for (const VersionInfo* next = context.version + 1; next != end && next->is_alternative != 0; ++next) {
+    if (!fits(*next, inputs)) continue;
+    context.version = next;
+    return true;
+  }
+  return false;
+}
+
+/// Calls `attempt` on each case for the bound shapes, until it leaves no error. If it always does, the error is that of
+/// the first case that did not fail for being the wrong one.
+template <typename Attempt>
+void try_cases(Context& context, const DLTensor* inputs, const Attempt& attempt) {
+  const auto is_final = [&] { return context.status != KILN_RUN_FAILED && context.status != KILN_INVALID_ARGUMENT; };
+  const uint64_t draws = context.random_draws;
+  context.version = context.first_fit;
+  context.is_other_case = false;
+  attempt();
+  if (is_final()) return;
+
+  KilnStatus status = context.status;
+  Message error = context.error;
+  for (bool is_explained = !context.is_other_case; take_next_case(context, inputs);) {
+    context.clear_error();
+    context.is_other_case = false;
+    context.random_draws = draws;
+    attempt();
+    if (is_final()) return;
+    if (is_explained || context.is_other_case) continue;
+    is_explained = true;
+    status = context.status;
+    error = context.error;
+  }
+  context.fail(status) = error;
+}
+
+int64_t prepare_version(Context& context) {
+  return context.version->prepare(&context, context.frame, context.inputs, context.prepared_sizes);
+}
+
+/// One call of `run`, which may try several versions.
+struct Run {
+  Context& context;
+  const DLTensor* inputs;
+  bool packs = context.packing.inputs != nullptr;
+  bool has_gpu = context.gpu != nullptr;
+  /// Until then, the last run's outputs are as it left them.
+  bool has_begun = false;
+
+  void attempt() {
+    const int64_t arena_bytes = prepare_version(context);
+    void* const arena = arena_bytes < 0 ? nullptr : reserve_arena(context, arena_bytes);
+    if (arena == nullptr || (!has_begun && !check_no_overlap(context, inputs)) || !context.may_go_on()) return;
+    const DLTensor* const padded = packs ? unpack_inputs(context, inputs) : inputs;
+    if (context.status != KILN_OK) return;
+    if (!(has_gpu ? gpu_hooks().begin_run(context, padded) : bind_input_data(context, padded))) return;
+
+    if (!has_begun) retire_owned_outputs(context);
+    has_begun = true;
+    for (OwnedOutput& output : owned_outputs(context)) context.blocks.recycle(std::exchange(output.block, nullptr));
+    has_gpu ? execute_with_gpu(context, arena) : execute(context, arena);
+  }
+
+  void finish() const {
+    if (!has_begun) return;
+    if (packs && context.status == KILN_OK) pack_outputs(context);
+    hand_over_owned_outputs(context);
+    context.blocks.end_run(context.options.allocator);
+  }
+};
+
 /// The context, cleared for a new call, or null if `create` did not succeed.
 Context* begin_call(KilnContext* handle) {
   auto* const context = reinterpret_cast<Context*>(handle);
@@ -114,8 +189,12 @@ Context* begin_call(KilnContext* handle) {
 
 int64_t prepare(Context& context, const DLTensor* inputs, int32_t input_count) {
   if (!bind_input_shapes(context, inputs, input_count)) return -1;
-  return context.version->prepare(&context, context.frame, context.inputs, context.prepared_sizes);
+  int64_t arena_bytes = -1;
+  try_cases(context, inputs, [&] { arena_bytes = prepare_version(context); });
+  return arena_bytes;
 }
+
+void kiln_rt_assume(Context* context, int64_t holds) { context->is_other_case |= holds == 0; }
 
 void* kiln_rt_allocate(Context* context, int64_t bytes) {
   void* const block = context->blocks.allocate(context->options.allocator, bytes);
@@ -168,21 +247,11 @@ KilnStatus kiln_export_run(KilnContext* handle, const DLTensor* inputs, int32_t 
   if (context == nullptr) return KILN_INVALID_ARGUMENT;
   if (!check_output_count(*context, outputs, output_count)) return context->status;
   const StandardFloatMode mode;
-  const int64_t arena_bytes = prepare(*context, inputs, input_count);
-  void* const arena = arena_bytes < 0 ? nullptr : reserve_arena(*context, arena_bytes);
+  if (!bind_input_shapes(*context, inputs, input_count)) return context->status;
   context->outputs = outputs;
-  if (arena == nullptr || !check_no_overlap(*context, inputs) || !context->may_go_on()) return context->status;
-  const bool packs = context->packing.inputs != nullptr;
-  if (packs) inputs = unpack_inputs(*context, inputs);
-  if (context->status != KILN_OK) return context->status;
-  const bool has_gpu = context->gpu != nullptr;
-  if (!(has_gpu ? gpu_hooks().begin_run(*context, inputs) : bind_input_data(*context, inputs))) return context->status;
-
-  retire_owned_outputs(*context);
-  has_gpu ? execute_with_gpu(*context, arena) : execute(*context, arena);
-  if (packs && context->status == KILN_OK) pack_outputs(*context);
-  hand_over_owned_outputs(*context);
-  context->blocks.end_run(context->options.allocator);
+  Run run{*context, inputs};
+  try_cases(*context, inputs, [&] { run.attempt(); });
+  run.finish();
   return context->status;
 }
 
@@ -192,10 +261,17 @@ KilnStatus kiln_export_output_shapes(KilnContext* handle, const DLTensor* inputs
   if (context == nullptr) return KILN_INVALID_ARGUMENT;
   if (!check_output_count(*context, outputs, output_count) || prepare(*context, inputs, input_count) < 0)
     return context->status;
+  const bool is_settled = context->version->assumes_of_data == 0;
   for (int32_t i = 0, offset = 0; i < kiln_model_info.output_tensor_count; ++i) {
-    const TensorInfo& info = context->version->outputs[i];
-    std::copy_n(context->prepared_sizes + offset, info.rank, context->promised_sizes + offset);
-    outputs[i] = describe_output(info, nullptr, context->promised_sizes + offset, context->promised_strides + offset);
+    const TensorInfo& info = (is_settled ? context->version->outputs : kiln_model_info.output_tensors)[i];
+    int64_t* const sizes = context->promised_sizes + offset;
+    for (int32_t axis = 0; axis < info.rank; ++axis) {
+      const AxisInfo& described = info.axes[axis];
+      sizes[axis] = is_settled                  ? context->prepared_sizes[offset + axis]
+                    : described.name == nullptr ? described.lower
+                                                : -1;
+    }
+    outputs[i] = describe_output(info, nullptr, sizes, context->promised_strides + offset);
     offset += info.rank;
   }
   return KILN_OK;

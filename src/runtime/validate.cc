@@ -1,7 +1,6 @@
 #include "runtime/validate.h"
 
 #include <algorithm>
-#include <climits>
 #include <cstring>
 
 #include "runtime/dtype.h"
@@ -9,7 +8,6 @@
 namespace kiln::runtime {
 namespace {
 
-constexpr int64_t kMaxElements = INT32_MAX;
 constexpr int32_t kMostAxesShown = 64;
 
 /// Stands for the data of an empty tensor, of which a kernel may read one element.
@@ -41,7 +39,7 @@ Message& operator<<(Message& message, const TensorInfo& tensor) {
 
 Message& fail_input(Context& context, const DLTensor* inputs, int32_t index) {
   return context.fail(KILN_INVALID_ARGUMENT) << Subject{Side::kInput, index} << " must be "
-                                             << versions().back().inputs[index] << ", but is " << inputs[index];
+                                             << kiln_model_info.input_tensors[index] << ", but is " << inputs[index];
 }
 
 bool check_count(Context& context, const char* what, const DLTensor* tensors, int32_t count, int32_t expected) {
@@ -65,7 +63,14 @@ Axis first_axis_named(const VersionInfo& version, const char* name) {
   }
 }
 
-/// An axis whose size the version cannot take; its tensor is -1 if there is none.
+/// The first input whose rank the version cannot take, or -1.
+int32_t find_other_rank(const VersionInfo& version, const DLTensor* inputs) {
+  for (int32_t i = 0; i < kiln_model_info.input_tensor_count; ++i)
+    if (inputs[i].ndim != version.inputs[i].rank) return i;
+  return -1;
+}
+
+/// An axis whose size the version cannot take; its tensor is -1 if there is none. The ranks must be the version's.
 Axis find_misfit(const VersionInfo& version, const DLTensor* inputs) {
   for (int32_t i = 0; i < kiln_model_info.input_tensor_count; ++i) {
     for (int32_t axis = 0; axis < inputs[i].ndim; ++axis) {
@@ -80,8 +85,18 @@ Axis find_misfit(const VersionInfo& version, const DLTensor* inputs) {
   return {};
 }
 
-void report_misfit(Context& context, const DLTensor* inputs, Axis misfit) {
-  const VersionInfo& version = versions().back();
+void report_other_rank(Context& context, const DLTensor* inputs, int32_t index) {
+  const auto differs = [&](const VersionInfo& version) {
+    return version.inputs[index].rank != kiln_model_info.input_tensors[index].rank;
+  };
+  fail_input(context, inputs, index)
+      << (std::ranges::any_of(versions(), differs)
+              ? "\n  note: it may have other ranks too, but not this one\n  help: compile the model with --shape for "
+                "it, with -1 for each size that varies"
+              : "\n  help: give it that number of axes");
+}
+
+void report_misfit(Context& context, const VersionInfo& version, const DLTensor* inputs, Axis misfit) {
   const AxisInfo& info = version.inputs[misfit.tensor].axes[misfit.axis];
   const int64_t size = inputs[misfit.tensor].shape[misfit.axis];
   Message& message = fail_input(context, inputs, misfit.tensor);
@@ -104,15 +119,21 @@ bool is_too_large(const DLTensor& tensor) {
   return count > kMaxElements;
 }
 
+void report_no_version(Context& context, const DLTensor* inputs) {
+  const VersionInfo* general = nullptr;
+  for (const VersionInfo& version : versions())
+    if (find_other_rank(version, inputs) < 0) general = &version;
+  if (general == nullptr) return report_other_rank(context, inputs, find_other_rank(versions().back(), inputs));
+  if (const Axis misfit = find_misfit(*general, inputs); misfit.tensor >= 0)
+    return report_misfit(context, *general, inputs, misfit);
+  context.fail(KILN_UNSUPPORTED_CPU) << "the library has no code for inputs of these shapes on this CPU";
+}
+
 bool choose_version(Context& context, const DLTensor* inputs) {
-  const auto chosen = std::ranges::find_if(versions(), [&](const VersionInfo& version) {
-    return context.can_run(version) && find_misfit(version, inputs).tensor < 0;
-  });
+  const auto chosen = std::ranges::find_if(
+      versions(), [&](const VersionInfo& version) { return context.can_run(version) && fits(version, inputs); });
   if (chosen == versions().end()) {
-    if (const Axis misfit = find_misfit(versions().back(), inputs); misfit.tensor >= 0)
-      report_misfit(context, inputs, misfit);
-    else
-      context.fail(KILN_UNSUPPORTED_CPU) << "the library has no code for inputs of these shapes on this CPU";
+    report_no_version(context, inputs);
     return false;
   }
   for (int32_t i = 0; i < kiln_model_info.input_tensor_count; ++i) {
@@ -122,7 +143,7 @@ bool choose_version(Context& context, const DLTensor* inputs) {
                                         << " elements\n  help: run it in smaller parts";
     return false;
   }
-  context.version = &*chosen;
+  context.first_fit = &*chosen;
   return true;
 }
 
@@ -149,6 +170,10 @@ Message& operator<<(Message& message, Subject subject) {
   if (part < 0) message << "the presence flag of ";
   if (part >= 0 && port->is_sequence != 0) message << (part == 0 ? "the elements of " : "the shapes of ");
   return message << (is_input ? "input \"" : "output \"") << port->name << "\"";
+}
+
+bool fits(const VersionInfo& version, const DLTensor* inputs) {
+  return find_other_rank(version, inputs) < 0 && find_misfit(version, inputs).tensor < 0;
 }
 
 bool has_type_and_rank(const DLTensor& tensor, const TensorInfo& info) {
@@ -187,19 +212,25 @@ bool bind_input_shapes(Context& context, const DLTensor* inputs, int32_t count) 
   if (!check_count(context, "input", inputs, count, kiln_model_info.input_tensor_count)) return false;
   int64_t* sizes = context.input_sizes;
   for (int32_t i = 0; i < kiln_model_info.input_tensor_count; ++i) {
-    const TensorInfo& info = versions().back().inputs[i];
-    if (!has_type_and_rank(inputs[i], info)) {
-      fail_input(context, inputs, i) << (inputs[i].ndim == info.rank ? "\n  help: convert it to that type"
-                                                                     : "\n  help: give it that number of axes");
+    const DLTensor& input = inputs[i];
+    const auto takes_rank = [&](const VersionInfo& version) { return version.inputs[i].rank == input.ndim; };
+    if (std::ranges::none_of(versions(), takes_rank) || (input.ndim > 0 && input.shape == nullptr)) {
+      report_other_rank(context, inputs, i);
       return false;
     }
-    context.inputs[i] = {nullptr, sizes, info.rank, info.dtype};
-    for (const int64_t size : std::span(inputs[i].shape, info.rank)) {
-      if (*sizes != size) context.version = nullptr;
+    const int32_t dtype = kiln_model_info.input_tensors[i].dtype;
+    if (!same_type(input.dtype, to_dlpack(dtype))) {
+      fail_input(context, inputs, i) << "\n  help: convert it to that type";
+      return false;
+    }
+    if (context.inputs[i].rank != input.ndim) context.first_fit = nullptr;
+    context.inputs[i] = {nullptr, sizes, input.ndim, dtype};
+    for (const int64_t size : std::span(input.shape, input.ndim)) {
+      if (*sizes != size) context.first_fit = nullptr;
       *sizes++ = size;
     }
   }
-  return context.version != nullptr || choose_version(context, inputs);
+  return context.first_fit != nullptr || choose_version(context, inputs);
 }
 
 bool bind_input_data(Context& context, const DLTensor* inputs) {

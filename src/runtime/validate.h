@@ -17,12 +17,13 @@ struct Subject {
 
 Message& operator<<(Message& message, Subject subject);
 
-/// Records no error.
+/// These record no error.
+bool fits(const VersionInfo& version, const DLTensor* inputs);
 bool has_type_and_rank(const DLTensor& tensor, const TensorInfo& info);
 
 bool check_output_count(Context& context, const DLTensor* outputs, int32_t count);
 
-/// Checks types and shapes, copies them to `context.inputs`, and sets `context.version`.
+/// Checks types and shapes, copies them to `context.inputs`, and sets `context.first_fit`.
 bool bind_input_shapes(Context& context, const DLTensor* inputs, int32_t count);
 
 /// Follows bind_input_shapes.

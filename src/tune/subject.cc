@@ -162,7 +162,7 @@ Task make_task(const std::shared_ptr<const LibrarySpec>& model, PlacedFunction c
   // On a GPU they have a thread for each element, which can beat tiles where a layer is small.
   if (task.algorithms.size() > 1 && !task.is_on_gpu) std::erase(task.algorithms, kReferenceAlgorithm);
   const auto lower = [alone](const Choice& choice) {
-    const auto& [code, target] = alone->versions.front();
+    const auto& [code, target, is_alternative] = alone->versions.front();
     const Trace wanted = trace_of(choice);
     return lower_kernel(code.function.bindings.front(), code.placements, target, &wanted);
   };
@@ -205,7 +205,7 @@ Subject model_subject(const fs::path& model, const CompileOptions& options, cons
   const fs::path candidate_cache = scratch / "kernels";
   if (spec->cache.empty()) spec->cache = candidate_cache;
   spec->progress = nullptr;
-  const auto& [code, target] = spec->versions.front();
+  const auto& [code, target, is_alternative] = spec->versions.front();
 
   Subject subject{.target = target.name(), .has_gpu = target.has_gpu()};
   std::map<std::string, size_t> task_indices;

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "codegen/evaluate.h"
+#include "ir/element_limit.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/host.h"
 #include "ir/ops/movement.h"
@@ -53,7 +54,7 @@ TEST(Builder, RefusesTypesPastTheLimits) {
   EXPECT_THAT([&] { b.parameter({DType::kF32, Shape(kMaxRank + 1, 1)}); }, ThrowsMessage<Error>(HasSubstr("rank 13")));
   EXPECT_THAT([&] { b.parameter({DType::kF32, {2, -3}}); }, ThrowsMessage<Error>(HasSubstr("negative")));
   const Expr x = b.parameter({DType::kF32, {1, 1}});
-  EXPECT_THAT([&] { op::expand(b, x, {65536, 65536}); }, ThrowsMessage<Error>(HasSubstr("2,147,483,647")));
+  EXPECT_THAT([&] { op::expand(b, x, {65536, 65536}); }, ThrowsMessage<Error>(HasSubstr("2,147,000,000")));
 }
 
 TEST(Builder, GuardsADynamicVolume) {
@@ -61,7 +62,7 @@ TEST(Builder, GuardsADynamicVolume) {
   const Expr x = b.parameter({DType::kF32, {n, 1}});
   const Function function = b.finish({op::expand(b, x, {n, n})});
   ASSERT_THAT(operators(function), ElementsAre("guard", "expand"));
-  EXPECT_EQ(function.bindings[0].attrs.as<GuardAttrs>().condition, less_equal(n * n, Dim::kMaxExtent));
+  EXPECT_EQ(function.bindings[0].attrs.as<GuardAttrs>().condition, less_equal(n * n, kMaxElements));
 }
 
 TEST(Builder, TracksArithmeticOnSizes) {

@@ -8,6 +8,7 @@
 
 #include "frontends/onnx/converter.h"
 #include "frontends/onnx/file/model_file.h"
+#include "frontends/onnx/graph/cases.h"
 #include "frontends/onnx/graph/control.h"
 #include "frontends/onnx/graph/operators.h"
 #include "frontends/onnx/import.h"
@@ -40,11 +41,11 @@ struct Scope {
   std::unordered_map<std::string_view, Value> values;
 };
 
-/// Converts nodes to IR, for one call of import_model.
+/// Converts nodes to IR, for one case of the model.
 class Importer {
  public:
-  Importer(const ModelFile& file, const ImportOptions& options)
-      : file(file), options(options), operators(file.proto(), options.plugins) {}
+  Importer(const ModelFile& file, const ImportOptions& options, Decisions& decisions)
+      : file(file), options(options), decisions(decisions), operators(file.proto(), options.plugins) {}
 
   /// Defines the initializers of the scope's graph that the plan reads, unless they are defined already.
   void define_initializers(Scope& scope, const Plan& plan) const;
@@ -62,6 +63,7 @@ class Importer {
 
   const ModelFile& file;
   const ImportOptions& options;
+  Decisions& decisions;
   const Operators operators;
   Planner planner;
   std::vector<Remark> remarks;

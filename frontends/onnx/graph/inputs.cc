@@ -5,6 +5,7 @@
 
 #include "frontends/onnx/graph/packing.h"
 #include "frontends/onnx/graph/suggest.h"
+#include "ir/element_limit.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
 
@@ -26,12 +27,16 @@ std::string declared_shape(const Input& input) {
   return fmt::format("[{}]", fmt::join(sizes, ", "));
 }
 
-struct FixedSize {
-  int64_t size;
-  std::string input;
-};
+template <typename Visit>
+void for_each_named_axis(std::vector<Input>& inputs, const Visit& visit) {
+  for (Input& input : inputs) {
+    for (size_t axis = 0; axis < input.size_names.size(); ++axis) {
+      if (!input.size_names[axis].empty()) visit(input.size_names[axis], input.form.outline.axes[axis]);
+    }
+  }
+}
 
-void fix_shape(Input& input, const Ints& shape, std::map<std::string, FixedSize>& by_name) {
+void fix_shape(Input& input, const Ints& shape) {
   const auto misfit = [&](const std::string& reason) {
     return error("the shape [{}] does not fit the input {}: {}", fmt::join(shape, ", "), quote(input.name), reason);
   };
@@ -54,29 +59,21 @@ void fix_shape(Input& input, const Ints& shape, std::map<std::string, FixedSize>
           .help("keep that size, or export the model again with that axis dynamic");
     }
     outline.axes[axis] = size;
-    const std::string& name = input.size_names[axis];
-    if (name.empty()) continue;
-    const FixedSize& first = by_name.emplace(name, FixedSize{size, input.name}).first->second;
-    if (first.size != size) {
-      throw misfit(fmt::format("{} is {} here, and {} in {}", quote(name), size, first.size, quote(first.input)))
-          .note(declared)
-          .help("give axes of one name the same size");
-    }
   }
 }
 
 void check_size(const Input& input) {
   if (input.lacks_rank()) {
-    throw error("the model does not declare the rank of its input {}, and the graph does not settle it",
+    throw error("the model does not declare the rank of its input {}, and the graph is valid for none that was tried",
                 quote(input.name))
         .help("give its shape with --shape, with -1 for each size that varies");
   }
   int64_t elements = 1;
   for (const std::optional<Dim>& axis : input.form.outline.axes) {
     const int64_t size = std::max<int64_t>(axis.value_or(1).value(), 1);
-    if (size > Dim::kMaxExtent || (elements *= size) > Dim::kMaxExtent) {
+    if (size > kMaxElements || (elements *= size) > kMaxElements) {
       throw error("the input {} of shape {} is past the limit of {} elements in one tensor", quote(input.name),
-                  declared_shape(input), with_separators(Dim::kMaxExtent))
+                  declared_shape(input), with_separators(kMaxElements))
           .help("use a smaller shape");
     }
   }
@@ -156,7 +153,6 @@ void Input::set_rank(size_t rank) {
 }
 
 void fix_shapes(std::vector<Input>& inputs, const std::map<std::string, Ints>& shapes) {
-  std::map<std::string, FixedSize> by_name;
   for (const auto& [name, shape] : shapes) {
     const auto input = std::ranges::find(inputs, name, &Input::name);
     if (input == inputs.end()) {
@@ -166,14 +162,49 @@ void fix_shapes(std::vector<Input>& inputs, const std::map<std::string, Ints>& s
       throw error("a shape is given for {}, which is not an input of the model", quote(name))
           .help(suggest(name, known));
     }
-    fix_shape(*input, shape, by_name);
+    fix_shape(*input, shape);
   }
-  for (Input& input : inputs) {
-    for (size_t axis = 0; axis < input.size_names.size(); ++axis) {
-      const auto fixed = by_name.find(input.size_names[axis]);
-      if (fixed != by_name.end()) input.form.outline.axes[axis] = fixed->second.size;
+}
+
+std::vector<Input> with_names_resolved(std::vector<Input> inputs) {
+  std::map<std::string, std::set<int64_t>> fixed;
+  for_each_named_axis(inputs, [&](const std::string& name, const std::optional<Dim>& size) {
+    if (size) fixed[name].insert(size->value());
+  });
+  for_each_named_axis(inputs, [&](const std::string& name, std::optional<Dim>& size) {
+    if (!size && fixed[name].size() == 1) size = *fixed[name].begin();
+  });
+  return inputs;
+}
+
+std::vector<Input> with_names_unshared(std::vector<Input> inputs) {
+  std::set<std::string> taken;
+  for_each_named_axis(inputs, [&](std::string& name, const std::optional<Dim>& size) {
+    if (!size && !taken.insert(name).second) name.clear();
+  });
+  return inputs;
+}
+
+std::vector<std::vector<Input>> with_each_rank(const std::vector<Input>& inputs) {
+  constexpr size_t kHighestRank = 6, kMostWays = 100;
+  std::vector<std::vector<Input>> ways;
+  // One input, or none, has a rank of its own, and the rest share one.
+  const auto add = [&](size_t shared, size_t odd_one, size_t own) {
+    std::vector<Input> way = inputs;
+    for (size_t i = 0; i < way.size(); ++i) {
+      if (way[i].lacks_rank()) way[i].set_rank(i == odd_one ? own : shared);
+    }
+    if (ways.size() < kMostWays && std::ranges::find(ways, way) == ways.end()) ways.push_back(std::move(way));
+  };
+  for (size_t shared = 0; shared <= kHighestRank; ++shared) add(shared, inputs.size(), 0);
+  for (size_t own = 0; own <= kHighestRank; ++own) {
+    for (size_t shared = 0; shared <= kHighestRank; ++shared) {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (inputs[i].lacks_rank()) add(shared, i, own);
+      }
     }
   }
+  return ways;
 }
 
 void define_inputs(Scope& scope, const std::vector<Input>& inputs) {

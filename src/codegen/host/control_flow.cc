@@ -2,6 +2,7 @@
 // is a block that passes to its caller, so a value's size may differ from one branch or trip to the next.
 // Results and carried values are on the host.
 #include "codegen/host/function_writer.h"
+#include "ir/element_limit.h"
 #include "ir/ops/host.h"
 
 namespace kiln::host {
@@ -171,9 +172,9 @@ void FunctionWriter::stack_scanned(const Loop& loop, size_t index) {
     elements = e.apply(Arithmetic::kMultiply, elements, size);
   }
   const Slot total = frame_.keep(e.call("kiln_host_multiply", {elements, e.offset(e.load(loop.trip), 1)}));
-  frame_.check(e.compare(Comparison::kAtMostUnsigned, e.load(total), e.number(Dim::kMaxExtent)),
+  frame_.check(e.compare(Comparison::kAtMostUnsigned, e.load(total), e.number(kMaxElements)),
                "a scan output has grown to {} elements, and a tensor holds at most {}",
-               {{.first = total}, {.constant = Dim::kMaxExtent}},
+               {{.first = total}, {.constant = kMaxElements}},
                error_trailer(loop.call.span, "check the loop's trip count and its condition"));
   Value bytes = e.apply(Arithmetic::kMultiply, elements, e.number(byte_size(scanned.dtype())));
   e.require(e.call("kiln_host_append",

@@ -1,5 +1,7 @@
 #include "codegen/host/frame.h"
 
+#include "ir/element_limit.h"
+
 #include <algorithm>
 
 namespace kiln::host {
@@ -187,17 +189,17 @@ void Frame::check_shape(const Shape& shape, const Span& span) {
   Value fits = nullptr;
   Emitter& e = emitter_;
   for (const Dim& extent : extents) {
-    if (extent.lower_bound() >= 0 && extent.upper_bound() <= Dim::kMaxExtent) continue;
+    if (extent.lower_bound() >= 0 && extent.upper_bound() <= kMaxElements) continue;
     if (std::ranges::any_of(scopes_, [&](const Known& known) { return known.extents.contains(extent); })) continue;
     scopes_.back().extents.insert(extent);
-    Value in_range = e.compare(Comparison::kAtMostUnsigned, value(extent), e.number(Dim::kMaxExtent));
+    Value in_range = e.compare(Comparison::kAtMostUnsigned, value(extent), e.number(kMaxElements));
     fits = fits == nullptr ? in_range : e.apply(Arithmetic::kAnd, fits, in_range);
   }
   if (fits == nullptr) return;
   const std::vector<std::string> blanks(shape.size(), "{}");
   check(fits, fmt::format("a tensor cannot have the shape [{}]", fmt::join(blanks, " x ")), terms(shape),
         error_trailer(span, fmt::format("use inputs that give it no negative size and at most {} elements",
-                                        with_separators(Dim::kMaxExtent))));
+                                        with_separators(kMaxElements))));
 }
 
 std::string error_trailer(const Span& span, const std::string& help) {

@@ -12,7 +12,9 @@ void FunctionWriter::write_guards(const std::vector<const Binding*>& guards) {
   for (const Binding* guard : guards) {
     const auto& attrs = guard->attrs.as<GuardAttrs>();
     const std::vector<Term> numbers = frame_.terms(attrs.numbers);
-    frame_.check(frame_.value(attrs.condition), attrs.message, numbers, error_trailer(guard->span, attrs.help));
+    Value holds = frame_.value(attrs.condition);
+    if (attrs.is_assumption) emitter_.call("kiln_rt_assume", {emitter_.load(kContextSlot), holds});
+    frame_.check(holds, attrs.message, numbers, error_trailer(guard->span, attrs.help));
     emitter_.split_point();
   }
 }

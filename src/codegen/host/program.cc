@@ -6,6 +6,9 @@
 
 #include "codegen/host/function_writer.h"
 #include "codegen/machine.h"
+#include "codegen/signature.h"
+#include "ir/element_limit.h"
+#include "ir/ops/host.h"
 
 namespace kiln::host {
 namespace {
@@ -21,21 +24,41 @@ using runtime::VersionInfo;
 
 constexpr int64_t kWordBytes = sizeof(int64_t);
 
+static_assert(runtime::kMaxElements == kMaxElements);
+
+Record<TensorInfo> describe_tensor(Emitter& e, const TensorType& type, bool is_on_gpu) {
+  std::vector<Record<AxisInfo>> axes;
+  for (const Dim& size : type.shape) {
+    axes.push_back({{std::max<int64_t>(size.lower_bound(), 0), std::min(size.upper_bound(), Dim::kMaxExtent)}});
+    if (size.is_static()) continue;
+    axes.back().point(&AxisInfo::name, e.text(size.kind() == Dim::Kind::kSymbol ? size.name() : to_string(size)));
+  }
+  Record<TensorInfo> row{
+      {.rank = type.rank(), .dtype = static_cast<int32_t>(type.dtype), .is_on_gpu = is_on_gpu ? 1 : 0}};
+  return row.point(&TensorInfo::axes, e.table(axes));
+}
+
 Value describe_tensors(Emitter& e, const std::vector<Expr>& tensors, const std::unordered_set<Expr>& on_gpu) {
   std::vector<Record<TensorInfo>> rows;
-  for (const Expr& tensor : tensors) {
-    std::vector<Record<AxisInfo>> axes;
-    for (const Dim& size : tensor.shape()) {
-      axes.push_back({{std::max<int64_t>(size.lower_bound(), 0), std::min(size.upper_bound(), Dim::kMaxExtent)}});
-      if (size.is_static()) continue;
-      axes.back().point(&AxisInfo::name, e.text(size.kind() == Dim::Kind::kSymbol ? size.name() : to_string(size)));
-    }
-    rows.push_back({{.rank = tensor.rank(),
-                     .dtype = static_cast<int32_t>(tensor.dtype()),
-                     .is_on_gpu = on_gpu.contains(tensor) ? 1 : 0}});
-    rows.back().point(&TensorInfo::axes, e.table(axes));
-  }
+  rows.reserve(tensors.size());
+  for (const Expr& tensor : tensors) rows.push_back(describe_tensor(e, tensor.type(), on_gpu.contains(tensor)));
   return e.table(rows);
+}
+
+Value describe_types(Emitter& e, const std::vector<TensorType>& types) {
+  std::vector<Record<TensorInfo>> rows;
+  rows.reserve(types.size());
+  for (const TensorType& type : types) rows.push_back(describe_tensor(e, type, false));
+  return e.table(rows);
+}
+
+/// Leaving out those in `checked_early`.
+bool has_assumptions(const Function& function, const std::vector<const Binding*>& checked_early) {
+  return std::ranges::any_of(function.bindings, [&](const Binding& call) {
+    if (call.is("guard"))
+      return call.attrs.as<GuardAttrs>().is_assumption && std::ranges::count(checked_early, &call) == 0;
+    return std::ranges::any_of(call.bodies, [](const FunctionPtr& body) { return has_assumptions(*body, {}); });
+  });
 }
 
 Value describe_ports(Emitter& e, const std::vector<Port>& ports, size_t tensor_count) {
@@ -88,7 +111,9 @@ class VersionWriter {
                              .task_scratch = plan_.task_scratch,
                              .allocates = program_.allocates ? 1 : 0,
                              .uses_gpu = uses_gpu_ ? 1 : 0,
-                             .gpu_arena_bytes = plan_.main.arenas.gpu.static_bytes}};
+                             .gpu_arena_bytes = plan_.main.arenas.gpu.static_bytes,
+                             .is_alternative = version_.is_alternative ? 1 : 0,
+                             .assumes_of_data = has_assumptions(function_, plan_.main.guards) ? 1 : 0}};
     row.point(&VersionInfo::target, emitter_.text(version_.target.name()));
     row.point(&VersionInfo::inputs, describe_tensors(emitter_, function_.params, program_.on_gpu));
     row.point(&VersionInfo::outputs, describe_tensors(emitter_, function_.results, program_.on_gpu));
@@ -256,16 +281,18 @@ std::string compile_host_program(const LibrarySpec& spec, const std::vector<Vers
   for (size_t i = 0; i < plans.size(); ++i) {
     versions.push_back(VersionWriter(e, weights, gpu_code, spec.versions[i], plans[i]).write());
   }
-  const Function& general = spec.versions.back().code.function;
+  const Signature signature = signature_of(spec);
   Record<ModelInfo> model{{.weight_bytes = weight_bytes(spec, weights),
                            .input_count = static_cast<int32_t>(spec.inputs.size()),
                            .output_count = static_cast<int32_t>(spec.outputs.size()),
-                           .input_tensor_count = static_cast<int32_t>(general.params.size()),
-                           .output_tensor_count = static_cast<int32_t>(general.results.size()),
+                           .input_tensor_count = static_cast<int32_t>(signature.inputs.size()),
+                           .output_tensor_count = static_cast<int32_t>(signature.outputs.size()),
                            .version_count = std::ssize(versions)}};
   model.point(&ModelInfo::prefix, e.text(spec.prefix));
-  model.point(&ModelInfo::inputs, describe_ports(e, spec.inputs, general.params.size()));
-  model.point(&ModelInfo::outputs, describe_ports(e, spec.outputs, general.results.size()));
+  model.point(&ModelInfo::inputs, describe_ports(e, spec.inputs, signature.inputs.size()));
+  model.point(&ModelInfo::outputs, describe_ports(e, spec.outputs, signature.outputs.size()));
+  model.point(&ModelInfo::input_tensors, describe_types(e, signature.inputs));
+  model.point(&ModelInfo::output_tensors, describe_types(e, signature.outputs));
   model.point(&ModelInfo::versions, e.table(versions)).point(&ModelInfo::weights, e.weights());
   if (const Target* target = gpu_target(spec))
     model.point(&ModelInfo::gpu, gpu_code.describe(*target, weights.host.size(), weights.gpu.size()));

@@ -22,11 +22,13 @@ struct GuardAttrs : dmlc::Parameter<GuardAttrs> {
   std::string message;
   List<Dim> numbers;
   std::string help;
+  bool is_assumption = false;
   DMLC_DECLARE_PARAMETER(GuardAttrs) {
     DMLC_DECLARE_FIELD(condition).describe("Must not be 0.");
     DMLC_DECLARE_FIELD(message).describe("The error, with {} for each number.");
     DMLC_DECLARE_FIELD(numbers).describe("The values shown in the message.");
     DMLC_DECLARE_FIELD(help).set_default("").describe("What the user can do.");
+    DMLC_DECLARE_FIELD(is_assumption).set_default(false).describe("Another version serves where it fails.");
   }
 };
 
