@@ -63,8 +63,8 @@ bool declare_logic() {
   binary("less", [](const Value& a, const Value& b) { return a < b; });
   // Halide turns a <= b into !(b < a), which holds for NaN.
   binary("less_equal", [](const Value& a, const Value& b) { return a.type().is_float() ? a < b || a == b : a <= b; });
-  unary("is_nan", [](const Value& x) { return Halide::is_nan(x); });
-  unary("is_inf", [](const Value& x) { return Halide::is_inf(x); });
+  unary("is_nan", [](const Value& x) { return topi::is_nan(x); });
+  unary("is_inf", [](const Value& x) { return topi::is_inf(x); });
   unary("not", [](const Value& x) { return x.type().is_bool() ? !x : ~x; });
   binary("and", [](const Value& a, const Value& b) { return a.type().is_bool() ? a && b : a & b; });
   binary("or", [](const Value& a, const Value& b) { return a.type().is_bool() ? a || b : a | b; });

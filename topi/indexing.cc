@@ -1,6 +1,7 @@
 #include "ir/ops/indexing.h"
 
 #include "ir/ops/movement.h"
+#include "topi/accumulator.h"
 #include "topi/arithmetic.h"
 #include "topi/clamp.h"
 #include "topi/compute.h"
@@ -62,13 +63,15 @@ Value combine(Combiner combiner, const Value& old, const Value& update) {
 }
 
 Tensor scatter_by(const Compute& c, Addressing addressed, int axis) {
-  const Tensor& updates = c.input(2);
   const Combiner combiner = c.attrs<ScatterAttrs>().combiner;
+  const Tensor data = combiner == Combiner::kAdd ? accumulator_for(c.input(0), volume(c.input(2).shape())) : c.input(0);
+  const Tensor updates = converted(c.input(2), data.dtype());
   const auto write = [=](const Tensor& self, const Indices& step) -> Write {
     const Indices at = addressed(c, step, axis);
     return {at, combiner == Combiner::kReplace ? updates(step) : combine(combiner, self(at), updates(step))};
   };
-  return c.pipeline().scatter("scattered", c.input(0), numbered_axes("r", updates.shape()), write);
+  return converted(c.pipeline().scatter("scattered", data, numbered_axes("r", updates.shape()), write),
+                   c.input(0).dtype());
 }
 
 Tensor gather_elements(const Compute& c) { return gather_by(c, addressed_element); }

@@ -121,7 +121,7 @@ Tensor pool_argmax(const Compute& c) {
     const Value label = labels(Indices(read.at.begin() + 1, read.at.end()));
     read.add_safe(at.back());
     const Value element = x(read.at);
-    const Value is_peak = is_float(x.dtype()) ? element == peak(at) || Halide::is_nan(element) : element == peak(at);
+    const Value is_peak = is_float(x.dtype()) ? element == peak(at) || topi::is_nan(element) : element == peak(at);
     return Halide::select(so_far < 0 && read.inside && is_peak, label, so_far);
   };
   return c.pipeline().reduce("first", DType::kI64, image_axes(c.result_type().shape), window_axes(c),

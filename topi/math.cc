@@ -26,6 +26,11 @@ bool is_number(const Value& x) {
   return constant && !std::isnan(*constant);
 }
 
+Value classify(std::string_view test, const Value& x) {
+  using Halide::Internal::Call;
+  return Call::make(Halide::Bool(), fmt::format("{}_f{}", test, x.type().bits()), {x}, Call::PureExtern);
+}
+
 /// The highest power comes first. `scale` multiplies every coefficient.
 Value polynomial(const Value& x, std::initializer_list<float> coefficients, float scale = 1) {
   Value sum;
@@ -116,18 +121,21 @@ Value libm(const std::string& name, const std::vector<Value>& args) {
                                       Halide::Internal::Call::PureExtern);
 }
 
+Value is_nan(const Value& x) { return classify("is_nan", x); }
+Value is_inf(const Value& x) { return classify("is_inf", x); }
+
 Value maximum(const Value& a, const Value& b) {
   if (a.type().is_bool()) return a || b;
   if (!a.type().is_float()) return Halide::max(a, b);
   if (is_number(b)) return Halide::select(a < b, b, a);
-  return Halide::select(Halide::is_nan(b), b, Halide::select(a < b, b, a));
+  return Halide::select(topi::is_nan(b), b, Halide::select(a < b, b, a));
 }
 
 Value minimum(const Value& a, const Value& b) {
   if (a.type().is_bool()) return a && b;
   if (!a.type().is_float()) return Halide::min(a, b);
   if (is_number(b)) return Halide::select(b < a, b, a);
-  return Halide::select(Halide::is_nan(b), b, Halide::select(b < a, b, a));
+  return Halide::select(topi::is_nan(b), b, Halide::select(b < a, b, a));
 }
 
 Value rounded(const Value& x) {

@@ -16,6 +16,9 @@ Value tanh(const Value& x);
 Value sigmoid(const Value& x);
 /// The libm function `name` ("log", "pow"), in its float or double form as the first argument's type asks.
 Value libm(const std::string& name, const std::vector<Value>& args);
+/// Halide's own copy their operand as a tree, which makes a chain of them take exponential time and memory.
+Value is_nan(const Value& x);
+Value is_inf(const Value& x);
 /// These two give NaN if either operand is NaN.
 Value maximum(const Value& a, const Value& b);
 Value minimum(const Value& a, const Value& b);

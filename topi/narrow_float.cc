@@ -110,10 +110,10 @@ Value encode_with_mantissa(const Value& x, const Format& format, bool saturate) 
   const Value code = Halide::min(nearest_code(x, format), format.largest + (clamps ? 0 : 1));
   const Value sign = Halide::cast<uint32_t>(bits_of(x) >> (x.type().bits() - format.bits)) & format.sign_bit();
   if (format.specials == Specials::kNaNMinusZero)
-    return select(Halide::is_nan(x), word(format.nan), code == 0, code, code | sign);
+    return select(topi::is_nan(x), word(format.nan), code == 0, code, code | sign);
   // A type without NaN turns it into the zero of the other sign, as ONNX's reference does.
-  if (format.specials == Specials::kNone) return select(Halide::is_nan(x), sign ^ format.sign_bit(), code | sign);
-  return select(Halide::is_nan(x), word(format.nan), code) | sign;
+  if (format.specials == Specials::kNone) return select(topi::is_nan(x), sign ^ format.sign_bit(), code | sign);
+  return select(topi::is_nan(x), word(format.nan), code) | sign;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "ir/ops/reduce.h"
 
 #include "ir/ops/cumulate.h"
+#include "topi/accumulator.h"
 #include "topi/arithmetic.h"
 #include "topi/compute.h"
 #include "topi/reducer.h"
@@ -43,10 +44,6 @@ Tensor reduce(const Compute& c) {
 }
 KILN_COMPUTE("reduce", reduce);
 
-Tensor converted(const Tensor& x, DType dtype) {
-  return {{dtype, x.shape()}, [=](const Indices& at) { return Halide::cast(halide_type(dtype), x(at)); }};
-}
-
 Tensor cumulate(const Compute& c) {
   const auto& attrs = c.attrs<CumulateAttrs>();
   Shape domain = c.input(0).shape();
@@ -57,11 +54,8 @@ Tensor cumulate(const Compute& c) {
     return {at, combine(attrs.reducer, self(previous), self(at))};
   };
   const Tensor& x = c.input(0);
-  // Every partial sum is a result, so a long one cannot be taken in blocks as others are.
-  constexpr int64_t kMostSingleTerms = 1024;
-  const bool is_long = x.dtype() == DType::kF32 && x.dim(attrs.axis).upper_bound() > kMostSingleTerms;
   const Tensor running =
-      c.pipeline().scatter("running", is_long ? converted(x, DType::kF64) : x, numbered_axes("r", domain), step);
+      c.pipeline().scatter("running", accumulator_for(x, x.dim(attrs.axis)), numbered_axes("r", domain), step);
   return converted(running, x.dtype());
 }
 KILN_COMPUTE("cumulate", cumulate);
