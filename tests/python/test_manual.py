@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def is_run_by_ci(name: str) -> bool:
-    runners = "".join((ROOT / path).read_text() for path in (".ci/run", "scripts/test"))
+    runners = "".join((ROOT / path).read_text() for path in (".ci/run", "scripts/release-check", "scripts/test"))
     is_test = re.fullmatch(r"tests/(python/test_\w+\.py|.*_test\.cc)", name) is not None
     return (ROOT / name).is_file() and (is_test or name == ".ci/run" or name in runners)
 
