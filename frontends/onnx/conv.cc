@@ -1,5 +1,6 @@
 #include "frontends/onnx/conv.h"
 
+#include "frontends/onnx/graph/cases.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
@@ -32,6 +33,20 @@ Expr convolve_by_planes(Builder& b, const Expr& x, const Expr& w, const Window& 
     sum = sum ? op::add(b, term, sum) : term;
   }
   return op::reshape(b, sum, {x.dim(0), depth, sum.dim(1), sum.dim(2), sum.dim(3)});
+}
+
+/// A kernel reads the image even for a tap in the padding, so an axis that may be empty, and has padding enough for a
+/// window, is padded beforehand. `filler` has rank 0.
+Expr pad_empty_axes(const Node& node, const Expr& image, const Expr& filler, Window& window) {
+  Shape before(image.rank());
+  Shape after(image.rank());
+  for (int i = 0; i < window.rank(); ++i) {
+    if (!less_equal(window.span(i), window.before[i] + window.after[i]).is(1)) continue;
+    if (usually(node, less(0, image.dim(i + 1)), "the input is not empty")) continue;
+    std::swap(before[i + 1], window.before[i]);
+    std::swap(after[i + 1], window.after[i]);
+  }
+  return op::pad(node.builder(), image, std::move(before), std::move(after), filler);
 }
 
 }  // namespace
@@ -91,8 +106,8 @@ Expr convolve_image(Builder& b, const Expr& image, const Expr& w, const Window& 
 Expr convolve(const Node& node, const Expr& x, const Expr& w, const Expr& bias, const Expr& zero) {
   Builder& b = node.builder();
   const Shape taps = read_taps(node, x, w);
-  const Window window = read_window(node, taps, spatial_sizes(x)).for_image();
-  const Expr image = to_image(b, x);
+  Window window = read_window(node, taps, spatial_sizes(x)).for_image();
+  const Expr image = pad_empty_axes(node, to_image(b, x), zero ? zero : Expr::scalar(x.dtype(), 0), window);
   const Expr filters = with_two_spatial_axes(b, w);
   Expr y = zero ? b.call("integer_conv", {image, filters, zero}, conv_attrs(window, read_groups(node)))
                 : convolve_image(b, image, filters, window, read_groups(node));

@@ -98,6 +98,8 @@ struct Part {
   const ImportOptions& options;
   Plan plan;
   Names outputs;
+  /// See `usually`. `import_cases` passes on the first and gathers the second.
+  bool is_general = false, has_assumed = false;
 
   [[nodiscard]] Module import(const std::vector<Input>& inputs, Decisions& decisions) const {
     Importer importer(file, options, decisions);
@@ -117,8 +119,14 @@ struct Part {
     return module;
   }
 
-  [[nodiscard]] std::vector<Module> import_cases(const std::vector<Input>& inputs, size_t limit) const {
-    return import_each_case([&](Decisions& decisions) { return import(inputs, decisions); }, limit);
+  [[nodiscard]] std::vector<Module> import_cases(const std::vector<Input>& inputs, size_t limit) {
+    const auto import_case = [&](Decisions& decisions) {
+      decisions.is_general = is_general;
+      Module module = import(inputs, decisions);
+      has_assumed |= decisions.has_assumed;
+      return module;
+    };
+    return import_each_case(import_case, limit);
   }
 };
 
@@ -134,7 +142,7 @@ bool has_declared_ranks(const pb::GraphProto& graph, const Module& module) {
 
 /// The inputs with each choice of missing ranks for which the graph imports. Those that give the outputs their declared
 /// ranks are the only ones meant, if there are any.
-std::vector<std::vector<Input>> fitting_ranks(const Part& part, const std::vector<Input>& inputs) {
+std::vector<std::vector<Input>> fitting_ranks(Part& part, const std::vector<Input>& inputs) {
   if (std::ranges::none_of(inputs, &Input::lacks_rank)) return {inputs};
   std::vector<std::vector<Input>> as_declared, others;
   for (std::vector<Input>& way : with_each_rank(inputs)) {
@@ -149,8 +157,9 @@ std::vector<std::vector<Input>> fitting_ranks(const Part& part, const std::vecto
   return as_declared.empty() ? others : as_declared;
 }
 
-/// Axes of one name are equal in the first cases, whose kernels need not ask whether they broadcast.
-std::vector<Module> import_signatures(const Part& part, const std::vector<Input>& inputs, size_t limit) {
+/// Axes of one name are equal in the first cases, whose kernels need not ask whether they broadcast. The later ones
+/// assume neither that nor what `usually` holds.
+std::vector<Module> import_signatures(Part& part, const std::vector<Input>& inputs, size_t limit) {
   std::vector<Module> modules;
   std::optional<Error> failure;
   const auto add_cases = [&](const std::vector<Input>& signature) {
@@ -166,7 +175,8 @@ std::vector<Module> import_signatures(const Part& part, const std::vector<Input>
   const std::vector<Input> shared = with_names_resolved(inputs);
   add_cases(shared);
   const std::vector<Input> unshared = with_names_unshared(modules.empty() ? inputs : shared);
-  if (unshared != shared && modules.size() < limit) add_cases(unshared);
+  part.is_general = true;
+  if ((unshared != shared || part.has_assumed) && modules.size() < limit) add_cases(unshared);
   if (modules.empty() && failure) throw std::move(*failure);
   return modules;
 }
@@ -181,7 +191,7 @@ std::vector<Module> import_graph(const ModelFile& file, const ImportOptions& opt
   }
   Decisions none;
   Importer planning(file, options, none);
-  const Part part{file, options, checked_plan(planning, cuts, outputs), outputs};
+  Part part{file, options, checked_plan(planning, cuts, outputs), outputs};
 
   const bool is_whole = options.inputs.empty() && options.outputs.empty();
   std::vector<Input> inputs;

@@ -22,12 +22,6 @@ Expr convert_transpose(Node& node) {
 }
 KILN_ONNX_CONVERTER("Transpose", convert_transpose).keeps_narrow_floats();
 
-Expr convert_concat(Node& node) {
-  const int64_t axis = node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis");
-  return op::concat(node.builder(), node.inputs(), node.axis(axis, node.input(0).rank()));
-}
-KILN_ONNX_CONVERTER("Concat", convert_concat).keeps_narrow_floats();
-
 Expr convert_expand(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontends/onnx/graph/cases.h"
 #include "frontends/onnx/lp_norm.h"
 #include "frontends/onnx/window.h"
 #include "ir/ops/elementwise.h"
@@ -26,10 +27,41 @@ Dim ceil_mode_padding(const Window& window, int axis, const Dim& size) {
 /// One pooling node's input and window, as the IR wants them.
 struct PoolSite {
   Expr image;
-  /// With the node's own padding, to which `attrs` adds that of ceil_mode.
+  /// With the node's own padding, to which `attrs` adds that of ceil_mode and of a window that overhangs.
   Window window;
   PoolAttrs attrs;
+  /// For each spatial axis, whether the result is empty there, although the IR's pool makes one window.
+  Shape is_empty;
 };
+
+/// Lets the first window on `axis` reach past the padded input. ONNX Runtime rounds the number of further windows
+/// towards zero, so it makes one if the window overhangs by less than a stride, and none if by less than two.
+void allow_overhang(const Node& node, PoolSite& site, int axis) {
+  Builder& b = node.builder();
+  Window& window = site.window;
+  const Dim size = site.image.dim(axis + 1);
+  // An empty axis is refused anyway, and leaving it out shows that the usual padded window always fits.
+  const Dim needed = window.span(axis) - max(size, 1) - window.before[axis];
+  Dim& after = site.attrs.after[axis];
+  if (usually(node, less_equal(needed, after), "the window fits the padded input")) return;
+
+  const Dim overhang = max(needed - window.after[axis], 0);
+  b.require(less(overhang, 2 * window.strides[axis]),
+            "a window that spans {} does not fit a size of {} with {} of padding",
+            {window.span(axis), size, window.before[axis] + window.after[axis]}, "give a larger input");
+  site.is_empty[axis] = less_equal(window.strides[axis], overhang);
+  after = max(after, needed);
+  // Here ONNX Runtime's count_include_pad divides by the whole window.
+  if (node.opset() < 19 && !node.flag("ceil_mode")) window.after[axis] = after;
+}
+
+/// From what the IR's pool gives to the node's result, of `rank`.
+Expr pool_result(Builder& b, const PoolSite& site, Expr pooled, int rank) {
+  for (int i = 0; i < site.window.rank(); ++i) {
+    pooled = op::slice_axis(b, pooled, i + 1, 0, select(site.is_empty[i], 0, pooled.dim(i + 1)));
+  }
+  return from_image(b, pooled, rank);
+}
 
 PoolSite read_pool(const Node& node, const Expr& x, Pooling pooling) {
   const Shape sizes = spatial_sizes(x);
@@ -50,6 +82,8 @@ PoolSite read_pool(const Node& node, const Expr& x, Pooling pooling) {
       site.attrs.after[i] = ceil_mode_padding(site.window, i, site.image.dim(i + 1));
     }
   }
+  site.is_empty.resize(site.window.rank());
+  for (int i = 0; i < site.window.rank(); ++i) allow_overhang(node, site, i);
   return site;
 }
 
@@ -77,8 +111,8 @@ std::vector<Expr> convert_max_pool(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   const PoolSite site = read_pool(node, x, Pooling::kMax);
-  std::vector<Expr> results = {from_image(b, b.call("pool", {site.image}, site.attrs), x.rank())};
-  if (node.wants_output(1)) results.push_back(from_image(b, max_pool_indices(node, site), x.rank()));
+  std::vector<Expr> results = {pool_result(b, site, b.call("pool", {site.image}, site.attrs), x.rank())};
+  if (node.wants_output(1)) results.push_back(pool_result(b, site, max_pool_indices(node, site), x.rank()));
   return results;
 }
 
@@ -114,7 +148,7 @@ Expr convert_lp_pool(Node& node) {
   const Expr x = node.input(0);
   const double p = read_exponent(node);
   const PoolSite site = read_pool(node, x, Pooling::kSum);
-  return from_image(b, norm_root(b, b.call("pool", {norm_terms(b, site.image, p)}, site.attrs), p), x.rank());
+  return pool_result(b, site, norm_root(b, b.call("pool", {norm_terms(b, site.image, p)}, site.attrs), p), x.rank());
 }
 
 Expr global_pool(Builder& b, const Expr& x, Reducer reducer) {
@@ -146,7 +180,7 @@ Expr average_pool(const Node& node, const Expr& x) {
   Builder& b = node.builder();
   const PoolSite site = read_pool(node, x, Pooling::kSum);
   const Expr counts = averaged_counts(b, site, node.flag("count_include_pad"));
-  return from_image(b, op::div(b, b.call("pool", {site.image}, site.attrs), counts), x.rank());
+  return pool_result(b, site, op::div(b, b.call("pool", {site.image}, site.attrs), counts), x.rank());
 }
 
 }  // namespace kiln::onnx_frontend

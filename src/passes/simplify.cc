@@ -121,6 +121,10 @@ Simpler pad_inside_conv(const Binding& call, Rewriter& rewriter) {
     }
     attrs.before[axis - 1] = attrs.before[axis - 1] + before;
     attrs.after[axis - 1] = attrs.after[axis - 1] + after;
+    // A convolution needs an image that is not empty, even where a window fits the padding alone.
+    const Dim span = (call.args[1].dim(axis + 1) - 1) * attrs.dilations[axis - 1] + 1;
+    const bool may_be_empty = pad->args[0].dim(static_cast<int>(perm[axis])).lower_bound() < 1;
+    if (may_be_empty && less_equal(span, attrs.before[axis - 1] + attrs.after[axis - 1]).is(1)) return std::nullopt;
   }
   std::vector<Expr> args = call.args;
   args[0] = op::transpose(rewriter, pad->args[0], perm);

@@ -134,13 +134,40 @@ def test_quantized_products() -> None:
     g.check(peer=True)
 
 
-@pytest.mark.parametrize("op", ["Conv", "MaxPool"])
-def test_padding_around_an_empty_dynamic_axis_is_an_error(op: str) -> None:
+@pytest.mark.parametrize("shape", [None, [1, 2, "height", "width"]])
+def test_a_padded_convolution_of_an_empty_axis_gives_its_bias(shape: list[int | str] | None) -> None:
     g = NodeGraph()
-    weights = [noise(1, 1, 2, 2)] if op == "Conv" else []
-    g(op, g.input("x", noise(1, 1, 0, 9), [1, 1, "height", "width"]), *weights, kernel_shape=[2, 2], pads=[1] * 4)
-    with pytest.raises(tensorkiln.Error, match=rf"(?s)has size 0.*{op}_0"):
+    x = g.input("x", noise(1, 2, 0, 5), shape)
+    g("Relu", g("Conv", x, noise(8, 2, 2, 2), noise(8), pads=[1] * 4))
+    g("Conv", x, noise(2, 1, 3, 1), noise(2), group=2, pads=[0, 1, 4, 0], strides=[2, 1])
+    g("Conv", g("Pad", x, ints(0, 0, 2, 1, 0, 0, 1, 2)), noise(3, 2, 3, 3), noise(3))
+    g("ConvInteger", g("Cast", g("Abs", x), to=2), codes(np.uint8, 2, 2, 1, 1), np.array(3, np.uint8), pads=[1] * 4)
+    variants = [{"x": noise(1, 2, *sizes)} for sizes in [(3, 0), (0, 0), (3, 4)]] if shape else []
+    g.check(*variants, peer=True, atol=1e-5)
+
+
+def test_a_pool_of_an_empty_dynamic_axis_is_an_error() -> None:
+    g = NodeGraph()
+    g("MaxPool", g.input("x", noise(1, 1, 0, 9), [1, 1, "height", "width"]), kernel_shape=[2, 2], pads=[1] * 4)
+    with pytest.raises(tensorkiln.Error, match=r"(?s)has size 0.*MaxPool_0"):
         g.run()
+
+
+@pytest.mark.parametrize("opset", [11, 19])
+@pytest.mark.parametrize("shape", [None, ["n", 8, "height", "width"]])
+def test_pooling_windows_larger_than_the_input(opset: int, shape: list[int | str] | None) -> None:
+    g = NodeGraph(opset)
+    x = g.input("x", noise(2, 8, 2, 4), shape)
+    g.multi("MaxPool", 2, x, kernel_shape=[3, 2], strides=[3, 2])
+    g("MaxPool", g("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), kernel_shape=[2, 2], strides=[2, 2])
+    g("MaxPool", x, kernel_shape=[4, 1], strides=[2, 1])  # No row, unless there are three.
+    g("AveragePool", x, kernel_shape=[3, 5], strides=[3, 5], auto_pad="VALID")
+    g("LpPool", x, kernel_shape=[3, 2], strides=[3, 2])
+    for ceil_mode in (0, 1):
+        attributes = {"strides": [4, 2], "pads": [1, 0, 1, 0], "ceil_mode": ceil_mode}
+        g("AveragePool", x, kernel_shape=[5, 2], count_include_pad=1, **attributes)
+    variants = [{"x": noise(1, 8, *sizes)} for sizes in [(1, 1), (3, 2), (9, 7)]] if shape else []
+    g.check(*variants, peer=True, atol=1e-5)
 
 
 def test_a_window_that_does_not_fit_is_an_error_at_run_time() -> None:
@@ -161,7 +188,7 @@ def test_a_window_that_does_not_fit_is_an_error_at_run_time() -> None:
         ("Conv", [noise(2, 4, 1, 1)], {"kernel_shape": [3, 3]}, "kernel_shape says 3"),
         ("Conv", [noise(2, 4, 1, 1)], {"auto_pad": "SAME"}, "SAME_UPPER"),
         ("ConvTranspose", [noise(4, 1, 1, 1)], {"pads": [4, 0, 4, 0]}, "cut 8 from a result of size 6"),
-        ("MaxPool", [], {"kernel_shape": [7, 1]}, "spans 7 does not fit a size of 6"),
+        ("MaxPool", [], {"kernel_shape": [8, 1]}, "spans 8 does not fit a size of 6"),
         ("MatMul", [noise(5, 2)], {}, "6 columns by one of 5 rows"),
         ("InstanceNormalization", [noise(3), noise(4)], {}, "scale has 3 values for 4 channels"),
         ("GroupNormalization", [noise(4), noise(4)], {"num_groups": 0}, "do not divide into 0 groups"),

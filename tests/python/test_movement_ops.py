@@ -78,6 +78,27 @@ def test_empty_tensors_are_padded_joined_and_reduced() -> None:
     g.check({"x": ramp(0, 3)})
 
 
+def test_concat_skips_an_empty_part_whatever_its_other_sizes() -> None:
+    g = NodeGraph()
+    a, b = g.input("a", ramp(0, 0), ["n", "m"]), g.input("b", ramp(2, 3), ["k", "j"])
+    g("Neg", g("Concat", a, b, a, axis=0))
+    g("Concat", a, g.input("c", ramp(1, 3)), axis=0)
+    g("Concat", g("Transpose", b), g("Transpose", a), axis=-1)
+    variants = [((0, 5), (2, 3)), ((4, 3), (0, 1)), ((2, 3), (1, 3)), ((0, 3), (0, 3))]
+    g.check(*({"a": ramp(*first), "b": ramp(*second)} for first, second in variants), peer=True)
+    with pytest.raises(tensorkiln.Error, match=r"has shape \[2, 3\], and needs \[2, 2\]"):
+        g.compile().run({**g.feeds, "a": ramp(1, 2)})
+
+
+@pytest.mark.parametrize("empty", [(0,), (0, 0, 0), (5, 0, 1)])
+def test_concat_skips_a_part_that_is_always_empty(empty: tuple[int, ...]) -> None:
+    g = NodeGraph()
+    x = g.input("x", ramp(2, 3, 4), ["n", 3, 4])
+    g("Concat", ramp(*empty), x, g.input("nothing", ramp(*empty)), x, axis=-2)
+    (y,) = g.run().values()
+    np.testing.assert_array_equal(y, np.concatenate([g.feeds["x"]] * 2, axis=1), strict=True)
+
+
 def test_concat_of_many_parts() -> None:
     g = NodeGraph()
     x = g.input("x", ramp(2, 1))

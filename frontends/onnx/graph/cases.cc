@@ -96,6 +96,20 @@ bool decide(const Node& node, const Dim& condition, bool usual, const std::strin
   return answer.holds;
 }
 
+bool usually(const Node& node, const Dim& condition, const std::string& subject) {
+  if (condition.is_static()) return !condition.is(0);
+  Decisions& made = node.state().importer.decisions;
+  if (made.is_general) return false;
+  made.has_assumed = true;
+  GuardAttrs guard;
+  guard.condition = condition;
+  guard.is_assumption = true;
+  guard.message = fmt::format("the library assumes that {}, and has no version for these inputs", subject);
+  guard.help = "compile for these sizes with --shape";
+  node.builder().append({&Op::get("guard"), {}, std::move(guard), {}, {}, node.builder().span()});
+  return true;
+}
+
 std::vector<Module> import_each_case(const ImportCase& import, size_t limit) {
   Exploration found = explore(import, limit);
   if (found.served.empty()) throw std::move(found.failures.front().second);

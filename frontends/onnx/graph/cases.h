@@ -19,6 +19,11 @@ namespace kiln::onnx_frontend {
 /// completes "whether ...". `part` tells apart the questions of one node.
 bool decide(const Node& node, const Dim& condition, bool usual, const std::string& subject, int part = 0);
 
+/// For sizes that are valid but rare, and whose lowering would be slower: true in the ordinary cases, which then assume
+/// `condition`, and false in the general ones after them, which must be right whether or not it holds. However many
+/// nodes ask, the graph is imported only once more. `subject` completes "... assumes that".
+bool usually(const Node& node, const Dim& condition, const std::string& subject);
+
 /// For each question, in the order in which they come up, whether it gets its unusual answer.
 using Case = std::vector<bool>;
 
@@ -32,6 +37,8 @@ class Decisions {
 
   /// By question, why the model does not import with the other answer to it and the same ones before.
   std::map<size_t, std::string> refusals;
+  /// Whether `usually` gives false, and whether it has assumed anything.
+  bool is_general = false, has_assumed = false;
 
  private:
   friend bool decide(const Node&, const Dim&, bool, const std::string&, int);
