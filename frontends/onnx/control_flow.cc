@@ -1,18 +1,10 @@
 #include <algorithm>
 
 #include "frontends/onnx/graph/importer.h"
-#include "ir/ops/movement.h"
+#include "frontends/onnx/subgraph.h"
 
 namespace kiln::onnx_frontend {
 namespace {
-
-Expr single_element(Builder& b, const Expr& tensor, DType dtype, std::string_view role) {
-  if (!tensor || tensor.dtype() != dtype) throw error("{} must be a tensor of type {}", role, dtype);
-  const Dim count = volume(tensor.shape());
-  b.require(equal(count, 1), fmt::format("{} must have one element, and has {{}}", role), {count},
-            "reduce it to one value first");
-  return op::reshape(b, tensor, {});
-}
 
 const pb::GraphProto& branch_graph(const Node& node, bool side) {
   const pb::GraphProto& graph = node.state().graph(side ? "then_branch" : "else_branch");
@@ -86,69 +78,6 @@ std::vector<Value> convert_if(Node& node) {
   return build_if(b, condition, std::move(*if_true), std::move(*if_false));
 }
 KILN_ONNX_STRUCTURED_CONVERTER("If", convert_if);
-
-/// Some exporters declare the trip number and the condition with shape [1], and compute with them so.
-Expr as_declared(Builder& b, const Expr& scalar, const pb::ValueInfoProto& input) {
-  return input.type().tensor_type().shape().dim_size() == 1 ? op::reshape(b, scalar, {1}) : scalar;
-}
-
-/// Sets Importer::assumes_first_trip while a body is converted.
-class FirstTripAssumption {
- public:
-  FirstTripAssumption(bool& flag, const std::vector<Value>& carried) : flag_(flag), before_(flag) {
-    flag |= std::ranges::any_of(
-        carried, [](const Value& value) { return form_of(value).outline.kind == Outline::Kind::kNothing; });
-  }
-  FirstTripAssumption(const FirstTripAssumption&) = delete;
-  FirstTripAssumption& operator=(const FirstTripAssumption&) = delete;
-  ~FirstTripAssumption() { flag_ = before_; }
-
- private:
-  bool& flag_;
-  bool before_;
-};
-
-std::vector<Value> convert_loop(Node& node) {
-  Builder& b = node.builder();
-  Node::State& state = node.state();
-  const pb::GraphProto& graph = state.graph("body");
-  const Expr trips = node.has_input(0) ? single_element(b, node.input(0), DType::kI64, "the trip count")
-                                       : b.from_dims({Dim::kHighest}, {});
-  const Expr go =
-      node.has_input(1) ? single_element(b, node.input(1), DType::kBool, "the condition") : bool_constant(true);
-  // With a trip count and no condition, ONNX ignores the one that the body gives.
-  const bool heeds_condition = node.has_input(1) || !node.has_input(0);
-  std::vector<Value> initial;
-  for (int i = 2; i < node.input_count(); ++i) initial.push_back(state.value(i));
-  const int carried_count = static_cast<int>(initial.size());
-  if (graph.input_size() < 2 + carried_count || graph.output_size() < 1 + carried_count) {
-    throw error("a body that carries {} values needs {} inputs and at least {} outputs, and has {} and {}",
-                carried_count, 2 + carried_count, 1 + carried_count, graph.input_size(), graph.output_size());
-  }
-
-  LoopValues loop = build_loop(b, trips, go, initial, [&](Closure& closure, const Expr& trip, const auto& carried) {
-    const FirstTripAssumption assumption(state.importer.assumes_first_trip, carried);
-    Builder& inner = closure.builder();
-    std::vector<Value> arguments = {as_declared(inner, trip, graph.input(0)),
-                                    as_declared(inner, bool_constant(true), graph.input(1))};
-    arguments.insert(arguments.end(), carried.begin(), carried.end());
-    const std::vector<Value> results = state.importer.convert_subgraph(graph, state.scope, &closure, arguments);
-
-    LoopValues next{.carried = {results.begin() + 1, results.begin() + 1 + carried_count}};
-    if (heeds_condition) next.go = single_element(inner, results[0].tensor, DType::kBool, "the body's condition");
-    if (!node.has_input(0) && known_truth(next.go) == true && known_truth(go) == true) {
-      throw error("the loop never ends: it has no trip count, and its condition is always true");
-    }
-    for (size_t i = 1 + carried_count; i < results.size(); ++i) {
-      if (!results[i].tensor || results[i].present) throw error("output {} of the body must be a tensor", i);
-      next.scanned.push_back(results[i].tensor);
-    }
-    return next;
-  });
-  loop.carried.insert(loop.carried.end(), loop.scanned.begin(), loop.scanned.end());
-  return std::move(loop.carried);
-}
-KILN_ONNX_STRUCTURED_CONVERTER("Loop", convert_loop).limits("A carried tensor may change its sizes but not its rank.");
 
 }  // namespace
 }  // namespace kiln::onnx_frontend

@@ -2,6 +2,7 @@
 
 #include "frontends/onnx/graph/importer.h"
 #include "frontends/onnx/graph/packing.h"
+#include "frontends/onnx/subgraph.h"
 #include "ir/ops/movement.h"
 
 namespace kiln::onnx_frontend {
@@ -46,12 +47,9 @@ LoopValues scan(const Node& node, Builder& b, Closure* around, const std::vector
   if (graph.output_size() < std::ssize(states)) {
     throw error("the body has {} outputs for {} states", graph.output_size(), states.size());
   }
-  Scope captured{b, state.scope.frame};
-  for (const FreeName& free : state.importer.planner.plan(graph).free_names) {
-    const auto outer = state.scope.values.find(free.name);
-    if (outer == state.scope.values.end()) continue;
-    captured.values.emplace(free.name, around != nullptr ? around->capture(outer->second) : outer->second);
-  }
+  std::optional<Scope> inner_scope;
+  if (around != nullptr) inner_scope.emplace(scope_inside(*around, state.scope, state.importer.planner.plan(graph)));
+  Scope& scope = inner_scope ? *inner_scope : state.scope;
   const Dim length = inputs.front().tensor.dim(inputs.front().axis);
   for (Scanned& input : inputs) {
     require_same_size(b, input.tensor.dim(input.axis), length, "lengths");
@@ -62,7 +60,7 @@ LoopValues scan(const Node& node, Builder& b, Closure* around, const std::vector
     for (const Scanned& input : inputs) {
       arguments.emplace_back(op::gather(closure.builder(), closure.capture(input.tensor), trip, input.axis));
     }
-    const std::vector<Value> results = state.importer.convert_subgraph(graph, captured, &closure, arguments);
+    const std::vector<Value> results = state.importer.convert_subgraph(graph, scope, &closure, arguments);
     LoopValues next;
     for (size_t i = 0; i < results.size(); ++i) {
       if (!results[i].tensor || results[i].present) throw error("output {} of the body must be a tensor", i);

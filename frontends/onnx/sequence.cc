@@ -1,8 +1,11 @@
 #include <algorithm>
 
+#include "frontends/onnx/concat.h"
 #include "frontends/onnx/graph/importer.h"
 #include "frontends/onnx/graph/packing.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/reduce.h"
+#include "ir/ops/sizes.h"
 
 namespace kiln::onnx_frontend {
 namespace {
@@ -86,11 +89,19 @@ Ints first_axis_to(int axis, int rank) {
 
 /// Joins items whose sizes on `axis` may differ.
 Expr concat_packed(Builder& b, const Sequence& sequence, int axis) {
+  Outline across = sequence.packed_outline;
+  across.axes[axis] = 1;
+  if (std::optional<Shape> shape = across.shape(); shape && volume(axes_between(*shape, 0, axis)).is(1)) {
+    // The items lie end to end already.
+    const Expr sizes = op::slice_axis(b, sequence.shapes, 1, axis, 1);
+    (*shape)[axis] = read_sizes(b, op::reduce(b, sizes, Reducer::kSum, {0})).at(0);
+    return op::reshape(b, sequence.data, std::move(*shape));
+  }
   const LoopValues loop = build_counted_loop(
       b, sequence.length() - 1, {item_at(b, sequence, 0)}, [&](Closure& closure, const Expr& trip, const auto& so_far) {
         Builder& inner = closure.builder();
         const Expr item = item_at(inner, *closure.capture(sequence).sequence, read_sizes(inner, trip).at(0) + 1);
-        return LoopValues{{op::concat(inner, {so_far[0].tensor, item}, axis)}};
+        return LoopValues{{concat_skipping_empty(inner, {so_far[0].tensor, item}, axis)}};
       });
   return loop.carried[0].tensor;
 }
@@ -105,7 +116,7 @@ std::vector<Value> convert_concat_from_sequence(Node& node) {
   if (!sequence.is_packed()) {
     std::vector<Expr> parts = sequence.items;
     for (Expr& part : parts) part = new_axis ? op::unsqueeze(b, part, axis) : part;
-    return {op::concat(b, std::move(parts), axis)};
+    return {concatenate(node, std::move(parts), axis)};
   }
   b.require(less(0, sequence.length()), "the sequence is empty");
   if (!new_axis && !outline.axes[axis]) return {concat_packed(b, sequence, axis)};
@@ -154,25 +165,37 @@ Sequence split_in_loop(Builder& b, const Expr& x, int axis, const Dim& count,
 
 bool fits_a_list(const Dim& count) { return count.is_static() && count.value() <= kLongestList; }
 
-Sequence split_into_slices(Builder& b, const Expr& x, int axis, bool keep_axis) {
-  const Dim count = x.dim(axis);
-  if (fits_a_list(count)) {
-    Sequence list = split_into_list(b, x, axis, Shape(count.value(), 1));
-    for (Expr& item : list.items) item = keep_axis ? item : op::squeeze(b, item, axis);
-    return list;
-  }
+/// `count` parts of one `size`, packed. Unlike those that a loop makes, their shape stays known.
+Sequence split_evenly(Builder& b, const Expr& x, int axis, const Dim& count, const Dim& size, bool keep_axis = true) {
   Shape shape = x.shape();
-  shape[axis] = 1;
+  shape[axis] = size;
+  const Shape grid = {volume(axes_between(shape, 0, axis)), count, volume(axes_between(shape, axis, x.rank()))};
+  const Expr parts = op::transpose(b, op::reshape(b, x, grid), {1, 0, 2});
   if (!keep_axis) shape.erase(shape.begin() + axis);
-  const Expr slices = op::transpose(b, x, inverse_permutation(first_axis_to(axis, x.rank())));
   return {.dtype = x.dtype(),
-          .data = op::reshape(b, slices, {volume(x.shape())}),
+          .data = op::reshape(b, parts, {volume(x.shape())}),
           .shapes = op::expand(b, b.from_dims(shape, {1, std::ssize(shape)}), {count, std::ssize(shape)}),
           .packed_outline = Outline::of(shape)};
 }
 
+Sequence split_into_slices(Builder& b, const Expr& x, int axis, bool keep_axis) {
+  const Dim count = x.dim(axis);
+  if (!fits_a_list(count)) return split_evenly(b, x, axis, count, 1, keep_axis);
+  Sequence list = split_into_list(b, x, axis, Shape(count.value(), 1));
+  for (Expr& item : list.items) item = keep_axis ? item : op::squeeze(b, item, axis);
+  return list;
+}
+
+/// The one size that a list repeats, if it was made so. PyTorch's repeat_interleave splits by a ConstantOfShape of 1.
+std::optional<Dim> repeated_size(Builder& b, const Expr& sizes) {
+  const Binding* producer = b.producer(sizes);
+  if (producer == nullptr || !producer->is("expand") || !volume(producer->args[0].shape()).is(1)) return std::nullopt;
+  return read_sizes(b, producer->args[0]).at(0);
+}
+
 Sequence split_into_chunks(Builder& b, const Expr& x, int axis, const Dim& chunk) {
   b.require(less(0, chunk), "the size of a part must be positive, and is {}", {chunk});
+  if (chunk.is(1)) return split_into_slices(b, x, axis, true);
   const Dim count = ceil_div(x.dim(axis), chunk);
   const auto size_from = [&](const Dim& start) { return clamp(x.dim(axis) - start, 0, chunk); };
   if (!fits_a_list(count)) {
@@ -193,6 +216,10 @@ std::vector<Value> convert_split_to_sequence(Node& node) {
     return {split_into_chunks(b, x, axis, clamp(node.input_dims(1).at(0), Dim::kLowest, Dim::kMaxExtent))};
   if (split.rank() != 1) throw error("split must have rank 0 or 1, and has rank {}", split.rank());
   if (!fits_a_list(split.dim(0))) {
+    if (const std::optional<Dim> size = repeated_size(b, split)) {
+      require_whole_axis(b, split.dim(0) * *size, x.dim(axis));
+      return {split_evenly(b, x, axis, split.dim(0), *size)};
+    }
     return {split_in_loop(b, x, axis, split.dim(0), [&](Closure& closure, const Expr& trip, const Dim&) {
       return read_sizes(closure.builder(), op::gather(closure.builder(), closure.capture(split), trip, 0)).at(0);
     })};

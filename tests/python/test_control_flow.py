@@ -72,6 +72,96 @@ def test_a_loop_grows_what_it_carries_and_stops_early() -> None:
     check(model, *({"trips": np.array(t), "go": np.array(go), "x": floats(n)} for t, go, n in runs))
 
 
+def test_a_counted_loop_heeds_the_condition_of_its_body() -> None:
+    model = parse("""g (int64 most, float x) => (float y, float[?] all) <float half = {0.5}, float one = {1}> {
+        y, all = Loop(most, "", x) <body = b (int64 i, bool go, float v) => (bool more, float w, float seen) {
+            w = Mul(v, half)
+            seen = Identity(v)
+            more = Greater(w, one) }> }""")
+    runs = [(10, 9), (10, 0.5), (2, 1000)]
+    check(model, *({"most": np.array(most), "x": np.array(x, np.float32)} for most, x in runs))
+
+
+def test_a_sum_starts_as_a_scalar_and_stays_one_without_a_trip() -> None:
+    model = parse("""g (int64 trips, bool go, float[t, 2, n] x) => (float[] y) <float zero = {0}> {
+        y = Loop(trips, go, zero) <body = b (int64 i, bool going, float[] sum) => (bool going, float[] next) {
+            row = Gather(x, i)
+            next = Add(sum, row) }> }""")
+    runs = [(4, True), (1, True), (0, True), (-1, True), (3, False)]
+    check(model, *({"trips": np.array(t), "go": np.array(go), "x": floats(4, 2, 3)} for t, go in runs))
+
+
+def test_a_rank_passes_from_one_carried_value_to_the_next() -> None:
+    model = parse("""g (int64 trips, int64 last, float[5, 3] x) => (float[] a, float[] b, int64[?] numbers,
+                                                                  float[?, 3] sums) <float zero = {0}> {
+        a, b, numbers, sums = Loop(trips, "", zero, zero) <body = g (int64 i, bool go, float[] p, float[] q)
+                => (bool more, float[] r, float[] s, int64 number, float[3] sum) {
+            row = Gather(x, i)
+            r = Add(p, row)
+            s = Add(q, p)
+            number = Identity(i)
+            sum = Add(r, s)
+            more = Less(i, last) }> }""")
+    runs = [(5, 9), (1, 9), (2, 9), (5, 0), (5, 1), (5, 2)]
+    check(model, *({"trips": np.array(t), "last": np.array(last), "x": floats(5, 3)} for t, last in runs))
+
+
+@pytest.mark.parametrize("start", ["float[0, 0] start = {}", "float[0, 7] start = {}", "float[0, 0, 0] start = {}"])
+def test_a_loop_appends_to_an_empty_start_of_another_shape(start: str) -> None:
+    model = parse(f"""g (int64 trips, float[t, n, 3] x) => (float[] y) <{start}> {{
+        y = Loop(trips, "", start) <body = b (int64 i, bool go, float[] rows) => (bool go, float[] more) {{
+            item = Gather(x, i)
+            more = Concat <axis = 0> (rows, item) }}> }}""")
+    check(model, *({"trips": np.array(t), "x": floats(3, n, 3)} for t, n in [(3, 2), (1, 1), (0, 2)]))
+
+
+def test_a_body_that_is_invalid_for_the_start_alone() -> None:
+    model = parse("""g (int64 trips, float[2] x) => (float[?, 2] y, float[?, 2] all)
+                     <float[0, 2] start = {}, int64 zero = {0}, int64 last = {-1}, int64[1] first = {0}> {
+        y, all = Loop(trips, "", start) <body = b (int64 i, bool go, float[?, 2] rows) => (bool go, more, row) {
+            later = Greater(i, zero)
+            before = If(later) <then_branch = t () => (float[2] a) { a = Gather(rows, last) },
+                                else_branch = e () => (float[2] b) { b = Identity(x) }>
+            row = Mul(before, x)
+            lifted = Unsqueeze(row, first)
+            more = Concat <axis = 0> (rows, lifted) }> }""")
+    check(model, *({"trips": np.array(trips), "x": floats(2)} for trips in (0, 1, 4)))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_repeat_interleave_as_pytorch_exports_it(axis: int) -> None:
+    shape, before, after, flat = [("t, 3", "1", "3", "-1, 3"), ("2, t, 3", "2, 1", "3", "2, -1, 3")][axis]
+    model = parse(f"""g (float[{shape}] x, int64[t] counts) => (float[] y) <int64 zero = {{0}}, int64[1] new = {{{axis + 1}}},
+            int64[{axis + 1}] before = {{{before}}}, int64[1] after = {{{after}}}, int64[{axis + 2}] flat = {{{flat}}}> {{
+        length = Shape(counts)
+        trips = Gather(length, zero)
+        ones = ConstantOfShape <value = int64[1] {{1}}> (length)
+        rows = SplitToSequence <axis = {axis}> (x, ones)
+        times = SplitToSequence(counts, ones)
+        none = SequenceEmpty()
+        parts = Loop(trips, "", none) <body = b (int64 i, bool go, seq(float[]) s) => (bool go, seq(float[]) more) {{
+            row = SequenceAt(rows, i)
+            n = SequenceAt(times, i)
+            lifted = Unsqueeze(row, new)
+            size = Concat <axis = 0> (before, n, after)
+            copies = Expand(lifted, size)
+            part = Reshape(copies, flat)
+            more = SequenceInsert(s, part) }}>
+        y = ConcatFromSequence <axis = {axis}> (parts) }}""")
+    counts = [[2, 0, 3, 1], [5], [0, 2], [0, 0]]
+    check(model, *({"x": floats(*[2] * axis, len(each), 3), "counts": np.array(each)} for each in counts))
+
+
+def test_a_split_into_equal_parts_must_cover_the_axis() -> None:
+    model = parse("""g (float[2, n, 3] x, int64[1] count) => (seq(float[]) parts, float[] y) {
+        sizes = ConstantOfShape <value = int64[1] {2}> (count)
+        parts = SplitToSequence <axis = 1> (x, sizes)
+        y = ConcatFromSequence <axis = 0> (parts) }""")
+    compiled = check(model, *({"x": floats(2, 2 * n, 3), "count": np.array([n])} for n in (1, 3)))
+    with pytest.raises(tensorkiln.Error, match="add up to 4, and the axis has size 5"):
+        compiled.run({"x": floats(2, 5, 3), "count": np.array([2])})
+
+
 def test_a_loop_reads_the_sequence_that_it_builds() -> None:
     model = parse("""g (int64 trips, float[n, 2] x) => (float[?, ?] y, float[?, ?, ?] z) {
         zero = Constant <value_int = 0> ()
