@@ -4,6 +4,7 @@
 #include "topi/border.h"
 #include "topi/compute.h"
 #include "topi/interpolation.h"
+#include "topi/math.h"
 
 namespace kiln::topi {
 namespace {
@@ -137,6 +138,31 @@ Tensor roi_align(const Compute& c) {
   });
 }
 
+Tensor roi_pool(const Compute& c) {
+  const Tensor x = c.input(0);
+  const RoiAlignAttrs attrs = c.attrs<RoiAlignAttrs>();
+  // For the bin at `at`, along the image's axis 1 or 2.
+  const auto start = [=](const Indices& at, int axis) { return c.input(axis + 1)({at[0], 0, at[axis]}); };
+  const auto end = [=](const Indices& at, int axis) { return c.input(axis + 1)({at[0], 1, at[axis]}); };
+  const auto step = [=](const Value& so_far, const Indices& at, const Indices& offset) {
+    GuardedIndices read;
+    read.add(Halide::cast<int32_t>(c.input(1)({at[0]})), c.index(x.dim(0)));
+    for (const int axis : {1, 2}) {
+      const Value index = start(at, axis) + offset[axis - 1];
+      read.add(index, c.index(x.dim(axis)));
+      read.inside = read.inside && index < end(at, axis);
+    }
+    read.add_safe(at[3]);
+    return Halide::select(read.inside, maximum(so_far, x(read.at)), so_far);
+  };
+  const Value zero = zero_of(x.dtype());
+  const Tensor peak = c.pipeline().reduce("sum", x.dtype(), numbered_axes("d", c.result_type().shape),
+                                          {{"y", attrs.most_rows}, {"x", attrs.most_columns}}, zero.type().min(), step);
+  return c.result([=](const Indices& at) {
+    return Halide::select(start(at, 1) < end(at, 1) && start(at, 2) < end(at, 2), peak(at), zero);
+  });
+}
+
 Tensor fold_patches(const Compute& c) {
   const Tensor x = c.input(0);
   const FoldPatchesAttrs attrs = c.attrs<FoldPatchesAttrs>();
@@ -159,6 +185,7 @@ Tensor fold_patches(const Compute& c) {
 
 KILN_COMPUTE("sample", sample);
 KILN_COMPUTE("roi_align", roi_align);
+KILN_COMPUTE("roi_pool", roi_pool);
 KILN_COMPUTE("fold_patches", fold_patches);
 
 }  // namespace

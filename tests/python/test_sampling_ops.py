@@ -45,6 +45,22 @@ def test_roi_align() -> None:
         g.compile().run({**g.feeds, "images": ints(0, 2, 1)})
 
 
+def test_max_roi_pool() -> None:
+    g = NodeGraph()
+    x = g.input("x", noise(2, 3, 40, 33), ["n", 3, "h", 33])
+    rng = np.random.default_rng(5)
+    # Halves test the rounding. Some regions are inside out, and some lie partly or wholly outside.
+    boxes = np.column_stack([rng.integers(0, 2, 300), rng.integers(-30, 120, (300, 4)) / 2]).astype(np.float32)
+    rois = g.input("rois", boxes, ["r", 5])
+    g("MaxRoiPool", x, rois, pooled_shape=[7, 7])
+    g("MaxRoiPool", x, rois, pooled_shape=[3, 6], spatial_scale=0.3)
+    g.check({"x": noise(2, 3, 2, 33)}, {"rois": np.array([[1, 500, 500, 600, 600]], np.float32)}, peer=True)
+    compiled = g.compile()
+    assert [y.shape for y in compiled.run({**g.feeds, "rois": boxes[:0]}).values()] == [(0, 3, 7, 7), (0, 3, 3, 6)]
+    with pytest.raises(tensorkiln.Error, match="index 2"):
+        compiled.run({**g.feeds, "rois": np.array([[2, 0, 0, 1, 1]], np.float32)})
+
+
 def test_unpooling_and_folding() -> None:
     g = NodeGraph()
     x = g.input("x", noise(2, 2, 5, 4), ["n", 2, 5, 4])

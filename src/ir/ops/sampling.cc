@@ -54,6 +54,23 @@ TensorType roi_align_relation(Relation& rel) {
   return {x.dtype, {rel.tensor(2)[0], attrs.height, attrs.width, x[3]}};
 }
 
+TensorType roi_pool_relation(Relation& rel) {
+  require_operands(rel, 4);
+  const auto& attrs = rel.attrs<RoiAlignAttrs>();
+  const TensorType& x = rel.tensor(0);
+  const TensorType& images = rel.tensor(1);
+  expect_rank(x, 4, "the image");
+  expect_float(x, "the image");
+  expect_rank(images, 1, "the batch indices");
+  expect_dtype(images, DType::kI64, "the batch indices");
+  for (const int index : {2, 3}) {
+    const TensorType edges = {DType::kI32, {images[0], 2, index == 2 ? attrs.height : attrs.width}};
+    if (rel.tensor(index) != edges) throw error("the bins' edges must be {}, and are {}", edges, rel.tensor(index));
+  }
+  require_pixels(rel, x, images[0]);
+  return {x.dtype, {images[0], attrs.height, attrs.width, x[3]}};
+}
+
 TensorType fold_patches_relation(Relation& rel) {
   require_operands(rel, 1);
   const auto& attrs = rel.attrs<FoldPatchesAttrs>();
@@ -75,6 +92,10 @@ KILN_OP("roi_align", roi_align_relation)
     .attrs<RoiAlignAttrs>()
     .fusion(Fusion::kAnchor)
     .describe("Pools regions of an image into grids of bins.");
+KILN_OP("roi_pool", roi_pool_relation)
+    .attrs<RoiAlignAttrs>()
+    .fusion(Fusion::kAnchor)
+    .describe("The maximum of each bin of whole pixels in regions of an image.");
 KILN_OP("fold_patches", fold_patches_relation)
     .attrs<FoldPatchesAttrs>()
     .fusion(Fusion::kAnchor)

@@ -7,6 +7,9 @@
 //   roi_align(x, images, corners, bins, counts)
 //       x is [N, H, W, C], and images is i64[R]. The others are [R, 2], with x before y: each region's first corner,
 //       the size of one of its bins, and how many samples a bin takes. Gives [R, height, width, C].
+//   roi_pool(x, images, rows, columns)
+//       As roi_align, with its attributes, but each bin is the maximum of whole pixels, or 0 if it has none. rows is
+//       i32[R, 2, height] and columns i32[R, 2, width]: where each bin starts, then where it ends.
 //   fold_patches(x)        x is [N, C, taps..., windows...]; adds each window back where a convolution would read it,
 //                          and gives [N, C, sizes...]
 
