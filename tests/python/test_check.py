@@ -81,6 +81,18 @@ def test_saved_outputs_take_the_place_of_the_reference() -> None:
     assert "none is given for" in run("check", "model.onnx", "--expect", "y=right.npy", status=1).stderr
 
 
+@pytest.mark.parametrize("choice", ["v, i = TopK(s, k)", "i = ArgMax<axis = 1>(s)"])
+def test_scores_that_tie_may_come_in_either_order(choice: str) -> None:
+    random = np.random.default_rng(0)
+    w = random.random((512, 1), np.float32) * (1 + 2e-7 * random.standard_normal((512, 200), np.float32))
+    graph = f"""(float[16, 512] x) => (int64[16, n] i, float[16, n] y) {{
+        s = MatMul(x, w)  {choice}  picked = Gather(table, i)  y = Mul(picked, two) }}"""
+    model = saved(parse(graph, w=w, k=np.array([9]), table=random.random(200, np.float32), two=np.array(2, np.float32)))
+    assert report("check", model)["runs"][0]["has_ties"]
+    fault = report("check", model, FAULTS, status=1, FAULTY_OPERATOR="Mul")["fault"]
+    assert (fault["op"], fault["passes"]) == ("Mul", [])
+
+
 def test_a_nan_is_traced_to_the_infinity_before_it_and_not_to_a_mask() -> None:
     graph = """(float[4] x) => (float[4] y) {
         masked = Add(x, mask)  weights = Softmax(masked)  big = Reciprocal(weights)  bad = Sub(big, big)  y = Abs(bad)

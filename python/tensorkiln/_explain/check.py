@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import onnx
 from .._error import Error
 from . import graph, non_finite, reproducer, values
 from .check_report import print_failure, print_report
+from .choices import Cut, cut_at_choices
 from .compare import Tolerance, Values, compare, disagreements
 from .compiler import Compiler, flags_for, words
 from .locate import Search, Trial
@@ -29,6 +30,8 @@ class Run:
     shapes: values.Shapes
     got: Values
     expected: Values
+    #: Set if the reference was given our scores to choose by.
+    cut: Cut | None = None
 
 
 class Check:
@@ -112,22 +115,44 @@ class Check:
             if non_finite.is_finite(expected):
                 yield Run(feeds, "made up, of both signs", self._version_for(feeds), got, expected)
 
+    def _allowing_for_ties(self, run: Run) -> Run:
+        """If only rounding parts our scores from the reference's, what it makes of ours is as right an answer."""
+        if not disagreements({name: run.got[name] for name in run.expected}, run.expected, self.tolerance):
+            return run
+        try:
+            cut = cut_at_choices(self._model_of(run), run.feeds, self.compiler)
+            if cut is None:
+                return run
+            expected = self.reference.run(cut.model, cut.feeds)
+            if disagreements(cut.scores, expected, self.tolerance):
+                return run
+            if self.saved and disagreements(self.saved, self.reference.run(self.model, run.feeds), self.tolerance):
+                return replace(run, cut=cut)
+        except Error:
+            return run
+        return replace(run, expected={name: expected[name] for name in run.expected}, cut=cut)
+
     def _describe(self, run: Run) -> dict[str, Any]:
         outputs = []
         for name, expected in run.expected.items():
             found = compare(run.got[name], expected, self.tolerance)
             outputs.append({"name": name, "type": type_text(run.got[name]), **vars(found)})
         inputs = [{"name": name, "type": type_text(value)} for name, value in run.feeds.items()]
-        return {"source": run.source, "inputs": inputs, "outputs": outputs}
+        has_ties = run.cut is not None and all(output["agrees"] for output in outputs)
+        return {"source": run.source, "has_ties": has_ties, "inputs": inputs, "outputs": outputs}
 
-    def _search(self, run: Run) -> Search:
+    def _model_of(self, run: Run) -> onnx.ModelProto:
+        """With the shapes that it was compiled for."""
         ports = []
         for port in self.library.inputs:
             fixed = run.shapes.get(port.name, [-1] * len(port.shape))
             ports.append(port._replace(shape=tuple(a if b < 0 else b for a, b in zip(port.shape, fixed, strict=False))))
         inputs = list(map(values.declaration, ports))
-        model = graph.make_part(self.model, self.model.graph.node, inputs, self.model.graph.output)
-        return Search(model, run.feeds, self.compiler, self.reference, self.tolerance)
+        return graph.make_part(self.model, self.model.graph.node, inputs, self.model.graph.output)
+
+    def _search(self, run: Run) -> Search:
+        model, feeds = (run.cut.model, run.cut.feeds) if run.cut else (self._model_of(run), run.feeds)
+        return Search(model, feeds, self.compiler, self.reference, self.tolerance)
 
     def _is_disputed(self, search: Search, trial: Trial) -> bool:
         """Whether ONNX Runtime sides with us against ONNX's evaluator, which has faults of its own."""
@@ -183,7 +208,7 @@ class Check:
         report: dict[str, Any] = {"agrees": True, "runs": [], "fault": None, "non_finite": [], "warnings": []}
         suspect = None
         is_empty = True
-        for run in self.runs():
+        for run in map(self._allowing_for_ties, self.runs()):
             report["runs"].append(self._describe(run))
             is_empty &= all(isinstance(value, np.ndarray) and value.size == 0 for value in run.expected.values())
             if not all(output["agrees"] for output in report["runs"][-1]["outputs"]):
@@ -207,7 +232,7 @@ class Check:
         """Whatever goes wrong here, the verdict stands."""
         try:
             search = self._search(run)
-            report["non_finite"] = non_finite.origins(search.model, {**run.feeds, **search.got})
+            report["non_finite"] = non_finite.origins(search.model, {**search.feeds, **search.got})
             if not report["agrees"]:
                 report["fault"] = self._locate(search)
                 if report["fault"] is None and self.saved:

@@ -1,0 +1,58 @@
+"""Lets the reference make each choice among near-equal scores on the scores that we computed.
+
+Two right runtimes round differently, so a TopK may order two close scores either way, and all that follows then
+differs. Cut at such a node's operands, the model can be held to the usual tolerance on both sides of it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from . import graph
+from .compare import Values, is_float
+from .compiler import Compiler
+from .values import declaration
+
+CHOOSING = {
+    *("TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression"),
+    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+}
+
+
+@dataclass
+class Cut:
+    #: Has the scores as further outputs, and chooses by further inputs in their place.
+    model: onnx.ModelProto
+    #: Has our scores for those inputs.
+    feeds: Values
+    #: Ours, by the names of the outputs.
+    scores: Values
+
+
+def cut_at_choices(model: onnx.ModelProto, feeds: Values, compiler: Compiler) -> Cut | None:
+    """None if the model chooses by no floats that it computes."""
+    inputs = graph.input_names(model)
+    computed = graph.value_dependent(model.graph.node, inputs).difference(inputs)
+    operands = {name for node in model.graph.node if node.op_type in CHOOSING for name in node.input} & computed
+    if not operands:
+        return None
+
+    def with_outputs(names: set[str]) -> onnx.ModelProto:
+        outputs = dict.fromkeys([*graph.output_names(model), *sorted(names)])
+        return graph.make_part(model, model.graph.node, model.graph.input, graph.untyped(outputs))
+
+    library = compiler.compile_part(with_outputs(operands))
+    got = library.run(feeds)
+    scores = {name: got[name] for name in sorted(operands) if is_float(np.asarray(got[name]))}
+    if not scores:
+        return None
+    stand_ins = {name: f"{name}/as_compiled" for name in scores}
+    cut = with_outputs(set(scores))
+    for port in library.outputs:
+        if port.name in scores:
+            cut.graph.input.append(declaration(port._replace(name=stand_ins[port.name], shape=got[port.name].shape)))
+    for node in cut.graph.node:
+        if node.op_type in CHOOSING:
+            node.input[:] = [stand_ins.get(name, name) for name in node.input]
+    return Cut(cut, {**feeds, **{stand_ins[name]: value for name, value in scores.items()}}, scores)
