@@ -1,1 +1,3 @@
-kiln_layer(files)
+find_package(ICU REQUIRED COMPONENTS uc)
+kiln_layer(files ICU::uc)
+target_link_libraries(kiln_compiler PRIVATE ICU::uc)

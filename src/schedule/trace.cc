@@ -5,6 +5,8 @@
 #include <cctype>
 #include <charconv>
 
+#include "files/plain_text.h"
+
 namespace kiln {
 namespace {
 
@@ -190,13 +192,13 @@ void read_into(Trace& trace, LineReader& line) {
 }
 
 /// Those that hold more than a comment.
-std::vector<LineReader> lines_of(std::string_view text, const std::string& file) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+std::vector<LineReader> lines_of(std::string_view bytes, const std::string& file) {
+  const std::string plain = plain_text(bytes);
+  std::string_view text = plain;
   std::vector<LineReader> lines;
   for (int number = 1; !text.empty(); ++number) {
-    std::string_view line = text.substr(0, text.find('\n'));
+    const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (line.ends_with('\r')) line.remove_suffix(1);
     LineReader reader({.file = file, .text = std::string(line), .line = number});
     if (!reader.peek().empty()) lines.push_back(std::move(reader));
   }
