@@ -181,7 +181,9 @@ def check_detector(args: argparse.Namespace, model: Path, scratch: Path) -> bool
     original = onnx.load(model)
     size = original.graph.input[0].type.tensor_type.shape.dim[-1].dim_value or DETECTOR_SIZE
     pictures = crops(args.folder, args.calibrate or 10, size, seed=1)
-    ours = quantize_ours(model, save_pictures(pictures, scratch / "data"), scratch, args.flag)
+    ours = quantize_ours(
+        model, save_pictures(pictures, scratch / "data"), scratch, ["--preprocess", "unit", *args.flag]
+    )
     theirs = quantize_theirs(
         model, [as_input(picture) for picture in pictures], scratch, args.method, exclude_decode=True
     )

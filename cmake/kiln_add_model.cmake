@@ -1,5 +1,5 @@
 # kiln_add_model(NAME MODEL.onnx [STATIC | SHARED] [PREFIX prefix] [TARGETS target...] [SHAPES input=1x3x224x224...]
-#                [TUNING_LOG file] [SCHEDULES file] [PREPROCESS file] [PLUGINS target-or-file...]
+#                [TUNING_LOG file] [SCHEDULES file] [PREPROCESS file-or-preset] [PLUGINS target-or-file...]
 #                [OPTIONS flag...] [DEPENDS file...])
 #
 # Compiles the model during the build, into the library target NAME with the header "NAME.h".
@@ -29,6 +29,12 @@ function(kiln_add_model name model)
   foreach(shape IN LISTS arg_SHAPES)
     list(APPEND flags --shape "${shape}")
   endforeach()
+  if(arg_PREPROCESS MATCHES "^(imagenet|yolo|unit)$"
+     AND (IS_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/${arg_PREPROCESS}"
+          OR NOT EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${arg_PREPROCESS}"))
+    list(APPEND flags --preprocess "${arg_PREPROCESS}")
+    unset(arg_PREPROCESS)
+  endif()
   foreach(keyword TUNING_LOG SCHEDULES PREPROCESS)
     if(DEFINED arg_${keyword})
       cmake_path(ABSOLUTE_PATH arg_${keyword} OUTPUT_VARIABLE file)

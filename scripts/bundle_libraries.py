@@ -15,7 +15,7 @@ from pathlib import Path
 # Every Linux system has these, and a process must not hold two. Halide comes from its own wheel.
 PROVIDED = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|Halide|kiln_compiler))\.so")
 # The compiler opens these by name when it needs them, so their files keep their names.
-OPENED_LATER = ["libxgboost.so.0"]
+OPENED_LATER = ["libxgboost.so.0", "libGraphicsMagick-Q16.so.3"]
 
 
 def output(*command: str | Path) -> str:

@@ -105,7 +105,7 @@ def compile(
         outputs: Tensors at which it is to end.
         tuning_log: A log that `kiln tune` wrote. Entries that cannot be used give a RuntimeWarning.
         schedules: A file of traces, as `kiln schedule` prints them.
-        preprocess: A preprocessing config to build in. The model then takes uint8[height, width, 3] RGB frames.
+        preprocess: "imagenet", "yolo", "unit" or a config to build in. The model then takes uint8 RGB frames.
         disabled_passes: Passes to leave out.
         strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
         prefix: Starts the name of every C function that the library exports.

@@ -161,6 +161,11 @@ Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool
     if (const Image* image = std::get_if<Image>(&feed)) {
       const bool applies = configured == nullptr || configured == port;
       is_config_used |= applies;
+      if (!applies && input_spec(info).type.kind == 'f') {
+        throw error("{} is for the input {} alone, so nothing says how to prepare the picture for {}",
+                    quote(preprocess->source), quote(configured->name), quote(port->name))
+            .help("leave `input` out to prepare both alike, or give that one as a .npy file");
+      }
       feed = prepare_picture(*image, input_spec(info), applies ? preprocess : std::nullopt);
     }
     given[port].push_back(checked_array(std::get<NpyArray>(std::move(feed)), file, *port, info.dtype));
@@ -168,7 +173,7 @@ Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool
   }
   if (preprocess && !is_config_used) {
     throw error("no picture is given for {} to apply to", quote(preprocess->source))
-        .help("give a JPEG or PNG file with --input; arrays are taken as they are");
+        .help("give a picture with --input; arrays are taken as they are");
   }
 
   std::mt19937 random(1);

@@ -19,7 +19,7 @@ class Feeds {
 
   /// Each argument is "name=file.npy", or just the file if the model has one input. A sequence takes one for each item,
   /// and an optional that has none is absent. With `make_up`, any other input that has none gets seeded values, in the
-  /// first of its `shapes` or else a shape that is guessed. A JPEG or PNG file in place of a .npy file is prepared as
+  /// first of its `shapes` or else a shape that is guessed. A picture in place of a .npy file is prepared as
   /// `preprocess` says.
   Feeds(const Model& model, const std::vector<std::string>& arguments, bool make_up, const Shapes& shapes = {},
         const std::optional<PreprocessConfig>& preprocess = {});

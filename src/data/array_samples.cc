@@ -133,4 +133,8 @@ std::vector<NpyArray> ArraySamples::next() {
   return sample;
 }
 
+void ArraySamples::skip() {
+  for (size_t i = 0; i < inputs_.size(); ++i) arrays_[i].read(shapes_[i]);
+}
+
 }  // namespace kiln

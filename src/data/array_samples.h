@@ -18,6 +18,7 @@ class ArraySamples {
   [[nodiscard]] bool are_rows() const { return are_rows_; }
   /// An array for each input.
   std::vector<NpyArray> next();
+  void skip();
 
  private:
   bool split_into_rows();

@@ -1,13 +1,16 @@
 #include "data/config_entry.h"
 
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <sstream>
 
 #include "data/lower_case.h"
+#include "files/plain_text.h"
 #include "frontends/onnx/graph/suggest.h"
 #include "ir/diagnostic.h"
 
@@ -56,15 +59,45 @@ double parse_number(std::string_view word) {
   return failure == std::errc() && end == word.data() + word.size() ? number : std::nan("");
 }
 
-YAML::Node load(std::string text, const std::string& source) {
-  // UTF-16 is left to the parser. Otherwise, make the line ends and the indents of any editor into YAML's.
-  if (text.find('\0') == std::string::npos) {
-    for (size_t at = 0; at < text.size(); ++at) {
-      if (text[at] == '\t') text[at] = ' ';
-      if (text[at] == '\r' && text[at + 1] != '\n') text[at] = '\n';
-    }
+/// Finds the first value of a document.
+struct ValueFinder : YAML::EventHandler {
+  using Mark = YAML::Mark;
+  std::optional<Mark> first;
+
+  void OnScalar(const Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                const std::string& /*value*/) override {
+    if (!first) first = mark;
   }
+  void OnDocumentStart(const Mark& /*mark*/) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(const Mark& /*mark*/, YAML::anchor_t /*anchor*/) override {}
+  void OnAlias(const Mark& /*mark*/, YAML::anchor_t /*anchor*/) override {}
+  void OnSequenceStart(const Mark& /*mark*/, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                       YAML::EmitterStyle::value /*style*/) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const Mark& /*mark*/, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                  YAML::EmitterStyle::value /*style*/) override {}
+  void OnMapEnd() override {}
+};
+
+/// YAML::LoadAll would be shorter, but finds endless empty documents after a stray comma.
+void require_one_document(const std::string& text, const std::string& source) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  ValueFinder finder;
+  parser.HandleNextDocument(finder);
+  finder.first.reset();
+  for (size_t count = 0; count < text.size() && !finder.first && parser.HandleNextDocument(finder);) ++count;
+  if (!finder.first) return;
+  throw error("the config has a second document, which would go unread")
+      .at(place_of(source, *finder.first))
+      .help("put all the keys in one, with no --- between them");
+}
+
+YAML::Node load(std::string text, const std::string& source) {
+  std::ranges::replace(text, '\t', ' ');  // YAML takes no tabs for indents.
   try {
+    require_one_document(text, source);
     return YAML::Load(text);
   } catch (const YAML::Exception& fault) {
     throw error("the config is neither YAML nor JSON: {}", quote(fault.msg))
@@ -109,7 +142,7 @@ size_t ConfigEntry::choice(const std::vector<std::string_view>& names) const {
 }
 
 std::vector<ConfigEntry> parse_config_entries(std::string_view text, const std::string& source) {
-  const YAML::Node root = load(std::string(text), source);
+  const YAML::Node root = load(plain_text(text), source);
   if (root.IsNull()) return {};
   if (!root.IsMap())
     throw error("the config does not consist of keys and values").at(place_of(source, root.Mark())).help(kOneKeyALine);

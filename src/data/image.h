@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 namespace kiln {
@@ -12,24 +13,25 @@ struct ImageSize {
   bool operator==(const ImageSize&) const = default;
 };
 
-/// An upright picture as uint8[height, width, 3], in RGB order.
+/// An upright picture as [height, width, 3], in RGB order.
 struct Image {
   static constexpr int kChannels = 3;
   ImageSize size;
-  std::vector<uint8_t> pixels;
+  /// From 0 to 255. Those of a file with more than 8 bits have fractions.
+  std::variant<std::vector<uint8_t>, std::vector<float>> levels;
 };
 
-/// Decodes a JPEG or PNG file, going by its content. Grey, palette and CMYK become RGB, alpha is dropped, 16 bits
-/// become 8, and the EXIF orientation is applied. Throws an Error that says what is wrong with the bytes.
+/// Goes by the file's content. Grey, palette and CMYK become RGB, alpha is dropped, and the EXIF orientation is
+/// applied. Throws an Error that says what is wrong with the bytes.
 Image decode_image(std::string_view file);
 
 /// As decode_image, but the Error names the file.
 Image load_image(const std::filesystem::path& path);
 
-/// Whether the name ends in .jpg, .jpeg, .jpe, .jfif or .png, in any case.
+/// Whether the name is a picture's, even one of a format that cannot be decoded, so that none is left out in silence.
 bool has_image_extension(const std::filesystem::path& path);
 
-/// Whether the bytes start as a JPEG or PNG file does.
+/// Whether the bytes start as those of a format that can be decoded.
 bool has_image_signature(std::string_view file);
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "data/presets.h"
 #include "data/resample.h"
 #include "frontends/onnx/graph/suggest.h"
 #include "ir/diagnostic.h"
@@ -110,16 +111,19 @@ T to_element(float value) {
   return static_cast<T>(value);
 }
 
-/// Lays `image`, the visible part of the picture, on the canvas.
-template <typename T>
-void paint(const Preprocessing& fit, const Framing& placement, const Image& image, NpyArray& array) {
+using runtime::grey_level;
+float grey_level(const float* rgb) { return static_cast<float>(0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2]); }
+
+/// Lays the visible part of the picture, which has that `size` and those `levels`, on the canvas.
+template <typename T, typename Level>
+void paint(const Preprocessing& fit, const Framing& placement, ImageSize size, const Level* levels, NpyArray& array) {
   const auto [height, width] = placement.canvas;
   const int64_t top = std::max<int64_t>(placement.top, 0), left = std::max<int64_t>(placement.left, 0);
   const int channels = fit.channels();
   const auto level = [&](int64_t y, int64_t x, int channel) -> float {
-    if (y < 0 || y >= image.size.height || x < 0 || x >= image.size.width) return fit.pad_value[channel];
-    const uint8_t* rgb = &image.pixels[(y * image.size.width + x) * Image::kChannels];
-    if (fit.color == Color::kGrey) return runtime::grey_level(rgb);
+    if (y < 0 || y >= size.height || x < 0 || x >= size.width) return fit.pad_value[channel];
+    const Level* rgb = &levels[(y * size.width + x) * Image::kChannels];
+    if (fit.color == Color::kGrey) return grey_level(rgb);
     return rgb[fit.color == Color::kBgr ? 2 - channel : channel];
   };
   array.data.resize(height * width * channels * sizeof(T));
@@ -169,11 +173,15 @@ NpyArray Preprocessing::apply(const Image& image) const {
   array.shape.insert(layout == kFirst ? array.shape.begin() : array.shape.end(), channels());
   if (input.shape.size() == 4) array.shape.insert(array.shape.begin(), 1);
 
-  if (input.type == NpyType{'u', 1}) paint<uint8_t>(*this, placement, visible, array);
-  if (input.type == NpyType{'i', 1}) paint<int8_t>(*this, placement, visible, array);
-  if (input.type == NpyType{'f', 2}) paint<_Float16>(*this, placement, visible, array);
-  if (input.type == NpyType{'f', 4}) paint<float>(*this, placement, visible, array);
-  if (input.type == NpyType{'f', 8}) paint<double>(*this, placement, visible, array);
+  std::visit(
+      [&](const auto& levels) {
+        if (input.type == NpyType{'u', 1}) paint<uint8_t>(*this, placement, visible.size, levels.data(), array);
+        if (input.type == NpyType{'i', 1}) paint<int8_t>(*this, placement, visible.size, levels.data(), array);
+        if (input.type == NpyType{'f', 2}) paint<_Float16>(*this, placement, visible.size, levels.data(), array);
+        if (input.type == NpyType{'f', 4}) paint<float>(*this, placement, visible.size, levels.data(), array);
+        if (input.type == NpyType{'f', 8}) paint<double>(*this, placement, visible.size, levels.data(), array);
+      },
+      visible.levels);
   return array;
 }
 
@@ -184,9 +192,18 @@ Preprocessing fit_preprocessing(const std::optional<PreprocessConfig>& config, c
         .note("a picture is floats or bytes, with 3 or 4 axes and 1 or 3 channels")
         .help("give arrays in .npy files instead");
   }
-  PreprocessConfig settings = config.value_or(PreprocessConfig{});
-  if (!config && input.type.kind == 'f') settings.scale = {1.0 / 255};
-  if (!config && input.type.kind == 'i') settings.mean = {128};
+  const bool takes_floats = input.type.kind == 'f';
+  if (!config && takes_floats) {
+    throw error("the input {} takes floats, and nothing says how a picture's levels become those", quote(input.name))
+        .note("a model gives wrong answers unless its pictures are prepared as they were in training")
+        .help(kPresetsRemedy);
+  }
+  PreprocessConfig settings = config.value_or(PreprocessConfig{.preset = Preset::kUnit});
+  if (const std::optional<Preset> preset = settings.preset) {
+    settings = expand_preset(*preset, declared_size(input, *layout), takes_floats);
+    if (config) settings.source = config->source;
+    if (input.type.kind == 'i') settings.mean = {128};
+  }
   Preprocessing fit{
       .input = input, .interpolation = settings.interpolation, .layout = settings.layout.value_or(*layout)};
   fit_channels(settings, fit);

@@ -66,8 +66,8 @@ struct Preprocessing {
   [[nodiscard]] NpyArray apply(const Image& image) const;
 };
 
-/// Without a config the picture is stretched to the input's size, if it has one, and floats run from 0 to 1. Throws an
-/// Error if the input cannot take a picture, or contradicts the config.
+/// Only an input of bytes can do without a config: the picture is stretched to its size, if it has one. Throws an Error
+/// if the input cannot take a picture, or contradicts the config.
 Preprocessing fit_preprocessing(const std::optional<PreprocessConfig>& config, const InputSpec& input);
 
 /// The index of the input that the config names, or else of the only one that is shaped like a picture.

@@ -6,6 +6,7 @@
 
 #include "data/config_entry.h"
 #include "data/lower_case.h"
+#include "data/presets.h"
 #include "frontends/onnx/file/mapped_file.h"
 #include "frontends/onnx/graph/suggest.h"
 #include "ir/diagnostic.h"
@@ -204,6 +205,9 @@ void read_choices(const Entries& entries, PreprocessConfig& config) {
 
 PreprocessConfig parse_preprocess_config(std::string_view text, const std::string& source) {
   std::vector<ConfigEntry> list = parse_config_entries(text, source);
+  if (list.empty()) {
+    throw error("the config is empty").at(source).help("for levels of 0 to 255 as they are, write scale: 1");
+  }
   check_version(list);
   const Entries entries = by_key(std::move(list));
   PreprocessConfig config{.source = source};
@@ -214,6 +218,11 @@ PreprocessConfig parse_preprocess_config(std::string_view text, const std::strin
 }
 
 PreprocessConfig read_preprocess_config(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::optional<Preset> preset = find_preset(path.string());
+  if (preset && !std::filesystem::is_regular_file(path, ignored)) return {.source = path.string(), .preset = preset};
+  if (!std::filesystem::exists(path, ignored))
+    throw error("there is no preprocessing config or preset {}", quote(path.string())).help(kPresetsRemedy);
   const onnx_frontend::MappedFile file(path);
   if (file.bytes().size() > kLargestFile || has_image_signature(file.bytes())) {
     throw error("{} is not a preprocessing config", quote(path.string())).help("give a short YAML or JSON file");

@@ -16,11 +16,14 @@ namespace kiln {
 enum class ResizeFilter : uint8_t { kNearest, kBilinear, kBicubic };
 enum class Color : uint8_t { kRgb, kBgr, kGrey };
 enum class ImageLayout : uint8_t { kChannelsFirst, kChannelsLast };
+enum class Preset : uint8_t { kImagenet, kYolo, kUnit };
 
 /// Whatever is unset is taken from the model's input.
 struct PreprocessConfig {
-  /// The file that it came from, for messages.
+  /// The file that it came from, or the preset's name, for messages.
   std::string source;
+  /// Stands for all the rest, which depends on the input.
+  std::optional<Preset> preset;
   /// The name of the model's input that takes the picture; empty for the only one that can.
   std::string input;
 
@@ -46,6 +49,7 @@ struct PreprocessConfig {
 
 /// Throws an Error that gives `source` and the line.
 PreprocessConfig parse_preprocess_config(std::string_view text, const std::string& source);
+/// A preset's name will do for the path, unless a file has that name.
 PreprocessConfig read_preprocess_config(const std::filesystem::path& path);
 
 }  // namespace kiln

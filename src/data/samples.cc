@@ -1,6 +1,8 @@
 #include "data/samples.h"
 
 #include <algorithm>
+#include <numeric>
+#include <random>
 #include <set>
 
 #include "data/array_samples.h"
@@ -32,7 +34,7 @@ void collect_files(const fs::path& folder, std::set<fs::path>& entered, std::vec
     if (path.filename().string().starts_with('.')) continue;
     if (fs::is_directory(path, code)) {
       collect_files(path, entered, files);
-    } else if (has_image_extension(path) || has_array_extension(path)) {
+    } else if (is_data_file(path)) {
       files.push_back(path);
     }
   }
@@ -55,6 +57,18 @@ struct Piece {
   bool is_row = false;
 };
 
+/// Cuts the samples into equal runs, and picks one at random from each. Unlike a fixed stride, that does not fall in
+/// step with classes that take turns.
+std::vector<int64_t> pick_evenly(int64_t total, int64_t count, uint32_t seed) {
+  std::mt19937_64 random(seed);  // The standard fixes its numbers, but not those of a distribution.
+  std::vector<int64_t> picks;
+  for (int64_t run = 0; run < count; ++run) {
+    const int64_t first = run * total / count, end = (run + 1) * total / count;
+    picks.push_back(first + static_cast<int64_t>(random() % static_cast<uint64_t>(end - first)));
+  }
+  return picks;
+}
+
 bool can_join(const Batch& batch, const Piece& piece) {
   return piece.is_row && std::ranges::equal(batch.arrays, piece.batch.arrays, [](const NpyArray& a, const NpyArray& b) {
            return std::equal(a.shape.begin() + 1, a.shape.end(), b.shape.begin() + 1);
@@ -71,8 +85,10 @@ void append_row(Batch& batch, const Batch& row) {
 
 }  // namespace
 
+bool is_data_file(const fs::path& path) { return has_image_extension(path) || has_array_extension(path); }
+
 std::vector<fs::path> list_data_files(const fs::path& path) {
-  constexpr const char* kRemedy = "give a folder of JPEG or PNG pictures, or of .npy or .npz files";
+  constexpr const char* kRemedy = "give a folder of pictures, or of .npy or .npz files";
   std::error_code code;
   const fs::file_status status = fs::status(path, code);
   if (code) throw error("cannot read {}: {}", quote(path.string()), code.message()).help(kRemedy);
@@ -82,6 +98,18 @@ std::vector<fs::path> list_data_files(const fs::path& path) {
   collect_files(path, entered, files);
   if (files.empty()) throw error("the folder {} holds no pictures or arrays", quote(path.string())).help(kRemedy);
   return files;
+}
+
+std::vector<int64_t> count_samples(const std::vector<fs::path>& files, const std::vector<InputSpec>& inputs) {
+  std::vector<int64_t> counts;
+  for (const fs::path& file : files) {
+    try {
+      counts.push_back(has_array_extension(file) ? ArraySamples(file, inputs).count() : 1);
+    } catch (const Error&) {
+      counts.push_back(0);
+    }
+  }
+  return counts;
 }
 
 std::vector<InputSpec> input_specs(const KilnSignature& inputs) {
@@ -125,6 +153,12 @@ struct SampleReader::State {
   /// A sample that did not fit in the last batch.
   std::optional<Piece> held;
 
+  /// Empty unless some samples are drawn. A pick is a position among the samples of all files.
+  std::vector<int64_t> counts, picks;
+  size_t picks_given = 0;
+  /// The position of the first sample of the file at `done`.
+  int64_t file_start = 0;
+
   Piece read_picture(const fs::path& path) const {
     if (!preprocessing) throw error("it is a picture, and the model has {} inputs", inputs.size());
     const Image image = decode_image(onnx_frontend::MappedFile(path).bytes());
@@ -135,6 +169,7 @@ struct SampleReader::State {
   void finish_file() {
     arrays.reset();
     row = 0;
+    if (!picks.empty()) file_start += counts[done];
     ++done;
   }
 
@@ -146,16 +181,28 @@ struct SampleReader::State {
       return piece;
     }
     if (!arrays) arrays.emplace(path, inputs);
+    for (; !picks.empty() && file_start + row < picks[picks_given]; ++row) arrays->skip();
     Piece piece{{arrays->next(), {{path, row}}}, arrays->are_rows()};
     if (++row == arrays->count()) finish_file();
     return piece;
   }
 
+  /// The next sample stands in for a pick that cannot be read. A file of no samples is opened to learn the reason.
+  [[nodiscard]] bool is_wanted() const {
+    if (picks.empty()) return true;
+    return picks_given < picks.size() && (counts[done] == 0 || picks[picks_given] < file_start + counts[done]);
+  }
+
   std::optional<Piece> next_piece() {
     if (held) return std::exchange(held, std::nullopt);
     while (done < files.size()) {
+      if (!is_wanted()) {
+        finish_file();
+        continue;
+      }
       try {
         Piece piece = read_piece();
+        ++picks_given;
         gave_any = true;
         return piece;
       } catch (const Error& fault) {
@@ -211,9 +258,11 @@ std::optional<Batch> SampleReader::next() {
   return batch;
 }
 
-int SampleReader::samples_left() const {
-  const int64_t further_rows = state_->arrays ? state_->arrays->count() - state_->row - 1 : 0;
-  return file_count() - files_done() + static_cast<int>(further_rows);
+void SampleReader::draw(int64_t limit, std::vector<int64_t> counts, uint32_t seed) {
+  const int64_t total = std::reduce(counts.begin(), counts.end());
+  if (limit >= total) return;
+  state_->picks = pick_evenly(total, limit, seed);
+  state_->counts = std::move(counts);
 }
 
 int SampleReader::files_done() const { return static_cast<int>(state_->done); }

@@ -13,6 +13,9 @@
 
 namespace kiln {
 
+/// Whether the name is that of a picture, a .npy or a .npz file.
+bool is_data_file(const std::filesystem::path& path);
+
 /// The pictures, .npy and .npz files in a folder and below it, sorted, without hidden ones; or `path` itself if it is a
 /// file. Throws an Error if there are none.
 std::vector<std::filesystem::path> list_data_files(const std::filesystem::path& path);
@@ -48,6 +51,10 @@ struct SkippedFile {
   std::string reason;
 };
 
+/// How many samples each file holds; 1 for a picture, and 0 for arrays that cannot be used.
+std::vector<int64_t> count_samples(const std::vector<std::filesystem::path>& files,
+                                   const std::vector<InputSpec>& inputs);
+
 /// Holds one batch at a time, however large the files. A picture is preprocessed. An array is taken as it is, one
 /// sample with or without the batch axis or many along the first axis; a .npz file has an array for each input, by
 /// name.
@@ -60,11 +67,13 @@ class SampleReader {
   SampleReader& operator=(SampleReader&&) noexcept;
   ~SampleReader();
 
+  /// Has it give only `limit` samples, drawn evenly from all the files and rows, so that they are fair however the data
+  /// is sorted. `counts` is from count_samples. The same seed draws the same ones.
+  void draw(int64_t limit, std::vector<int64_t> counts, uint32_t seed);
+
   /// Empty after the last. A file that cannot be read, or does not fit the model, is skipped; if all are, it throws.
   std::optional<Batch> next();
 
-  /// A guess, which takes each file that has not been opened for one sample.
-  [[nodiscard]] int samples_left() const;
   [[nodiscard]] int files_done() const;
   [[nodiscard]] int file_count() const;
   [[nodiscard]] const std::vector<SkippedFile>& skipped() const;

@@ -15,7 +15,7 @@ constexpr FileFormat kFormats[] = {
     {"the header", "a C header", ".h ", R"(/\* A model compiled by tensorkiln\.)",
      "give the library another name or folder, since its header goes beside it"},
     {"the offload report", "text, JSON or a DOT graph", ".txt .log .md .json .dot .gv ",
-     R"((digraph offload \{\s+label=")?.+ takes \d+ of \d+ nodes, with [\d.]+% of all FLOPs)"
+     R"((digraph offload \{\s+label=")?.+ takes \d+ of \d+ nodes, with .+ of all FLOPs)"
      R"(|\{\s+"version": \d+,\s+"accelerator": .+\s+"is_gpu": )",
      "give the report another name, which ends in .txt, .json or .dot"},
     {"the quantized model", "an ONNX model", ".onnx .pb ", "", "give -o another name, which ends in .onnx"},

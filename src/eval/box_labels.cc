@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "eval/yolo_labels.h"
+#include "files/plain_text.h"
 #include "files/read_file.h"
 #include "ir/diagnostic.h"
 
@@ -17,52 +19,61 @@ json parse_without_masks(const fs::path& path) {
   const auto keeps = [](int /*depth*/, json::parse_event_t event, const json& parsed) {
     return event != json::parse_event_t::key || (parsed != "segmentation" && parsed != "keypoints");
   };
-  return json::parse(read_file(path), keeps);
+  return json::parse(plain_text(read_file(path)), keeps);
+}
+
+/// Tools write one id as 11, 11.0 or "11", even within a file.
+std::string id_key(const json& id) {
+  if (id.is_string()) return id;
+  const std::optional<int64_t> whole = id.is_number_float() ? to_index(id.dump()) : std::nullopt;
+  return whole ? std::to_string(*whole) : id.dump();
+}
+
+int64_t category_id(const json& id) {
+  const std::optional<int64_t> number = id.is_string() ? to_index(id_key(id)) : std::nullopt;
+  return number ? *number : id.get<int64_t>();
 }
 
 Truth to_truth(const json& annotation) {
   const auto [x, y, width, height] = annotation.at("bbox").get<std::array<double, 4>>();
   const json crowd = annotation.value("iscrowd", json(0));
   return {{x, y, width, height},
-          annotation.at("category_id").get<int64_t>(),
+          category_id(annotation.at("category_id")),
           annotation.value("area", width * height),
           crowd == true || crowd == 1};
 }
 
-/// A class and then a centre and a size, or the corners of a polygon.
-std::optional<Truth> parse_yolo_line(std::string_view line) {
-  const std::vector<std::string_view> words = split_words(line);
-  std::vector<double> numbers[2];
-  for (size_t i = 1; i < words.size(); ++i) {
-    // Boxes that overhang a little are common, but pixels are another matter.
-    const std::optional<double> number = to_number(words[i]);
-    if (!number || *number < -0.5 || *number > 1.5) return std::nullopt;
-    numbers[(i - 1) % 2].push_back(*number);
-  }
-  const auto& [xs, ys] = numbers;
-  const std::optional<int64_t> category = to_index(words.front());
-  if (!category || xs.size() != ys.size() || xs.size() < 2) return std::nullopt;
-  if (xs.size() == 2) return Truth{Box::from_centre(xs[0], ys[0], xs[1], ys[1]), *category};
-  return Truth{
-      Box::from_corners(std::ranges::min(xs), std::ranges::min(ys), std::ranges::max(xs), std::ranges::max(ys)),
-      *category};
-}
+using TruthsById = std::map<std::string, std::vector<Truth>>;
 
-std::vector<Truth> read_yolo_file(const fs::path& path) {
-  std::vector<Truth> truths;
-  for (int number = 0; const std::string& line : read_lines(path)) {
-    ++number;
-    if (line.empty()) continue;
-    const std::optional<Truth> truth = parse_yolo_line(line);
-    if (!truth) {
-      throw error("{} is not a YOLO label", quote(line.substr(0, 80)))
-          .at(fmt::format("{}, line {}", path.string(), number))
-          .help(
-              "write the class's number, then the centre's x and y, the width and the height as fractions of the "
-              "picture");
-    }
-    truths.push_back(*truth);
+/// Has an entry for each image, by id_key.
+TruthsById read_annotations(const json& coco, const std::map<int64_t, std::string>& categories, const fs::path& path,
+                            std::vector<std::string>& warnings) {
+  TruthsById truths;
+  for (const json& image : coco.at("images")) {
+    if (truths.try_emplace(id_key(image.at("id"))).second) continue;
+    throw error("two images in {} have the id {}", quote(path.string()), quote(id_key(image.at("id"))))
+        .help("give each image an id of its own; files that were merged must be numbered again");
   }
+  std::vector<std::string> strays;
+  for (const json& annotation : coco.at("annotations")) {
+    const Truth truth = to_truth(annotation);
+    if (!categories.contains(truth.category)) {
+      throw error("an annotation in {} has the category_id {}, which `categories` does not list", quote(path.string()),
+                  truth.category)
+          .help("if one list counts from 0 and the other from 1, number them alike; else add or remove that category");
+    }
+    const std::string image = id_key(annotation.at("image_id"));
+    if (const auto found = truths.find(image); found != truths.end()) {
+      found->second.push_back(truth);
+    } else {
+      strays.push_back(image);
+    }
+  }
+  if (strays.empty() || truths.empty()) return truths;
+  const std::string fault = fmt::format("{} annotations in {} have an image_id that `images` does not list, such as {}",
+                                        strays.size(), quote(path.string()), quote(strays.front()));
+  if (strays.size() == coco.at("annotations").size()) throw Error(fault).help("write the ids alike in both lists");
+  warnings.push_back(fault);
   return truths;
 }
 
@@ -85,19 +96,14 @@ std::optional<fs::path> find_yolo_file(const fs::path& folder, const fs::path& d
 
 }  // namespace
 
-BoxLabels BoxLabels::read_coco(const fs::path& path, const Files& files) try {
+BoxLabels BoxLabels::read_coco(const fs::path& path, const Files& files, std::vector<std::string>& warnings) try {
   const json coco = parse_without_masks(path);
   BoxLabels labels;
   labels.description_ = "boxes from " + path.string();
   for (const json& category : coco.at("categories")) {
-    labels.categories_[category.at("id").get<int64_t>()] = category.value("name", "");
+    labels.categories_[category_id(category.at("id"))] = category.value("name", "");
   }
-  // Some tools write ids as strings, so they are compared as JSON.
-  std::map<json, std::vector<Truth>> truths;
-  for (const json& annotation : coco.at("annotations")) {
-    const Truth truth = to_truth(annotation);
-    if (labels.categories_.contains(truth.category)) truths[annotation.at("image_id")].push_back(truth);
-  }
+  const TruthsById truths = read_annotations(coco, labels.categories_, path, warnings);
   const json& images = coco.at("images");
   FileIndex index;
   for (size_t i = 0; i < images.size(); ++i) index.add(images.at(i).at("file_name").get<std::string>(), i);
@@ -107,8 +113,9 @@ BoxLabels BoxLabels::read_coco(const fs::path& path, const Files& files) try {
     const json& image = images.at(*found);
     const json& id = image.at("id");
     labels.pictures_[file] = {id.is_number() ? id.get<int64_t>() : static_cast<int64_t>(*found),
+                              id.dump(),
                               {image.value("height", 0), image.value("width", 0)},
-                              truths[id]};
+                              truths.at(id_key(id))};
   }
   return labels;
 } catch (const json::exception& fault) {
@@ -117,19 +124,23 @@ BoxLabels BoxLabels::read_coco(const fs::path& path, const Files& files) try {
       .help("give a file with `images`, `annotations` and `categories`, such as instances_val2017.json");
 }
 
-std::optional<BoxLabels> BoxLabels::read_yolo(const fs::path& folder, const fs::path& data, const Files& files) {
+std::optional<BoxLabels> BoxLabels::read_yolo(const fs::path& folder, const fs::path& data, const Files& files,
+                                              std::string_view points) {
   BoxLabels labels;
   labels.is_yolo_ = true;
-  int found = 0;
+  Files labelled, paths;
   for (int64_t id = 0; const fs::path& file : files) {
-    Picture& picture = labels.pictures_[file] = {++id};
+    labels.pictures_[file] = {++id};
     if (const std::optional<fs::path> path = find_yolo_file(folder, data, file)) {
-      picture.truths = read_yolo_file(*path);
-      ++found;
+      labelled.push_back(file);
+      paths.push_back(*path);
     }
   }
-  labels.description_ = fmt::format("boxes from YOLO files for {} of {} pictures", found, files.size());
-  return found > 0 ? std::optional(std::move(labels)) : std::nullopt;
+  if (paths.empty()) return std::nullopt;
+  for (size_t i = 0; std::vector<Truth>& truths : read_yolo_files(paths, points))
+    labels.pictures_[labelled[i++]].truths = std::move(truths);
+  labels.description_ = fmt::format("boxes from YOLO files for {} of {} pictures", paths.size(), files.size());
+  return labels;
 }
 
 void BoxLabels::match_classes(const std::optional<ClassNames>& names, std::optional<int64_t> classes) {

@@ -19,18 +19,21 @@ class BoxLabels {
   using Files = std::vector<std::filesystem::path>;
 
   struct Picture {
+    /// Orders pictures among equal scores.
     int64_t id = 0;
+    /// The id as JSON, just as the labels have it.
+    std::string id_text = std::to_string(id);
     /// Zero if the labels do not say.
     ImageSize size;
     std::vector<Truth> truths;
   };
 
   /// Covers those of `files` that it names.
-  static BoxLabels read_coco(const std::filesystem::path& path, const Files& files);
+  static BoxLabels read_coco(const std::filesystem::path& path, const Files& files, std::vector<std::string>& warnings);
   /// A picture's labels are in `folder`, under its name with .txt; one with no such file has no objects. If `folder` is
   /// empty they are beside the picture, or where "labels" replaces "images" in its path. Unset if no picture has any.
   static std::optional<BoxLabels> read_yolo(const std::filesystem::path& folder, const std::filesystem::path& data,
-                                            const Files& files);
+                                            const Files& files, std::string_view points);
 
   /// Settles which category each of the model's classes is. `classes` is unset if its outputs do not show how many it
   /// has. Throws an Error if they cannot be matched.

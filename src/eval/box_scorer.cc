@@ -26,7 +26,7 @@ class BoxScorer : public Scorer {
       } else {
         precisions_[model].add_image(picture.id, picture.truths, detections);
       }
-      if (options_.keeps_detections && model + 1 == outputs.size()) keep(picture.id, detections);
+      if (options_.keeps_detections && model + 1 == outputs.size()) keep(picture.id_text, detections);
     }
   }
 
@@ -71,7 +71,7 @@ class BoxScorer : public Scorer {
     return detections;
   }
 
-  void keep(int64_t image, const std::vector<Detection>& detections) {
+  void keep(const std::string& image, const std::vector<Detection>& detections) {
     for (const auto& [box, category, score] : detections) {
       kept_ += kept_.empty() ? "\n" : ",\n";
       kept_ += fmt::format(R"({{"image_id": {}, "category_id": {}, "bbox": [{}, {}, {}, {}], "score": {}}})", image,

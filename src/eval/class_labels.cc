@@ -35,21 +35,33 @@ std::vector<int64_t> read_label_array(const fs::path& path) {
   return labels;
 }
 
+/// As spreadsheets save a table, too: with a heading, quotes, semicolons and empty cells.
 std::map<fs::path, int64_t> read_label_list(const fs::path& path, const Files& files) {
+  constexpr std::string_view kAround = " \t,;\"";
+  const auto trimmed = [&](std::string text) {
+    text.erase(text.find_last_not_of(kAround) + 1);
+    return text.erase(0, text.find_first_not_of(kAround));
+  };
   const std::vector<std::string> lines = read_lines(path);
+  const auto not_an_entry = [&](size_t i) {
+    return error("expected a file's name and the number of its class, but found {}", quote(lines[i].substr(0, 80)))
+        .at(fmt::format("{}, line {}", path.string(), i + 1))
+        .help("for a list of class names use --classes, and for YOLO labels give their folder");
+  };
   FileIndex index;
+  bool has_entries = false;
   for (size_t i = 0; i < lines.size(); ++i) {
-    const std::string& line = lines[i];
+    const std::string line = trimmed(lines[i]);
     if (line.empty()) continue;
-    const size_t gap = line.find_last_of(" \t,");
+    const size_t gap = line.find_last_of(kAround);
+    const std::string name = trimmed(line.substr(0, gap));
     const std::optional<int64_t> label = gap == line.npos ? std::nullopt : to_index(line.substr(gap + 1));
-    if (!label) {
-      throw error("expected a file's name and the number of its class, but found {}", quote(line.substr(0, 80)))
-          .at(fmt::format("{}, line {}", path.string(), i + 1))
-          .help("for a list of class names use --classes, and for YOLO labels give their folder");
-    }
-    index.add(line.substr(0, line.find_last_not_of(" \t,", gap) + 1), *label);
+    const bool names_data = is_data_file(name);
+    if (!label && (has_entries || names_data)) throw not_an_entry(i);
+    if (label) index.add(name, *label);
+    has_entries |= label && names_data;
   }
+  if (!lines.empty() && !has_entries && std::ranges::all_of(files, is_data_file)) throw not_an_entry(0);
   std::map<fs::path, int64_t> labels;
   for (const fs::path& file : files) {
     if (const std::optional<size_t> label = index.find(file)) labels[file] = static_cast<int64_t>(*label);

@@ -42,14 +42,14 @@ struct Evaluation::State {
     const fs::path& path = options.labels;
     std::error_code ignored;
     if (path.empty() || fs::is_directory(path, ignored)) {
-      box_labels = BoxLabels::read_yolo(path, options.data, files);
+      box_labels = BoxLabels::read_yolo(path, options.data, files, options.points);
       if (box_labels || path.empty()) return;
       throw error("the folder {} has no YOLO labels for these pictures", quote(path.string()))
           .help(fmt::format("it should have {} and the like", quote(files.front().stem().string() + ".txt")));
     }
     std::erase_if(files, [&](const fs::path& file) { return fs::equivalent(file, path, ignored); });
     if (lower_case(path.extension().string()) == ".json") {
-      box_labels = BoxLabels::read_coco(path, files);
+      box_labels = BoxLabels::read_coco(path, files, report.warnings);
     } else {
       class_labels = ClassLabels::read(path, files);
     }
@@ -84,7 +84,7 @@ struct Evaluation::State {
     if (is_wanted && (is_frame || !sample.placement)) {
       throw error("boxes cannot be traced back to the picture {}",
                   is_frame ? "through built-in preprocessing" : "from arrays")
-          .help(is_frame ? "evaluate the ONNX file with --preprocess" : "give JPEG or PNG files");
+          .help(is_frame ? "evaluate the ONNX file with --preprocess" : "give pictures");
     }
     std::vector<DetectorLayout> layouts = find_layouts(sample, outputs);
     if (is_wanted && layouts.empty()) {

@@ -31,6 +31,8 @@ struct Options {
   /// A text file with the name of each of the model's classes, in its order.
   std::filesystem::path classes;
   std::optional<PreprocessConfig> preprocess;
+  /// As for read_yolo_files.
+  std::string points;
   /// One of DetectorLayout::kNames, or empty to go by the outputs.
   std::string layout;
   Suppression suppression;

@@ -6,6 +6,7 @@
 #include <sstream>
 #include <system_error>
 
+#include "files/plain_text.h"
 #include "files/read_file.h"
 #include "frontends/onnx/graph/suggest.h"
 #include "ir/diagnostic.h"
@@ -15,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kBlanks = " \t\r";
+constexpr std::string_view kBlanks = " \t", kSeparators = " \t,;";
 
 /// How many names at the end of two paths are the same.
 int64_t shared_tail(const fs::path& a, const fs::path& b) {
@@ -26,8 +27,7 @@ int64_t shared_tail(const fs::path& a, const fs::path& b) {
 }  // namespace
 
 std::vector<std::string> read_lines(const fs::path& path) {
-  const std::string text = read_file(path);
-  std::istringstream stream(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  std::istringstream stream(plain_text(read_file(path)));
   std::vector<std::string> lines;
   for (std::string line; std::getline(stream, line);) {
     line.erase(line.find_last_not_of(kBlanks) + 1);
@@ -39,8 +39,9 @@ std::vector<std::string> read_lines(const fs::path& path) {
 
 std::vector<std::string_view> split_words(std::string_view line) {
   std::vector<std::string_view> words;
-  for (size_t start = 0; (start = line.find_first_not_of(kBlanks, start)) != line.npos; start += words.back().size()) {
-    words.push_back(line.substr(start, line.find_first_of(kBlanks, start) - start));
+  for (size_t start = 0; (start = line.find_first_not_of(kSeparators, start)) != line.npos;
+       start += words.back().size()) {
+    words.push_back(line.substr(start, line.find_first_of(kSeparators, start) - start));
   }
   return words;
 }

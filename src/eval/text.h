@@ -14,6 +14,7 @@ namespace kiln::eval {
 /// Without a byte-order mark, line ends, or blanks around a line.
 std::vector<std::string> read_lines(const std::filesystem::path& path);
 
+/// At blanks, commas and semicolons.
 std::vector<std::string_view> split_words(std::string_view line);
 
 /// Unset unless all of the text is a finite number.

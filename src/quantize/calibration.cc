@@ -22,7 +22,7 @@ class ChannelSums {
     for (const float* at = values.data(); at != values.data() + values.size(); count_ += run) {
       for (double& total : sums_) {
         const double sum = std::reduce(at, at + run, 0.0);
-        total += std::isfinite(sum) ? sum : 0;
+        total += std::abs(sum) <= Histogram::kLargest ? sum : 0;
         at += run;
       }
     }
@@ -44,6 +44,7 @@ class ChannelSums {
 
 struct Observer {
   Histogram histogram;
+  Peaks peaks;
   /// For each layer that reads the tensor.
   std::map<std::string, ChannelSums> sums;
 };
@@ -60,16 +61,17 @@ Calibration calibrate(Session& session, Reference& reference, const Plan& plan) 
 
   Calibration calibration{.model = fingerprint(session.layers), .percentile = session.options.percentile};
   const auto no_progress = [](size_t /*done*/) {};
-  calibration.samples = session.for_each_batch("calibrating", session.options.samples, [&](const Batch& batch) {
-    const std::vector<DLTensor> tensors = reference.run(batch, names);
-    run_in_parallel(
-        names.size(),
-        [&](size_t i) {
-          observers[i].histogram.add(floats_of(tensors[i]));
-          for (auto& [layer, sums] : observers[i].sums) sums.add(tensors[i]);
-        },
-        no_progress);
-  });
+  calibration.samples =
+      session.for_each_batch("calibrating", Purpose::kCalibration, session.options.samples, [&](const Batch& batch) {
+        const std::vector<DLTensor> tensors = reference.run(batch, names);
+        run_in_parallel(
+            names.size(),
+            [&](size_t i) {
+              observers[i].peaks.add(observers[i].histogram.add(floats_of(tensors[i])), batch);
+              for (auto& [layer, sums] : observers[i].sums) sums.add(tensors[i]);
+            },
+            no_progress);
+      });
   calibration.preprocessing = session.report.preprocessing;
 
   std::vector<std::vector<Range>> ranges(names.size());
@@ -88,6 +90,7 @@ Calibration calibrate(Session& session, Reference& reference, const Plan& plan) 
   for (size_t i = 0; i < names.size(); ++i) {
     calibration.ranges[names[i]] = ranges[i];
     for (const auto& [layer, sums] : observers[i].sums) calibration.inputs[layer] = sums.result();
+    if (const std::optional<Outliers> found = observers[i].peaks.outliers()) calibration.outliers[names[i]] = *found;
     if (observers[i].histogram.ignored() > 0) unbounded.push_back(names[i]);
   }
   if (!unbounded.empty()) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "quantize/histogram.h"
+#include "quantize/outliers.h"
 #include "quantize/placement.h"
 #include "quantize/reference.h"
 
@@ -29,6 +30,8 @@ struct Calibration {
   std::map<std::string, std::vector<Range>> ranges;
   /// By the name of the layer's node.
   std::map<std::string, LayerInput> inputs;
+  /// By tensor. The file does not hold them.
+  std::map<std::string, Outliers> outliers;
 };
 
 /// Runs the float model on the data. `plan` must exclude nothing, and `reference` observe its quantized tensors.

@@ -10,15 +10,13 @@ namespace kiln::quantize {
 namespace {
 
 constexpr int kLevels = 256;
-/// Larger values are masks that stand for infinity, such as the lowest float.
-constexpr float kLargest = 1e30F;
 
-float finite_or_zero(float value) { return std::abs(value) <= kLargest ? value : 0; }
+float finite_or_zero(float value) { return std::abs(value) <= Histogram::kLargest ? value : 0; }
 
 /// Keeps many running extremes, so that the loop vectorizes.
-Range extremes_of(std::span<const float> values, Range start) {
+Range extremes_of(std::span<const float> values) {
   constexpr size_t kLanes = 32;
-  std::array<float, kLanes> low{start.low}, high{start.high};
+  std::array<float, kLanes> low{}, high{};
   for (size_t at = 0; at < values.size(); at += kLanes) {
     for (size_t lane = 0; lane < std::min(kLanes, values.size() - at); ++lane) {
       const float value = finite_or_zero(values[at + lane]);
@@ -41,8 +39,9 @@ void Histogram::widen(float magnitude) {
   counts_ = std::move(merged);
 }
 
-void Histogram::add(std::span<const float> values) {
-  extremes_ = extremes_of(values, extremes_);
+Range Histogram::add(std::span<const float> values) {
+  const Range own = extremes_of(values);
+  extremes_ = {std::min(extremes_.low, own.low), std::max(extremes_.high, own.high)};
   widen(std::max(-extremes_.low, extremes_.high));
 
   // Zeros are counted past the bins, spread out so that one count does not wait for the last.
@@ -65,6 +64,7 @@ void Histogram::add(std::span<const float> values) {
   for (int bin = 0; bin < kBins; ++bin) counts_[bin] += counts[bin];
   zeros_ += std::accumulate(counts.begin() + kBins, counts.end(), -ignored);
   ignored_ += ignored;
+  return own;
 }
 
 Range Histogram::range(int first, int end) const {

@@ -17,7 +17,11 @@ struct Range {
 /// account.
 class Histogram {
  public:
-  void add(std::span<const float> values);
+  /// Larger values are masks that stand for infinity, such as the lowest float.
+  static constexpr float kLargest = 1e30F;
+
+  /// Gives the extremes of these values.
+  Range add(std::span<const float> values);
 
   /// Of infinities and NaNs.
   [[nodiscard]] int64_t ignored() const { return ignored_; }

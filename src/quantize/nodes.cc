@@ -6,6 +6,10 @@ bool is(const Node& node, std::initializer_list<std::string_view> op_types) {
   return onnx_frontend::canonical_domain(node.domain()).empty() && std::ranges::count(op_types, node.op_type()) > 0;
 }
 
+bool is_selection(const Node& node) {
+  return is(node, {"NonMaxSuppression", "TopK", "NonZero", "ArgMax", "ArgMin", "Unique", "Compress"});
+}
+
 std::string input_of(const Node& node, int index) { return index < node.input_size() ? node.input(index) : ""; }
 
 const pb::AttributeProto* find_attribute(const Node& node, std::string_view name) {

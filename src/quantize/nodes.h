@@ -20,6 +20,8 @@ using Nodes = google::protobuf::RepeatedPtrField<Node>;
 
 /// Whether it is one of these standard operators.
 bool is(const Node& node, std::initializer_list<std::string_view> op_types);
+/// Whether it picks elements by their values, as TopK does.
+bool is_selection(const Node& node);
 /// Empty if it is left out.
 std::string input_of(const Node& node, int index);
 

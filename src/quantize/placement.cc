@@ -16,10 +16,6 @@ constexpr int64_t kFewestFeatures = 8;
 
 bool is_softmax(const Node& node) { return is(node, {"Softmax", "LogSoftmax", "Hardmax"}); }
 
-bool is_selection(const Node& node) {
-  return is(node, {"NonMaxSuppression", "TopK", "NonZero", "ArgMax", "ArgMin", "Unique", "Compress"});
-}
-
 bool is_elementwise(const Node& node) {
   return is(node, {"Relu",      "Clip",
                    "LeakyRelu", "PRelu",
@@ -266,32 +262,6 @@ std::set<int> match_nodes(const Graph& graph, const std::vector<std::string>& pa
 
 Plan make_plan(const Graph& graph, const std::vector<Layer>& layers, const std::map<int, std::string>& excluded) {
   return Planner(graph, layers, excluded).run();
-}
-
-std::vector<std::string> comparable_outputs(const Graph& graph, const std::vector<Layer>& layers) {
-  NameSet computed, selected;
-  for (const Layer& layer : layers) computed.insert(layer.node.output(0));
-  std::vector<std::string> names;
-  const auto take = [&](const std::string& name) {
-    const Tensor& tensor = graph[name];
-    if (tensor.is_float_data() && computed.contains(name) && !selected.contains(name) &&
-        std::ranges::count(names, name) == 0)
-      names.push_back(name);
-  };
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    const Node& node = *graph.nodes[index];
-    const auto reads = [&](const NameSet& set) {
-      return std::ranges::any_of(graph.reads[index], [&](const std::string& name) { return set.contains(name); });
-    };
-    if (!reads(computed) || is(node, {"Shape", "Size"})) continue;
-    computed.insert(node.output().begin(), node.output().end());
-    const bool selects = contains(node, is_selection);
-    if (selects || reads(selected)) selected.insert(node.output().begin(), node.output().end());
-    if (selects) std::ranges::for_each(graph.reads[index], take);
-  }
-  for (const pb::ValueInfoProto& output : graph.outputs) take(output.name());
-  for (auto layer = layers.rbegin(); names.empty() && layer != layers.rend(); ++layer) take(layer->output);
-  return names;
 }
 
 }  // namespace kiln::quantize

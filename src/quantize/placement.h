@@ -47,7 +47,4 @@ std::set<int> match_nodes(const Graph& graph, const std::vector<std::string>& pa
 /// among those of the plan without it, so one calibration serves all.
 Plan make_plan(const Graph& graph, const std::vector<Layer>& layers, const std::map<int, std::string>& excluded);
 
-/// Float tensors whose sizes and order do not depend on the data, to compare two models by.
-std::vector<std::string> comparable_outputs(const Graph& graph, const std::vector<Layer>& layers);
-
 }  // namespace kiln::quantize

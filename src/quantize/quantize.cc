@@ -3,6 +3,7 @@
 #include "driver/errors.h"
 #include "driver/input_files.h"
 #include "ir/diagnostic.h"
+#include "quantize/comparable.h"
 #include "quantize/measure.h"
 #include "quantize/upgrade.h"
 
@@ -122,6 +123,29 @@ Recipe meet_target(Session& session, Meter& meter, const Calibration& calibratio
   return std::move(*best);
 }
 
+/// Samples that dwarf the rest stretch the ranges, and also hide the harm in the error of all samples together.
+void refuse_if_ruined(const Session& session, const Calibration& calibration, const Recipe& recipe, const Cost& cost) {
+  constexpr double kHarmful = 5;
+  if (std::max(cost.typical_error, cost.drop()) <= kHarmful) return;
+  for (const std::vector<std::string>& reads : session.graph.reads) {
+    for (const std::string& name : reads) {
+      const auto found = calibration.outliers.find(name);
+      if (found == calibration.outliers.end() || !recipe.scales.contains(name)) continue;
+      if (found->second.stretch(recipe.scales.at(name).step * UINT8_MAX))
+        throw outlier_error(found->second, name, cost.typical_error);
+    }
+  }
+}
+
+void warn_of_unmeasured_layers(Session& session, const Recipe& recipe, const std::vector<std::string>& compared) {
+  const std::vector<bool> is_measured = nodes_behind(session.graph, compared);
+  const auto count = std::ranges::count_if(recipe.layers, [&](const auto& layer) { return !is_measured[layer.first]; });
+  if (count == 0) return;
+  session.report.warnings.push_back(fmt::format(
+      "the error leaves out {} int8 layers that come after TopK, NMS or the like; score the model with `kiln eval`",
+      count));
+}
+
 void describe(Session& session, const Recipe& recipe) {
   Report& report = session.report;
   report.layers = static_cast<int>(
@@ -160,6 +184,8 @@ Report quantize_model(const Options& options) try {
                                          : std::vector<int>();
     if (!meets_targets(*session.report.cost, options))
       recipe = meet_target(session, meter, calibration, excluded, ranking);
+    refuse_if_ruined(session, calibration, recipe, *session.report.cost);
+    warn_of_unmeasured_layers(session, recipe, reference->compared());
   }
   describe(session, recipe);
   const std::string model = write_qdq_model(session.graph, session.layers, recipe);

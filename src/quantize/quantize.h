@@ -25,7 +25,7 @@ struct Options {
   /// The most samples to calibrate on, or 0 for all.
   int samples = 0;
   /// The most to measure the cost on.
-  int check_samples = 64;
+  int check_samples = 1000;
   /// A file of an earlier run, to use instead of calibrating.
   std::filesystem::path calibration;
 
@@ -57,6 +57,10 @@ struct Cost {
   std::vector<Output> outputs;
   /// For a classifier, the percentage of samples that get the same class.
   std::optional<double> agreement;
+
+  /// What the error of the worst output reaches in half of the samples, and in a tenth. A few samples with large values
+  /// can decide the error of all together, but not these.
+  double typical_error = 0, tail_error = 0;
 
   /// That of the worst output.
   [[nodiscard]] double error() const;

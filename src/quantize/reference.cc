@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "quantize/comparable.h"
 #include "quantize/writer.h"
 
 namespace kiln::quantize {

@@ -1,7 +1,6 @@
 #include "quantize/session.h"
 
 #include <numeric>
-#include <random>
 
 #include "files/temporary_folder.h"
 #include "ir/diagnostic.h"
@@ -10,14 +9,6 @@ namespace kiln::quantize {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::vector<fs::path> shuffled_files(const fs::path& data) {
-  std::vector<fs::path> files = data.empty() ? std::vector<fs::path>() : list_data_files(data);
-  // Unlike std::shuffle, this gives the same order with every standard library.
-  std::mt19937 random(1);
-  for (size_t i = files.size(); i > 1; --i) std::swap(files[i - 1], files[random() % i]);
-  return files;
-}
 
 /// A model that leaves its size open rarely takes every size, and photographs are larger than calibrating needs. So the
 /// pictures get about the size of the first, in the multiples that five halvings call for.
@@ -69,7 +60,7 @@ std::vector<DLTensor> Runner::run(const Batch& batch, const void* extra) {
 
 Session::Session(const Options& options)
     : options(options),
-      files(shuffled_files(options.data)),
+      files(options.data.empty() ? std::vector<fs::path>() : list_data_files(options.data)),
       graph(load_graph(options.model, options.compile)),
       layers(find_layers(graph)),
       inputs_(graph.inputs) {
@@ -84,6 +75,7 @@ Session::Session(const Options& options)
   }
   // Data of which nothing fits is found out before anything is compiled.
   SampleReader(files, inputs_, options.preprocess).next();
+  counts_ = count_samples(files, inputs_);
 }
 
 Runner Session::compile(const std::string& model) const {
@@ -93,14 +85,16 @@ Runner Session::compile(const std::string& model) const {
   return {Model(library), options.threads};
 }
 
-int Session::for_each_batch(std::string_view phase, int limit, const std::function<void(const Batch&)>& visit) {
+int Session::for_each_batch(std::string_view phase, Purpose purpose, int limit,
+                            const std::function<void(const Batch&)>& visit) {
   SampleReader reader(files, inputs_, options.preprocess);
+  if (limit > 0) reader.draw(limit, counts_, static_cast<uint32_t>(purpose));
+  const int64_t total = std::min<int64_t>(std::reduce(counts_.begin(), counts_.end()), limit > 0 ? limit : INT32_MAX);
   int count = 0;
-  for (std::optional<Batch> batch; (limit == 0 || count < limit) && (batch = reader.next());) {
+  while (const std::optional<Batch> batch = reader.next()) {
     visit(*batch);
     count += static_cast<int>(batch->samples.size());
-    const int expected = count + reader.samples_left();
-    progress(phase, count, limit == 0 ? expected : std::min(limit, expected));
+    progress(phase, count, static_cast<int>(total));
   }
   if (reader.skipped().size() > report.skipped.size()) report.skipped = reader.skipped();
   return count;

@@ -26,6 +26,9 @@ class Runner {
   Context context_;
 };
 
+/// Each has its own draw of samples, so that a calibration on a few is not judged by those alone.
+enum class Purpose : uint8_t { kCalibration, kMeasurement };
+
 /// What the steps of quantize_model share: the model, the data, and the report so far.
 class Session {
  public:
@@ -34,9 +37,9 @@ class Session {
 
   /// Takes a serialized model.
   [[nodiscard]] Runner compile(const std::string& model) const;
-  /// Visits batches until it has seen `limit` samples, or all for 0, and gives their number. The files are in a fixed
-  /// shuffled order, so that the first few are a fair sample of a folder that is sorted by class.
-  int for_each_batch(std::string_view phase, int limit, const std::function<void(const Batch&)>& visit);
+  /// Visits a fair draw of `limit` samples, or all for 0, and gives their number.
+  int for_each_batch(std::string_view phase, Purpose purpose, int limit,
+                     const std::function<void(const Batch&)>& visit);
   void progress(std::string_view phase, int done, int total) const;
 
   const Options& options;
@@ -48,6 +51,8 @@ class Session {
 
  private:
   std::vector<InputSpec> inputs_;
+  /// The samples in each file.
+  std::vector<int64_t> counts_;
 };
 
 }  // namespace kiln::quantize

@@ -33,7 +33,7 @@ std::string complaint(const std::string& text, std::vector<int64_t> shape = {1, 
 TEST(PreprocessConfig, QuotedNullMeansNoMean) { EXPECT_THAT(parse("mean: 'null'\nscale: 2").mean, Each(0)); }
 
 TEST(PreprocessConfig, EveryKeyTakesEverySpellingOfNothing) {
-  const std::string untouched = to_string(fit(""));
+  const std::string untouched = to_string(fit("scale: 1"));
   for (const std::string key : {"mean", "scale", "std", "rescale", "resize", "crop", "letterbox", "pad_value", "color",
                                 "layout", "interpolation", "input", "version"}) {
     for (const std::string nothing : {"null", "'null'", "\"null\"", "None", "'None'", "none", "NULL", "~", "", "''",
@@ -62,6 +62,7 @@ TEST(PreprocessConfig, FilesFromAnyEditor) {
   for (const char letter : "mean: 5\r\ncolor: bgr\r\n"s) utf16 += {letter, '\0'};
   for (const std::string& text :
        {"\xef\xbb\xbfmean: 5\ncolor: bgr\n"s, "mean: 5\r\ncolor: bgr\r\n"s, "mean: 5\rcolor: bgr\r"s,
+        "---\nmean: 5\ncolor: bgr\n---\n"s, "{mean: 5, color: bgr},"s,
         "\xef\xbb\xbf# Mine\r\nMean:\t'5'\r\nColour: BGR\r\n"s, R"({"mean":5,"color":"bgr","scale":null})"s,
         "\xef\xbb\xbf{\r\n\t\"mean\": \"5\",\r\n\t\"color\": \"bgr\",\r\n}\r\n"s,
         "{'mean': 5, 'color': 'bgr', 'std': None}"s, utf16}) {
@@ -102,6 +103,11 @@ TEST(PreprocessConfig, UnknownKeyGetsTheNearestAndItsLine) {
 TEST(PreprocessConfig, MistakesAreNamed) {
   const std::pair<std::string, std::string> cases[] = {{"mean: [1, 2]", "`mean` has 2 values"},
                                                        {"mean: [1, null, 2]", "not a list of numbers"},
+                                                       {"", "is empty"},
+                                                       {"# To do\n---\n", "is empty"},
+                                                       {"{}", "is empty"},
+                                                       {"mean: 1\n---\n---\nstd: 2", "line 4"},
+                                                       {"{\"mean\": 1}\n{\"std\": 2}", "second document"},
                                                        {"mean: abc", "not a number"},
                                                        {"mean: nan", "not a number"},
                                                        {"scale: 1/0", "not a number"},
@@ -125,7 +131,21 @@ TEST(PreprocessConfig, MistakesAreNamed) {
   for (const auto& [text, expected] : cases) EXPECT_THAT(complaint(text), HasSubstr(expected)) << text;
   EXPECT_THAT(complaint("mean: [1, 2, 3]", {1, 1, 8, 8}), HasSubstr("three different values"));
   EXPECT_THAT(complaint("letterbox: true", {1, 3, -1, -1}), HasSubstr("no size is given for `letterbox`"));
-  EXPECT_THAT(complaint("", {1, 128}), HasSubstr("cannot take a picture"));
+  EXPECT_THAT(complaint("scale: 1", {1, 128}), HasSubstr("cannot take a picture"));
+}
+
+TEST(Preprocessing, PresetsFollowTheInput) {
+  const auto preset = [](const char* name, std::vector<int64_t> shape, NpyType type = {}) {
+    return to_string(fit_preprocessing(read_preprocess_config(name), {"image", type, std::move(shape)}));
+  };
+  const std::string levels = "\nrescale: 1/255\nmean: [0.485, 0.456, 0.406]\nstd: [0.229, 0.224, 0.225]";
+  EXPECT_EQ(preset("imagenet", {-1, 3, -1, -1}), to_string(fit("resize: 256\ncrop: 224" + levels)));
+  EXPECT_EQ(preset("ImageNet", {1, 299, 299, 3}), to_string(fit("resize: 341\ncrop: 299" + levels, {1, 299, 299, 3})));
+  EXPECT_EQ(preset("yolo", {1, 3, 224, 224}), to_string(fit("letterbox: 224\nscale: 1/255")));
+  EXPECT_EQ(preset("yolo", {1, 3, -1, -1}, {'u', 1}), to_string(fit("letterbox: 640", {1, 3, 640, 640})));
+  EXPECT_EQ(preset("unit", {1, 3, 224, 224}), to_string(fit("scale: 1/255")));
+  EXPECT_EQ(preset("unit", {1, 3, 224, 224}, {'i', 1}), to_string(fit("mean: 128")));
+  EXPECT_THAT([&] { preset("yolov8", {}); }, testing::ThrowsMessage<Error>(HasSubstr("--preprocess imagenet")));
 }
 
 TEST(Preprocessing, ASliverKeepsAPixelAndCostsNoMoreThanItsCrop) {

@@ -64,6 +64,25 @@ TEST_F(Samples, SlicesContinuePastWhatWasReadWithTheHeader) {
   EXPECT_EQ(read_all({-1, 10000}).at(2).back(), 29999);
 }
 
+TEST_F(Samples, ADrawHasOneFromEachPartOfAllTheFiles) {
+  save(folder_ / "a.npy", {7, 1});
+  save(folder_ / "b.npy", {2, 2});
+  save(folder_ / "c.npy", {1, 1}, 7.0F);
+  save(folder_ / "d.npy", {92, 1}, 8.0F);
+  const std::vector<fs::path> files = list_data_files(folder_);
+  const std::vector<InputSpec> inputs{{"x", {}, {1, 1}}};
+  for (uint32_t seed = 0; seed < 20; ++seed) {
+    SampleReader reader(files, inputs, {});
+    reader.draw(5, count_samples(files, inputs), seed);
+    std::vector<int> parts;
+    for (float value = 0; const std::optional<Batch> batch = reader.next();) {
+      std::memcpy(&value, batch->arrays[0].data.data(), sizeof value);
+      parts.push_back(static_cast<int>(value) / 20);
+    }
+    EXPECT_THAT(parts, ElementsAre(0, 1, 2, 3, 4));
+  }
+}
+
 TEST_F(Samples, FilesThatDoNotFitAreSkippedWithTheReason) {
   save(folder_ / "a.npy", {3});
   save<uint8_t>(folder_ / "b.npy", {2});

@@ -75,7 +75,7 @@ def top(scores: Any, k: int) -> Any:
 def class_folders(folder: Path, names: list[str]) -> list[str | Path]:
     for level, label in enumerate(LABELS):
         save_picture(folder / "data" / names[label] / f"{level}.png", level)
-    return ["--data", folder / "data", *config(folder, "")]
+    return ["--data", folder / "data", *config(folder, "scale: 1")]
 
 
 @pytest.mark.parametrize("batch", [1, 4])
@@ -110,6 +110,10 @@ def test_classes_come_from_numbers_names_or_a_list(tmp_path: Path) -> None:
 
     (tmp_path / "list.txt").write_text("".join(f"{level}.png {label}\n" for level, label in enumerate(LABELS)))
     assert report(model, *named, "--labels", tmp_path / "list.txt")["models"][0]["top5"] == top(SCORES, 5)
+    rows = "".join(f'"{level}.png";{label};\r' for level, label in enumerate(LABELS))
+    (tmp_path / "list.csv").write_text(f"Birds of 2024\r;;\rfile;class;\r{rows};;\r", encoding="utf-16")
+    assert report(model, *named, "--labels", tmp_path / "list.csv")["models"][0]["top1"] == top(SCORES, 1)
+    assert "line 1" in refusal(model, *named, "--labels", tmp_path / "classes.txt")
     assert "not the model's 12 classes" in refusal(model, *class_folders(tmp_path / "few", list("aabbccddeeff")))
 
 
@@ -269,6 +273,33 @@ def test_yolo_labels_are_found_beside_the_pictures(tmp_path: Path) -> None:
     assert "0.txt, line 2" in refusal(model, *scene.data)
 
 
+def test_ids_may_be_strings(scene: Scene, tmp_path: Path) -> None:
+    coco = scene.coco | {"images": [image | {"id": str(image["id"])} for image in scene.coco["images"]]}
+    coco["annotations"] = [
+        note | {"image_id": [str, int, float][i % 3](note["image_id"]), "category_id": str(note["category_id"])}
+        for i, note in enumerate(scene.coco["annotations"])
+    ]
+    coco["images"].reverse()
+    (tmp_path / "labels.json").write_text(json.dumps(coco))
+    model = lookup_model(tmp_path / "model.onnx", **scene.outputs("rows"))
+    found = figures(model, *scene.data, "--labels", tmp_path / "labels.json", "--detections", tmp_path / "out.json")
+    assert found == pycocotools_figures(scene.coco, scene.results)
+    written = json.loads((tmp_path / "out.json").read_text())
+    assert {one["image_id"] for one in written} == {image["id"] for image in coco["images"]}
+
+
+def test_keypoints_are_not_taken_for_a_polygon(tmp_path: Path) -> None:
+    model = lookup_model(tmp_path / "model.onnx", output=np.array([[[16, 24, 48, 40, 0.9, 0]]]))
+    save_picture(tmp_path / "data/a.bmp", 0)
+    arguments = [model, "--data", tmp_path / "data", "--preprocess", "yolo"]
+    for keypoints in (".4 .4 2 .6 .6 1 0 0 0", ".4 .4 1 .6 .6 1"):
+        (tmp_path / "data/a.txt").write_text(f"0 .5 .5 .5 .25 {keypoints}")
+        assert figures(*arguments)[0] == 1
+    (tmp_path / "data/a.txt").write_text("0 .5 .5 .5 .25 .4 .4 .6 .6")
+    assert "--points" in refusal(*arguments)
+    assert [figures(*arguments, "--points", kind)[0] for kind in ("keypoints", "polygon")] == [1, 0]
+
+
 def test_categories_by_name(scene: Scene, tmp_path: Path) -> None:
     model = lookup_model(tmp_path / "model.onnx", 1, **scene.outputs("separate") | {"labels": 3 - scene.classes})
     arguments = [model, *scene.data, "--labels", scene.labels]
@@ -303,7 +334,13 @@ def test_mistakes_with_box_labels(scene: Scene, tmp_path: Path) -> None:
 
     assert "does not hold COCO labels" in refused(scene.results)
     assert "names none of the 6 files" in refused(scene.coco | {"images": []})
-    assert "has 3 classes, but the labels have 1" in refused(scene.coco | {"categories": [{"id": 3}]})
-    assert "labelled at 9x400" in refused(scene.coco | {"images": [scene.coco["images"][0] | {"height": 9}]})
+    notes = scene.coco["annotations"]
+    assert "3 classes, but the labels have 1" in refused(scene.coco | {"categories": [{"id": 3}], "annotations": []})
+    assert "category_id 0" in refused(scene.coco | {"annotations": [*notes, notes[0] | {"category_id": 0}]})
+    assert 'such as "049"' in refused(scene.coco | {"annotations": [notes[0] | {"image_id": "049"}]})
+    assert "two images" in refused(scene.coco | {"images": scene.coco["images"] * 2})
+    assert "labelled at 9x400" in refused(
+        scene.coco | {"images": [scene.coco["images"][0] | {"height": 9}], "annotations": []}
+    )
     logits = lookup_model(tmp_path / "logits.onnx", output=scene.outputs("yolov5")["output"] - 5)
     assert "no boxes are found" in refusal(logits, *scene.data, "--labels", scene.labels)

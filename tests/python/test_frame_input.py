@@ -98,9 +98,9 @@ def test_the_command_gives_what_the_host_gives(tmp_path: Path) -> None:
     [
         ("float[1, 3, 8, 8]", "maen: 1", 'did you mean "mean"'),
         ("float[1, 3, 8, 8]", "resize: 9", "makes pictures of 9x9"),
-        ("float[4, 3, 8, 8]", "", "one frame at a time"),
-        ("float[1, 3, side, side]", "", "ties side to another axis"),
-        ("int64[1, 128]", "", "cannot take a picture"),
+        ("float[4, 3, 8, 8]", "scale: 1", "one frame at a time"),
+        ("float[1, 3, side, side]", "scale: 1", "ties side to another axis"),
+        ("int64[1, 128]", "scale: 1", "cannot take a picture"),
     ],
 )
 def test_a_config_that_does_not_suit_the_model(tmp_path: Path, declared: str, config: str, message: str) -> None:

@@ -42,7 +42,7 @@ def run(library: Path, picture: Path, config: str | None) -> subprocess.Complete
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def model_input(library: Path, picture: Path, config: str | None = "") -> Any:
+def model_input(library: Path, picture: Path, config: str | None = "scale: 1") -> Any:
     result = run(library, picture, config)
     assert (result.returncode, result.stderr) == (0, "")
     return np.load(picture.parent / "y.npy")
@@ -99,8 +99,15 @@ def test_bgr_channels_first_and_levels(tmp_path: Path) -> None:
     np.testing.assert_array_equal(got, [want, want])
 
 
-def test_without_a_config_the_model_decides(tmp_path: Path) -> None:
-    got = model_input(compile_identity(tmp_path, "float[n, 1, 9, 8]"), saved(noise(20, 30), tmp_path / "a.png"), None)
+def test_floats_need_a_config_or_a_preset(tmp_path: Path) -> None:
+    library, picture = compile_identity(tmp_path, "float[n, 1, 9, 8]"), saved(noise(20, 30), tmp_path / "a.png")
+    refusal = run(library, picture, None)
+    assert refusal.returncode == 1
+    assert all(word in refusal.stderr for word in ("--preprocess", "imagenet", "yolo", "unit"))
+    (tmp_path / "unit").mkdir()
+    command: list[str | Path] = [KILN, "run", library, "--input", picture, "--output", ".", "--preprocess", "unit"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    got = np.load(tmp_path / "y.npy")
     assert_within_a_level(got[0] * 255, noise(20, 30).resize((8, 9), FILTERS["bilinear"]).convert("L"))
 
 
@@ -126,6 +133,16 @@ def test_a_frame_goes_in_as_decoded(tmp_path: Path) -> None:
         ("P", "palette.png", {"transparency": 3}),
         ("LA", "grey_alpha.png", {}),
         ("RGBA", "alpha.png", {}),
+        ("RGB", "a.bmp", {}),
+        ("P", "palette.bmp", {}),
+        ("RGB", "a.webp", {}),
+        ("RGBA", "alpha.webp", {"lossless": True}),
+        ("RGB", "a.tif", {"compression": "tiff_lzw"}),
+        ("RGBA", "alpha.tiff", {}),
+        ("CMYK", "cmyk.tiff", {}),
+        ("L", "pages.tiff", {"save_all": True, "append_images": [Image.new("L", (3, 3))]}),
+        ("P", "a.gif", {}),
+        ("RGB", "a.ppm", {}),
     ],
 )
 def test_kinds_of_picture(any_size: Path, tmp_path: Path, mode: str, name: str, options: dict[str, Any]) -> None:
@@ -144,13 +161,29 @@ def test_sixteen_bits(any_size: Path, tmp_path: Path, channels: int, color_type:
     ]
     framed = [struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks]
     (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
-    assert_within_a_level(
-        model_input(any_size, tmp_path / "deep.png"), np.broadcast_to(levels[..., :3] / 257, (4, 5, 3))
-    )
+    want = np.broadcast_to(levels[..., :3], (4, 5, 3))
+    np.testing.assert_allclose(model_input(any_size, tmp_path / "deep.png", "scale: 257")[0], want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["depth.png", "depth.tif", "depth.pgm"])
+def test_sixteen_bits_survive_a_resize(tmp_path: Path, name: str) -> None:
+    depth = np.random.default_rng(0).integers(500, 700, (20, 30), np.uint16)
+    library = compile_identity(tmp_path, "float[1, 1, 9, 8]")
+    got = model_input(library, saved(Image.fromarray(depth), tmp_path / name), "scale: 257")
+    want = Image.fromarray(depth.astype(np.float32)).resize((8, 9), FILTERS["bilinear"])
+    np.testing.assert_allclose(got[0, 0], np.asarray(want), atol=0.01)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_wider_levels_are_not_clamped(any_size: Path, tmp_path: Path, dtype: type) -> None:
+    picture = saved(Image.fromarray(np.full((4, 4), 500, dtype)), tmp_path / "a.tif")
+    assert "up to 16 bits" in run(any_size, picture, "scale: 1").stderr
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize(("name", "endian"), [("a.jpg", ">"), ("a.jpg", "<"), ("a.png", ">")])
+@pytest.mark.parametrize(
+    ("name", "endian"), [("a.jpg", ">"), ("a.jpg", "<"), ("a.png", ">"), ("a.webp", "<"), ("a.tif", "<")]
+)
 def test_exif_orientation(any_size: Path, tmp_path: Path, orientation: int, name: str, endian: str) -> None:
     exif = Image.Exif()
     exif.endian = endian
@@ -166,7 +199,8 @@ def test_exif_orientation(any_size: Path, tmp_path: Path, orientation: int, name
         ("JPEG", 0.01, "truncated"),
         ("PNG", 0.5, "truncated"),
         ("PNG", 0, "empty"),
-        ("GIF", 1, "neither"),
+        *((kind, 0.5, "truncated") for kind in ("BMP", "WEBP", "TIFF", "GIF")),
+        ("PCX", 1, "not a JPEG"),
     ],
 )
 def test_an_unreadable_picture_is_named(any_size: Path, tmp_path: Path, kind: str, kept: float, reason: str) -> None:
@@ -176,6 +210,18 @@ def test_an_unreadable_picture_is_named(any_size: Path, tmp_path: Path, kind: st
     result = run(any_size, tmp_path / "bad.jpg", None)
     assert result.returncode == 1
     assert reason in result.stderr.split("bad.jpg")[1]
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_stray_bytes_are_harmless_and_hide_no_damage(any_size: Path, tmp_path: Path, progressive: bool) -> None:
+    path = saved(noise(96, 96), tmp_path / "a.jpg", progressive=progressive)
+    want = np.asarray(Image.open(path))
+    data = path.read_bytes().replace(b"\xff\xdb", b"\0\0\xff\xdb")
+    path.write_bytes(data[:-2] + bytes(12) + data[-2:] + b"a trailer")
+    assert_within_a_level(model_input(any_size, path), want)
+    for spoilt in (data[:3000], data[:3000] + data[-2:], data[:2000] + bytes(500) + data[2500:]):
+        path.write_bytes(spoilt)
+        assert "truncated or damaged" in run(any_size, path, "scale: 1").stderr
 
 
 def test_the_config_is_checked_before_anything_else(tmp_path: Path) -> None:

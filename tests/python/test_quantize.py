@@ -426,13 +426,14 @@ def test_pictures_of_any_size_with_unreadable_ones_skipped(tmp_path: Path) -> No
     )
     assert "holds no pictures" in job.call(status=1).stderr
     (job.data / "broken.jpg").write_text("<html>")
-    assert "broken.jpg" in job.call(status=1).stderr
+    assert "--preprocess imagenet" in job.call(status=1).stderr
+    assert "broken.jpg" in job.call("--preprocess", "unit", status=1).stderr
     (job.data / "cats").mkdir()
     for name, size in (("cats/A.JPG", (70, 40)), ("b.png", (60, 30))):
         Image.linear_gradient("L").resize(size).save(job.data / name)
     (job.data / "notes.txt").write_text("passed over")
-    result = job.call()
-    assert result.stderr == f'warning: skipped "{job.data}/broken.jpg": it is neither a JPEG nor a PNG file\n'
+    result = job.call("--preprocess", "unit")
+    assert result.stderr.startswith(f'warning: skipped "{job.data}/broken.jpg": it is not a JPEG')
     assert "calibrated on 2 samples" in result.stdout
     assert "stretched to 32x64" in result.stdout
 
@@ -442,9 +443,67 @@ def test_pictures_of_any_size_with_unreadable_ones_skipped(tmp_path: Path) -> No
     assert 0.8 < job.constant("x_scale") <= 1
 
 
+@pytest.mark.parametrize("flags", [[], ["--samples", "100"]])
+def test_the_error_is_true_however_the_rows_are_sorted(tmp_path: Path, flags: list[str]) -> None:
+    x = np.repeat(normal(10, 16) * np.linspace(0.3, 3, 10, dtype=np.float32)[:, None], 300, 0) + normal(3000, 16) / 4
+    job = Job(tmp_path, make_model(LINEAR, {"w": (16, 4)}), {"x": x})
+    assert job.quantize(*flags)["cost"]["outputs"][0]["error_percent"] == pytest.approx(job.error(), rel=0.3)
+    assert job.error() < 3
+
+
+@pytest.mark.parametrize(("rows", "value"), [([400], -9999), ([7], 1e20), (range(2, 500, 5), 999)])
+def test_samples_that_would_ruin_the_rest_are_named(tmp_path: Path, rows: list[int], value: float) -> None:
+    x = normal(500, 16)
+    x[rows, 3] = value
+    job = Job(tmp_path, make_model(LINEAR, {"w": (16, 4)}), {"x": x})
+    assert f"{value:g} for row {rows[0]} of" in job.call(status=1).stderr
+    assert not job.output.exists()
+
+
+def test_a_minority_that_is_lost_shows_in_the_report(tmp_path: Path) -> None:
+    x = normal(500, 16)
+    x[100:, 3] = -9999
+    cost = Job(tmp_path, make_model(LINEAR, {"w": (16, 4)}), {"x": x}).quantize()["cost"]
+    assert cost["typical_error_percent"] < 3 < 50 < cost["tail_error_percent"]
+
+
+def test_real_outliers_can_be_clamped(tmp_path: Path) -> None:
+    x = normal(500, 16)
+    x[400, 3] = 500
+    job = Job(tmp_path, make_model(LINEAR, {"w": (16, 4)}), {"x": x})
+    assert "--percentile" in job.call(status=1).stderr
+    cost = job.quantize("--percentile", "99.9")["cost"]
+    assert cost["typical_error_percent"] < 3 < 50 < cost["outputs"][0]["error_percent"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "measured"),
+    [
+        ("i = NonZero(passes)  j = Reshape(i, flat)  y = Gather(boxes, j)", {"boxes", "scores"}),
+        ("y = Compress(boxes, passes)", {"boxes", "scores"}),
+        ("mask = Cast<to=1>(passes)  y = Mul(boxes, mask)", {"y", "scores"}),
+    ],
+)
+def test_a_threshold_is_measured_by_what_goes_into_it(tmp_path: Path, ending: str, measured: set[str]) -> None:
+    graph = f"""g (float[1, 16] x) => (float[k] y) <int64[1] flat = {{-1}}, float least = {{0.5}}> {{
+        a = MatMul(x, u)  boxes = Reshape(a, flat)
+        b = MatMul(x, v)  gate = MatMul(x, w)  c = Mul(b, gate)  scores = Reshape(c, flat)
+        passes = Greater(scores, least)  {ending}
+    }}"""
+    job = Job(tmp_path, make_model(graph, dict.fromkeys("uvw", (16, 8))), {"x": normal(8, 16)})
+    assert set(names(job.quantize()["cost"]["outputs"])) == measured
+
+
+def test_layers_that_the_error_leaves_out_are_counted(tmp_path: Path) -> None:
+    graph = """g (float[n, 16] x) => (float[n, 4] y) <int64[1] k = {8}> {
+        a = MatMul(x, u)  b, i = TopK(a, k)  y = MatMul(b, v) }"""
+    job = Job(tmp_path, make_model(graph, {"u": (16, 16), "v": (8, 4)}), {"x": normal(8, 16)})
+    assert "leaves out 1 int8 layers" in job.call().stderr
+
+
 def test_values_that_are_not_finite_are_left_out(tmp_path: Path) -> None:
     x = normal(8, 16)
-    x[1, :2] = np.nan, np.inf
+    x[1, :3] = np.nan, np.inf, 9.97e36
     job = Job(tmp_path, make_model(LINEAR, {"w": (16, 4)}), {"x": x})
     assert "infinities or NaNs" in job.call().stderr
     job.feeds = {"x": x[2:]}

@@ -98,6 +98,16 @@ def test_python_replays_a_file_too(tmp_path, dense):
         tensorkiln.compile(MODEL, schedules=tmp_path / "edit.txt")
 
 
+def test_kernels_are_those_of_a_library_with_its_preprocessing(tmp_path: Path) -> None:
+    graph = "(float[1, 3, h, w] x) => (float[1, 8, ?, ?] y) { y = Conv(x, k) }"
+    onnx.save(small_models.parse(graph, k=np.ones((8, 3, 3, 3), np.float32)), tmp_path / "net.onnx")
+    flags: list[str | Path] = [tmp_path / "net.onnx", "--preprocess", "imagenet"]
+    assert any("222" in kernel["result"] for kernel in kiln_json("schedule", *flags)["kernels"])
+    (tmp_path / "all.txt").write_text(kiln("schedule", *flags, "--all"), encoding="utf-16")
+    command: list[str | Path] = [KILN, "compile", *flags, "-o", "net.so", "--schedules", "all.txt"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stderr == b""
+
+
 def test_bad_requests(tmp_path, dense):
     assert "already has a schedule" in compile_with(tmp_path, dense + dense).stderr
     assert "choose from dense" in compile_with(tmp_path, dense.replace("algorithm dense", "algorithm fft")).stderr

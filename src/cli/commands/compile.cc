@@ -52,7 +52,7 @@ void describe_compile(Command& command) {
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
   command.path("--preprocess", arguments.options.preprocess, "CONFIG",
-               "Build this preprocessing in, so that the library takes uint8 RGB frames of any size");
+               "Build in imagenet, yolo, unit or a config file, so that the library takes uint8 RGB frames");
   command.repeated(
       "--offload-report", arguments.offload_reports, "FILE",
       "Write what the accelerator or GPU took: as text, or for .json or .dot as JSON or a graph. Repeat for several");

@@ -114,13 +114,13 @@ void eval_command(EvalArguments& arguments, const std::string& compiler_flag) {
 void describe_eval(Command& command) {
   auto& arguments = command.keep<EvalArguments>();
   eval::Options& evaluation = arguments.evaluation;
-  command.example("kiln eval model.onnx model.int8.onnx --data photos --preprocess imagenet.yaml");
+  command.example("kiln eval model.onnx model.int8.onnx --data photos --preprocess imagenet");
   command.repeated("models", arguments.models, "FILE", "ONNX files or libraries. The rest are compared with the first")
       .required();
   command.path("--data", evaluation.data, "DIR", "Pictures or arrays, in a folder for each class if they have one")
       .required();
   command.path("--preprocess", arguments.preprocess, "CONFIG",
-               "How pictures become inputs (default: stretched, RGB, 0 to 1)");
+               "How pictures become inputs: imagenet, yolo, unit or a config file");
   command.path("--labels", evaluation.labels, "PATH",
                "COCO JSON, a folder of YOLO labels, lines of FILE CLASS, or a .npy file of classes");
   command.path("--classes", evaluation.classes, "FILE",
@@ -128,6 +128,8 @@ void describe_eval(Command& command) {
   command
       .text("--layout", evaluation.layout, "NAME", "How a detector gives its boxes (default: found from its outputs)")
       .one_of({std::begin(eval::DetectorLayout::kNames), std::end(eval::DetectorLayout::kNames)});
+  command.text("--points", evaluation.points, "NAME", "What YOLO labels of over four numbers hold, if that is unclear")
+      .one_of({"keypoints", "polygon"});
   command.number("--min-score", evaluation.suppression.least_score, 0, 1,
                  "For a detector without NMS: drop boxes up to this score (default: 0.001)");
   command.number("--nms-iou", evaluation.suppression.most_overlap, 0, 1,

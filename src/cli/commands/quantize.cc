@@ -45,15 +45,13 @@ void print_cost(const quantize::Cost& cost) {
   fmt::print("against the float model, on {} samples of the data:\n", cost.samples);
   if (cost.agreement) fmt::print("  top-1 agreement: {:.2f}%\n", *cost.agreement);
   for (const auto& [name, error] : cost.outputs) fmt::print("  error of {}: {:.3g}%\n", printable(name), error);
+  fmt::print("  error of a typical sample: {:.3g}%, and of one in ten: {:.3g}%\n", cost.typical_error, cost.tail_error);
 }
 
 void print_report(const Report& report, const QuantizeArguments& arguments) {
   fmt::print("{} on {} samples, with {} ranges\n", report.is_calibration_reused ? "reused a calibration" : "calibrated",
              report.samples, arguments.method);
-  if (!report.preprocessing.empty()) {
-    fmt::print("pictures: {}{}\n", report.preprocessing,
-               arguments.preprocess.empty() ? " (a guess: see --preprocess)" : "");
-  }
+  if (!report.preprocessing.empty()) fmt::print("pictures: {}\n", report.preprocessing);
   fmt::print("{} of {} layers are in int8\n", report.quantized_layers.size(), report.layers);
   if (!report.in_float.empty()) fmt::print("in float:\n");
   for (const auto& [reason, nodes] : report.in_float) fmt::print("  {}: {}\n", reason, summary(nodes));
@@ -84,6 +82,8 @@ Json cost_json(const quantize::Cost& cost) {
   return {{"samples", cost.samples},
           {"agreement_percent", cost.agreement ? Json(*cost.agreement) : Json()},
           {"outputs", outputs},
+          {"typical_error_percent", cost.typical_error},
+          {"tail_error_percent", cost.tail_error},
           {"drop", cost.drop()}};
 }
 
@@ -144,19 +144,19 @@ void describe_quantize(Command& command) {
   constexpr int kMostSamples = 100'000'000;
   auto& arguments = command.keep<QuantizeArguments>();
   quantize::Options& options = arguments.options;
-  command.example("kiln quantize model.onnx --data photos -o model.int8.onnx");
+  command.example("kiln quantize model.onnx --data photos --preprocess imagenet -o model.int8.onnx");
   command.path("model", options.model, "FILE", "The float ONNX file").required();
   command.path("-o,--output", options.output, "FILE", "The QDQ ONNX file to write; the calibration goes beside it")
       .required();
-  command.path("--data", options.data, "DIR", "A folder of JPEG or PNG pictures, or of .npy or .npz files");
+  command.path("--data", options.data, "DIR", "A folder of pictures, or of .npy or .npz files");
   command.path("--preprocess", arguments.preprocess, "CONFIG",
-               "How pictures become inputs (default: stretched, RGB, 0 to 1)");
+               "How pictures become inputs: imagenet, yolo, unit or a config file");
   command.path("--calibration", options.calibration, "FILE",
                "Reuse this file of an earlier run instead of calibrating");
   command.integer("--samples", options.samples, 1, kMostSamples, "Calibrate on at most this many (default: all)");
   const Option check_samples =
       command.integer("--check-samples", options.check_samples, 1, kMostSamples,
-                      "Measure the cost on at most this many (default: 64, or 1000 for a target)");
+                      "Measure the cost on at most this many (default: 1000, or fewer with --samples)");
   const Option method = command.text("--method", arguments.method, "NAME", "How ranges are chosen (default: mse)")
                             .one_of(quantize::kMethodNames);
   const Option percentile = command.number("--percentile", options.percentile, 50, 100,
@@ -177,9 +177,12 @@ void describe_quantize(Command& command) {
   command.threads(options.threads);
   command.json(arguments.json);
   command.action([&arguments, method, percentile, check_samples] {
-    // A drop of half a point cannot be seen in a few dozen samples.
-    constexpr int kSamplesForTarget = 1000;
-    if (arguments.has_target() && !check_samples.is_given()) arguments.options.check_samples = kSamplesForTarget;
+    // Who limits the calibration wants an answer soon. But a drop of half a point cannot be seen in a few dozen
+    // samples.
+    constexpr int kFewest = 64;
+    quantize::Options& given = arguments.options;
+    if (given.samples > 0 && !arguments.has_target() && !check_samples.is_given())
+      given.check_samples = std::clamp(given.samples, kFewest, given.check_samples);
     if (percentile.is_given() && !method.is_given()) arguments.method = "percentile";
     quantize_command(arguments);
   });

@@ -113,9 +113,9 @@ void describe_run(Command& command) {
   command.example("kiln run yolo.so --input images=photo.npy --output results");
   command.path("library", arguments.library, "FILE", "The library that `kiln compile` wrote").required();
   command.repeated("--input", arguments.feeds, "NAME=FILE",
-                   "A .npy, JPEG or PNG file for an input. Repeat for each input");
+                   "A .npy file or a picture for an input. Repeat for each input");
   command.path("--preprocess", arguments.preprocess, "CONFIG",
-               "How pictures become inputs (default: stretched, RGB, 0 to 1)");
+               "How pictures become inputs: imagenet, yolo, unit or a config file");
   command.flag("--random", arguments.random, "Make up the inputs that are not given");
   command.path("--output", arguments.output, "DIR", "Write each output as a .npy file in this folder");
   command.threads(arguments.run.threads);

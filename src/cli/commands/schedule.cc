@@ -154,6 +154,8 @@ void describe_schedule(Command& command) {
   command.gpu(arguments.run.gpu);
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
+  command.path("--preprocess", arguments.options.preprocess, "CONFIG",
+               "Build this preprocessing in, as `kiln compile` does");
   command.json(arguments.json);
   command.action([&] { schedule_command(arguments); });
 }
