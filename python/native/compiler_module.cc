@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "capsule.h"
+#include "frontends/onnx/signature.h"
 #include "kiln/compile.h"
 
 namespace kiln::python {
@@ -95,7 +96,38 @@ PyObject* compile(PyObject* /*module*/, PyObject* args, PyObject* keywords) {
   });
 }
 
+Object to_python(const onnx_frontend::DeclaredSize& size) {
+  if (const auto* number = std::get_if<int64_t>(&size)) return own(PyLong_FromLongLong(*number));
+  if (const auto* name = std::get_if<std::string>(&size)) return to_str(*name);
+  return own(Py_NewRef(Py_None));
+}
+
+Object to_python(const std::vector<onnx_frontend::DeclaredValue>& values) {
+  return make_list(std::ssize(values), [&](Py_ssize_t i) {
+    const auto& [name, type, shape] = values[i];
+    const Object sizes = shape
+                             ? make_list(std::ssize(*shape), [&](Py_ssize_t axis) { return to_python((*shape)[axis]); })
+                             : own(Py_NewRef(Py_None));
+    return own(PyTuple_Pack(3, to_str(name).get(), to_str(type).get(), sizes.get()));
+  });
+}
+
+PyObject* signature(PyObject* /*module*/, PyObject* args) {
+  PyObject* model = nullptr;
+  int is_path = 0;
+  if (PyArg_ParseTuple(args, "Sp", &model, &is_path) == 0) return nullptr;
+  return guarded([&] {
+    const auto read = [&, source = bytes_of(model)] {
+      const WithoutGil released;
+      return signature_of(*(is_path != 0 ? onnx_frontend::read_model(source) : onnx_frontend::parse_model(source)));
+    };
+    const auto [inputs, defaulted, outputs] = read();
+    return own(PyTuple_Pack(3, to_python(inputs).get(), to_python(defaulted).get(), to_python(outputs).get()));
+  });
+}
+
 PyMethodDef functions[] = {
+    {"signature", signature, METH_VARARGS},
     {"compile", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(compile)), METH_VARARGS | METH_KEYWORDS},
     {},
 };

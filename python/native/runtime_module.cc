@@ -13,6 +13,7 @@
 #include "kiln/model.h"
 #include "recycler.h"
 #include "remote/host.h"
+#include "run_watch.h"
 
 namespace kiln::python {
 namespace {
@@ -34,11 +35,25 @@ DLTensor view_cuda_tensor(PyObject* pair) {
   PyObject* const capsule = PyTuple_GET_ITEM(pair, 0);
   if (PyCapsule_IsValid(capsule, "dltensor") == 0)
     throw Error("an input's __dlpack__ did not give an unused DLPack capsule").help("pass a NumPy array");
-  return *static_cast<const DLTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+  const auto& tensor = *static_cast<const DLTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+  if (tensor.dtype.bits >= 8) return tensor;
+  throw Error("an input on the GPU has packed elements of under 8 bits, and kernels take a byte for each")
+      .help("pass it as a NumPy array of the type from ml_dtypes");
 }
 
 /// What one thread needs during a run.
 struct Lane {
+  Lane(const Model& model, const KilnOptions& options)
+      : context(model, watched(options)),
+        inputs(model.info().inputs.tensor_count),
+        outputs(model.info().outputs.tensor_count) {}
+
+  KilnOptions watched(KilnOptions options) {
+    options.cancel = watch.hook();
+    return options;
+  }
+
+  RunWatch watch;
   Context context;
   std::vector<DLTensor> inputs, outputs;
 };
@@ -54,6 +69,7 @@ class Runner {
         recycler_(std::make_shared<Recycler>(2 * outputs_.size() + 2)) {
     options_.threads = threads;
     options_.gpu = gpu;
+    options_.pads_sub_byte_types = 1;  // As ml_dtypes does.
     has_static_outputs_ =
         std::ranges::all_of(outputs_, [](const auto& info) { return is_known(info.shape, info.ndim); });
   }
@@ -67,16 +83,16 @@ class Runner {
     return std::string(idle_.back()->context.gpu_name());
   }
 
-  Object run(PyObject* arrays, PyObject* dtypes) {
+  Object run(PyObject* arrays, PyObject* dtypes, uint8_t* stop) {
     if (!PyList_Check(arrays) || std::cmp_not_equal(PyList_GET_SIZE(arrays), inputs_.size()) || !PyList_Check(dtypes) ||
         std::cmp_not_equal(PyList_GET_SIZE(dtypes), outputs_.size()))
       throw InternalError("a run needs a list of the input arrays and one of the output types");
     std::unique_ptr<Lane> lane = take_lane();
     try {
-      Object results = run_on(*lane, arrays, dtypes);
+      Object results = run_on(*lane, arrays, dtypes, stop);
       idle_.push_back(std::move(lane));
       return results;
-    } catch (const Error&) {
+    } catch (...) {
       idle_.push_back(std::move(lane));
       throw;
     }
@@ -85,9 +101,11 @@ class Runner {
  private:
   std::unique_ptr<Lane> take_lane() {
     if (idle_.empty()) {
+      // Runs that overlap must not draw the same random numbers.
+      KilnOptions options = options_;
+      options.random_series = lane_count_++;
       const WithoutGil released;  // A GPU's driver may compile for seconds.
-      return std::make_unique<Lane>(Lane{Context(model_, options_), std::vector<DLTensor>(inputs_.size()),
-                                         std::vector<DLTensor>(outputs_.size())});
+      return std::make_unique<Lane>(model_, options);
     }
     std::unique_ptr<Lane> lane = std::move(idle_.back());
     idle_.pop_back();
@@ -128,7 +146,7 @@ class Runner {
     return array;
   }
 
-  Object run_on(Lane& lane, PyObject* arrays, PyObject* dtypes) {
+  Object run_on(Lane& lane, PyObject* arrays, PyObject* dtypes, uint8_t* stop) {
     for (Py_ssize_t i = 0; i < std::ssize(inputs_); ++i) lane.inputs[i] = view_input(arrays, i, inputs_[i]);
     if (has_static_outputs_) {
       for (size_t i = 0; i < outputs_.size(); ++i) lane.outputs[i] = kiln_tensor(&outputs_[i], nullptr, nullptr);
@@ -144,10 +162,7 @@ class Runner {
       tensor.data = PyArray_DATA(as_array(array.get()));
       return array;
     });
-    {
-      const WithoutGil released;
-      lane.context.run(lane.inputs, lane.outputs);
-    }
+    lane.watch.watch(stop, [&] { lane.context.run(lane.inputs, lane.outputs); });
     for (Py_ssize_t i = 0; i < std::ssize(outputs_); ++i) {
       if (PyList_GET_ITEM(results.get(), i) != Py_None) continue;
       Object array = new_array(lane.outputs[i], PyList_GET_ITEM(dtypes, i));
@@ -162,6 +177,7 @@ class Runner {
   std::shared_ptr<Recycler> recycler_;
   KilnOptions options_ = kiln_default_options();
   bool has_static_outputs_ = false;
+  int32_t lane_count_ = 0;
   std::vector<std::unique_ptr<Lane>> idle_;
 };
 
@@ -237,8 +253,10 @@ PyObject* gpu_name(PyObject* /*module*/, PyObject* handle) {
 
 PyObject* run(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
   return guarded([&] {
-    if (count != 3) throw InternalError("run takes three arguments");
-    return runner_of(args[0]).run(args[1], args[2]);
+    if (count != 4) throw InternalError("run takes four arguments");
+    const bool has_flag = PyByteArray_Check(args[3]) && PyByteArray_GET_SIZE(args[3]) > 0;
+    auto* const stop = has_flag ? reinterpret_cast<uint8_t*>(PyByteArray_AS_STRING(args[3])) : nullptr;
+    return runner_of(args[0]).run(args[1], args[2], stop);
   });
 }
 

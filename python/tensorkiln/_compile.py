@@ -51,7 +51,7 @@ def _temporary_folder(stack: ExitStack) -> str:
     return stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorkiln-"))
 
 
-def _source(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
+def source_of(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
     """Gives a serialized model and False, or a path and True."""
     if isinstance(model, str | os.PathLike):
         return encode_path(model, "the model"), True
@@ -121,7 +121,7 @@ def compile(
 
     plugin_paths, converters = split_plugins(plugins)
     with ExitStack() as stack:
-        source, is_path = _source(model, stack)
+        source, is_path = source_of(model, stack)
         library = os.path.join(_temporary_folder(stack), "model.so") if output is None else output
         _compiler.compile(
             model=source,

@@ -1,3 +1,12 @@
+from typing import TypeAlias
+
+# The name, the element type as in TensorProto, and the shape if there is one.
+DeclaredValue: TypeAlias = tuple[str, str, list[int | str | None] | None]
+
+# The inputs that need a value, those that have an initializer, and the outputs.
+def signature(
+    model: bytes, is_path: bool, /
+) -> tuple[list[DeclaredValue], list[DeclaredValue], list[DeclaredValue]]: ...
 def compile(
     model: bytes,
     is_path: bool,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from ._error import Error
@@ -23,9 +25,22 @@ def is_on_cuda(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
 
 
+def _is_from(library: str, kind: str, value: Any) -> bool:
+    """Imports nothing: whoever has such a value has imported its library."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
+def _its_gpu_as_current(value: Any) -> Any:
+    """For `with`. A stream's number refers to the producer's current GPU, and PyTorch exports from no other."""
+    if _is_from("torch", "Tensor", value):
+        return sys.modules["torch"].cuda.device(value.device)
+    return value.device if _is_from("cupy", "ndarray", value) else nullcontext()
+
+
 def borrow(value: Any, what: str) -> CudaTensor:
     try:
-        capsule = value.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
+        with _its_gpu_as_current(value):
+            capsule = value.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
     except (BufferError, RuntimeError, TypeError, ValueError) as reason:
         raise Error(f"{what} is on a GPU, and cannot be shared through DLPack\n  note: {reason}") from reason
     return CudaTensor(capsule, tuple(getattr(value, "shape", ())))

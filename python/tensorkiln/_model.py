@@ -71,6 +71,13 @@ class _Library:
         self.plain_inputs = [(codec.port.name, codec.port.dtype) for codec in self.inputs if len(codec.dtypes) == 1]
         self.has_plain_inputs = len(self.plain_inputs) == len(self.inputs)
 
+    def run(self, feeds: Mapping[str, Any], stop: bytearray | None) -> dict[str, Any]:
+        tensors = _runtime.run(self.handle, self.encode(feeds), self.output_dtypes, stop)
+        if self.has_plain_outputs:
+            return dict(zip(self.output_names, tensors))  # noqa: B905 (a keyword argument makes zip slow)
+        rest = iter(tensors)
+        return {codec.port.name: codec.decode(rest) for codec in self.outputs}
+
     def encode(self, feeds: Mapping[str, Any]) -> list[NDArray[Any] | CudaTensor]:
         # The usual case takes a fraction of a microsecond, which counts for a small model.
         if self.has_plain_inputs and type(feeds) is dict and len(feeds) == len(self.plain_inputs):
@@ -145,12 +152,7 @@ class Model:
         A sequence is a list of arrays, and an absent optional is None. A model compiled for CUDA also takes
         tensors in its GPU's memory, such as PyTorch's and CuPy's.
         """
-        library = self._library
-        tensors = _runtime.run(library.handle, library.encode(feeds), library.output_dtypes)
-        if library.has_plain_outputs:
-            return dict(zip(library.output_names, tensors))  # noqa: B905 (a keyword argument makes zip slow)
-        rest = iter(tensors)
-        return {codec.port.name: codec.decode(rest) for codec in library.outputs}
+        return self._library.run(feeds, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:

@@ -101,7 +101,11 @@ def serve(control: socket.socket, script: str, patience: float, uses_gpu: bool) 
         except ray.exceptions.RayError as fault:
             ray.kill(actor)
             is_busy = isinstance(fault, ray.exceptions.GetTimeoutError)
-            reason = f"its {'CPUs and GPUs' if uses_gpu else 'CPUs'} did not come free" if is_busy else str(fault).partition("\n")[0]
+            reason = (
+                f"its {'CPUs and GPUs' if uses_gpu else 'CPUs'} did not come free"
+                if is_busy
+                else str(fault).partition("\n")[0]
+            )
             notify(control, f"left out {name}: {reason}")
             continue
         with relay(actor) as theirs:

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import enum
+import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._compile import compile
 from ._error import Error
-from ._model import StrPath, quoted, thread_count
-from ._ports import Port
+from ._model import Model, StrPath, quoted, thread_count
 from ._providers import CPU, Provider, ProviderOptions, Providers, choose_provider
+from ._signature import NodeArg, Signature
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-# Where ONNX's name for a type is not NumPy's with the underscore dropped.
-_ONNX_TYPE_NAMES = {
-    "float32": "float",
-    "float64": "double",
-    "float4_e2m1fn": "float4e2m1",
-    "float8_e8m0fnu": "float8e8m0",
-}
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -63,16 +57,22 @@ class SessionOptions:
 
 
 class RunOptions:
-    """Has no effect."""
+    """Of the fields only `terminate` has an effect."""
 
     log_severity_level = 2
     log_verbosity_level = 0
 
+    def __init__(self) -> None:
+        self._stop = bytearray(1)
 
-class NodeArg(NamedTuple):
-    name: str
-    type: str
-    shape: list[int | str]
+    @property
+    def terminate(self) -> bool:
+        """While it is set, runs with these options end with an error, also those that other threads have begun."""
+        return bool(self._stop[0])
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._stop[0] = bool(value)
 
 
 class ModelMetadata(NamedTuple):
@@ -98,10 +98,12 @@ def set_default_logger_severity(level: int) -> None:
     """Has no effect: nothing is logged."""
 
 
-def _node_arg(port: Port) -> NodeArg:
-    kind = f"tensor({_ONNX_TYPE_NAMES.get(port.dtype.name, port.dtype.name.replace('_', ''))})"
-    kind = f"seq({kind})" if port.is_sequence else kind
-    return NodeArg(port.name, f"optional({kind})" if port.is_optional else kind, list(port.shape))
+def _file_state(source: Any) -> tuple[int, ...] | None:
+    """Differs once a path leads to other contents. None if the source is no file."""
+    if not isinstance(source, str | os.PathLike) or not os.path.exists(source):
+        return None
+    status = os.stat(source)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class InferenceSession:
@@ -117,14 +119,41 @@ class InferenceSession:
     ) -> None:
         self._options = sess_options or SessionOptions()
         self._source = path_or_bytes
+        self._source_state = _file_state(path_or_bytes)
+        self._signature = Signature(path_or_bytes)
+        self._compiling = threading.Lock()
         self._compile_for(choose_provider(providers, provider_options))
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._source = os.path.abspath(path_or_bytes)
+
+    def _compile(self, provider: Provider, inputs: list[str] | None = None) -> Model:
+        if _file_state(self._source) != self._source_state:
+            raise Error(
+                f"{self._source!s} has changed or gone since the session was made, and must now be compiled again"
+                "\n  help: make a new session, or give it the model's bytes"
+            )
+        threads = thread_count(self._options.intra_op_num_threads)
+        plugins = getattr(self._options, "_plugins", None)
+        model = compile(self._source, target=provider.target, inputs=inputs, plugins=plugins)
+        model._threads, model._gpu = threads, provider.gpu
+        return model
 
     def _compile_for(self, provider: Provider) -> None:
-        threads = thread_count(self._options.intra_op_num_threads)
-        model = compile(self._source, target=provider.target, plugins=getattr(self._options, "_plugins", None))
-        model._threads, model._gpu = threads, provider.gpu
+        model = self._compile(provider)
         self._output_names = [port.name for port in model.outputs]
         self._model, self._provider = model, provider
+        self._models_by_overridden: dict[frozenset[str], Model] = {}
+
+    def _model_for(self, feeds: Mapping[str, Any]) -> Model:
+        """Initializers are compiled in, so each set of them that is fed needs a library in which they are inputs."""
+        defaulted = self._signature.defaulted
+        if not defaulted or not isinstance(feeds, Mapping) or not (overridden := frozenset(defaulted.keys() & feeds)):
+            return self._model
+        with self._compiling:
+            if overridden not in self._models_by_overridden:
+                inputs = [port.name for port in self._model.inputs] + sorted(overridden)
+                self._models_by_overridden[overridden] = self._compile(self._provider, inputs)
+            return self._models_by_overridden[overridden]
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -132,7 +161,7 @@ class InferenceSession:
         """Gives the named outputs, or all of them for None."""
         if isinstance(output_names, str):
             raise Error(f'output_names must be a list or None\n  help: write ["{output_names}"]')
-        outputs = self._model.run(input_feed)
+        outputs = self._model_for(input_feed)._library.run(input_feed, getattr(run_options, "_stop", None))
         try:
             return [outputs[name] for name in output_names or self._output_names]
         except KeyError as error:
@@ -141,14 +170,14 @@ class InferenceSession:
             ) from None
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(port) for port in self._model.inputs]
+        return [self._signature.input(port) for port in self._model.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(port) for port in self._model.outputs]
+        return [self._signature.output(port) for port in self._model.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """There are none: weights are compiled in."""
-        return []
+        """The inputs that have an initializer. The first run that feeds a new set of them compiles the model again."""
+        return list(self._signature.defaulted.values())
 
     def get_session_options(self) -> SessionOptions:
         return self._options

@@ -25,7 +25,7 @@ explain::Profile measure(const std::filesystem::path& model, CompileOptions opti
   const int threads = runtime::available_cpus();
 
   explain::Profile profile;
-  for (KernelTime& kernel : time_kernels(library, feeds.tensors(), kiln_default_options(), kRuns)) {
+  for (KernelTime& kernel : time_kernels(library, feeds.tensors(), RunFlags().options_for(library), kRuns)) {
     profile.kernels.push_back({std::move(kernel.kernel), std::move(kernel.nodes), kernel.seconds});
   }
   for (const DLTensor& tensor : feeds.tensors()) profile.shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim);

@@ -24,6 +24,7 @@ KilnOptions RunFlags::options_for(const Model& model) const {
   KilnOptions options = kiln_default_options();
   options.threads = threads;
   options.gpu = std::max(gpu, 0);
+  options.pads_sub_byte_types = 1;
   return options;
 }
 

@@ -42,7 +42,7 @@ std::span<const float> floats_of(const DLTensor& tensor) {
 }
 
 Runner::Runner(const Model& model, int threads)
-    : model_(model), context_(model, {.size = sizeof(KilnOptions), .threads = threads}) {}
+    : model_(model), context_(model, {.size = sizeof(KilnOptions), .threads = threads, .pads_sub_byte_types = 1}) {}
 
 std::vector<DLTensor> Runner::run(const Batch& batch, const void* extra) {
   const KilnSignature& signature = model_.info().inputs;

@@ -50,9 +50,9 @@ TEST_F(ObjectCacheTest, GivesBackWhatWasStored) {
 TEST_F(ObjectCacheTest, AnyDamageIsAMiss) {
   const ObjectCache cache(folder_);
   cache.store("a", {"code", 128, 256});
-  const fs::path path = folder_ / "a.kernel";
+  const fs::path path = *fs::directory_iterator(folder_);
   const std::string good = contents(path);
-  fs::copy_file(path, folder_ / "b.kernel");
+  fs::copy_file(path, folder_ / ("b" + path.filename().string().substr(1)));
   EXPECT_FALSE(cache.find("b"));
   for (size_t i = 0; i < good.size(); ++i) {
     std::string flipped = good;
@@ -64,6 +64,31 @@ TEST_F(ObjectCacheTest, AnyDamageIsAMiss) {
   }
   cache.store("a", {"code"});
   EXPECT_TRUE(cache.find("a"));
+}
+
+TEST_F(ObjectCacheTest, ServesOnlyTheBuildThatStored) {
+  EXPECT_FALSE(compiler_build_id().empty());
+  ObjectCache(folder_, "one").store("a", {"code"});
+  EXPECT_TRUE(ObjectCache(folder_, "one").find("a"));
+  EXPECT_FALSE(ObjectCache(folder_, "another").find("a"));
+}
+
+TEST_F(ObjectCacheTest, TrimsWhatWasUsedLongestAgoAndNothingElse) {
+  const ObjectCache cache(folder_);
+  for (const char* symbol : {"a", "b", "c"}) cache.store(symbol, {std::string(1000, 'x')});
+  std::ofstream(folder_ / "notes.kernel") << "not an entry";
+  for (const fs::path& path : fs::directory_iterator(folder_))
+    fs::last_write_time(path, fs::last_write_time(path) - std::chrono::hours(1));
+  EXPECT_TRUE(cache.find("b"));
+
+  cache.trim(4000);
+  EXPECT_EQ(file_count(), 4);
+  cache.trim(2000);
+  EXPECT_TRUE(cache.find("b"));
+  EXPECT_EQ(file_count(), 2);
+  cache.trim(0);
+  EXPECT_EQ(contents(folder_ / "notes.kernel"), "not an entry");
+  EXPECT_EQ(file_count(), 1);
 }
 
 TEST_F(ObjectCacheTest, AnUnwritableFolderKeepsNothing) {

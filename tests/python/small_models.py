@@ -46,3 +46,21 @@ def classifier() -> onnx.ModelProto:
     )
     model.graph.node[0].name = "conv"
     return model
+
+
+def counter() -> onnx.ModelProto:
+    """Gives x if `go` is false, and else never ends."""
+    graph = """(float x, bool go) => (float y) {
+        y = Loop <body = trip (int64 i, bool c, float v) => (bool d, float w) {
+            d = Identity(c)
+            w = Add(v, one)
+        }> ("", go, x)
+    }"""
+    return parse(graph, one=np.array(1, np.float32))
+
+
+def nibbles() -> onnx.ModelProto:
+    """Takes and gives elements of under a byte."""
+    return parse(
+        "(int4[n] x) => (int4[n] y) { wide = Cast <to = 6> (x) negated = Neg(wide) y = Cast <to = 22> (negated) }"
+    )

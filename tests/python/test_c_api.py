@@ -27,6 +27,7 @@ def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("c_api")
     models = {"net": small_models.classifier(), "add": small_models.adder(), "find": small_models.finder()}
     models |= {"softmax": small_models.softmax(), "draw": small_models.drawer()}
+    models |= {"count": small_models.counter(), "nibbles": small_models.nibbles()}
     for prefix, model in models.items():
         tensorkiln.compile(model, folder / f"{prefix}.so", prefix=prefix)
     tensorkiln.compile(models["add"], folder / "tall.so", prefix="tall", shapes={"a": (100_000, 3)})

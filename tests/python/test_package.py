@@ -154,6 +154,21 @@ def test_scalars_and_types_that_numpy_lacks() -> None:
         assert outputs["small"].dtype == ml_dtypes.float8_e4m3fn and outputs["small"].tolist() == [3, -6]
 
 
+def test_an_element_of_under_a_byte_takes_one(tmp_path: Path) -> None:
+    tensorkiln.compile(small_models.nibbles(), tmp_path / "model.so", target="x86-64-v2")
+    for on in (None, "qemu"):
+        y = tensorkiln.load(tmp_path / "model.so", on=on).run({"x": np.array([1, 2, 7, -3, 4], ml_dtypes.int4)})["y"]
+        assert y.dtype == ml_dtypes.int4 and y.tolist() == [-1, -2, -7, 3, -4]
+
+
+def test_a_seeded_series_repeats_on_each_load_and_never_among_threads(tmp_path: Path) -> None:
+    tensorkiln.compile(small_models.drawer(), tmp_path / "model.so")
+    first, second = (tensorkiln.load(tmp_path / "model.so", threads=1) for _ in range(2))
+    assert_array_equal([first.run({})["y"] for _ in range(3)], [second.run({})["y"] for _ in range(3)])
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: first.run({})["y"].tobytes(), range(2000)))) == 2000
+
+
 def test_sequences_and_optionals() -> None:
     graph = """(seq(float[n, 3]) items, optional(float[2, 3]) maybe) =>
                (seq(float[m, 3]) same, optional(float[2, 3]) also, bool present) {

@@ -41,6 +41,52 @@ def test_an_onnx_runtime_script_runs_with_only_its_import_changed(tmp_path: Path
         assert script(tensorkiln, source) == script(onnxruntime, source)
 
 
+def test_shapes_have_the_models_own_names_for_sizes() -> None:
+    model = small_models.parse(
+        """(float[batch, ?, 4] x, float[?] unread) => (float[batch, twice, 4] both, int64[?, ?] at, float[?, ?, ?] y) {
+            both = Concat <axis = 1> (x, x)
+            at = NonZero(x)
+            y = Neg(x)
+        }"""
+    )
+    session = tensorkiln.InferenceSession(model)
+    peer = onnxruntime.InferenceSession(model.SerializeToString())
+    shapes = [["batch", None, 4], [None], ["batch", "twice", 4], [3, None], ["batch", None, 4]]
+    for engine in (session, peer):
+        assert [arg.shape for arg in engine.get_inputs() + engine.get_outputs()] == shapes
+
+
+def with_defaults() -> onnx.ModelProto:
+    graph = (
+        "(float[2] x, float[n] gain, float bias, int64 unread) => (float[2] y) { z = Mul(x, gain) y = Add(z, bias) }"
+    )
+    return small_models.parse(graph, gain=np.array([2], np.float32), bias=np.array(1, np.float32))
+
+
+def test_an_input_that_has_an_initializer_may_be_fed() -> None:
+    def script(ort: Any) -> list[Any]:
+        session = ort.InferenceSession(with_defaults().SerializeToString())
+        needed = {"x": X[0, 1:], "unread": np.array(0)}
+        extras = [{}, {"gain": X[1, :2]}, {"gain": X[1, :1]}, {"bias": np.array(5, np.float32), "gain": X[1, 1:]}, {}]
+        return [
+            [arg.name for arg in session.get_inputs()],
+            [(arg.name, arg.type, arg.shape) for arg in session.get_overridable_initializers()],
+            [session.run(None, needed | extra)[0].tolist() for extra in extras],
+        ]
+
+    assert script(tensorkiln) == script(onnxruntime)
+
+
+def test_a_session_never_compiles_a_file_that_has_changed(tmp_path: Path) -> None:
+    onnx.save(with_defaults(), tmp_path / "model.onnx")
+    session = tensorkiln.InferenceSession(tmp_path / "model.onnx")
+    onnx.save(small_models.adder(), tmp_path / "model.onnx")
+    feeds = {"x": X[0, 1:], "unread": 0}
+    with pytest.raises(tensorkiln.Error, match="has changed or gone"):
+        session.run(None, feeds | {"bias": 3})
+    assert session.run(None, feeds)[0].tolist() == [3, 5]
+
+
 def test_a_session_warns_of_other_providers_and_refuses_unknown_outputs() -> None:
     with pytest.warns(UserWarning, match="TensorrtExecutionProvider"):
         session = tensorkiln.InferenceSession(small_models.adder(), providers=[("TensorrtExecutionProvider", {})])

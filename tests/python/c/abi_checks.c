@@ -1,6 +1,7 @@
 /* Checks of the C ABI, one for each argument of main. test_c_api.py builds it against these models:
  *   net: fixed shapes;  softmax: of float[n, m];  add: a[n, 3] + b[n, 3];  tall: the same, of many rows;
- *   find: the indices of the nonzero elements of int64[n];  draw: seeded random numbers. */
+ *   find: the indices of the nonzero elements of int64[n];  draw: seeded random numbers;
+ *   count: a loop that goes on while its second input is true;  nibbles: negates int4[n]. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -12,9 +13,11 @@
 #include <xmmintrin.h>
 
 #include "add.h"
+#include "count.h"
 #include "draw.h"
 #include "find.h"
 #include "net.h"
+#include "nibbles.h"
 #include "softmax.h"
 #include "tall.h"
 
@@ -259,9 +262,11 @@ static void a_run_ignores_and_keeps_the_callers_float_mode(void) {
 }
 
 static void each_context_repeats_a_seeded_series(void) {
-  float draws[2][2][draw_output0_elements];
-  for (int k = 0; k < 2; ++k) {
-    KilnContext* context = create(draw_tensorkiln_api(), with_threads(1));
+  float draws[3][2][draw_output0_elements];
+  for (int k = 0; k < 3; ++k) {
+    KilnOptions options = with_threads(1);
+    options.random_series = k / 2;
+    KilnContext* context = create(draw_tensorkiln_api(), options);
     for (int run = 0; run < 2; ++run) {
       DLTensor output = kiln_tensor(draw_describe()->outputs.tensors, draws[k][run], NULL);
       CHECK(draw_run(context, NULL, 0, &output, 1) == KILN_OK);
@@ -270,6 +275,81 @@ static void each_context_repeats_a_seeded_series(void) {
   }
   CHECK(memcmp(draws[0], draws[1], sizeof draws[0]) == 0);
   CHECK(memcmp(draws[0][0], draws[0][1], sizeof draws[0][0]) != 0);
+  for (int run = 0; run < 2; ++run) CHECK(memcmp(draws[0][run], draws[2][0], sizeof draws[0][0]) != 0);
+}
+
+static int count_down(void* left) { return --*(int*)left < 0; }
+
+static void a_run_may_be_cancelled_at_any_point(void) {
+  int left = 0;
+  KilnOptions options = with_allocator(2);
+  options.cancel = (KilnCancel){count_down, &left};
+  KilnContext* context = create(count_tensorkiln_api(), options);
+  const KilnTensorInfo* info = count_describe()->inputs.tensors;
+  const float x = 7;
+  char go = 0;
+  const DLTensor inputs[] = {kiln_tensor(&info[0], &x, NULL), kiln_tensor(&info[1], &go, NULL)};
+  for (int checks = 0; checks < 20; ++checks) {
+    DLTensor output = {0};
+    left = checks, go = 1;
+    CHECK(count_run(context, inputs, 2, &output, 1) == KILN_CANCELLED && left == -1);
+    CHECK(strstr(count_last_error(context), "cancelled"));
+    left = 100, go = 0;
+    CHECK(count_run(context, inputs, 2, &output, 1) == KILN_OK && *(float*)output.data == 7);
+  }
+  count_destroy(context);
+  CHECK(allocated_bytes == 0);
+}
+
+static void outputs_may_touch_inputs_but_not_overlap_them(void) {
+  KilnContext* context = create(add_tensorkiln_api(), with_threads(1));
+  float x[18] = {0};
+  const int64_t shape[] = {2, 3};
+  const DLTensor inputs[] = {addend(x + 6, shape), addend(x + 6, shape)};
+  for (int start = 0; start <= 12; ++start) {
+    DLTensor output = addend(x, shape);
+    output.byte_offset = start * sizeof(float);
+    x[6] = x[11] = 1;
+    CHECK(add_run(context, inputs, 2, &output, 1) == (start % 12 == 0 ? KILN_OK : KILN_INVALID_ARGUMENT));
+    CHECK(x[6] == 1 && x[11] == 1);
+    if (start == 11) CHECK_ERROR(context, "output \"sum\" shares 4 bytes with input");
+  }
+  add_destroy(context);
+}
+
+static void outputs_have_strides(void) {
+  KilnContext* context = create(add_tensorkiln_api(), with_threads(1));
+  const float x[6] = {0};
+  const int64_t shape[] = {2, 3};
+  const DLTensor inputs[] = {addend(x, shape), addend(x, shape)};
+  DLTensor promised = {0}, given = {0};
+  CHECK(add_output_shapes(context, inputs, 2, &promised, 1) == KILN_OK &&
+        add_run(context, inputs, 2, &given, 1) == KILN_OK);
+  CHECK(promised.strides[0] == 3 && promised.strides[1] == 1 && given.strides[0] == 3 && given.strides[1] == 1);
+  add_destroy(context);
+}
+
+/* Five elements of `bytes` bytes, into the caller's buffer and into the context's. */
+static void check_nibbles(KilnOptions options, const char* x, const char* y, size_t bytes) {
+  KilnContext* context = create(nibbles_tensorkiln_api(), options);
+  const int64_t count = 5;
+  char both[11] = {0};
+  memcpy(both, x, bytes);
+  both[2 * bytes] = '!';
+  const DLTensor input = kiln_tensor(nibbles_describe()->inputs.tensors, both, &count);
+  DLTensor output = kiln_tensor(nibbles_describe()->outputs.tensors, both + bytes, &count), owned = {0};
+  CHECK(nibbles_run(context, &input, 1, &output, 1) == KILN_OK &&
+        nibbles_run(context, &input, 1, &owned, 1) == KILN_OK);
+  CHECK(memcmp(output.data, y, bytes) == 0 && memcmp(owned.data, y, bytes) == 0 && both[2 * bytes] == '!');
+  nibbles_destroy(context);
+  CHECK(allocated_bytes == 0);
+}
+
+static void elements_of_under_a_byte_are_packed_or_padded(void) {
+  KilnOptions options = with_allocator(1);
+  check_nibbles(options, "\x21\xd7\x04", "\xef\x39\x0c", 3);
+  options.pads_sub_byte_types = 1;
+  check_nibbles(options, "\x01\x02\x07\x0d\x04", "\x0f\x0e\x09\x03\x0c", 5);
 }
 
 static void the_profile_names_the_nodes(void) {
@@ -358,6 +438,10 @@ int main(int argc, char** argv) {
   RUN_IF_NAMED(a_custom_parallel_for_runs_the_loops);
   RUN_IF_NAMED(a_run_ignores_and_keeps_the_callers_float_mode);
   RUN_IF_NAMED(each_context_repeats_a_seeded_series);
+  RUN_IF_NAMED(a_run_may_be_cancelled_at_any_point);
+  RUN_IF_NAMED(outputs_may_touch_inputs_but_not_overlap_them);
+  RUN_IF_NAMED(outputs_have_strides);
+  RUN_IF_NAMED(elements_of_under_a_byte_are_packed_or_padded);
   RUN_IF_NAMED(the_profile_names_the_nodes);
   RUN_IF_NAMED(wrong_tensors_are_refused);
   RUN_IF_NAMED(options_carry_their_size);

@@ -286,6 +286,33 @@ static void check_refused(KilnOptions wrong, KilnStatus status, const char* text
   net_destroy(context);
 }
 
+static void overlapping_tensors_are_refused(void) {
+  open_device(0);
+  KilnContext* context = create(net_tensorkiln_api(), options());
+  const DLTensor input = floats_on_gpu(ramp, 0, NULL);
+  DLTensor output = input;
+  output.byte_offset = 8 * sizeof(float);
+  CHECK(net_run(context, &input, 1, &output, 1) == KILN_INVALID_ARGUMENT);
+  CHECK_ERROR(context, "shares 224 bytes with input");
+  run_net(context, 0);
+  net_destroy(context);
+}
+
+static int count_down(void* left) { return --*(int*)left < 0; }
+
+static void a_run_may_be_cancelled(void) {
+  int left = 1;
+  KilnOptions cancellable = options();
+  cancellable.cancel = (KilnCancel){count_down, &left};
+  KilnContext* context = create(net_tensorkiln_api(), cancellable);
+  const DLTensor input = floats(ramp, NULL);
+  DLTensor output = {0};
+  CHECK(net_run(context, &input, 1, &output, 1) == KILN_CANCELLED);
+  left = 100;
+  run_net(context, 0);
+  net_destroy(context);
+}
+
 static void options_are_checked(void) {
   KilnOptions given = options();
   given.gpu = -1;
@@ -405,6 +432,8 @@ int main(int argc, char** argv) {
   RUN_IF_NAMED(threads_share_a_model);
   RUN_IF_NAMED(the_profile_times_kernels);
   RUN_IF_NAMED(wrong_tensors_are_refused);
+  RUN_IF_NAMED(overlapping_tensors_are_refused);
+  RUN_IF_NAMED(a_run_may_be_cancelled);
   RUN_IF_NAMED(options_are_checked);
   RUN_IF_NAMED(a_forked_child_is_told);
   RUN_IF_NAMED(the_callers_state_is_kept);
