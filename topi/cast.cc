@@ -46,13 +46,25 @@ Value to_integer(const Value& x, DType to) {
   return is_storage_only(to) ? wrapped & make_const(type, (1 << bit_width(to)) - 1) : wrapped;
 }
 
+/// A float32 that rounds to the same float of at most 9 significant bits as the integer does. Where the integer is too
+/// long, its low bits give way to one that says whether any was set. A float64 would do, but not every GPU has those.
+Value float_for_narrowing(const Value& x) {
+  constexpr int kKeptBits = 10, kStep = 14;
+  Value shortened = x;
+  for (int dropped = kStep; dropped + kKeptBits < x.type().bits(); dropped += kStep) {
+    const Value last = make_const(x.type(), int64_t{1} << dropped), low = x & (last - 1);
+    const Value magnitude = x.type().is_int() ? Halide::abs(x) : x;
+    shortened = select(magnitude >> (dropped + kKeptBits) != 0, (x ^ low) | select(low != 0, last, make_zero(x.type())),
+                       shortened);
+  }
+  return Halide::cast<float>(shortened);
+}
+
 Value convert(const Value& x, const CastAttrs& attrs) {
   if (attrs.to == DType::kBool) return x.type().is_bool() ? x : !(x == make_zero(x.type()));
   if (is_integer(attrs.to)) return to_integer(x, attrs.to);
   if (!is_storage_only(attrs.to)) return Halide::cast(halide_type(attrs.to), x);
-  if (x.type().is_float()) return encode_float(x, attrs);
-  // A float that is wide enough for the integer, so that it is rounded only once.
-  return encode_float(Halide::cast(Halide::Float(x.type().bits() > 16 ? 64 : 32), x), attrs);
+  return encode_float(x.type().is_float() ? x : float_for_narrowing(x), attrs);
 }
 
 Tensor cast(const Compute& c) {

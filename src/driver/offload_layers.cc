@@ -37,6 +37,7 @@ class LayerLister {
   }
 
   std::vector<OffloadLayer> list(const Function& function) && {
+    may_use_float64_ = gpu_may_use_float64(function, target_);
     add(function);
     if (!layers_.empty()) std::ranges::copy(unclaimed_, std::back_inserter(layers_.back().transfers));
     return std::move(layers_);
@@ -103,7 +104,7 @@ class LayerLister {
       return layer;
     }
     layer.is_kept = std::ranges::any_of(step.span, [&](const auto& node) { return kept_.contains(node->name); });
-    if (const std::optional<std::string> obstacle = gpu_obstacle(step, target_)) {
+    if (const std::optional<std::string> obstacle = gpu_obstacle(step, target_, may_use_float64_)) {
       layer.reason = *obstacle;
       layer.is_host_only = !step.is("check_indices");
     } else if (layer.is_kept || !is_partitioned_) {
@@ -116,7 +117,7 @@ class LayerLister {
 
   const Target& target_;
   std::set<std::string> kept_;
-  bool is_partitioned_;
+  bool is_partitioned_, may_use_float64_ = true;
   std::vector<OffloadLayer> layers_;
   /// Transfers that wait for a layer to be counted with.
   std::vector<const Binding*> unclaimed_;

@@ -83,7 +83,7 @@ TEST(GpuLowering, ATiledProductKeepsSumsInRegistersAndOperandsInSharedMemory) {
   EXPECT_TRUE(product.kernel.launches[0].blocks.is(4));
   EXPECT_EQ(product.kernel.launches[0].threads, 256);
   EXPECT_EQ(product.count(R"(local float (left|right)_\d+\[256\])"), 2) << product.source;
-  EXPECT_EQ(product.count(R"(\n  float sum_\d+\[16\])"), 1) << product.source;
+  EXPECT_EQ(product.count(R"(\n  float sum_\d+\[turns\]\[16\])"), 1) << product.source;
   // One before the operands are overwritten, and one before they are read.
   EXPECT_EQ(product.count("barrier"), 2) << product.source;
 }

@@ -3,7 +3,10 @@
 
 #include <bit>
 #include <cmath>
+#include <set>
 
+#include "codegen/gpu/barriers.h"
+#include "codegen/gpu/opencl_prelude.h"
 #include "schedule/pipeline.h"
 
 namespace kiln::gpu {
@@ -16,11 +19,33 @@ using hi::Call;
 /// Compilers limit how deep brackets may nest, so a longer expression gets a name.
 constexpr size_t kLongestExpression = 100;
 
+/// Whether some part of it satisfies `test`.
+template <typename Node, typename Test>
+bool contains(const hi::IRHandle& code, Test test) {
+  struct Finder : hi::IRGraphVisitor {
+    explicit Finder(Test test) : test(test) {}
+    using IRGraphVisitor::visit;
+    void visit(const Node* node) override {
+      found = found || test(*node);
+      IRGraphVisitor::visit(node);
+    }
+    Test test;
+    bool found = false;
+  } finder(test);
+  code.accept(&finder);
+  return finder.found;
+}
+
+bool has_barrier(const hi::Stmt& code) {
+  return contains<Call>(code, [](const Call& call) { return call.name == kBarrier; });
+}
+
 class OpenClWriter : public hi::IRVisitor {
  public:
   std::string write(const Program& program) {
     for (const Entry& entry : program.entries) write_entry(program, entry);
-    return needs_double_ ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" + text_ : text_;
+    return fmt::format("{}{}{}{}{}", needs_double_ ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
+                       kOpenClTurns, divides_ ? kOpenClDivide : "", takes_roots_ ? kOpenClSqrt : "", text_);
   }
 
  private:
@@ -31,19 +56,86 @@ class OpenClWriter : public hi::IRVisitor {
           fmt::format("global {0}char* restrict {1}_base, ulong {1}_offset", constness(buffer), buffer.name));
     }
     for (const std::string& scalar : program.scalars) parameters.push_back("long " + scalar);
-    line(fmt::format("kernel __attribute__((reqd_work_group_size({}, 1, 1)))", entry.threads));
+    line(fmt::format("kernel __attribute__((reqd_work_group_size(({} - 1) / KILN_TURNS({}) + 1, 1, 1)))", entry.threads,
+                     entry.name));
     open(fmt::format("void {}(\n    {})", entry.name, fmt::join(parameters, ",\n    ")));
     for (const Buffer& buffer : program.buffers) {
       line(fmt::format("global {0}{1}* {2} = (global {0}{1}*)({2}_base + ({2}_offset & ~{3}UL));", constness(buffer),
                        name_of(buffer.type), buffer.name, buffer.alignment - 1));
     }
-    for (const auto& [arrays, space] : {std::pair(&entry.shared, "local "), std::pair(&entry.local, "")}) {
-      for (const Array& array : *arrays)
-        line(fmt::format("{}{} {}[{}] __attribute__((aligned(16)));", space, name_of(array.type), array.name,
-                         array.size));
+    line(fmt::format("enum {{ threads = {}, turns = KILN_TURNS({}) }};", entry.threads, entry.name));
+    for (const Array& array : entry.shared)
+      line(fmt::format("local {} {}[{}] __attribute__((aligned(16)));", name_of(array.type), array.name, array.size));
+    for (const Array& array : entry.local) {
+      line(fmt::format("{} {}[turns][{}] __attribute__((aligned(16)));", name_of(array.type), array.name, array.size));
+      by_turn_.insert(array.name);
     }
-    line(fmt::format("const int {} = get_local_id(0), {} = get_group_id(0);", kThread, kBlock));
-    entry.body.accept(this);
+    line(fmt::format("const int turn = 0, {} = get_local_id(0), {} = get_group_id(0);", kThread, kBlock));
+    write_for_block(entry.body);
+    close();
+  }
+
+  /// Has each thread take its turn at every stretch of code between barriers. The loops and branches around a barrier
+  /// go the same way in all threads, so the first turn's values serve for those.
+  void write_for_block(const hi::Stmt& code) {
+    if (!has_barrier(code)) return write_for_each_thread([&] { code.accept(this); });
+    if (is_barrier(code)) return line("barrier(CLK_LOCAL_MEM_FENCE);");
+    if (const auto* loop = code.as<hi::For>()) return write_loop(*loop, &OpenClWriter::write_for_block);
+    if (const auto* branch = code.as<hi::IfThenElse>()) return write_branch(*branch, &OpenClWriter::write_for_block);
+    if (const auto* let = code.as<hi::LetStmt>()) {
+      define_for_block(let->name, let->value);
+      return write_for_block(let->body);
+    }
+    std::vector<hi::Stmt> stretch;
+    for (hi::Stmt rest = code; rest.defined();) {
+      const auto* block = rest.as<hi::Block>();
+      const hi::Stmt part = block != nullptr ? block->first : rest;
+      rest = block != nullptr ? block->rest : hi::Stmt();
+      const bool waits = has_barrier(part);
+      if (!waits) stretch.push_back(part);
+      if ((waits || !rest.defined()) && !stretch.empty()) write_for_block(hi::Block::make(std::exchange(stretch, {})));
+      if (waits) write_for_block(part);
+    }
+  }
+
+  void write_for_each_thread(const std::function<void()>& write_body) {
+    open("KILN_EACH_THREAD");
+    write_body();
+    close();
+  }
+
+  void define_for_block(const std::string& name, const Value& value) {
+    const auto is_own = [&](const auto& node) { return node.name == kThread || by_turn_.contains(node.name); };
+    if (!contains<hi::Variable>(value, is_own) && !contains<hi::Load>(value, is_own))
+      return define(value.type(), name, whole(value));
+    line(fmt::format("{} {}[turns];", name_of(value.type()), name));
+    write_for_each_thread([&] { line(fmt::format("{}[turn] = {};", name, whole(value))); });
+    by_turn_.insert(name);
+  }
+
+  [[nodiscard]] std::string own(const std::string& name) const {
+    return by_turn_.contains(name) ? name + "[turn]" : name;
+  }
+
+  using WriteBody = void (OpenClWriter::*)(const hi::Stmt&);
+  void write_for_thread(const hi::Stmt& code) { code.accept(this); }
+
+  void write_loop(const hi::For& loop, WriteBody write_body) {
+    const std::string first = operand(loop.min);
+    const std::string end = operand(hi::is_const_zero(loop.min) ? loop.extent : loop.min + loop.extent);
+    open(fmt::format("for (int {0} = {1}; {0} < {2}; ++{0})", loop.name, first, end));
+    (this->*write_body)(loop.body);
+    close();
+  }
+
+  void write_branch(const hi::IfThenElse& branch, WriteBody write_body) {
+    const std::string condition = whole(branch.condition);
+    open(fmt::format("if ({})", condition));
+    (this->*write_body)(branch.then_case);
+    close();
+    if (!branch.else_case.defined()) return;
+    open("else");
+    (this->*write_body)(branch.else_case);
     close();
   }
 
@@ -102,6 +194,13 @@ class OpenClWriter : public hi::IRVisitor {
     result_ = fmt::format("(({}){})", name_of(type), result_);
   }
 
+  void write_call(const std::string& function, const std::vector<Value>& args) {
+    std::vector<std::string> operands;
+    operands.reserve(args.size());
+    for (const Value& arg : args) operands.push_back(operand(arg));
+    result_ = fmt::format("{}({})", function, fmt::join(operands, ", "));
+  }
+
   using IRVisitor::visit;
   void visit(const hi::IntImm* number) override {
     // The least number of a type is no literal of it.
@@ -124,7 +223,7 @@ class OpenClWriter : public hi::IRVisitor {
       result_ = fmt::format("(({}){})", type, std::isnan(value) ? "NAN" : value > 0 ? "INFINITY" : "-INFINITY");
     }
   }
-  void visit(const hi::Variable* variable) override { result_ = variable->name; }
+  void visit(const hi::Variable* variable) override { result_ = own(variable->name); }
   void visit(const hi::Cast* cast) override {
     result_ = fmt::format("(({}){})", name_of(cast->type), operand(cast->value));
   }
@@ -134,7 +233,11 @@ class OpenClWriter : public hi::IRVisitor {
   void visit(const hi::Add* node) override { arithmetic(node->a, "+", node->b); }
   void visit(const hi::Sub* node) override { arithmetic(node->a, "-", node->b); }
   void visit(const hi::Mul* node) override { arithmetic(node->a, "*", node->b); }
-  void visit(const hi::Div* node) override { infix(node->a, "/", node->b); }
+  void visit(const hi::Div* node) override {
+    if (node->type != Halide::Float(32)) return infix(node->a, "/", node->b);
+    divides_ = true;
+    write_call("kiln_divide", {node->a, node->b});
+  }
   void visit(const hi::EQ* node) override { infix(node->a, "==", node->b); }
   void visit(const hi::NE* node) override { infix(node->a, "!=", node->b); }
   void visit(const hi::LT* node) override { infix(node->a, "<", node->b); }
@@ -147,7 +250,7 @@ class OpenClWriter : public hi::IRVisitor {
     result_ = fmt::format("({} ? {} : {})", condition, if_true, operand(node->false_value));
     if (node->type.bits() < 32) result_ = fmt::format("(({}){})", name_of(node->type), result_);
   }
-  void visit(const hi::Load* load) override { result_ = fmt::format("{}[{}]", load->name, operand(load->index)); }
+  void visit(const hi::Load* load) override { result_ = fmt::format("{}[{}]", own(load->name), operand(load->index)); }
   void visit(const hi::Let* let) override {
     define(let->value.type(), let->name, whole(let->value));
     let->body.accept(this);
@@ -169,10 +272,9 @@ class OpenClWriter : public hi::IRVisitor {
       result_ = "as_float((uint)get_num_groups(1) << 31)";  // A grid is 1 block high, which no compiler knows.
       return;
     }
-    std::vector<std::string> operands;
-    operands.reserve(args.size());
-    for (const Value& arg : args) operands.push_back(operand(arg));
-    result_ = fmt::format("{}({})", call->name, fmt::join(operands, ", "));
+    const bool is_root = call->name == "sqrt" && call->type == Halide::Float(32);
+    takes_roots_ |= is_root;
+    write_call(is_root ? "kiln_sqrt" : call->name, args);
   }
 
   void visit(const hi::LetStmt* let) override {
@@ -181,33 +283,19 @@ class OpenClWriter : public hi::IRVisitor {
   }
   void visit(const hi::Store* store) override {
     const std::string value = whole(store->value);
-    line(fmt::format("{}[{}] = {};", store->name, operand(store->index), value));
+    line(fmt::format("{}[{}] = {};", own(store->name), operand(store->index), value));
   }
-  void visit(const hi::For* loop) override {
-    const std::string first = operand(loop->min);
-    const std::string end = operand(hi::is_const_zero(loop->min) ? loop->extent : loop->min + loop->extent);
-    open(fmt::format("for (int {0} = {1}; {0} < {2}; ++{0})", loop->name, first, end));
-    loop->body.accept(this);
-    close();
-  }
-  void visit(const hi::IfThenElse* branch) override {
-    const std::string condition = whole(branch->condition);
-    open(fmt::format("if ({})", condition));
-    branch->then_case.accept(this);
-    close();
-    if (!branch->else_case.defined()) return;
-    open("else");
-    branch->else_case.accept(this);
-    close();
-  }
-  void visit(const hi::Evaluate* evaluate) override {
-    if (!hi::is_const(evaluate->value)) line("barrier(CLK_LOCAL_MEM_FENCE);");
-  }
+  void visit(const hi::For* loop) override { write_loop(*loop, &OpenClWriter::write_for_thread); }
+  void visit(const hi::IfThenElse* branch) override { write_branch(*branch, &OpenClWriter::write_for_thread); }
+  /// Apart from barriers, it is only ever of a constant.
+  void visit(const hi::Evaluate*) override {}
 
+  /// The variables and arrays of which there is one for each turn.
+  std::set<std::string> by_turn_;
   std::string text_, result_;
   size_t depth_ = 0;
   int count_ = 0;
-  bool needs_double_ = false, is_summing_ = false;
+  bool needs_double_ = false, divides_ = false, takes_roots_ = false, is_summing_ = false;
 };
 
 }  // namespace

@@ -55,6 +55,8 @@ int64_t argument_bytes(const Binding& kernel) {
          kScalarBytes * (std::ssize(sizes) + strides + kSpareScalars);
 }
 
+bool has_float64(const std::vector<Expr>& values) { return std::ranges::count(values, DType::kF64, &Expr::dtype) > 0; }
+
 /// Sizes, indices and conditions, as opposed to a model's data.
 bool is_bookkeeping(const Binding& kernel) {
   const auto is_index_or_tiny = [](const Expr& value) {
@@ -65,7 +67,8 @@ bool is_bookkeeping(const Binding& kernel) {
 
 class Chooser {
  public:
-  Chooser(const Target& target, const AssumedSizes& sizes) : target_(target), sizes_(sizes) {}
+  Chooser(const Target& target, const AssumedSizes& sizes, bool may_use_float64)
+      : target_(target), sizes_(sizes), may_use_float64_(may_use_float64) {}
 
   void run(Function& function, bool is_main) {
     for (Binding& call : function.bindings) {
@@ -82,7 +85,7 @@ class Chooser {
   /// The space of a step that has no choice.
   [[nodiscard]] std::optional<Space> fixed_space(const Binding& call) const {
     if (is_placed_not_computed(call)) return std::nullopt;
-    if (!call.is("kernel") || gpu_obstacle(call, target_)) return Space::kHost;
+    if (!call.is("kernel") || gpu_obstacle(call, target_, may_use_float64_)) return Space::kHost;
     return is_heavy(call) ? std::optional(Space::kGpu) : std::nullopt;
   }
 
@@ -145,7 +148,7 @@ class Chooser {
 
   void decide_bodies(Binding& call) {
     for (FunctionPtr& body : call.bodies) {
-      Chooser inner(target_, sizes_);
+      Chooser inner(target_, sizes_, may_use_float64_);
       const size_t skipped = call.args.size() - body->params.size();
       for (size_t i = skipped; i < call.args.size(); ++i) {
         inner.comes_from_[body->params[i - skipped]] =
@@ -159,6 +162,7 @@ class Chooser {
 
   const Target& target_;
   const AssumedSizes& sizes_;
+  bool may_use_float64_;
   /// The spaces of the steps without a choice that a value reaches through light ones.
   std::unordered_map<Expr, Spaces> leads_to_;
   /// Empty for inputs and constants, which may be had anywhere.
@@ -171,16 +175,22 @@ class Chooser {
 
 void choose_gpu_kernels(Function& function, const Target& target) {
   const AssumedSizes sizes(function);
-  Chooser(target, sizes).run(function, true);
+  Chooser(target, sizes, gpu_may_use_float64(function, target)).run(function, true);
 }
 
-std::optional<std::string> gpu_obstacle(const Binding& step, const Target& target) {
+bool gpu_may_use_float64(const Function& model, const Target& target) {
+  return target.gpu != Target::Gpu::kOpenCl || has_float64(model.params) || has_float64(model.results);
+}
+
+std::optional<std::string> gpu_obstacle(const Binding& step, const Target& target, bool may_use_float64) {
   if (step.is("check_indices")) return "check_indices runs on the host, which reports an index that is out of range";
   if (!step.is("kernel")) return fmt::format("{} runs on the host, as it has no code for a GPU", step.op->name);
   for (const Binding& call : step.bodies.at(0)->bindings) {
     if (call.is("scatter_elements") || call.is("scatter_nd") || call.is("cumulate"))
       return fmt::format("{} must write its elements in order", call.op->name);
     if (call.is("custom_scheduled") && is_scheduled_for_cpu(call)) return "its own schedule has no bind step";
+    if (!may_use_float64 && (has_float64(call.args) || has_float64(call.results)))
+      return "it computes in float64, which an OpenCL device need not have";
   }
   const int64_t limit = target.gpu == Target::Gpu::kOpenCl ? 1024 : 4096;
   if (argument_bytes(step) <= limit) return std::nullopt;

@@ -1,99 +1,12 @@
 // The GpuDriver for OpenCL 1.2.
-#include <algorithm>
-#include <cstdlib>
-#include <string_view>
-
 #include "runtime/gpu/opencl_device.h"
+#include "runtime/gpu/opencl_program.h"
 
 namespace kiln::runtime {
 namespace opencl {
 namespace {
 
 cl_mem buffer_of(GpuMemory memory) { return to_pointer<_cl_mem>(static_cast<int64_t>(memory)); }
-
-template <typename Value>
-Value ask_device(const GpuQueue& queue, cl_device_info what) {
-  return ask<Value>(api.clGetDeviceInfo, device_of(queue), what);
-}
-
-bool check_doubles(GpuQueue& queue) {
-  const auto needs_doubles = [](std::string_view source) {
-    return source.starts_with("#pragma OPENCL EXTENSION cl_khr_fp64");
-  };
-  if (std::ranges::none_of(gpu_sources(), needs_doubles) ||
-      ask_device<cl_device_fp_config>(queue, CL_DEVICE_DOUBLE_FP_CONFIG) != 0)
-    return true;
-  queue.fail() << "the model computes in float64, and " << queue.device_name << " cannot: it lacks cl_khr_fp64"
-               << "\n  help: compile those nodes with --keep-on-cpu, or choose another GPU";
-  return false;
-}
-
-void add_build_log(GpuQueue& queue, cl_program program) {
-  constexpr size_t kLongestShown = 3000;
-  size_t size = 0;
-  api.clGetProgramBuildInfo(program, device_of(queue), CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
-  char* const log = static_cast<char*>(std::calloc(size + 1, 1));
-  if (log == nullptr) return;
-  api.clGetProgramBuildInfo(program, device_of(queue), CL_PROGRAM_BUILD_LOG, size, log, nullptr);
-  std::string_view text(log);
-  if (text.size() > kLongestShown) text.remove_suffix(text.size() - kLongestShown);
-  while (text.ends_with('\n')) text.remove_suffix(1);
-  if (!text.empty()) queue.context->error << "\n  note: " << text;
-  std::free(log);
-}
-
-/// One program holds all the sources, since each build has a cost of its own.
-bool load(GpuQueue& queue, void** modules) {
-  if (gpu_sources().empty()) return true;
-  if (!check_doubles(queue)) return false;
-  cl_int status = CL_SUCCESS;
-  const cl_program program = api.clCreateProgramWithSource(
-      context_of(queue), gpu_sources().size(), const_cast<const char**>(gpu_sources().data()), nullptr, &status);
-  if (!check(queue, status, "take the model's code")) return false;
-  modules[0] = program;
-
-  const bool can_round =
-      (ask_device<cl_device_fp_config>(queue, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
-  const char* const options =
-      can_round ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
-  const cl_device_id device = device_of(queue);
-  status = api.clBuildProgram(program, 1, &device, options, nullptr, nullptr);
-  if (check(queue, status, "compile the model's code for ", queue.device_name)) return true;
-  if (queue.context->status == KILN_UNSUPPORTED_GPU) {
-    add_build_log(queue, program);
-    queue.context->error << "\n  help: update the driver, choose another GPU, or compile the model for the CPU";
-  }
-  return false;
-}
-
-void unload(void** modules) {
-  if (modules[0] != nullptr) api.clReleaseProgram(static_cast<cl_program>(modules[0]));
-}
-
-bool check_limit(GpuQueue& queue, const char* kernel, int64_t need, const char* unit, int64_t limit) {
-  if (need <= limit) return true;
-  queue.fail() << "the kernel " << kernel << " needs " << need << unit << " in a block, and " << queue.device_name
-               << " allows it " << limit << "\n  help: give it a schedule that needs fewer, or choose another GPU";
-  return false;
-}
-
-/// Each context has kernels of its own, since they hold their arguments.
-bool find_functions(GpuQueue& queue, void* const* modules) {
-  const auto local_limit = static_cast<int64_t>(ask_device<cl_ulong>(queue, CL_DEVICE_LOCAL_MEM_SIZE));
-  for (int64_t i = 0; i < gpu_info().function_count; ++i) {
-    const GpuFunction& info = gpu_info().functions[i];
-    cl_int status = CL_SUCCESS;
-    const cl_kernel kernel = api.clCreateKernel(static_cast<cl_program>(modules[0]), info.name, &status);
-    if (!check(queue, status, "load the kernel ", info.name)) return false;
-    queue.functions[i] = kernel;
-    const auto threads = ask<size_t>(api.clGetKernelWorkGroupInfo, kernel, device_of(queue), CL_KERNEL_WORK_GROUP_SIZE);
-    const auto local = ask<cl_ulong>(api.clGetKernelWorkGroupInfo, kernel, device_of(queue), CL_KERNEL_LOCAL_MEM_SIZE);
-    if (!check_limit(queue, info.name, info.threads, " threads", static_cast<int64_t>(threads)) ||
-        !check_limit(queue, info.name, static_cast<int64_t>(local), " bytes of local memory", local_limit))
-      return false;
-  }
-  return true;
-}
 
 GpuCapacity capacity(GpuQueue& queue) {
   return {.total = static_cast<int64_t>(ask_device<cl_ulong>(queue, CL_DEVICE_GLOBAL_MEM_SIZE)),
@@ -198,7 +111,7 @@ cl_int set_arguments(cl_kernel kernel, const GpuCall& call) {
 bool launch(GpuQueue& queue, const GpuCall& call, int64_t* nanoseconds) {
   const GpuFunction& info = gpu_info().functions[call.function];
   const auto kernel = static_cast<cl_kernel>(queue.functions[call.function]);
-  const size_t local = info.threads, global = local * call.blocks;
+  const size_t local = work_group_size(queue, kernel), global = local * call.blocks;
   cl_event event = nullptr;
   cl_int status = set_arguments(kernel, call);
   if (status == CL_SUCCESS) {

@@ -58,6 +58,11 @@ Value ask(Query query, Arguments... arguments) {
   return query(arguments..., sizeof(Value), &value, nullptr) == CL_SUCCESS ? value : Value{};
 }
 
+template <typename Value>
+Value ask_device(const GpuQueue& queue, cl_device_info what) {
+  return ask<Value>(api.clGetDeviceInfo, device_of(queue), what);
+}
+
 /// Gives whether `status` is success. If not, records that OpenCL cannot do `action`, unless there is an error already.
 bool check(GpuQueue& queue, cl_int status, const char* action, const char* object = "");
 
