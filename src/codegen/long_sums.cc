@@ -183,7 +183,8 @@ class NestBlocker : public hi::IRMutator {
         std::ranges::find_if(accumulators_, [&](const Accumulator& known) { return hi::equal(known.index, index); });
     if (found == accumulators_.end())
       found = accumulators_.insert(found, {index, access.param, {"part", type}, {"total", type}});
-    if ((is_conditional_ || !hi::is_const_one(access.predicate)) && !is_constant_index(index))
+    // On a GPU, a scalar at a constant index may still belong to another thread.
+    if ((is_conditional_ || !hi::is_const_one(access.predicate)) && (type.is_scalar() || !is_constant_index(index)))
       found->surely_exists = false;
     return found - accumulators_.begin();
   }

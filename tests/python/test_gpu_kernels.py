@@ -217,6 +217,43 @@ def test_long_sums_stay_accurate(choose):
     np.testing.assert_allclose(*model.run(g.feeds).values(), [0.1], rtol=2e-5)
 
 
+def check_long_sums(target: str, length: int, schedules: str | None = None) -> None:
+    """Equal terms are the worst case, since every rounding then errs the same way."""
+    tenths = np.full((1, length), 0.1, np.float32)
+    row = tenths + np.resize(np.float32([1, -1]), length) / 64
+    feeds = {"a": tenths, "b": np.ones((length, 2), np.float32), "row": row}
+    product, normalized, shares = (
+        tensorkiln.compile("model.onnx", target=target, schedules=schedules).run(feeds).values()
+    )
+    np.testing.assert_allclose(product, length * np.float64(tenths[0, 0]), rtol=5e-6)
+    exact = row.astype(np.float64)
+    np.testing.assert_allclose(normalized, (exact - exact.mean()) / np.sqrt(exact.var() + 1e-5), atol=2e-5)
+    np.testing.assert_allclose(shares, np.exp(exact) / np.exp(exact).sum(), rtol=5e-6)
+
+
+@pytest.mark.parametrize("choose", [None, lambda _, least, most: least], ids=["default", "one thread"])
+def test_long_products_and_rows_stay_accurate(cuda_simulator, choose):
+    g, example = NodeGraph(), np.zeros((1, 1), np.float32)
+    g("MatMul", g.input("a", example, [1, "k"]), g.input("b", example, ["k", 2]))
+    g("LayerNormalization", g.input("row", example, [1, "k"]), np.ones(1, np.float32))
+    g("Softmax", "row")
+    saved(g.model())
+    check_long_sums("opencl", 2_000_000, choose and write_knobs("opencl", choose))
+    cuda_simulator.call(check_long_sums, "cuda", 40_000, choose and write_knobs("cuda", choose))
+
+
+def check_equal_squares_cancel(target: str) -> None:
+    g, x = NodeGraph(), np.random.default_rng(0).standard_normal(1000, np.float32)
+    a, b = g.input("a", x), g.input("b", x)
+    g("Sqrt", g("Sub", g("Mul", a, a), g("Mul", b, b)))
+    np.testing.assert_array_equal(*tensorkiln.compile(g.model(), target=target).run(g.feeds).values(), 0)
+
+
+def test_a_product_does_not_fuse_with_another_nodes_sum(cuda_simulator):
+    check_equal_squares_cancel("opencl")
+    cuda_simulator.call(check_equal_squares_cancel, "cuda")
+
+
 def test_a_convolution_moves_quads_and_loads_a_step_ahead():
     g = Layers({"n": 1, "h": 28, "w": 28})
     g.conv(g.image("n", "h", "w", 128), 128, 128, 3, 3, pads=[1] * 4)

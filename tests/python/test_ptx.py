@@ -35,6 +35,7 @@ def test_products_assemble_without_spills(tmp_path: Path) -> None:
     weights = random.normal(size=(64, 32, 3, 3)).astype(np.float32)
     g("Sigmoid", g("Conv", g.input("image", zeros(1, 32, 40, 40)), weights, pads=[1, 1, 1, 1]))
     g("MatMul", g.input("rows", zeros(1, 96), ["n", 96]), random.normal(size=(96, 200)).astype(np.float32))
+    g("MatMul", g.input("long", zeros(1, 1), [2048, "k"]), g.input("deep", zeros(1, 1), ["k", 2048]))
     report = check_ptx(save(g, tmp_path), "--all")
     for name in ("conv", "matmul"):
         assert (

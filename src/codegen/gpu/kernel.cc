@@ -12,6 +12,7 @@
 #include "codegen/gpu/ptx.h"
 #include "codegen/gpu/registers.h"
 #include "codegen/gpu/threads.h"
+#include "codegen/long_sums.h"
 #include "runtime/gpu/interface.h"
 
 namespace kiln::gpu {
@@ -93,6 +94,9 @@ std::string ScheduledKernel::source(const std::string& symbol, bool as_llvm) con
     for (const Array& array : spread) keep_in_registers(entry, array, steps_);
     check_memory(entry, steps_);
     overlap_loads(entry, buffers_);
+    // Only now does each thread have loops of its own, in which it adds to the same few elements.
+    entry.body = block_long_sums(entry.body, pipeline_);
+    make_allocations_local(entry);
     entry.body = showing_alignment(pipeline_, entry.body);
     program.entries.push_back(std::move(entry));
   }

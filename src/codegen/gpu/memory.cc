@@ -69,6 +69,21 @@ class ArrayCollector : public hi::IRMutator {
   bool is_in_thread_ = false;
 };
 
+class LocalCollector : public hi::IRMutator {
+ public:
+  explicit LocalCollector(std::vector<Array>& local) : local_(local) {}
+
+ private:
+  using IRMutator::visit;
+  hi::Stmt visit(const hi::Allocate* allocation) override {
+    local_.push_back({allocation->name, allocation->type, allocation->constant_allocation_size()});
+    return mutate(allocation->body);
+  }
+  hi::Stmt visit(const hi::Free*) override { return hi::Evaluate::make(0); }
+
+  std::vector<Array>& local_;
+};
+
 void check_total(const std::vector<Array>& arrays, int64_t limit, const char* holder, const std::vector<Step>& steps) {
   const auto bytes_of = [](const Array& array) { return (array.size * array.type.bytes() + 15) / 16 * 16; };
   int64_t total = 0;
@@ -88,6 +103,8 @@ std::vector<Array> assign_memory(Entry& entry, const std::vector<Step>& steps) {
   entry.body = collector.mutate(entry.body);
   return std::move(collector.spread);
 }
+
+void make_allocations_local(Entry& entry) { entry.body = LocalCollector(entry.local).mutate(entry.body); }
 
 void check_memory(const Entry& entry, const std::vector<Step>& steps) {
   check_total(entry.shared, kMostSharedBytes, "a block's shared memory", steps);

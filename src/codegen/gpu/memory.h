@@ -14,4 +14,7 @@ std::vector<Array> assign_memory(Entry& entry, const std::vector<Step>& steps);
 /// Throws an Error if the entry's arrays are too large for a GPU.
 void check_memory(const Entry& entry, const std::vector<Step>& steps);
 
+/// Gives each thread the small allocations of constant size that a pass has added since `assign_memory`.
+void make_allocations_local(Entry& entry);
+
 }  // namespace kiln::gpu
