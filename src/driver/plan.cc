@@ -25,8 +25,7 @@ void check_gpus_agree(const Target& a, const Target& b) {
 std::vector<Target> best_first(const std::vector<std::string>& names) {
   if (names.empty()) return {Target::parse("native")};
   std::vector<Target> targets;
-  for (const std::string& name : names) {
-    const Target target = Target::parse(name);
+  for (const Target& target : Target::parse_all(names)) {
     if (!targets.empty() && target.is_arm() != targets.front().is_arm()) {
       throw error("one library cannot hold code for both {} and {}", targets.front().name(), target.name())
           .help("compile once for each architecture");

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "driver/prepare.h"
+#include "ir/ops/offload.h"
 #include "loader/cpu_name.h"
 #include "runtime/cpu.h"
 
@@ -14,6 +15,12 @@ namespace {
 /// A log may name a target that this compiler does not know.
 bool has_gpu(const std::string& target) try { return Target::parse(target).has_gpu(); } catch (const Error&) {
   return false;
+}
+
+/// `--target cuda` tunes beside this machine's CPU, but with a CPU to fall back to it compiles beside that one.
+bool is_for_same_gpu(const LogEntry& entry, const Binding& kernel, const Target& target) {
+  return target.has_gpu() && !target.is_arm() && offload_of(kernel) != nullptr &&
+         entry.target == Target::parse(target.gpu_name()).name();
 }
 
 /// Picks among a workload's winners, and remembers what the user should hear about.
@@ -29,7 +36,8 @@ class Chooser {
       native_ = Target::parse("native").name();
   }
 
-  const LogEntry* choose(const std::string& workload, const std::string& target) {
+  const LogEntry* choose(const Binding& kernel, const Version& version) {
+    const std::string workload = workload_of(kernel, version.code.placements), target = version.target.name();
     has_trials_ = has_trials_ || workloads_.contains(workload);
     const auto found = winners_.find(workload);
     if (found == winners_.end()) return nullptr;
@@ -37,7 +45,8 @@ class Chooser {
 
     // A named target is for any CPU of its kind, but "native" is for this one.
     const auto preference = [&](const LogEntry* entry) {
-      const bool applies = entry->target == target && (target != native_ || entry->cpu == cpu_);
+      const bool applies = (entry->target == target && (target != native_ || entry->cpu == cpu_)) ||
+                           is_for_same_gpu(*entry, kernel, version.target);
       return std::tuple(applies, entry->cpu == cpu_, entry->threads == cpus_, entry->threads);
     };
     const LogEntry* best = std::ranges::max(found->second, {}, preference);
@@ -120,12 +129,11 @@ std::vector<TunedKernel> find_tuned_kernels(const LibrarySpec& spec, const Compi
   std::map<const LogEntry*, std::optional<Trace>> traces;
   std::vector<TunedKernel> tuned;
   for (const Version& version : spec.versions) {
-    const std::string target = version.target.name();
     for (const Binding* call : working_kernels(version.code.function)) {
-      const LogEntry* winner = chooser.choose(workload_of(*call, version.code.placements), target);
+      const LogEntry* winner = chooser.choose(*call, version);
       if (winner == nullptr || winner->trace.empty()) continue;
       if (!traces.contains(winner)) traces[winner] = chooser.trace_of(*winner);
-      if (const auto& trace = traces[winner]) tuned.push_back({call->span, *winner, *trace});
+      if (const auto& trace = traces[winner]) tuned.push_back({call->span, *winner, *trace, version.target.name()});
     }
   }
   chooser.report();
@@ -136,7 +144,7 @@ void use_tuning_log(LibrarySpec& spec, const CompileOptions& options) {
   if (options.tuning_log.empty()) return;
   std::map<std::pair<std::string, std::string>, Trace> traces;
   for (const TunedKernel& kernel : find_tuned_kernels(spec, options))
-    traces.try_emplace({kernel.winner.workload, kernel.winner.target}, kernel.trace);
+    traces.try_emplace({kernel.winner.workload, kernel.target}, kernel.trace);
   spec.schedules = [traces = std::move(traces), written = spec.schedules](const std::string& workload,
                                                                           const Target& target) {
     std::optional<ChosenSchedule> chosen = written ? written(workload, target) : std::nullopt;

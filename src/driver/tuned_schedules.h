@@ -17,6 +17,8 @@ struct TunedKernel {
   Span span;
   LogEntry winner;
   Trace trace;
+  /// That of its version, whose CPU may differ from the winner's if the kernel is on a GPU.
+  std::string target;
 };
 
 /// Looks the kernels of `spec` up in `options.tuning_log`, and warns of entries that do not apply.

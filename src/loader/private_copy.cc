@@ -58,7 +58,8 @@ class Original {
                           static_cast<off_t>(weights.start)) != MAP_FAILED);
       return;
     }
-    require_memory(mmap(address, weights.size, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+    require_memory(mmap(address, weights.size, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0) !=
+                   MAP_FAILED);
     madvise(address, weights.size, MADV_HUGEPAGE);
 
     const uint64_t skew = reinterpret_cast<uintptr_t>(address) % kPartBytes, end = skew + weights.size;
@@ -114,8 +115,10 @@ class Original {
 /// recur. So this spells the path with the file's inode number, in binary as "./" and ".//". It names the process by
 /// its number, since a debugger opens the path too.
 std::string unique_path(const Descriptor& file) {
-  std::error_code no_proc;
-  std::string path = "/proc/" + std::filesystem::read_symlink("/proc/self", no_proc).string() + "/fd/";
+  // Not std::filesystem's, which would make the runner need glibc 2.33.
+  char process[32] = {};
+  const bool has_number = readlink("/proc/self", process, sizeof process - 1) > 0;
+  std::string path = std::string("/proc/") + (has_number ? process : "self") + "/fd/";
   for (ino_t bits = status_of(file.get()).st_ino; bits != 0; bits >>= 1) path += (bits & 1) != 0 ? "./" : ".//";
   return path + std::to_string(file.get());
 }

@@ -157,7 +157,7 @@ EXPORT Status cuDevicePrimaryCtxRetain(Context** context, int device) {
   return call([&] { ++(*context = &context_of(device))->references; });
 }
 
-EXPORT Status cuDevicePrimaryCtxRelease_v2(int device) {
+static Status release_primary_context(int device) {
   return call([&] {
     Context& context = context_of(device);
     if (context.references == 0) fail(kInvalidContext, "the context is not retained");
@@ -166,6 +166,10 @@ EXPORT Status cuDevicePrimaryCtxRelease_v2(int device) {
     context = {.device = device};
   });
 }
+
+/// The only name that drivers before CUDA 11 have for it.
+EXPORT Status cuDevicePrimaryCtxRelease(int device) { return release_primary_context(device); }
+EXPORT Status cuDevicePrimaryCtxRelease_v2(int device) { return release_primary_context(device); }
 
 EXPORT Status cuCtxPushCurrent_v2(Context* context) {
   return call([&] {

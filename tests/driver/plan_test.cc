@@ -30,6 +30,16 @@ TEST(Plan, TriesTheGpuBeforeAnyCpu) {
   EXPECT_THAT(names, ElementsAre("x86-64-v2+opencl", "x86-64-v4", "x86-64-v2"));
 }
 
+TEST(Plan, AGpuAloneGetsWhatEveryCpuBesideItHas) {
+  const auto first = [](std::vector<std::string> names) {
+    return make_plan({.targets = std::move(names)}).targets[0].name();
+  };
+  EXPECT_EQ(first({"cuda", "x86-64-v4+vnni", "x86-64-v2"}), "x86-64-v2+cuda+sm_52");
+  EXPECT_EQ(first({"aarch64+dotprod", "cuda+sm_87"}), "aarch64+dotprod+cuda+sm_87");
+  EXPECT_EQ(first({"x86-64-v3+opencl", "x86-64-v2"}), "x86-64-v3+opencl");
+  EXPECT_EQ(first({"opencl"}), Target::parse("native+opencl").name());
+}
+
 TEST(Plan, RefusesASecondDeviceBesideAGpu) {
   for (const char* other : {"opencl", "cuda+sm_90", "amx-sim"}) {
     const CompileOptions options{.targets = {"cuda+sm_75", other}};

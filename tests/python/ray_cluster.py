@@ -42,11 +42,12 @@ class RayCluster:
         self.environment = {**ENVIRONMENT, "RAY_TMPDIR": self.folder, "RAY_AUTH_TOKEN": secrets.token_hex()}
         self.nodes: list[subprocess.Popen[str]] = []
 
-    def add_node(self) -> None:
+    def add_node(self, gpus: int = 0) -> None:
+        """Ray takes the number of GPUs on trust."""
         head = [self.environment["RAY_ADDRESS"]] if self.nodes else []
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         node = subprocess.Popen(
-            [sys.executable, __file__, self.folder, *head],
+            [sys.executable, __file__, self.folder, str(gpus), *head],
             env={**inherited, **self.environment, "HOME": self.folder},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -72,7 +73,7 @@ class RayCluster:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def be_a_node(folder: str, head_address: str | None = None) -> None:
+def be_a_node(folder: str, gpus: str, head_address: str | None = None) -> None:
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.services import wait_for_node
@@ -87,7 +88,7 @@ def be_a_node(folder: str, head_address: str | None = None) -> None:
         node_ip_address=LOOPBACK,
         temp_dir=folder,
         num_cpus=1,
-        num_gpus=0,
+        num_gpus=int(gpus),
         resources={"TPU": 0},  # Finding one, Ray would ask a metadata address about it.
         object_store_memory=100 << 20,
         plasma_directory=folder,

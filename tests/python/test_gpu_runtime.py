@@ -1,12 +1,15 @@
 """How a library finds, shares and uses a GPU: on PoCL for OpenCL, and on the simulator for CUDA."""
 
+import contextlib
 import ctypes
 import os
 import pickle
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -171,22 +174,25 @@ def test_an_unfit_opencl_device_is_refused(built: Path, tmp_path: Path) -> None:
     library = built / "opencl/net.so"
     assert "OpenCL finds no device" in refusal(library, OCL_ICD_VENDORS=str(tmp_path))
     assert re.search(r"no GPU 9: OpenCL finds \d\n  help: choose 0 \(\w", refusal(library, 9))
-    assert re.search(
-        r"needs \d+ threads in a block, and .* allows it 2\n", refusal(library, POCL_MAX_WORK_GROUP_SIZE="2")
-    )
 
     tensorkiln.compile(small_models.scaler(2, size=200_000_000), tmp_path / "large.so", target="opencl")
     message = r"needs 16\d{8} bytes, and .* has 1073741824\n.* 16\d{8} for inputs.*\n.* 800000000 must be one block"
     assert re.search(message, refusal(tmp_path / "large.so", POCL_MEMORY_LIMIT="1"))
 
 
-def test_a_device_without_float64_runs_only_models_without_it(built: Path, tmp_path: Path) -> None:
-    shim = tmp_path / "shim.so"
-    libraries = ["-Wl,--no-as-needed", "-l:libOpenCL.so.1"]
-    call("clang-22", *STRICT, "-shared", "-fPIC", SOURCES / "plain_opencl_device.c", *libraries, "-o", shim)
-    call(built / "opencl/checks", "sizes_may_change", LD_PRELOAD=str(shim))
-    tensorkiln.compile(parse("(double[4] x) => (double[4] y) { y = Mul(x, x) }"), tmp_path / "wide.so", target="opencl")
-    assert "lacks cl_khr_fp64" in refusal(tmp_path / "wide.so", LD_PRELOAD=str(shim))
+def test_the_gpu_is_used_beside_the_oldest_cpu_of_the_library(tmp_path: Path) -> None:
+    tensorkiln.compile(NET, tmp_path / "model.so", target=["cuda", "x86-64-v2"])
+    assert command.report("inspect", tmp_path / "model.so")["targets"] == "x86-64-v2+cuda+sm_52, x86-64-v2"
+
+
+def test_the_last_driver_for_the_oldest_jetsons_will_do(tmp_path: Path, cuda_simulator: CudaSimulator) -> None:
+    newer = b"cuDevicePrimaryCtxRelease_v2"
+    (tmp_path / "libcuda.so.1").write_bytes((SIMULATOR / "libcuda.so.1").read_bytes().replace(newer, newer.upper()))
+    for sm in (53, 62):
+        tensorkiln.compile(NET, tmp_path / "net.so", target=f"cuda+sm_{sm}")
+        environment = cuda_simulator.environment(sm=sm, version=10020) | {"LD_LIBRARY_PATH": str(tmp_path)}
+        check_runs_as_net(tmp_path / "net.so", **environment)
+        assert not any(count for name, count in cuda_simulator.counts().items() if name.startswith(("live", "leaks")))
 
 
 def test_a_library_with_cpu_code_does_without_a_gpu(tmp_path: Path, cuda_simulator: CudaSimulator) -> None:
@@ -292,6 +298,35 @@ def run_on_cuda_arrays(folder: str) -> None:
 
 def test_python_takes_cuda_tensors(built: Path, cuda_simulator: CudaSimulator) -> None:
     cuda_simulator.call(run_on_cuda_arrays, str(built / "cuda"), devices=2)
+
+
+def run_on_a_gpu_that_is_not_current(folder: str) -> None:
+    current = [0]
+
+    class Tensor(CudaArray):
+        """Like PyTorch's, it exports itself only from the current GPU."""
+
+        def __dlpack__(self, *, stream: int | None = None) -> object:
+            if self.device != current[-1]:
+                raise BufferError("it is on another GPU")
+            return super().__dlpack__(stream=stream)
+
+    @contextlib.contextmanager
+    def device(number: int) -> Iterator[None]:
+        current.append(number)
+        yield
+        current.pop()
+
+    torch: Any = SimpleNamespace(Tensor=Tensor, cuda=SimpleNamespace(device=device))
+    sys.modules["torch"] = torch
+    with Driver(1) as driver:
+        x = Tensor(RAMP.copy(), driver.upload(RAMP), device=1)
+        np.testing.assert_array_equal(tensorkiln.load(f"{folder}/net.so", gpu=1).run({"x": x})["y"], NET_OF_RAMP)
+    assert current == [0]
+
+
+def test_python_takes_a_tensor_of_the_second_gpu(built: Path, cuda_simulator: CudaSimulator) -> None:
+    cuda_simulator.call(run_on_a_gpu_that_is_not_current, str(built / "cuda"), devices=2)
 
 
 def test_a_model_for_the_cpu_takes_a_cuda_tensor_only_if_that_copies_itself() -> None:

@@ -51,6 +51,8 @@ def test_a_tuned_schedule_is_compiled_in_and_is_right(model: Path, tmp_path: Pat
     listing = ["schedule", model, OPENCL, "--all"]
     assert run(*listing, "--tuning-log", log).stdout != run(*listing).stdout
     assert report("check", model, OPENCL, "--tuning-log", log)["agrees"]
+    with_fallback = run("compile", model, "-o", tmp_path / "m.so", OPENCL, "--target=x86-64-v2", "--tuning-log", log)
+    assert "+opencl the defaults" not in with_fallback.stderr
     other = run("compile", model, "-o", tmp_path / "m.so", "--target=aarch64+opencl", "--tuning-log", log)
     assert f"--target {tuned['target']}" in other.stderr
 
@@ -156,7 +158,7 @@ def test_an_operator_is_tuned_after_this_process_has_used_the_gpu(
 ) -> None:
     product = Product(64, 64, 16)
     product.check(product.tiled(8))
-    # So the device refuses a side of 32. The compiler refuses one of 64, which costs no trial.
+    # So the threads of a side of 32 take turns. The compiler refuses one of 64, which costs no trial.
     monkeypatch.setenv("POCL_MAX_WORK_GROUP_SIZE", "256")
     log = tmp_path / "log.jsonl"
 
@@ -167,8 +169,8 @@ def test_an_operator_is_tuned_after_this_process_has_used_the_gpu(
     tuned = dsl.tune(make, target="opencl", budget_seconds=600, trials=5, log=log)
     failures = {entry["knobs"]["side"]: entry.get("failure") for entry in entries(log) if entry["kind"] == "trial"}
     assert failures.keys() == {2, 4, 32} and failures[4] is None
-    assert "outputs differ" in failures[2] and "1024 threads" in failures[32]
-    assert tuned.knobs.values["side"] in (8, 4) and tuned.default_seconds > 0
+    assert "outputs differ" in failures[2] and failures[32] is None
+    assert tuned.knobs.values["side"] in (8, 4, 32) and tuned.default_seconds > 0
 
 
 def test_a_session_takes_the_first_provider_that_works() -> None:

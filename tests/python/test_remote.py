@@ -4,6 +4,7 @@ import getpass
 import json
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ import command
 import small_models
 import tensorkiln
 from ssh_server import SshServer, runners_below
+from tensorkiln import _runtime
 
 ROOT = Path(__file__).resolve().parents[2]
 X = np.arange(3, dtype=np.float32)
@@ -59,6 +61,12 @@ def test_bench_compiles_for_the_host_and_profiles_there(folder: Path, ssh_server
     report = json.loads(kiln("bench", folder / "model.onnx", "--runs", "3", "--json", "--on", "ssh://an-alias"))
     assert (report["runs"], report["emulated"], len(report["kernels"])) == (3, False, 1)
     assert len(ssh_server.sessions) == 1
+
+
+def test_a_host_gets_all_that_its_cpu_has(folder: Path, ssh_host: str) -> None:
+    """The host is this machine, so LLVM's reading of the CPU is a second opinion, also about VNNI."""
+    tensorkiln.compile(folder / "model.onnx", folder / "native.so")
+    assert _runtime.resolve_target(ssh_host, "native") == command.report("inspect", folder / "native.so")["targets"]
 
 
 @pytest.mark.parametrize("on", ["ssh://board", "qemu"])
@@ -165,4 +173,6 @@ def test_qemu_says_what_to_install(folder: Path, monkeypatch: pytest.MonkeyPatch
 def test_the_runner_needs_only_libc(runner: str) -> None:
     lines = subprocess.check_output(["readelf", "-d", ROOT / "build/src/remote" / runner], text=True).splitlines()
     needed = {line.split("[")[1].split(".")[0] for line in lines if "NEEDED" in line}
-    assert needed - {"libm", "ld-linux-x86-64", "ld-linux-aarch64"} == {"libc"}
+    assert needed - {"libm", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"} == {"libc"}
+    versions = subprocess.check_output(["readelf", "--version-info", ROOT / "build/src/remote" / runner], text=True)
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) <= 29

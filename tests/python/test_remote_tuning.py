@@ -91,7 +91,7 @@ def test_tuning_over_ssh_outlives_one_host_and_resumes_after_both(ssh_server: Ss
 def cluster(monkeypatch: pytest.MonkeyPatch) -> Iterator[RayCluster]:
     with contextlib.closing(RayCluster()) as cluster:
         cluster.add_node()
-        cluster.add_node()
+        cluster.add_node(gpus=1)
         for name in [name for name in os.environ if name.startswith("RAY_")]:
             monkeypatch.delenv(name)
         for name, value in {**cluster.environment, "KILN_REMOTE_TIMEOUT": "600"}.items():
@@ -110,6 +110,25 @@ def test_tuning_on_ray_outlives_a_node(cluster: RayCluster, tmp_path: Path) -> N
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == -signal.SIGINT
     tuner.resume_to_the_end()
+
+
+def test_tuning_for_a_gpu_on_ray_reserves_one(cluster: RayCluster, tmp_path: Path) -> None:
+    tuner = Tuner(tmp_path, ["ray"])
+    tuner.command.append("--target=opencl")
+    without_gpu, with_gpu = cluster.nodes
+    with tuner.running():
+        tuner.wait_until(tuner.trials)
+        assert not runners_below(without_gpu.pid)
+        environment = Path(f"/proc/{min(runners_below(with_gpu.pid))}/environ").read_bytes()
+    assert b"CUDA_VISIBLE_DEVICES=0" in environment.split(b"\0")
+
+
+def test_ray_is_never_asked_to_start_a_cluster(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    (tmp_path / "ray.py").write_text("def init(*arguments, **options): raise RuntimeError('started')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    result = subprocess.run(Tuner(tmp_path, ["ray"]).command, capture_output=True, text=True)
+    assert result.returncode == 1 and "RAY_ADDRESS=local asks for a new cluster" in result.stderr
 
 
 def test_without_ray_the_error_says_what_to_install(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:

@@ -162,8 +162,9 @@ tune::TuneReport tune_with_progress(const TuneArguments& arguments) {
     if (stop_signal != 0) throw Stopped();
     display.show(status);
   };
-  const auto measurer =
-      arguments.places.empty() ? nullptr : tune::remote_measurer({arguments.places, python_command, options.warn});
+  const auto measurer = arguments.places.empty()
+                            ? nullptr
+                            : tune::remote_measurer({arguments.places, python_command, options.warn, compile.targets});
   options.measurer = measurer.get();
   catch_stop_signals();
   return tune::tune_model(arguments.model, compile, options);
