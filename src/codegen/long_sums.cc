@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "topi/accumulator.h"
+
 namespace kiln {
 namespace {
 
@@ -15,7 +17,7 @@ struct Blocking {
 };
 
 /// Ending a block costs as much as five terms. Products are bound by arithmetic, and other sums by memory.
-constexpr Blocking kForProducts{4096, 256}, kForOtherSums{1024, 64};
+constexpr Blocking kForProducts{topi::kMostPlainProducts, 256}, kForOtherSums{topi::kMostPlainTerms, 64};
 
 std::optional<Blocking> blocking_for(const StageDefinition& stage) {
   if (stage.kind != StageDefinition::Kind::kReduce || stage.dtype != DType::kF32) return std::nullopt;

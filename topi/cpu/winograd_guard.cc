@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "topi/accumulator.h"
 #include "topi/cpu/winograd_weights.h"
 
 namespace kiln::topi {
@@ -133,13 +134,18 @@ Tensor WinogradGuard::define_direct_sums() {
   const Tensor weights = pack_filters();
   const Tensor input = call_.operand(0);
   const Tile& tile = tiles_.filters.tile;
+  // A first value is stored even for a tile that is not summed, so the first term takes its place. Beside a sum that
+  // is long enough to be taken in blocks, which needs the plain form, those stores cost nothing.
+  const bool starts_at_zero = conv_.channels * conv_.y.taps * conv_.x.taps > kMostPlainProducts;
   const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
     const Indices origin = tiles_.origin_of(at[0], at[2] * static_cast<int>(tile.rows) + at[3]);
     const Value y = conv_.y.source(pipeline_, origin[1] + at[5], step[0]);
     const Value x = conv_.x.source(pipeline_, origin[2] + at[6], step[1]);
     const Value element = input({origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), step[2]});
-    return so_far + masked(element, conv_.x.inside(pipeline_, x) && conv_.y.inside(pipeline_, y)) *
-                        weights({at[1], at[4], step[0], step[1], step[2], at[7]});
+    const Value is_first = step[0] == 0 && step[1] == 0 && step[2] == 0;
+    return (starts_at_zero ? so_far : Halide::select(is_first, 0.0F, so_far)) +
+           masked(element, conv_.x.inside(pipeline_, x) && conv_.y.inside(pipeline_, y)) *
+               weights({at[1], at[4], step[0], step[1], step[2], at[7]});
   };
   const Axes axes{tiles_.blocks,
                   {"panel", tiles_.filters.panels()},
@@ -150,11 +156,11 @@ Tensor WinogradGuard::define_direct_sums() {
                   {"x", tiles_.size},
                   {"lane", lanes_}};
   const Axes domain{{"ky", conv_.y.taps}, {"kx", conv_.x.taps}, {"k", conv_.channels}};
-  return pipeline_.reduce("direct_sum", DType::kF32, axes, domain, 0, step_of,
-                          [&](const Indices& at, const Indices&) { return is_uneven(at); });
+  // Halide orders stages by name. After "output_columns", the guard finds in cache what the transform has read.
+  return pipeline_.reduce("redone_sum", DType::kF32, axes, domain, starts_at_zero ? Value(0) : Halide::undef<float>(),
+                          step_of, [&](const Indices& at, const Indices&) { return is_uneven(at); });
 }
 
-// Halide skips the stage of direct sums wherever this does not select it.
 Value WinogradGuard::checked(const Value& transformed, const Indices& at) const {
   return Halide::select(is_uneven(at), direct_sums_(at), transformed);
 }
@@ -174,10 +180,10 @@ void WinogradGuard::schedule(const std::string& block_loop) {
   magnitudes.compute_tile_at(verdicts, tile_loop, 2).reorder({"y", "vector", "x", "lane"});
   magnitudes.unroll({"x"}).vectorize("lane").initial().vectorize("lane");
 
-  Stage sums = schedule.stage("direct_sum");
+  Stage sums = schedule.stage("redone_sum");
   sums.compute_tile_at(out, "vector", 5).reorder({"y", "ky", "kx", "k", "x", "lane"}).unroll({"x"}).vectorize("lane");
   sums.initial().vectorize("lane");
-  schedule.supply_steps({"magnitudes", "extremes", "uneven", "direct_sum"});
+  schedule.supply_steps({"magnitudes", "extremes", "uneven", "redone_sum"});
 }
 
 }  // namespace kiln::topi
