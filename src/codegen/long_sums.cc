@@ -68,6 +68,7 @@ struct Accumulator {
   Variable part, total;
   /// False if it may lie outside the stage whenever nothing is added to it.
   bool surely_exists = true;
+  bool is_stored = false;
 
   /// An infinite total has no remainder, and its difference would be NaN.
   [[nodiscard]] Stmt end_block() const {
@@ -104,6 +105,8 @@ class NestBlocker : public hi::IRMutator {
   std::optional<Stmt> run(const Stmt& nest) {
     Stmt code = mutate(nest);
     if (moves_on_ || accumulators_.empty()) return std::nullopt;
+    // A load that no store was matched with would read a part that nothing adds to.
+    if (!std::ranges::all_of(accumulators_, &Accumulator::is_stored)) return std::nullopt;
     std::vector<Stmt> ends;
     for (const Accumulator& accumulator : accumulators_) ends.push_back(accumulator.add_to(stage_));
     code = hi::Block::make(code, hi::Block::make(ends));
@@ -132,13 +135,17 @@ class NestBlocker : public hi::IRMutator {
 
   Value visit(const hi::Load* load) override {
     if (load->name != stage_) return IRMutator::visit(load);
+    // An update reads the element that it writes, though Halide may spell the two indices differently.
+    if (stored_ && accumulators_[*stored_].part.type == load->type) return accumulators_[*stored_].part.load();
     return accumulators_[find_accumulator(*load, load->type)].part.load();
   }
 
   Stmt visit(const hi::Store* store) override {
     if (store->name != stage_) return IRMutator::visit(store);
+    const size_t number = find_accumulator(*store, store->value.type());
+    accumulators_[number].is_stored = true;
+    const hi::ScopedValue<std::optional<size_t>> storing(stored_, number);
     const Value value = mutate(store->value);
-    const size_t number = find_accumulator(*store, value.type());
     if (terms_ != nullptr) ++(*terms_)[number];
     const Variable& part = accumulators_[number].part;
     return part.store(hi::is_const_one(store->predicate) ? value
@@ -199,6 +206,8 @@ class NestBlocker : public hi::IRMutator {
   std::vector<std::pair<std::string, Value>> lets_;
   hi::Scope<> loops_;
   std::map<size_t, int>* terms_ = nullptr;
+  /// The accumulator of the store whose value is being visited.
+  std::optional<size_t> stored_;
   bool is_conditional_ = false, moves_on_ = false;
 };
 

@@ -71,6 +71,13 @@ def test_unpooling_and_folding() -> None:
     g.check(peer=True, atol=1e-5)
 
 
+def test_folding_blocks_whose_size_is_given_at_run_time() -> None:
+    g = NodeGraph()
+    sizes = g.input("image", ints(5, 5)), g.input("block", ints(3, 3))
+    g("Col2Im", g.input("x", noise(1, 9, 4)), *sizes, strides=[2, 2])
+    g.check({"image": ints(7, 9), "block": ints(1, 9)}, peer=True, atol=1e-5)
+
+
 def test_deform_conv() -> None:
     g = NodeGraph()
     x, offset, mask = noise(2, 4, 4, 3), noise(2, 16, 2, 2), noise(2, 8, 2, 2)
