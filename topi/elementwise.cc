@@ -24,7 +24,7 @@ void binary(const std::string& op, const std::function<Value(const Value&, const
 
 Value absolute(const Value& x) {
   if (x.type().is_uint()) return x;
-  return x.type().is_float() ? Halide::abs(x) : select(x < 0, negate(x), x);
+  return x.type().is_float() ? without_sign(x) : select(x < 0, negate(x), x);
 }
 
 Value sign(const Value& x) {

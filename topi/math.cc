@@ -124,6 +124,11 @@ Value libm(const std::string& name, const std::vector<Value>& args) {
 Value is_nan(const Value& x) { return classify("is_nan", x); }
 Value is_inf(const Value& x) { return classify("is_inf", x); }
 
+Value without_sign(const Value& x) {
+  if (x.type().bits() != 64) return Halide::abs(x);
+  return Halide::reinterpret<double>(Halide::reinterpret<uint64_t>(x) & Value(~uint64_t{0} >> 1));
+}
+
 Value maximum(const Value& a, const Value& b) {
   if (a.type().is_bool()) return a || b;
   if (!a.type().is_float()) return Halide::max(a, b);

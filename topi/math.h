@@ -19,6 +19,8 @@ Value libm(const std::string& name, const std::vector<Value>& args);
 /// Halide's own copy their operand as a tree, which makes a chain of them take exponential time and memory.
 Value is_nan(const Value& x);
 Value is_inf(const Value& x);
+/// |x| for a float. Halide's `abs` leaves a float64 -0.0 as it is.
+Value without_sign(const Value& x);
 /// These two give NaN if either operand is NaN.
 Value maximum(const Value& a, const Value& b);
 Value minimum(const Value& a, const Value& b);

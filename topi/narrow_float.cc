@@ -88,7 +88,7 @@ Value nearest_code(const Value& x, const Format& format) {
   const bool is_double = x.type().bits() == 64;
   const int mantissa = is_double ? 52 : kF32Mantissa;
   const int bias = is_double ? 1023 : kF32Bias;
-  const Value magnitude = bits_of(Halide::abs(x));
+  const Value magnitude = bits_of(without_sign(x));
   const auto constant = [&](uint64_t value) { return make_const(magnitude.type(), value); };
 
   const int dropped = mantissa - format.mantissa;

@@ -115,6 +115,17 @@ def test_float64_is_rounded_once() -> None:
     assert g.run()["Cast_0_0"].tolist() == [1 + 2**-10, np.inf, 2**-24]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_sign_of_zero(dtype: Any) -> None:
+    g = NodeGraph(28)
+    x, y = g.input("x", np.array([0.0, -0.0, 0.0, -0.0], dtype)), g.input("y", np.array([-2, 2, 2, -2], dtype))
+    signs = {g("Abs", x): np.ones(4), g("Mod", x, y): g.feeds["y"]}
+    for narrow in (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT8E4M3FN):
+        signs[g("Cast", x, to=narrow)] = g.feeds["x"]
+    for name, zeros in g.run().items():
+        assert zeros.astype(np.float64).tobytes() == np.copysign(np.zeros(4), signs[name]).tobytes(), name
+
+
 def test_exponent_only_floats_round_as_asked() -> None:
     g = NodeGraph(opset=24)
     x = g.input("x", np.array([1, 1.25, 1.5, 3.9, 3e38], np.float32))
