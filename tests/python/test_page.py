@@ -87,7 +87,8 @@ def test_the_page_has_shapes_groups_times_and_memory(browser: webdriver.Chrome, 
     page.click("[data-tab=memory]")
     assert "height = 224" in page.texts("#memory p")[0] and page.texts(".block")
     page.click("#memory tbody tr")
-    assert browser.find_element(By.CSS_SELECTOR, ".node.chosen").is_displayed()
+    # In one step, since scrolling to the node draws the graph anew.
+    assert browser.execute_script("return document.querySelector('.node.chosen').getBoundingClientRect().width > 0")
 
     blocks = json.loads(page.texts("#data")[0])["plan"]["blocks"]
     for a, b in itertools.combinations([block for block in blocks if block["kind"] == "arena"], 2):
@@ -122,7 +123,8 @@ def test_five_thousand_nodes_are_searched_and_only_those_in_view_are_drawn(
     page = Page(browser, tmp_path, model)
     page.go_to("layer4997/")
     assert page.texts(".node.chosen text") == ["Tanh", "layer4997/Tanh", "f32[2, 8]"]
-    assert browser.find_element(By.CSS_SELECTOR, ".node.chosen").is_displayed()
+    # In one step, since scrolling to the node draws the graph anew.
+    assert browser.execute_script("return document.querySelector('.node.chosen').getBoundingClientRect().width > 0")
     assert 5 < len(page.texts(".node")) < 50
     page.go_to("abs")
     assert int(page.texts("#count")[0].split()[0]) >= 1250
