@@ -115,16 +115,16 @@ TEST(ControlFlow, InlinesTheBranchOfAStaticCondition) {
   EXPECT_EQ(result_type(imported(model, {.shapes = {{"x", {4}}}})), "f32[4]");
   const Module open = imported(model);
   EXPECT_EQ(result_type(open), "f32[]");
-  EXPECT_THAT(open.remarks, ElementsAre(Field(&Remark::text, mentions("only the then branch"))));
+  EXPECT_THAT(open.remarks, ElementsAre(Field(&Remark::text, mentions("a version for each case"))));
 }
 
-TEST(ControlFlow, RefusesWhatStaticRanksCannotHold) {
-  EXPECT_THAT(refusal(model_of(R"(g (bool c, float[2] x, float z) => (y) {
+TEST(ControlFlow, RefusesWhatStaticTypesCannotHold) {
+  EXPECT_THAT(refusal(model_of(R"(g (bool c, float[2] x, int64[2] z) => (y) {
     y = If(c) <then_branch = t () => (x) {}, else_branch = e () => (z) {}> })")),
-              mentions("f32[2]", "f32[]"));
+              mentions("f32[2]", "i64[2]"));
   EXPECT_THAT(refusal(model_of(R"(g (int64 n, float[2] x) => (y) {
-    y = Loop(n, "", x) <body = b (i, go, v) => (go, w) { w = Flatten(v) }> })")),
-              mentions("loop-carried", "rank"));
+    y = Loop(n, "", x) <body = b (i, go, v) => (go, w) { w = Cast <to = 7> (v) }> })")),
+              mentions("loop-carried", "i64[2]"));
   EXPECT_THAT(refusal(from_x_to_y(R"(y = Loop("", "", x) <body = b (i, go, v) => (go, v) {}>)")),
               mentions("never ends"));
 }
@@ -146,13 +146,13 @@ TEST_F(Options, FixANamedSizeEverywhere) {
   const Module open = imported(model_);
   EXPECT_EQ(open.main.params[0].dim(0), open.main.params[1].dim(0));
   EXPECT_EQ(result_type(imported(model_, {.shapes = {{"image", {5, 3}}}}), 1), "f32[5, mask_dim1]");
+  EXPECT_EQ(result_type(imported(model_, {.shapes = {{"image", {5, 3}}, {"mask", {6, 1}}}}), 1), "f32[6, 1]");
 }
 
 TEST_F(Options, ThatDoNotFitAreRefused) {
   EXPECT_THAT(refusal(model_, {.shapes = {{"images", {5, 3}}}}), mentions("images", "did you mean \"image\""));
   EXPECT_THAT(refusal(model_, {.shapes = {{"image", {5, 4}}}}), mentions("fixed at 3, not 4"));
   EXPECT_THAT(refusal(model_, {.shapes = {{"image", {5}}}}), mentions("rank 2, not 1"));
-  EXPECT_THAT(refusal(model_, {.shapes = {{"image", {5, 3}}, {"mask", {6, 1}}}}), mentions("batch", "5", "6"));
   EXPECT_THAT(refusal(model_, {.outputs = {"first"}}), mentions("that is a node", "inner"));
 }
 
@@ -169,8 +169,9 @@ TEST_F(Options, CutTheGraph) {
 
 TEST_F(Options, GiveARankThatTheModelLacks) {
   model_.mutable_graph()->mutable_input(0)->mutable_type()->mutable_tensor_type()->clear_shape();
-  EXPECT_THAT(refusal(model_), mentions("rank", "image", "--shape"));
   EXPECT_EQ(result_type(imported(model_, {.shapes = {{"image", {-1, 2}}}})), "f32[image_dim0, 2]");
+  EXPECT_THAT(refusal(model_of("g (float[] image) => (y) { y = Concat <axis = 9> (image) }")),
+              mentions("rank", "image", "--shape"));
 }
 
 TEST(Inputs, TakeTheOnlyRankThatFits) {

@@ -21,7 +21,7 @@ using testing::ThrowsMessage;
 constexpr int kDamagedTexts = 1000;
 
 constexpr const char* kEveryConstruct = R"ir(fn(%"input:0": f32["batch size", 2], %c: bool[], %k: i64[1]) {
-  guard() {condition="(\"batch size\" >= 1)", help="", message="needs {} \"rows\",\x0anot 0", numbers=[1]}
+  guard() {condition="(\"batch size\" >= 1)", help="", is_assumption=0, message="needs {} \"rows\",\x0anot 0", numbers=[1]}
   read_dims(%k) {symbols=[k#1[:]]}
   %0: i64[2] = from_dims() {dtype=i64, elements=[max(k#1[:], 0), 3], shape=[2]}
   %bias = const f32[1, 2] [0.1, -inf]

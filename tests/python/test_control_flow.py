@@ -51,15 +51,22 @@ def test_branches_give_different_sizes_and_read_outer_values() -> None:
     check(model, *({"c": np.array(c), "x": floats(n, 2)} for c in (True, False) for n in (0, 3)))
 
 
-def test_a_branch_left_out_for_its_rank_is_an_error_when_taken() -> None:
+def test_a_test_of_sizes_chooses_a_rank() -> None:
     model = parse("""g (float[2, n] x) => (float[2] y) <int64[1] one = {1}> {
         n = Shape <start = 1> (x)
         c = Equal(n, one)
-        [choice] y = If(c) <then_branch = t () => (a) { a = Squeeze(x, one) },
+        y = If(c) <then_branch = t () => (a) { a = Squeeze(x, one) }, else_branch = e () => (b) { b = Identity(x) }> }""")
+    check(model, {"x": floats(2, 1)}, {"x": floats(2, 3)})
+
+
+def test_a_branch_that_is_invalid_is_an_error_when_taken() -> None:
+    model = parse("""g (float[2, n] x) => (float[2, n] y) <int64[1] one = {1}, int64[1] zero = {0}> {
+        n = Shape <start = 1> (x)
+        c = Equal(n, one)
+        [choice] y = If(c) <then_branch = t () => (a) { a = Squeeze(x, zero) },
                             else_branch = e () => (b) { b = Identity(x) }> }""")
-    compiled = check(model, {"x": floats(2, 1)})
     with pytest.raises(tensorkiln.Error, match=r"(?s)other branch.*choice"):
-        compiled.run({"x": floats(2, 3)})
+        tensorkiln.compile(model).run({"x": floats(2, 1)})
 
 
 def test_a_loop_grows_what_it_carries_and_stops_early() -> None:

@@ -99,7 +99,7 @@ def test_a_contiguous_input_is_not_copied(adder: tensorkiln.Model) -> None:
         ({"a": X, "b": [[1.0], [1.0, 2.0]]}, "does not convert"),
         ({"a": X, "b": X.T}, r'input "b" must be float32\[n, 3\], but is float32\[3, 2\]'),
         ({"a": X, "b": X[0]}, r"but is float32\[3\]"),
-        ({"a": X, "b": X[:1]}, 'n is 2 on axis 0 of input "a"'),
+        ({"a": X, "b": np.vstack([X, X])}, r"(?s)2.*4.*Add"),
     ],
 )
 def test_wrong_inputs_are_refused(adder: tensorkiln.Model, feeds: Any, message: str) -> None:

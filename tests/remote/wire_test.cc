@@ -52,7 +52,7 @@ std::pair<Channel, Descriptor> mock_runner(uint32_t version) {
 TEST(Connection, RefusesAnotherVersionByName) {
   auto mock = mock_runner(kProtocolVersion + 1);
   EXPECT_THAT([&] { const Connection connection(std::move(mock.first), "board", ""); },
-              ThrowsMessage<Error>(HasSubstr("speaks version 3 of the protocol, and this tensorkiln version 2")));
+              ThrowsMessage<Error>(HasSubstr("speaks version 4 of the protocol, and this tensorkiln version 3")));
 }
 
 TEST(Connection, GivesUpARunnerThatFallsSilent) {

@@ -371,7 +371,7 @@ static void the_profile_names_the_nodes(void) {
 static void wrong_tensors_are_refused(void) {
   KilnContext* context = create(add_tensorkiln_api(), with_threads(1));
   float x[16] = {0}, y[6];
-  int64_t shape[] = {2, 3}, wide[] = {2, 4}, tall[] = {5, 3}, vast[] = {2000000000, 3}, strides[] = {1, 2};
+  int64_t shape[] = {2, 3}, wide[] = {2, 4}, low[] = {1, 3}, vast[] = {2000000000, 3}, strides[] = {1, 2};
   const DLTensor good = addend(x, shape);
   DLTensor inputs[] = {good, good}, output = addend(y, shape);
 #define REFUSES(change, text)                                              \
@@ -384,14 +384,13 @@ static void wrong_tensors_are_refused(void) {
   REFUSES(inputs[1].dtype.bits = 64, "input \"b\" must be float32[n, 3], but is float64[2, 3]");
   REFUSES(inputs[1].ndim = 1, "but is float32[2]");
   REFUSES(inputs[1].shape = wide, "but is float32[2, 4]");
-  REFUSES(inputs[1].shape = tall, "n is 2 on axis 0 of input \"a\"");
   REFUSES(inputs[0].shape = inputs[1].shape = vast, "2000000000");
   REFUSES(inputs[1].shape = NULL, "no valid shape");
   REFUSES(inputs[1].data = NULL, "has no data");
   REFUSES(inputs[1].strides = strides, "not dense");
   REFUSES(inputs[1].byte_offset = 2, "not aligned");
   REFUSES(inputs[1].device.device_type = (DLDeviceType)0, "not in CPU memory");
-  REFUSES(output.shape = tall, "is float32[2, 3], but the buffer for it is float32[5, 3]");
+  REFUSES(output.shape = low, "is float32[2, 3], but the buffer for it is float32[1, 3]");
   CHECK(add_run(context, inputs, 1, &output, 1) == KILN_INVALID_ARGUMENT);
   CHECK_ERROR(context, "2 input tensors, but was given 1");
   add_destroy(context);
