@@ -17,20 +17,18 @@ include(cmake/layer.cmake)
 include(cmake/aarch64.cmake)
 enable_testing()
 
-# The compiler. Operators, converters and passes register themselves, so every layer's objects go into one library.
+# The compiler. Operators and converters register themselves, so every layer's objects go into one library.
 add_library(kiln_compiler SHARED)
 set_target_properties(kiln_compiler PROPERTIES LINKER_LANGUAGE CXX)
 target_link_libraries(kiln_compiler PUBLIC kiln_base)
 
 if(KILN_BUILD_TESTS)
-  set(development_folders tests bench examples)
+  set(development_folders tests bench)
 endif()
-foreach(folder src/ir src/files src/schedule topi frontends/onnx src/runtime src/codegen src/passes src/data src/driver
-               src/loader src/remote src/tune src/dsl src/plugin src/quantize src/eval src/explain src/cli python
-               ${development_folders})
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+foreach(folder src/support src/runtime src/loader src/remote src/ir src/target frontends/onnx src/schedule topi src/fold
+               src/passes src/codegen src/driver src/api src/tools/data src/tools/tune src/tools/quantize src/tools/eval
+               src/tools/report src/cli python ${development_folders})
+  add_subdirectory(${folder})
 endforeach()
 
 include(cmake/install.cmake)

@@ -17,7 +17,7 @@
 #include "driver/plan.h"
 #include "ir/ops/linear.h"
 #include "kiln/model.h"
-#include "loader/peak.h"
+#include "remote/contest/peak.h"
 
 namespace kiln {
 namespace {

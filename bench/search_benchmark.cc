@@ -11,10 +11,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/diagnostic.h"
-#include "tune/search.h"
-#include "tune/subject.h"
-#include "tune/workbench.h"
+#include "support/diagnostic.h"
+#include "tools/tune/search.h"
+#include "tools/tune/subject.h"
+#include "tools/tune/workbench.h"
 
 namespace kiln::tune {
 namespace {

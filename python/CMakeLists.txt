@@ -36,4 +36,4 @@ endfunction()
 # Several modules, so that running a model loads neither Halide nor LLVM.
 kiln_python_module(_runtime kiln_remote native/runtime_module.cc native/recycler.cc)
 kiln_python_module(_compiler kiln_compiler native/compiler_module.cc)
-kiln_python_module(_dsl "kiln_compiler;kiln_loader" native/dsl_module.cc)
+kiln_python_module(_dsl "kiln_compiler;kiln_remote" native/dsl_module.cc)

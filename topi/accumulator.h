@@ -5,7 +5,7 @@
 
 namespace kiln::topi {
 
-/// Longer sums of products, and of other terms, are taken in blocks: see codegen/long_sums.h.
+/// Longer sums of products, and of other terms, are taken in blocks: see topi/long_sums.h.
 inline constexpr int64_t kMostPlainProducts = 4096, kMostPlainTerms = 1024;
 
 inline Tensor converted(const Tensor& x, DType dtype) {

@@ -57,7 +57,7 @@ std::vector<const Variant*> Variant::candidates(const Binding& call, bool is_on_
 
 const Variant* Variant::apply(FusedCall& call) {
   for (const Variant* variant : candidates(call.head(), call.is_on_gpu())) {
-    if (call.insists() && variant->name != call.schedule().wanted().algorithm) continue;
+    if (call.is_named_by_trace() && variant->name != call.schedule().wanted().algorithm) continue;
     if (variant->body(call)) return variant;
   }
   return nullptr;

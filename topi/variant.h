@@ -7,7 +7,7 @@
 
 #include "ir/op.h"
 #include "schedule/schedule.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln::topi {
 
@@ -21,8 +21,9 @@ class FusedCall {
   [[nodiscard]] virtual bool is_on_gpu() const = 0;
   virtual Pipeline& pipeline() = 0;
   virtual Schedule& schedule() = 0;
-  /// Whether the variant was asked for by name, and so must take any call that it can, however slow it expects to be.
-  bool insists() { return !schedule().wanted().algorithm.empty(); }
+  /// Whether a trace asks for the variant by name. It must then take any call that it can, however slow it expects to
+  /// be.
+  bool is_named_by_trace() { return !schedule().wanted().algorithm.empty(); }
 
   virtual Tensor operand(int index) = 0;
   [[nodiscard]] virtual Shape operand_strides(int index) const = 0;

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "kiln/plugin.h"
-#include "loader/peak.h"
+#include "remote/contest/peak.h"
 
 namespace kiln::python {
 

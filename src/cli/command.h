@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/diagnostic.h"
 #include "kiln/compile.h"
+#include "support/diagnostic.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): CLI11's own name
 namespace CLI {

@@ -4,9 +4,9 @@
 
 #include "cli/python.h"
 #include "driver/input_files.h"
-#include "files/read_file.h"
-#include "frontends/onnx/file/mapped_file.h"
 #include "frontends/onnx/summary.h"
+#include "support/mapped_file.h"
+#include "support/read_file.h"
 
 namespace kiln::cli {
 namespace {
@@ -21,7 +21,7 @@ void write_weights(const fs::path& draft, const fs::path& part, const Paths& inp
     throw error("the part's weights would replace {}, which tensorkiln did not write", quote(weights.path.string()))
         .help(std::string(format_of(FileKind::kModelPart).remedy));
   }
-  write_file(weights, {onnx_frontend::MappedFile(draft).bytes()});
+  write_file(weights, {MappedFile(draft).bytes()});
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ void extract_part(const Command& command, const fs::path& model, const fs::path&
 
   const fs::path draft = scratch.path() / "part" / output.filename();
   if (const fs::path weights = draft.string() + ".data"; fs::exists(weights)) write_weights(weights, output, inputs);
-  write_file(destination, {onnx_frontend::MappedFile(draft).bytes()});
+  write_file(destination, {MappedFile(draft).bytes()});
   fmt::print("{}", read_file(scratch.path() / "report"));
 }
 

@@ -5,9 +5,9 @@
 #include <variant>
 
 #include "cli/tensors.h"
-#include "data/samples.h"
-#include "files/read_file.h"
 #include "ir/type.h"
+#include "support/read_file.h"
+#include "tools/data/samples.h"
 
 namespace kiln::cli {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "data/npy.h"
-#include "data/preprocess_config.h"
 #include "kiln/model.h"
+#include "tools/data/npy.h"
+#include "tools/data/preprocess_config.h"
 
 namespace kiln::cli {
 

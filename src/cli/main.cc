@@ -1,7 +1,7 @@
 #include <new>
 
 #include "cli/command.h"
-#include "files/janitor.h"
+#include "support/janitor.h"
 
 int main(int argc, char** argv) {
   using kiln::cli::fail;

@@ -6,8 +6,8 @@
 #include <system_error>
 
 #include "cli/progress.h"
-#include "files/temporary_folder.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
+#include "support/temporary_folder.h"
 
 namespace kiln::cli {
 

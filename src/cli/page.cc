@@ -6,10 +6,10 @@
 #include "cli/run_flags.h"
 #include "cli/timing.h"
 #include "driver/input_files.h"
-#include "explain/page.h"
-#include "files/temporary_folder.h"
-#include "ir/diagnostic.h"
 #include "runtime/cpu.h"
+#include "support/diagnostic.h"
+#include "support/temporary_folder.h"
+#include "tools/report/page.h"
 
 namespace kiln::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "files/janitor.h"
+#include "support/janitor.h"
 
 namespace kiln::cli {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "cli/command.h"
 #include "cli/report.h"
-#include "files/temporary_folder.h"
+#include "support/temporary_folder.h"
 
 namespace kiln::cli {
 

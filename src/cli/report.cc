@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln::cli {
 

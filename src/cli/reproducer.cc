@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <regex>
 
-#include "frontends/onnx/file/mapped_file.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
+#include "support/mapped_file.h"
 
 namespace kiln::cli {
 namespace {
@@ -78,7 +78,7 @@ void publish_reproducer(const fs::path& draft, const fs::path& folder, const Pat
     if (fs::is_directory(draft / entry)) {
       fs::create_directory(folder / entry);
     } else {
-      write_file({folder / entry, FileKind::kAttachment}, {onnx_frontend::MappedFile(draft / entry).bytes()});
+      write_file({folder / entry, FileKind::kAttachment}, {MappedFile(draft / entry).bytes()});
     }
   }
 } catch (const fs::filesystem_error& failure) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "cli/file_names.h"
-#include "data/array_file.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
+#include "tools/data/array_file.h"
 
 namespace kiln::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <functional>
 #include <numeric>
 
-#include "ir/diagnostic.h"
 #include "runtime/dtype.h"
+#include "support/diagnostic.h"
 
 namespace kiln::cli {
 namespace {

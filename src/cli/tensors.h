@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "data/npy.h"
 #include "kiln/abi.h"
+#include "tools/data/npy.h"
 
 namespace kiln::cli {
 

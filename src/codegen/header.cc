@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "codegen/signature.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln {
 

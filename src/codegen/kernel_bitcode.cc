@@ -9,7 +9,7 @@
 
 #include "codegen/accel/tensorize.h"
 #include "codegen/dot/stand_ins.h"
-#include "codegen/long_sums.h"
+#include "topi/long_sums.h"
 
 namespace kiln {
 namespace {
@@ -18,22 +18,15 @@ namespace hi = Halide::Internal;
 using HalideTarget = Halide::Target;
 
 HalideTarget halide_target(const Target& target) {
+  const Platform& platform = target.platform();
+  std::string name = fmt::format("{}-{}-linux{}", platform.halide, platform.pointer_bits, target.isa->halide);
+  for (const Extension& extension : kExtensions) {
+    if (target.has(extension.feature)) name += extension.halide;
+  }
+  HalideTarget result(name);
   // StrictFloat, because otherwise Halide and LLVM assume that no value is NaN or infinite.
-  HalideTarget result(HalideTarget::Linux, target.is_arm() ? HalideTarget::ARM : HalideTarget::X86, 64,
-                      {HalideTarget::NoRuntime, HalideTarget::NoAsserts, HalideTarget::NoBoundsQuery,
+  result.set_features({HalideTarget::NoRuntime, HalideTarget::NoAsserts, HalideTarget::NoBoundsQuery,
                        HalideTarget::StrictFloat, HalideTarget::UserContext});
-  if (target.is_arm()) {
-    result.set_feature(HalideTarget::ARMDotProd, target.has(Target::Feature::kDotProd));
-    result.set_feature(HalideTarget::ARMFp16, target.has(Target::Feature::kFp16));
-    return result;
-  }
-  result.set_feature(HalideTarget::SSE41);
-  if (target.isa >= Target::Isa::kX86V3) {
-    result.set_features({HalideTarget::AVX, HalideTarget::AVX2, HalideTarget::FMA, HalideTarget::F16C});
-  }
-  if (target.isa >= Target::Isa::kX86V4) result.set_features({HalideTarget::AVX512, HalideTarget::AVX512_Skylake});
-  // The first of Halide's levels with VNNI. Our LLVM step decides which other instructions the code may use.
-  result.set_feature(HalideTarget::AVX512_Zen4, target.has(Target::Feature::kVnni));
   return result;
 }
 

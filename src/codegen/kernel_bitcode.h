@@ -4,7 +4,7 @@
 #include <string>
 
 #include "schedule/schedule.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln {
 

@@ -154,7 +154,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     if (bitcode.has_stand_ins) replace_stand_ins(function);
     add_products_in_order(function);
     if (target.is_arm()) load_broadcasts_together(function);
-    if (target.isa != Target::Isa::kX86V4) store_full_vectors_unmasked(function);
+    if (target.isa != &kX86V4) store_full_vectors_unmasked(function);
   }
   accel::link_bodies(module, target);  // Last, so that their arithmetic stays as it was written.
 

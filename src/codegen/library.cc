@@ -8,8 +8,8 @@
 #include "codegen/link/archive.h"
 #include "codegen/link/linker.h"
 #include "codegen/object_cache.h"
-#include "codegen/parallel.h"
 #include "codegen/schedule_chooser.h"
+#include "support/parallel.h"
 
 namespace kiln {
 namespace {

@@ -6,25 +6,11 @@
 
 #include <mutex>
 
-#include "ir/diagnostic.h"
-#include "schedule/accel/device.h"
+#include "support/diagnostic.h"
+#include "target/accel/device.h"
 
 namespace kiln {
 namespace {
-
-struct Extension {
-  Target::Feature feature;
-  const char* llvm_name;
-  runtime::CpuFeature checked;
-};
-
-constexpr Extension kExtensions[] = {
-    {Target::Feature::kVnni, "+avx512vnni", runtime::kAvx512Vnni},
-    {Target::Feature::kAvxVnni, "+avxvnni", runtime::kAvxVnni},
-    {Target::Feature::kDotProd, "+dotprod", runtime::kDotProd},
-    {Target::Feature::kI8mm, "+i8mm", runtime::kI8mm},
-    {Target::Feature::kFp16, "+fullfp16", runtime::kFp16},
-};
 
 const llvm::Target& find_backend(const llvm::Triple& triple) {
   static std::once_flag initialised;
@@ -48,7 +34,7 @@ const llvm::Target& find_backend(const llvm::Triple& triple) {
   return *backend;
 }
 
-std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, const std::string& cpu,
+std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, std::string_view cpu,
                                                     std::vector<std::string_view> features,
                                                     llvm::CodeGenOptLevel effort) {
   // Only code without later extensions can meet a Cortex-A53, and its erratum.
@@ -73,14 +59,13 @@ std::string emit(llvm::TargetMachine& machine, llvm::Module& module, llvm::CodeG
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, llvm::CodeGenOptLevel effort) {
   std::vector<std::string_view> features;
   for (const Extension& extension : kExtensions) {
-    if (target.has(extension.feature)) features.emplace_back(extension.llvm_name);
+    if (target.has(extension.feature)) features.emplace_back(extension.llvm);
   }
   const accel::Device* device = accel::find_device(target.accelerator);
   if (device != nullptr && !device->description.llvm_features.empty()) {
     features.emplace_back(device->description.llvm_features);
   }
-  // An ARM CPU's name would bring every extension that it may have, so it only guides the order of instructions.
-  return create_machine(target, target.is_arm() ? "generic" : Target{.isa = target.isa}.name(), features, effort);
+  return create_machine(target, target.isa->llvm_cpu, features, effort);
 }
 
 std::unique_ptr<llvm::TargetMachine> make_baseline_machine(const Target& target, llvm::CodeGenOptLevel effort) {
@@ -95,15 +80,7 @@ std::unique_ptr<llvm::TargetMachine> make_ptx_machine(int sm) {
 }
 
 runtime::CpuFeatures required_features(const Target& target) {
-  runtime::CpuFeatures features = 0;
-  if (!target.is_arm()) {
-    features |= runtime::kX86V2;
-    if (target.isa >= Target::Isa::kX86V3) features |= runtime::kX86V3;
-    if (target.isa >= Target::Isa::kX86V4) features |= runtime::kX86V4;
-  }
-  for (const Extension& extension : kExtensions) {
-    if (target.has(extension.feature)) features |= extension.checked;
-  }
+  CpuFeatures features = target.features();
   const accel::Device* device = accel::find_device(target.accelerator);
   if (device != nullptr && device->description.llvm_features.find("+amx-") != std::string::npos)
     features |= runtime::kAmx;

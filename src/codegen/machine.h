@@ -6,7 +6,7 @@
 #include <string>
 
 #include "runtime/cpu_features.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln {
 

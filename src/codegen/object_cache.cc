@@ -9,8 +9,8 @@
 #include <fstream>
 #include <vector>
 
-#include "codegen/link/output_file.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
+#include "support/output_file.h"
 
 namespace kiln {
 namespace {

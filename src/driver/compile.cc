@@ -5,7 +5,6 @@
 
 #include "codegen/header.h"
 #include "codegen/library.h"
-#include "codegen/link/output_file.h"
 #include "driver/errors.h"
 #include "driver/files.h"
 #include "driver/frame_input.h"
@@ -17,6 +16,7 @@
 #include "driver/schedules.h"
 #include "driver/tuned_schedules.h"
 #include "frontends/onnx/file/data_files.h"
+#include "support/output_file.h"
 
 namespace kiln {
 namespace {

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <new>
 
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln {
 

@@ -4,7 +4,7 @@
 #include <regex>
 #include <string>
 
-#include "data/lower_case.h"
+#include "support/lower_case.h"
 
 namespace kiln {
 namespace {

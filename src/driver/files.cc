@@ -5,8 +5,8 @@
 #include <span>
 #include <system_error>
 
-#include "codegen/link/output_file.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
+#include "support/output_file.h"
 
 namespace kiln {
 namespace {

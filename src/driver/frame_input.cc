@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "data/preprocess.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/frame.h"
 #include "ir/ops/movement.h"
+#include "tools/data/preprocess.h"
 
 namespace kiln {
 namespace {

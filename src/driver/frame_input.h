@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "data/preprocess_config.h"
 #include "ir/module.h"
+#include "tools/data/preprocess_config.h"
 
 namespace kiln {
 

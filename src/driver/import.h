@@ -3,10 +3,10 @@
 #include <map>
 #include <string>
 
-#include "codegen/evaluate.h"
+#include "api/plugin/load.h"
+#include "fold/evaluate.h"
 #include "frontends/onnx/import.h"
 #include "kiln/compile.h"
-#include "plugin/load.h"
 
 namespace kiln {
 

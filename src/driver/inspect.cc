@@ -14,7 +14,7 @@ Module compile_until(const std::filesystem::path& model, const std::string& stag
   Module module = import_version(*onnx_frontend::read_model(model), plan.shape_sets.back(), options);
   if (stage == kImportStage) return module;
 
-  for (const Pass* pass : Pass::in_order()) {
+  for (const Pass* pass : all_passes()) {
     const bool is_enabled = std::ranges::find(plan.passes, pass) != plan.passes.end();
     if (is_enabled) module.main = pass->body(module.main, plan.targets.front());
     if (pass->name == stage) return module;

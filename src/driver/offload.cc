@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "data/lower_case.h"
 #include "driver/errors.h"
 #include "driver/files.h"
 #include "driver/inspect.h"
@@ -11,8 +10,9 @@
 #include "driver/offload_text.h"
 #include "driver/plan.h"
 #include "driver/prepare.h"
-#include "frontends/onnx/graph/suggest.h"
-#include "schedule/accel/device.h"
+#include "support/lower_case.h"
+#include "support/suggest.h"
+#include "target/accel/device.h"
 
 namespace kiln {
 namespace {
@@ -83,7 +83,7 @@ void check_offload_options(const Module& imported, const Target& best, const Com
   for (const std::string& name : options.keep_on_cpu) {
     if (names.contains(name)) continue;
     throw error("--keep-on-cpu names {}, but no node of that name does any work in the model", quote(name))
-        .help(onnx_frontend::suggest(name, {names.begin(), names.end()}));
+        .help(suggest(name, {names.begin(), names.end()}));
   }
 }
 

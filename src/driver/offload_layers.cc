@@ -7,7 +7,6 @@
 
 #include "codegen/accel/traffic.h"
 #include "codegen/flops.h"
-#include "codegen/parallel.h"
 #include "ir/op.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/offload.h"
@@ -15,6 +14,7 @@
 #include "passes/assumed_sizes.h"
 #include "passes/gpu/choose.h"
 #include "passes/partition.h"
+#include "support/parallel.h"
 
 namespace kiln {
 namespace {

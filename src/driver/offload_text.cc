@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "api/dsl/schedule.h"
 #include "driver/errors.h"
 #include "driver/prepare.h"
-#include "dsl/schedule.h"
 #include "passes/gpu/choose.h"
 #include "passes/kernel_call.h"
 

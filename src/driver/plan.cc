@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "api/plugin/load.h"
 #include "driver/offload_layers.h"
 #include "driver/prepare.h"
-#include "ir/diagnostic.h"
 #include "passes/partition.h"
-#include "plugin/load.h"
+#include "support/diagnostic.h"
 
 namespace kiln {
 namespace {
@@ -26,7 +26,7 @@ std::vector<Target> best_first(const std::vector<std::string>& names) {
   if (names.empty()) return {Target::parse("native")};
   std::vector<Target> targets;
   for (const Target& target : Target::parse_all(names)) {
-    if (!targets.empty() && target.is_arm() != targets.front().is_arm()) {
+    if (!targets.empty() && &target.platform() != &targets.front().platform()) {
       throw error("one library cannot hold code for both {} and {}", targets.front().name(), target.name())
           .help("compile once for each architecture");
     }
@@ -38,14 +38,14 @@ std::vector<Target> best_first(const std::vector<std::string>& names) {
     }
     // A run picks by instruction set alone, so a second version for the same one could never be reached.
     const auto is_same = [&](const Target& other) {
-      return other.isa == target.isa && other.features == target.features && other.accelerator == target.accelerator &&
-             other.gpu == target.gpu;
+      return other.isa == target.isa && other.extensions == target.extensions &&
+             other.accelerator == target.accelerator && other.gpu == target.gpu;
     };
     if (std::ranges::none_of(targets, is_same)) targets.push_back(target);
   }
   // A set of features is a larger number than any part of it.
   std::ranges::sort(targets, std::greater<>(), [](const Target& target) {
-    return std::tuple(target.gpu, target.accelerator, target.isa, target.features);
+    return std::tuple(target.gpu, target.accelerator, target.isa->features, target.extensions);
   });
   return targets;
 }
@@ -127,7 +127,7 @@ std::filesystem::path default_cache() {
 
 std::vector<PassInfo> list_passes() {
   std::vector<PassInfo> passes;
-  for (const Pass* pass : Pass::in_order()) passes.push_back({pass->name, pass->description});
+  for (const Pass* pass : all_passes()) passes.push_back({pass->name, pass->description});
   passes.push_back(
       {std::string(kViewsPass), "Makes reshapes, slices and concatenations share their operands' memory."});
   return passes;
@@ -152,7 +152,7 @@ Plan make_plan(const CompileOptions& options) {
   Plan plan;
   plan.targets = best_first(options.targets);
   plan.shape_sets = shape_sets(options.shapes);
-  for (const Pass* pass : Pass::in_order()) {
+  for (const Pass* pass : all_passes()) {
     if (is_enabled(pass->name)) plan.passes.push_back(pass);
   }
   plan.use_views = is_enabled(kViewsPass);

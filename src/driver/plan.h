@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "data/preprocess_config.h"
 #include "kiln/compile.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
+#include "tools/data/preprocess_config.h"
 
 namespace kiln {
 

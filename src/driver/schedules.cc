@@ -3,7 +3,7 @@
 #include <map>
 
 #include "driver/tuned_schedules.h"
-#include "files/read_file.h"
+#include "support/read_file.h"
 
 namespace kiln {
 namespace {

@@ -14,7 +14,7 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln {
 namespace {

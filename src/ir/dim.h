@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln {
 

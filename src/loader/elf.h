@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "loader/descriptor.h"
+#include "support/descriptor.h"
 
 namespace kiln {
 

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "ir/rewrite.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -53,6 +53,8 @@ struct CallHash {
   }
 };
 
+}  // namespace
+
 Function eliminate_common_subexpressions(const Function& function, const Target& /*target*/) {
   std::unordered_map<Call, std::vector<Expr>, CallHash> seen;
   return rewrite(function, [&](const Binding& binding, Rewriter& rewriter) -> std::optional<std::vector<Expr>> {
@@ -65,10 +67,5 @@ Function eliminate_common_subexpressions(const Function& function, const Target&
     return std::nullopt;
   });
 }
-
-}  // namespace
-
-KILN_PASS("eliminate-common-subexpressions", 300, eliminate_common_subexpressions)
-    .describe("Computes equal calls once.");
 
 }  // namespace kiln

@@ -9,10 +9,9 @@
 
 #include "ir/op.h"
 #include "ir/ops/reduce.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
-namespace {
 
 Function flush_softmax(const Function& function, const Target& target) {
   Function result = function;
@@ -32,8 +31,4 @@ Function flush_softmax(const Function& function, const Target& target) {
   return result;
 }
 
-KILN_PASS("flush-softmax", 500, flush_softmax)
-    .describe("Lets a softmax that only feeds matrix products give 0 for a denormal.");
-
-}  // namespace
 }  // namespace kiln

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "codegen/evaluate.h"
+#include "fold/evaluate.h"
 #include "ir/elements.h"
 #include "ir/ops/host.h"
 #include "ir/rewrite.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -67,10 +67,8 @@ std::optional<std::vector<Expr>> fold(const Binding& call, Rewriter& rewriter) {
   }
 }
 
-Function fold_constants(const Function& function, const Target& /*target*/) { return rewrite(function, fold); }
-
 }  // namespace
 
-KILN_PASS("fold-constants", 100, fold_constants).describe("Computes the calls whose operands are all constants.");
+Function fold_constants(const Function& function, const Target& /*target*/) { return rewrite(function, fold); }
 
 }  // namespace kiln

@@ -13,7 +13,7 @@
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
 #include "ir/rewrite.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -146,10 +146,8 @@ std::optional<std::vector<Expr>> fold(const Binding& call, Rewriter& rewriter) {
   return std::vector{add_bias_and_transpose(scaled, *affine, rewriter)};
 }
 
-Function fold_scale(const Function& function, const Target& /*target*/) { return rewrite(function, fold); }
-
 }  // namespace
 
-KILN_PASS("fold-scale", 400, fold_scale).describe("Folds batch norms and other scales into the weights before them.");
+Function fold_scale(const Function& function, const Target& /*target*/) { return rewrite(function, fold); }
 
 }  // namespace kiln

@@ -10,7 +10,7 @@
 
 #include "ir/op.h"
 #include "passes/kernel_call.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -54,6 +54,8 @@ std::unordered_map<Expr, const Binding*> find_anchors(const Function& function) 
   }
   return anchors;
 }
+
+}  // namespace
 
 Function fuse(const Function& function, const Target& target) {
   std::vector<Group> groups;
@@ -105,8 +107,4 @@ Function fuse(const Function& function, const Target& target) {
   return fused;
 }
 
-KILN_PASS("fuse", 900, fuse)
-    .describe("Groups each heavy operator with the elementwise ones after it, into one kernel.");
-
-}  // namespace
 }  // namespace kiln

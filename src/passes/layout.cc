@@ -10,7 +10,7 @@
 
 #include "ir/ops/movement.h"
 #include "ir/rewrite.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -64,6 +64,8 @@ Results sink_transpose(const Binding& call, Rewriter& rewriter, const Ages& ages
   return {{op::transpose(rewriter, moved, perm)}};
 }
 
+}  // namespace
+
 Function choose_layout(const Function& function, const Target& target) {
   Ages ages;
   const auto rule = [&](const Binding& call, Rewriter& rewriter) {
@@ -72,11 +74,7 @@ Function choose_layout(const Function& function, const Target& target) {
     return results;
   };
   // Constants that have been transposed to match their readers are folded again.
-  return dmlc::Registry<Pass>::Find("fold-constants")->body(rewrite(function, rule), target);
+  return fold_constants(rewrite(function, rule), target);
 }
 
-KILN_PASS("layout", 350, choose_layout)
-    .describe("Cancels transposes, so that a network stays channels-last throughout.");
-
-}  // namespace
 }  // namespace kiln

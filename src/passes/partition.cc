@@ -14,7 +14,7 @@
 #include "ir/ops/offload.h"
 #include "passes/gpu/choose.h"
 #include "passes/kernel_call.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -38,16 +38,14 @@ void mark(Function& function, const accel::Device& device) {
   }
 }
 
+}  // namespace
+
 Function partition(const Function& function, const Target& target) {
   Function result = function;
   if (const accel::Device* device = accel::find_device(target.accelerator)) mark(result, *device);
   if (target.has_gpu()) choose_gpu_kernels(result, target);
   return result;
 }
-
-KILN_PASS("partition", 950, partition).describe("Gives the target's accelerator or GPU the kernels that suit it.");
-
-}  // namespace
 
 KernelVerdict judge_kernel(const Binding& kernel, const accel::Device& device) {
   const auto weight = [](const KernelVerdict& verdict) {

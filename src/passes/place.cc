@@ -15,7 +15,7 @@
 #include "passes/gpu/choose.h"
 #include "passes/gpu/transfers.h"
 #include "passes/kernel_call.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "ir/ops/reduce.h"
 #include "ir/rewrite.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -48,12 +48,10 @@ std::optional<std::vector<Expr>> recognize(const Binding& call, Rewriter& rewrit
   return {{rewriter.call("normalize", {x}, NormalizeAttrs{.epsilon = epsilon.elements<float>()[0]})}};
 }
 
+}  // namespace
+
 Function recognize_normalize(const Function& function, const Target& /*target*/) {
   return rewrite(function, recognize);
 }
 
-KILN_PASS("recognize-normalize", 320, recognize_normalize)
-    .describe("Turns a spelt-out layer normalization into one operator.");
-
-}  // namespace
 }  // namespace kiln

@@ -5,7 +5,7 @@
 // The producer of x can then write straight into the concatenation, and other readers of the pieces view it there.
 #include "ir/ops/movement.h"
 #include "ir/rewrite.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -43,9 +43,8 @@ std::optional<std::vector<Expr>> rejoin(const Binding& call, Rewriter& rewriter)
   return call.results;
 }
 
+}  // namespace
+
 Function rejoin_slices(const Function& function, const Target& /*target*/) { return rewrite(function, rejoin); }
 
-KILN_PASS("rejoin-slices", 380, rejoin_slices).describe("Concatenates a tensor itself instead of all its pieces.");
-
-}  // namespace
 }  // namespace kiln

@@ -16,7 +16,7 @@
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
 #include "ir/rewrite.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -141,10 +141,8 @@ std::optional<std::vector<Expr>> apply_rules(const Binding& call, Rewriter& rewr
   return std::nullopt;
 }
 
-Function simplify(const Function& function, const Target& /*target*/) { return rewrite(function, apply_rules); }
-
 }  // namespace
 
-KILN_PASS("simplify", 200, simplify).describe("Removes calls that change nothing, and makes others cheaper.");
+Function simplify(const Function& function, const Target& /*target*/) { return rewrite(function, apply_rules); }
 
 }  // namespace kiln

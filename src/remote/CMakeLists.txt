@@ -1,7 +1,7 @@
 set(warnings -Wall -Wextra -Wno-missing-field-initializers -Wno-missing-designated-field-initializers)
 
 # The runner travels inside the library to machines that may have only libc, so it is the same in every kind of build.
-file(GLOB runner_sources CONFIGURE_DEPENDS runner/*.cc ${PROJECT_SOURCE_DIR}/src/loader/*.cc)
+file(GLOB runner_sources CONFIGURE_DEPENDS runner/*.cc contest/*.cc ${PROJECT_SOURCE_DIR}/src/loader/*.cc)
 foreach(runner kiln_runner kiln_runner_aarch64)
   add_executable(${runner} ${runner_sources} wire.cc)
   set_target_properties(${runner} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -22,7 +22,7 @@ add_custom_command(OUTPUT embedded.cc
                    DEPENDS kiln_runner kiln_runner_aarch64 embed.cmake embedded.cc.in VERBATIM)
 
 # The side that stays here. Like the loader, it needs none of the compiler.
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc contest/*.cc)
 add_library(kiln_remote STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.cc)
 target_include_directories(kiln_remote PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(kiln_remote PRIVATE ${warnings})

@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "loader/peak.h"
+#include "remote/contest/peak.h"
 #include "remote/launch.h"
 #include "remote/remote_model.h"
 #include "runtime/cpu.h"

@@ -11,7 +11,7 @@ namespace kiln::remote {
 
 class Connection;
 
-/// Operations and bytes a second, as loader/peak.h measures them.
+/// Operations and bytes a second, as remote/contest/peak.h measures them.
 struct Peaks {
   double flops = 0, bytes = 0;
 };

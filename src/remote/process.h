@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "loader/descriptor.h"
+#include "support/descriptor.h"
 
 namespace kiln::remote {
 

@@ -26,7 +26,7 @@
 #include <vector>
 
 #include "schedule/schedule.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln {
 

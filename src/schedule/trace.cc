@@ -5,7 +5,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "files/plain_text.h"
+#include "support/plain_text.h"
 
 namespace kiln {
 namespace {

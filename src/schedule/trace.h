@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/diagnostic.h"
 #include "ir/type.h"
+#include "support/diagnostic.h"
 
 namespace kiln {
 

@@ -6,7 +6,7 @@
 #include "kiln/accelerator.h"
 #include "kiln/compile.h"
 #include "kiln/model.h"
-#include "schedule/accel/device.h"
+#include "target/accel/device.h"
 #include "tests/codegen/folder.h"
 
 namespace kiln {

@@ -3,7 +3,7 @@
 
 #include "codegen/link/weights.h"
 #include "codegen/object_cache.h"
-#include "codegen/parallel.h"
+#include "support/parallel.h"
 #include "tests/codegen/folder.h"
 
 namespace kiln {

@@ -6,7 +6,7 @@
 #include "ir/ops/selection.h"
 #include "ir/text.h"
 #include "kiln/model.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "tests/codegen/folder.h"
 
 namespace kiln {

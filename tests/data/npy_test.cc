@@ -1,4 +1,4 @@
-#include "data/npy.h"
+#include "tools/data/npy.h"
 
 #include <gmock/gmock.h>
 

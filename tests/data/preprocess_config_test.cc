@@ -1,9 +1,9 @@
-#include "data/preprocess_config.h"
+#include "tools/data/preprocess_config.h"
 
 #include <gmock/gmock.h>
 
-#include "data/preprocess.h"
 #include "kiln/error.h"
+#include "tools/data/preprocess.h"
 
 namespace kiln {
 namespace {

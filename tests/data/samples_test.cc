@@ -1,4 +1,4 @@
-#include "data/samples.h"
+#include "tools/data/samples.h"
 
 #include <gmock/gmock.h>
 

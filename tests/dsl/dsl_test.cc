@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "dsl/schedule.h"
+#include "api/dsl/schedule.h"
 #include "ir/text.h"
 #include "kiln/model.h"
 #include "kiln/plugin.h"

@@ -6,7 +6,7 @@
 
 #include "ir/rewrite.h"
 #include "kiln/plugin.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -18,7 +18,7 @@ std::optional<std::vector<Expr>> drop_neg(const Binding& call, Rewriter& rewrite
 }
 
 void break_pass(const std::string& name) {
-  Pass& pass = dmlc::Registry<Pass>::Get()->__REGISTER_OR_GET__(name);
+  Pass& pass = find_pass(name);
   pass.body = [sound = pass.body](const Function& function, const Target& target) {
     return sound(rewrite(function, drop_neg), target);
   };

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <string>
 
-#include "codegen/evaluate.h"
+#include "fold/evaluate.h"
 #include "frontends/onnx/file/proto.h"
 #include "frontends/onnx/import.h"
 

@@ -1,6 +1,6 @@
 #include <cstdint>
 
-#include "codegen/evaluate.h"
+#include "fold/evaluate.h"
 #include "frontends/onnx/import.h"
 #include "kiln/error.h"
 

@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <string>
 
-#include "data/npy.h"
 #include "kiln/error.h"
+#include "tools/data/npy.h"
 
 /// Any bytes are either refused, or give an array that is the same after it is written and read again.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "codegen/evaluate.h"
+#include "fold/evaluate.h"
 #include "ir/element_limit.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/host.h"

@@ -15,8 +15,8 @@ const Target kOpenCl{.gpu = Target::Gpu::kOpenCl};
 
 Function partitioned(const std::string& text, bool fuse = true) {
   Function function = parse_function(text);
-  if (fuse) function = dmlc::Registry<Pass>::Find("fuse")->body(function, kOpenCl);
-  return dmlc::Registry<Pass>::Find("partition")->body(function, kOpenCl);
+  if (fuse) function = find_pass("fuse").body(function, kOpenCl);
+  return find_pass("partition").body(function, kOpenCl);
 }
 
 /// "(parameters) steps (results)", without the views. A star marks what is on the GPU.

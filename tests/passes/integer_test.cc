@@ -76,7 +76,7 @@ TEST_F(IntegerKernels, LeavesASumThatCouldOverflow) {
 
 std::vector<std::string> kernels_after(const std::string& text, const std::vector<std::string>& passes) {
   Function function = parse_function(text);
-  for (const std::string& name : passes) function = dmlc::Registry<Pass>::Find(name)->body(function, {});
+  for (const std::string& name : passes) function = find_pass(name).body(function, {});
   std::vector<std::string> kernels;
   for (const Binding& kernel : function.bindings) {
     std::vector<std::string> ops;

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "ir/text.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 
@@ -33,7 +33,7 @@ inline std::string normalized(Function function) {
 
 class PassTest : public testing::Test {
  protected:
-  explicit PassTest(const std::string& name) : pass_(*dmlc::Registry<Pass>::Find(name)) {}
+  explicit PassTest(const std::string& name) : pass_(find_pass(name)) {}
 
   void expect(const std::string& params, const std::string& before, const std::string& after) const {
     const auto parse = [&](const std::string& body) { return parse_function("fn(" + params + ") {" + body + "}"); };

@@ -77,7 +77,7 @@ TEST_F(RejoinSlices, JoinsOnlyPiecesInOrderAlongTheirOwnAxis) {
 
 /// The operators in each kernel, after fusion and placement.
 std::vector<std::string> kernels_of(const std::string& text) {
-  const Function fused = dmlc::Registry<Pass>::Find("fuse")->body(parse_function(text), {});
+  const Function fused = find_pass("fuse").body(parse_function(text), {});
   const PlacedFunction placed = place(fused, true);
   std::vector<std::string> kernels;
   for (const Binding& call : placed.function.bindings) {

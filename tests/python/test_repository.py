@@ -7,73 +7,46 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# The folders that each may include from, beside itself and include/kiln.
-MAY_INCLUDE = {
-    "include/kiln": set(),
-    "src/runtime": set(),
-    "src/loader": {"src/runtime"},
-    "src/remote": {"src/loader", "src/runtime"},
-    "src/ir": set(),
-    "src/files": {"src/ir"},
-    "frontends": {"src/ir"},
-    "src/data": {"src/runtime", "src/ir", "src/files", "frontends"},
-    "src/schedule": {"src/ir", "src/files"},
-    "topi": {"src/ir", "src/schedule"},
-    "src/codegen": {"src/ir", "src/files", "src/schedule", "topi", "src/runtime", "src/loader"},
-    "src/passes": {"src/ir", "src/schedule", "topi", "src/codegen"},
-    "src/dsl": {"src/ir", "src/schedule"},
-    "src/plugin": {"src/ir", "src/dsl", "frontends"},
-    "src/driver": {
-        "src/files",
-        "src/dsl",
-        "src/plugin",
-        "src/loader",
-        "src/runtime",
-        "src/data",
-        "src/ir",
-        "src/schedule",
-        "topi",
-        "src/codegen",
-        "src/passes",
-        "frontends",
-    },
-    "src/quantize": {"src/files", "src/data", "src/codegen", "src/passes", "src/ir", "src/driver", "frontends"},
-    "src/explain": {"src/ir", "src/codegen", "src/driver", "frontends"},
-    "src/tune": {
-        "src/passes",
-        "src/files",
-        "src/dsl",
-        "src/ir",
-        "src/schedule",
-        "src/codegen",
-        "src/driver",
-        "src/loader",
-        "src/remote",
-        "src/runtime",
-    },
-    "src/eval": {"src/files", "src/data", "src/ir", "frontends"},
-    "src/cli": {
-        "src/files",
-        "src/explain",
-        "src/eval",
-        "src/tune",
-        "src/data",
-        "src/quantize",
-        "src/remote",
-        "src/loader",
-        "src/ir",
-        "src/driver",
-        "src/runtime",
-        "frontends",
-    },
-}
+# A folder includes only itself and those before it. docs/ has the same list, with each one's job.
+LAYERS = [
+    "include/kiln",
+    "src/runtime",
+    "src/support",
+    "src/loader",
+    "src/remote",
+    "src/ir",
+    "src/target",
+    "frontends",
+    "src/schedule",
+    "topi",
+    "src/fold",
+    "src/passes",
+    "src/codegen",
+    "src/driver",
+    "src/api",
+    "src/tools/data",
+    "src/tools/report",
+    "src/tools/tune",
+    "src/tools/quantize",
+    "src/tools/eval",
+    "src/cli",
+]
+FRONTENDS_INCLUDE = {"frontends", "include/kiln", "src/support", "src/ir"}
+# The quantizer reads and writes ONNX, and a plugin's converters extend that frontend.
+NAME_A_FRONTEND = {"frontends", "src/api", "src/tools/quantize", "src/cli"}
 WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/remote", "src/ir", "frontends", "src/cli"}
 
 
 def layer_of(path: Path) -> str:
-    layers = [layer for layer in MAY_INCLUDE if path.is_relative_to(ROOT / layer)]
+    layers = [layer for layer in LAYERS if path.is_relative_to(ROOT / layer)]
     assert layers, f"{path} is in no layer"
     return layers[0]
+
+
+def may_include(layer: str, other: str) -> bool:
+    if layer == "frontends":
+        return other in FRONTENDS_INCLUDE
+    return layer in NAME_A_FRONTEND if other == "frontends" else LAYERS.index(other) <= LAYERS.index(layer)
 
 
 def includes() -> Iterator[tuple[Path, str]]:
@@ -95,7 +68,7 @@ def test_includes_flow_one_way() -> None:
     backward = [
         f"{path.relative_to(ROOT)} includes {header.relative_to(ROOT)}"
         for path, header in edges
-        if layer_of(header) not in {layer_of(path), "include/kiln", *MAY_INCLUDE[layer_of(path)]}
+        if not may_include(layer_of(path), layer_of(header))
     ]
     assert backward == []
 

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "kiln/error.h"
-#include "tune/remote_measurer.h"
+#include "tools/tune/remote_measurer.h"
 
 namespace kiln::tune {
 namespace {

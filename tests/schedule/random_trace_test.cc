@@ -4,7 +4,7 @@
 #include "codegen/kernel_builder.h"
 #include "codegen/library.h"
 #include "kiln/model.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "schedule/check.h"
 #include "schedule/launch.h"
 #include "tests/codegen/folder.h"
@@ -168,7 +168,7 @@ class RandomTraces : public FolderTest, public testing::WithParamInterface<const
     }
     const Target target = Target::parse(target_name);
     Function whole = b.finish({with_epilogue(b, test.call(b, params))});
-    for (const char* pass : {"fuse", "partition"}) whole = dmlc::Registry<Pass>::Find(pass)->body(whole, target);
+    for (const char* pass : {"fuse", "partition"}) whole = find_pass(pass).body(whole, target);
     spec.versions.push_back({place(whole, true, target), target});
     return spec;
   }

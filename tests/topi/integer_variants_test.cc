@@ -87,12 +87,10 @@ TEST_P(IntegerWinograd, IsExact) {
 }
 
 INSTANTIATE_TEST_SUITE_P(EachRegisterFile, IntegerVariants,
-                         testing::Values(Setting{Target::Isa::kX86V3, false}, Setting{Target::Isa::kX86V3, true},
-                                         Setting{Target::Isa::kX86V4, false}),
+                         testing::Values(Setting{&kX86V3, false}, Setting{&kX86V3, true}, Setting{&kX86V4, false}),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(EachRegisterFile, IntegerWinograd,
-                         testing::Values(Setting{Target::Isa::kX86V3, false}, Setting{Target::Isa::kX86V3, true}),
-                         name_of);
+                         testing::Values(Setting{&kX86V3, false}, Setting{&kX86V3, true}), name_of);
 
 }  // namespace
 }  // namespace kiln::variant_test

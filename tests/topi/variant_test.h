@@ -10,12 +10,12 @@
 #include <deque>
 #include <random>
 
-#include "codegen/evaluate.h"
 #include "codegen/library.h"
+#include "fold/evaluate.h"
 #include "ir/elements.h"
 #include "ir/ops/elementwise.h"
 #include "kiln/model.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "tests/codegen/folder.h"
 
 namespace kiln::variant_test {
@@ -93,15 +93,15 @@ struct Window {
 };
 
 struct Setting {
-  Target::Isa registers;
+  const Isa* registers;
   bool dynamic;
 };
 
 /// What this CPU can run of schedules for those registers. Its instructions are never wider than they are: LLVM cannot
 /// split the 512-bit intrinsics that Halide would choose.
-inline Target stand_in_for(Target::Isa registers) {
+inline Target stand_in_for(const Isa* registers) {
   Target target = Target::parse("native");
-  if (registers != Target::Isa::kX86V4) target = {.isa = std::min({target.isa, registers, Target::Isa::kX86V3})};
+  if (registers != &kX86V4) target = {.isa = registers == &kX86V2 || target.isa == &kX86V2 ? &kX86V2 : &kX86V3};
   target.registers_of = registers;
   target.l2_bytes = 256 << 10;
   return target;
@@ -125,7 +125,7 @@ class VariantTest : public FolderTest, public testing::WithParamInterface<Settin
       spec.outputs.push_back({fmt::format("out{}", results.size())});
     }
     const Target target = stand_in_for(GetParam().registers);
-    const Function fused = dmlc::Registry<Pass>::Find("fuse")->body(b.finish(results), target);
+    const Function fused = find_pass("fuse").body(b.finish(results), target);
     spec.versions.push_back({place(fused, true), target});
     expect_variants(spec.versions[0], cases);
     build_library(spec, folder_ / "model.so");
@@ -198,9 +198,8 @@ class VariantTest : public FolderTest, public testing::WithParamInterface<Settin
 };
 
 inline std::string name_of(const testing::TestParamInfo<Setting>& info) {
-  const Target::Isa registers = info.param.registers;
-  return fmt::format("{}_{}",
-                     registers == Target::Isa::kAarch64 ? "arm" : fmt::format("v{}", static_cast<int>(registers) + 2),
+  const Isa* registers = info.param.registers;
+  return fmt::format("{}_{}", registers == &kAarch64 ? "arm" : registers->name.substr(std::size("x86-64")),
                      info.param.dynamic ? "dynamic" : "static");
 }
 

@@ -44,9 +44,8 @@ TEST_P(Variants, PoolsAndRows) {
 }
 
 INSTANTIATE_TEST_SUITE_P(EachRegisterFile, Variants,
-                         testing::Values(Setting{Target::Isa::kX86V2, false}, Setting{Target::Isa::kX86V3, false},
-                                         Setting{Target::Isa::kX86V3, true}, Setting{Target::Isa::kX86V4, false},
-                                         Setting{Target::Isa::kAarch64, true}),
+                         testing::Values(Setting{&kX86V2, false}, Setting{&kX86V3, false}, Setting{&kX86V3, true},
+                                         Setting{&kX86V4, false}, Setting{&kAarch64, true}),
                          name_of);
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include "driver/tuning_log.h"
 #include "kiln/error.h"
 #include "tests/codegen/folder.h"
-#include "tune/children.h"
+#include "tools/tune/children.h"
 
 namespace kiln {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "codegen/library.h"
 #include "ir/text.h"
-#include "passes/pass.h"
-#include "tune/children.h"
-#include "tune/timing.h"
+#include "passes/passes.h"
+#include "tools/tune/children.h"
+#include "tools/tune/timing.h"
 
 namespace kiln::tune {
 namespace {

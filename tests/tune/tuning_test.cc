@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "driver/tuning_log.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 #include "tests/codegen/folder.h"
-#include "tune/confirmer.h"
-#include "tune/tune.h"
+#include "tools/tune/confirmer.h"
+#include "tools/tune/tune.h"
 
 namespace kiln::tune {
 namespace {

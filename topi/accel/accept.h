@@ -4,7 +4,7 @@
 #include <string>
 
 #include "ir/expr.h"
-#include "schedule/accel/device.h"
+#include "target/accel/device.h"
 
 namespace kiln::topi {
 

@@ -3,8 +3,8 @@
 // The eight tile registers are one on-chip memory, with a register at each multiple of 1024. All are configured as 16
 // rows of 64 bytes. `amx` and `amx-sim` differ only in what a body calls: LLVM's intrinsic for the instruction, or the
 // runtime's simulator of it.
-#include "ir/diagnostic.h"
 #include "kiln/accelerator.h"
+#include "support/diagnostic.h"
 
 namespace kiln::topi {
 namespace {

@@ -4,7 +4,7 @@
 // The CPU gathers operands into blocks with the layout and the type that the tiles have, intrinsics move and combine
 // tiles, and the CPU applies the fused elementwise calls as it stores the result.
 
-#include "schedule/accel/device.h"
+#include "target/accel/device.h"
 #include "topi/variant.h"
 
 namespace kiln::topi {

@@ -305,7 +305,7 @@ bool winograd(FusedCall& call) {
   if (!conv || !call.operand_strides(0)[3].is(1) || !suits_winograd(*conv, call.target())) return false;
   if (!filters_are_mixed(call.head().args[1])) {
     // A trace serves every layer of one shape, whatever its weights.
-    if (call.insists()) call.schedule().set_aside_wanted();
+    if (call.is_named_by_trace()) call.schedule().set_aside_wanted();
     return false;
   }
   Product product(call);

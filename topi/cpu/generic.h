@@ -1,7 +1,7 @@
 #pragma once
 
 #include "schedule/schedule.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln::topi {
 

@@ -35,9 +35,9 @@ double Tile::step_cycles() const {
 }
 
 std::vector<Tile> possible_tiles(const Target& target) {
-  if (target.registers_of.value_or(target.isa) == Target::Isa::kAarch64) return arm::possible_tiles();
+  if (&target.registers() == &kAarch64) return arm::possible_tiles();
   // Without FMA the product needs a register of its own.
-  const int64_t spare = target.isa == Target::Isa::kX86V2 ? 2 : 1;
+  const int64_t spare = target.isa == &kX86V2 ? 2 : 1;
   std::vector<Tile> tiles;
   for (int64_t vectors = 1; vectors <= kMostVectors; ++vectors) {
     for (int64_t rows = 1; rows <= kMostRows; ++rows) {

@@ -119,7 +119,7 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, FusedCall& call, c
   const Target& target = call.target();
   const std::vector<Tile>& register_tiles = arithmetic.tiles;
   WinogradPlan plan = cheapest(conv, target, arithmetic, sizes, register_tiles);
-  if (!call.insists() && !beats_direct(conv, direct, plan)) return std::nullopt;
+  if (!call.is_named_by_trace() && !beats_direct(conv, direct, plan)) return std::nullopt;
 
   // Each knob's usual value is the cheapest for those before it.
   Schedule& schedule = call.schedule();

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "ir/type.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln::topi::gpu {
 

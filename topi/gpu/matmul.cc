@@ -28,7 +28,7 @@ bool matmul(FusedCall& call) {
   Product product{.groups = volume(batch_shape), .rows = volume(row_shape), .columns = result[-1], .depth = depth};
   // Matrices this small would leave most of a warp idle.
   constexpr int64_t kFewestProducts = 1024;
-  if ((product.rows * product.columns * depth).value_or(kFewestProducts) < kFewestProducts && !call.insists())
+  if ((product.rows * product.columns * depth).value_or(kFewestProducts) < kFewestProducts && !call.is_named_by_trace())
     return false;
 
   // The only axis before the features is more often a batch than a sequence.

@@ -331,7 +331,7 @@ bool reduce(FusedCall& call) {
   for (int axis = 0; axis < input.rank(); ++axis) length = length * (is_reduced(axis) ? input.dim(axis) : 1);
   // One thread is enough for a short row.
   constexpr int64_t kShortest = 16;
-  if (length.value_or(kShortest) < kShortest && !call.insists()) return false;
+  if (length.value_or(kShortest) < kShortest && !call.is_named_by_trace()) return false;
 
   RowKernel kernel(call, is_reduced, true);
   kernel.finish(kernel.fold(

@@ -9,11 +9,9 @@ namespace kiln::topi::int8 {
 namespace {
 
 bool multiplies_bytes(const Target& target) {
-  using Feature = Target::Feature;
   // A test that borrows another level's registers gets the words of its best instructions too.
-  if (target.registers_of && *target.registers_of != target.isa) return *target.registers_of >= Target::Isa::kX86V4;
-  return target.has(Feature::kDotProd) ||
-         target.has(target.isa == Target::Isa::kX86V4 ? Feature::kVnni : Feature::kAvxVnni);
+  if (&target.registers() != target.isa) return target.vector_registers() == 32;
+  return target.has(runtime::kDotProd) || target.has(target.isa == &kX86V4 ? runtime::kAvx512Vnni : runtime::kAvxVnni);
 }
 
 /// The sizes of packed weights, whose shape is [panel, word, position, member].
@@ -46,7 +44,7 @@ struct Panels {
 }  // namespace
 
 Arithmetic arithmetic_for(const Target& target, DType weights) {
-  const bool is_arm = target.registers_of.value_or(target.isa) == Target::Isa::kAarch64;
+  const bool is_arm = &target.registers() == &kAarch64;
   // Without VNNI, x86 has vpmaddubsw for bytes, but it saturates where two weights add up to more than 128.
   Arithmetic arithmetic{is_arm ? 1 : 2, DType::kI16, DType::kI16, DType::kI32, possible_tiles(target)};
   if (weights == DType::kI8 && multiplies_bytes(target)) {
@@ -66,7 +64,7 @@ Arithmetic arithmetic_for(const Target& target, DType weights) {
 Arithmetic arithmetic_for(const Target& target, DType weights, const Dim& rows, int64_t depth) {
   constexpr int64_t kMatrixDepth = 8;
   Arithmetic arithmetic = arithmetic_for(target, weights);
-  if (target.has(Target::Feature::kI8mm) && weights == DType::kI8 && depth >= kMatrixDepth && rows.value_or(2) >= 2) {
+  if (target.has(runtime::kI8mm) && weights == DType::kI8 && depth >= kMatrixDepth && rows.value_or(2) >= 2) {
     // Code generation gives each pair of rows to smmla: see codegen/dot/stand_ins.h.
     arithmetic.members = kMatrixDepth;
     std::erase_if(arithmetic.tiles, [](const Tile& tile) { return tile.rows % 2 == 1; });

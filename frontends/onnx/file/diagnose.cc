@@ -8,7 +8,7 @@
 
 #include "frontends/onnx/file/proto.h"
 #include "frontends/onnx/model_limits.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln::onnx_frontend {
 namespace {

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "frontends/onnx/file/mapped_file.h"
 #include "frontends/onnx/file/proto.h"
 #include "ir/expr.h"
+#include "support/mapped_file.h"
 
 namespace kiln::onnx_frontend {
 

@@ -4,9 +4,9 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include "frontends/onnx/file/diagnose.h"
-#include "frontends/onnx/file/mapped_file.h"
 #include "frontends/onnx/import.h"
 #include "frontends/onnx/model_limits.h"
+#include "support/mapped_file.h"
 
 namespace kiln::onnx_frontend {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "frontends/onnx/graph/suggest.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
+#include "support/suggest.h"
 
 namespace kiln::onnx_frontend {
 namespace {

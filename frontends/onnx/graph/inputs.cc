@@ -4,10 +4,10 @@
 #include <set>
 
 #include "frontends/onnx/graph/packing.h"
-#include "frontends/onnx/graph/suggest.h"
 #include "ir/element_limit.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
+#include "support/suggest.h"
 
 namespace kiln::onnx_frontend {
 namespace {

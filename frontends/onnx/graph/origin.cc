@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln::onnx_frontend {
 namespace {

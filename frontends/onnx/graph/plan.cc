@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "frontends/onnx/graph/suggest.h"
 #include "frontends/onnx/model_limits.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
+#include "support/suggest.h"
 
 namespace kiln::onnx_frontend {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "frontends/onnx/graph/importer.h"
 #include "frontends/onnx/graph/schemas.h"
-#include "frontends/onnx/graph/suggest.h"
+#include "support/suggest.h"
 
 namespace kiln::onnx_frontend {
 namespace {

@@ -5,8 +5,8 @@
 #include "cli/run_flags.h"
 #include "cli/tensors.h"
 #include "cli/timing.h"
-#include "ir/diagnostic.h"
 #include "remote/host.h"
+#include "support/diagnostic.h"
 
 namespace kiln::cli {
 namespace {

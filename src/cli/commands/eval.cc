@@ -9,7 +9,7 @@
 #include "cli/report.h"
 #include "cli/run_flags.h"
 #include "driver/input_files.h"
-#include "eval/evaluate.h"
+#include "tools/eval/evaluate.h"
 
 namespace kiln::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "quantize/quantize.h"
+#include "tools/quantize/quantize.h"
 
 #include <algorithm>
 #include <map>

@@ -7,8 +7,8 @@
 #include "cli/result_files.h"
 #include "cli/run_flags.h"
 #include "cli/tensors.h"
-#include "ir/diagnostic.h"
 #include "remote/host.h"
+#include "support/diagnostic.h"
 
 namespace kiln::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "cli/timing.h"
 #include "driver/kernel_list.h"
 #include "driver/prepare.h"
-#include "files/temporary_folder.h"
+#include "support/temporary_folder.h"
 
 namespace kiln::cli {
 namespace {

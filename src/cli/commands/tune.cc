@@ -1,4 +1,4 @@
-#include "tune/tune.h"
+#include "tools/tune/tune.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -13,8 +13,8 @@
 #include "cli/report.h"
 #include "driver/input_files.h"
 #include "driver/tuning_log.h"
-#include "tune/plot.h"
-#include "tune/remote_measurer.h"
+#include "tools/tune/plot.h"
+#include "tools/tune/remote_measurer.h"
 
 namespace kiln::cli {
 namespace {

@@ -12,7 +12,7 @@
 
 #include <set>
 
-#include "schedule/accel/device.h"
+#include "target/accel/device.h"
 
 namespace kiln::accel {
 namespace {

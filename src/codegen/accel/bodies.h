@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace llvm {
 class Module;

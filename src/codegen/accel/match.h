@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "schedule/accel/device.h"
+#include "target/accel/device.h"
 
 namespace kiln::accel {
 

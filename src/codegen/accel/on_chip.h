@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "schedule/accel/device.h"
 #include "schedule/schedule.h"
+#include "target/accel/device.h"
 
 namespace kiln::accel {
 

@@ -185,8 +185,8 @@ bool rewrite_with(hi::Stmt& lowered) {
 }  // namespace
 
 bool use_stand_ins(hi::Stmt& lowered, const Target& target) {
-  if (target.has(Target::Feature::kI8mm)) return rewrite_with<MatrixStandIns>(lowered);
-  const bool needs_vnni = target.has(Target::Feature::kAvxVnni) && target.isa == Target::Isa::kX86V3;
+  if (target.has(runtime::kI8mm)) return rewrite_with<MatrixStandIns>(lowered);
+  const bool needs_vnni = target.has(runtime::kAvxVnni) && target.isa == &kX86V3;
   return needs_vnni && rewrite_with<VnniStandIns>(lowered);
 }
 

@@ -4,7 +4,7 @@
 
 #include <Halide.h>
 
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln {
 

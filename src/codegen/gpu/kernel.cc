@@ -12,8 +12,8 @@
 #include "codegen/gpu/ptx.h"
 #include "codegen/gpu/registers.h"
 #include "codegen/gpu/threads.h"
-#include "codegen/long_sums.h"
 #include "runtime/gpu/interface.h"
+#include "topi/long_sums.h"
 
 namespace kiln::gpu {
 namespace {

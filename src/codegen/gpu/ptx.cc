@@ -9,7 +9,7 @@
 #include "codegen/gpu/ptx_entry.h"
 #include "codegen/gpu/ptx_math.h"
 #include "codegen/machine.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln::gpu {
 namespace {

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "codegen/gpu/ptx_math.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln::gpu {
 namespace {

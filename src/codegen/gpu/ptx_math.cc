@@ -11,7 +11,7 @@
 
 #include "codegen/gpu/program.h"
 #include "codegen/link/embedded.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln::gpu {
 namespace {

@@ -10,7 +10,7 @@
 #include "codegen/link/linker.h"
 #include "codegen/link/weights.h"
 #include "codegen/machine.h"
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln::host {
 namespace {
@@ -87,7 +87,7 @@ Emitter::Emitter(const Target& target) : state_(std::make_unique<State>()) {
   s.pool = s.define(s.builder.getInt64(0));
   s.weights = s.define(s.builder.getInt64(1), "kiln_weights");
   s.weights->setSection(kWeightSection);
-  s.weights->setAlignment(llvm::Align(largest_page_bytes(target)));
+  s.weights->setAlignment(llvm::Align(target.platform().largest_page_bytes));
 }
 
 Emitter::~Emitter() = default;

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "runtime/steps.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace llvm {
 class Value;

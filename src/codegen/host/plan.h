@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "codegen/kernel.h"
-#include "codegen/space.h"
+#include "ir/space.h"
 
 namespace kiln::host {
 

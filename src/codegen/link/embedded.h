@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln {
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "ir/diagnostic.h"
+#include "support/diagnostic.h"
 
 namespace kiln {
 

@@ -14,11 +14,11 @@
 #include "codegen/link/archive.h"
 #include "codegen/link/embedded.h"
 #include "codegen/link/expect.h"
-#include "codegen/link/output_file.h"
 #include "codegen/link/weights.h"
-#include "files/temporary_folder.h"
-#include "ir/diagnostic.h"
-#include "loader/descriptor.h"
+#include "support/descriptor.h"
+#include "support/diagnostic.h"
+#include "support/output_file.h"
+#include "support/temporary_folder.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -140,7 +140,7 @@ std::string link_library(const std::vector<std::string_view>& objects, const Tar
                                      "--as-needed"};
   for (const std::string_view stub : stub_libraries(target)) arguments.push_back(files.add(stub));
   for (const char* option : {"max-page-size", "common-page-size"}) {
-    arguments.push_back(fmt::format("-z{}={}", option, largest_page_bytes(target)));
+    arguments.push_back(fmt::format("-z{}={}", option, target.platform().largest_page_bytes));
   }
   if (target.is_arm()) {
     // Only on x86-64 does lld know that large data goes last.

@@ -6,12 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln {
-
-/// ARM kernels are built with pages of 4, 16 or 64 KB.
-inline int64_t largest_page_bytes(const Target& target) { return target.is_arm() ? 64 << 10 : 4 << 10; }
 
 /// Links the object files and the runtime into the image of a shared library that exports the ABI under `prefix`.
 /// Needs nothing of this machine but a `folder` to write in, which it leaves as it was.

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <memory>
 
-#include "codegen/parallel.h"
 #include "runtime/host_interface.h"
+#include "support/parallel.h"
 
 namespace kiln {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "codegen/kernel.h"
-#include "codegen/link/output_file.h"
+#include "support/output_file.h"
 
 namespace kiln {
 

@@ -11,11 +11,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "codegen/space.h"
 #include "ir/op.h"
 #include "ir/ops/custom.h"
 #include "ir/ops/host.h"
 #include "ir/ops/offload.h"
+#include "ir/space.h"
 #include "passes/assumed_sizes.h"
 #include "passes/gpu/transfers.h"
 #include "passes/kernel_call.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "ir/expr.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace kiln {
 

@@ -10,10 +10,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "codegen/space.h"
 #include "ir/op.h"
 #include "ir/ops/host.h"
 #include "ir/ops/offload.h"
+#include "ir/space.h"
 #include "passes/kernel_call.h"
 
 namespace kiln {

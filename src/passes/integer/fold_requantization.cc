@@ -8,7 +8,7 @@
 // quantized only to be read again, so it is for the inside of a kernel, and this pass runs after fusion.
 #include "ir/rewrite.h"
 #include "passes/integer/grid.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -99,12 +99,10 @@ std::optional<std::vector<Expr>> fold_in_kernel(Binding call, Rewriter& rewriter
   return results;
 }
 
+}  // namespace
+
 Function fold_requantization(const Function& function, const Target& /*target*/) {
   return mentions(function, "quantize") ? rewrite(function, fold_in_kernel) : function;
 }
 
-KILN_PASS("fold-requantization", 920, fold_requantization)
-    .describe("Merges the scales and bounds between a kernel's integers and its 8-bit result.");
-
-}  // namespace
 }  // namespace kiln

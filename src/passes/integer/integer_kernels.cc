@@ -6,13 +6,13 @@
 // becomes the kernel's epilogue. Runs before constant folding, which would turn the weights into floats.
 #include <limits>
 
-#include "codegen/evaluate.h"
+#include "fold/evaluate.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/reduce.h"
 #include "passes/integer/grid.h"
 #include "passes/integer/weights.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -111,12 +111,10 @@ std::optional<std::vector<Expr>> apply_rules(const Binding& call, Rewriter& rewr
   return found ? std::optional(std::vector{*found}) : std::nullopt;
 }
 
+}  // namespace
+
 Function find_integer_kernels(const Function& function, const Target& /*target*/) {
   return mentions(function, "dequantize") ? rewrite(function, apply_rules) : function;
 }
 
-KILN_PASS("integer-kernels", 50, find_integer_kernels)
-    .describe("Turns convolutions, matrix products and averages of dequantized tensors into integer ones.");
-
-}  // namespace
 }  // namespace kiln

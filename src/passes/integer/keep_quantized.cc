@@ -11,7 +11,7 @@
 #include "ir/ops/resize.h"
 #include "ir/rewrite.h"
 #include "passes/integer/grid.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -83,12 +83,10 @@ std::optional<std::vector<Expr>> apply_rules(const Binding& call, Rewriter& rewr
   return std::nullopt;
 }
 
+}  // namespace
+
 Function keep_quantized(const Function& function, const Target& /*target*/) {
   return mentions(function, "dequantize") ? rewrite(function, apply_rules) : function;
 }
 
-KILN_PASS("keep-quantized", 40, keep_quantized)
-    .describe("Has max pools, concatenations, resizes and views work on 8-bit tensors.");
-
-}  // namespace
 }  // namespace kiln

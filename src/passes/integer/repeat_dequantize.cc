@@ -2,7 +2,7 @@
 // that two kernels read, where the bytes are a quarter of the size and cost next to nothing to convert again.
 #include "ir/rewrite.h"
 #include "passes/integer/grid.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -25,12 +25,10 @@ std::optional<std::vector<Expr>> repeat(Binding call, Rewriter& rewriter) {
   return results;
 }
 
+}  // namespace
+
 Function repeat_dequantize(const Function& function, const Target& /*target*/) {
   return mentions(function, "dequantize") ? rewrite(function, repeat) : function;
 }
 
-KILN_PASS("repeat-dequantize", 880, repeat_dequantize)
-    .describe("Has each kernel read a quantized tensor's bytes, rather than share a float copy.");
-
-}  // namespace
 }  // namespace kiln

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/evaluate.h"
+#include "fold/evaluate.h"
 #include "ir/elements.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/quantized.h"

@@ -10,7 +10,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "loader/descriptor.h"
+#include "support/descriptor.h"
 
 namespace kiln::remote {
 namespace {

@@ -13,9 +13,9 @@
 #include "loader/cpu_name.h"
 #include "loader/elf.h"
 #include "loader/ticker.h"
-#include "loader/descriptor.h"
 #include "remote/runner/server.h"
 #include "runtime/cpu.h"
+#include "support/descriptor.h"
 
 namespace kiln::remote {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
-#include "loader/contest.h"
-#include "loader/peak.h"
+#include "remote/contest/contest.h"
+#include "remote/contest/peak.h"
 #include "remote/runner/child.h"
 
 namespace kiln::remote {

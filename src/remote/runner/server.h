@@ -4,9 +4,9 @@
 #include <map>
 
 #include "kiln/model.h"
-#include "loader/descriptor.h"
 #include "remote/protocol.h"
 #include "remote/wire.h"
+#include "support/descriptor.h"
 
 namespace kiln::remote {
 

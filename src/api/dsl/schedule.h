@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "api/dsl/flatten.h"
+#include "ir/ops/custom.h"
+#include "kiln/dsl.h"
+#include "schedule/trace.h"
+
+namespace kiln::dsl {
+
+struct Schedule::State {
+  Tensors outputs;
+  Staging staging;
+  FlatCompute flat;
+  std::vector<Step> steps;
+};
+
+/// For the `custom_scheduled` call whose operands stand for `schedule.state().flat.inputs`.
+CustomAttrs attributes_of(const Schedule& schedule);
+
+}  // namespace kiln::dsl

@@ -1,0 +1,1 @@
+kiln_layer(fold Halide::Halide)

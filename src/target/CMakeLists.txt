@@ -1,0 +1,1 @@
+kiln_layer(target kiln_llvm kiln_runtime)

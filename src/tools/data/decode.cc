@@ -1,0 +1,146 @@
+#include "tools/data/decode.h"
+
+#include <dlfcn.h>
+#include <magick/api.h>
+
+#include <memory>
+#include <mutex>
+#include <regex>
+
+#include "support/diagnostic.h"
+#include "support/lower_case.h"
+#include "tools/data/orientation.h"
+
+namespace kiln {
+namespace {
+
+/// A small file can claim any size.
+constexpr int64_t kMostPixels = int64_t{1} << 28;
+
+/// The library brings some thirty others with it, which a process that reads no picture should not have to load.
+template <typename Function>
+Function* find(const char* name) {
+  static void* const library = dlopen("libGraphicsMagick-Q16.so.3", RTLD_LAZY | RTLD_LOCAL);
+  void* const address = library == nullptr ? nullptr : dlsym(library, name);
+  if (address == nullptr) {
+    throw error("GraphicsMagick, which decodes pictures, cannot be loaded").help("install libgraphicsmagick-q16-3");
+  }
+  return reinterpret_cast<Function*>(address);
+}
+
+#define KILN_MAGICK(function) find<decltype(function)>(#function)
+
+template <typename T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+/// What the reader has said of the current file. Only this log has all of libjpeg's warnings: the result holds the
+/// first, and a harmless one would hide that pixels are missing.
+std::vector<std::string>& remarks() {
+  thread_local std::vector<std::string> lines;
+  return lines;
+}
+
+void start_library() {
+  KILN_MAGICK(InitializeMagickEx)(nullptr, MAGICK_OPT_NO_SIGNAL_HANDER, nullptr);
+  KILN_MAGICK(SetMagickResourceLimit)(PixelsResource, kMostPixels);
+  KILN_MAGICK(SetMagickResourceLimit)(ThreadsResource, 1);
+  KILN_MAGICK(SetLogMethod)([](ExceptionType /*type*/, const char* text) { remarks().emplace_back(text); });
+  KILN_MAGICK(SetLogEventMask)("coder");
+}
+
+struct Outcome : ExceptionInfo {
+  Outcome() : ExceptionInfo{} { KILN_MAGICK(GetExceptionInfo)(this); }
+  Outcome(const Outcome&) = delete;
+  Outcome& operator=(const Outcome&) = delete;
+  ~Outcome() { destroy(this); }
+
+  decltype(DestroyExceptionInfo)* destroy = KILN_MAGICK(DestroyExceptionInfo);
+};
+
+Error broken(std::string_view format, std::string_view reason) {
+  return error("it is a truncated or damaged {} file ({})", format, lower_case(std::string(reason)));
+}
+
+/// Cameras leave stray bytes between segments, and a few after the pixels. Many there mean that decoding lost its way.
+bool spoils_pixels(const std::string& warning) {
+  constexpr int kMostPadding = 32;
+  static const std::regex stray(R"((\d{1,10}) extraneous bytes before marker 0x(..))");
+  if (std::smatch found; std::regex_search(warning, found, stray)) {
+    const int marker = std::stoi(found[2], nullptr, 16);
+    const bool may_follow_pixels = marker == 0xc4 || (marker >= 0xd0 && marker <= 0xda);
+    return may_follow_pixels && std::stoll(found[1]) > kMostPadding;
+  }
+  return warning.starts_with("Corrupt") || warning.starts_with("Premature") || warning.starts_with("Inconsistent");
+}
+
+/// The reader makes up what is missing, and clamps what does not fit in 16 bits.
+void check_remarks(std::string_view format) {
+  static const std::regex warning(R"re(JPEG Warning\[\d+\]: "([^"]*)")re");
+  static const std::regex other_numbers("Sample format: (IEEE|Signed|Complex)|Bits per sample: (32|64)");
+  for (const std::string& remark : remarks()) {
+    if (std::smatch found; format == "JPEG" && std::regex_search(remark, found, warning) && spoils_pixels(found[1]))
+      throw broken(format, found.str(1));
+    if (format == "TIFF" && std::regex_search(remark, other_numbers))
+      throw error("its levels are not unsigned integers of up to 16 bits").help("save it as a .npy array");
+  }
+}
+
+Owned<::Image> read(std::string_view format, std::string_view file) {
+  const Owned<ImageInfo> request(KILN_MAGICK(CloneImageInfo)(nullptr), KILN_MAGICK(DestroyImageInfo));
+  format.copy(request->magick, format.size());
+  request->subrange = 1;  // The first page or frame.
+  Outcome outcome;
+  KILN_MAGICK(AddDefinitions)(request.get(), "jpeg:max-warnings=10000", &outcome);
+  remarks().clear();
+  Owned<::Image> image(KILN_MAGICK(BlobToImage)(request.get(), file.data(), file.size(), &outcome),
+                       KILN_MAGICK(DestroyImageList));
+  const std::string_view reason = outcome.reason != nullptr ? outcome.reason : "no pixels";
+  if (outcome.severity == ResourceLimitError || reason.find("resource limit") != std::string_view::npos)
+    throw error("it is too large: the limit is {} pixels, if memory allows", with_separators(kMostPixels));
+  if (!image && format == "WEBP" && file.substr(0, 64).find("ANIM") != std::string_view::npos)
+    throw error("it is an animated WebP file").help("save one frame of it");
+  if (!image || outcome.severity >= ErrorException) throw broken(format, reason);
+  check_remarks(format);
+  return image;
+}
+
+int orientation_of(const ::Image& image, std::string_view format, std::string_view file) {
+  if (format == "PNG") return exif_orientation(find_png_exif(file));
+  size_t size = 0;
+  const auto* exif = reinterpret_cast<const char*>(KILN_MAGICK(GetImageProfile)(&image, "EXIF", &size));
+  return format == "TIFF" || exif == nullptr ? image.orientation : exif_orientation({exif, size});
+}
+
+template <typename Level>
+std::vector<Level> levels_of(const ::Image& image, StorageType type) {
+  std::vector<Level> levels(image.rows * image.columns * Image::kChannels);
+  Outcome outcome;
+  if (KILN_MAGICK(DispatchImage)(&image, 0, 0, image.columns, image.rows, "RGB", type, levels.data(), &outcome) == 0)
+    throw std::bad_alloc();
+  return levels;
+}
+
+}  // namespace
+
+Image decode_as(std::string_view format, std::string_view file) {
+  static std::once_flag started;
+  std::call_once(started, start_library);
+  Owned<::Image> image = read(format, file);
+  const bool is_deep = image->depth > 8;
+  const int orientation = orientation_of(*image, format, file);
+  if (KILN_MAGICK(TransformColorspace)(image.get(), RGBColorspace) == 0) throw std::bad_alloc();
+  if (orientation > TopLeftOrientation) {
+    Outcome outcome;
+    image.reset(KILN_MAGICK(AutoOrientImage)(image.get(), static_cast<OrientationType>(orientation), &outcome));
+    if (!image) throw std::bad_alloc();
+  }
+
+  const ImageSize size{static_cast<int64_t>(image->rows), static_cast<int64_t>(image->columns)};
+  if (!is_deep) return {size, levels_of<uint8_t>(*image, CharPixel)};
+  const std::vector<uint16_t> deep = levels_of<uint16_t>(*image, ShortPixel);
+  std::vector<float> levels(deep.begin(), deep.end());
+  for (float& level : levels) level /= UINT16_MAX / float{UINT8_MAX};
+  return {size, std::move(levels)};
+}
+
+}  // namespace kiln

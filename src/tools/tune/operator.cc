@@ -1,0 +1,100 @@
+// dsl::tune: a user's function from knobs to a schedule, as a task for the search.
+
+#include "driver/operator.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "api/dsl/schedule.h"
+#include "driver/errors.h"
+#include "tools/tune/tune.h"
+
+namespace kiln {
+namespace {
+
+class Template {
+ public:
+  Template(std::function<dsl::Schedule(dsl::Knobs&)> make, dsl::TuneOptions options)
+      : make_(std::move(make)), options_(std::move(options)), target_(Target::parse(options_.target)) {}
+
+  [[nodiscard]] const Target& target() const { return target_; }
+
+  tune::Candidate candidate(const tune::Choice& choice) {
+    dsl::Knobs knobs(choice.knobs);
+    const dsl::Schedule schedule = make_(knobs);
+    tune::Candidate result{.trace = schedule.trace(), .code = lower_operator(schedule, target_).symbol};
+    for (auto [name, choices] : knobs.asked()) {
+      result.choice.knobs[name] = knobs.values().at(name);
+      std::ranges::sort(choices);
+      choices.erase(std::unique(choices.begin(), choices.end()), choices.end());
+      result.ranges.push_back({name, choices});
+    }
+    made_.insert_or_assign(choice, schedule);
+    made_.insert_or_assign(result.choice, schedule);
+    return result;
+  }
+
+  /// For a choice that `candidate` has seen. This runs in a forked child, where the user's function, which may be
+  /// Python, must not.
+  void build(const tune::Choice& choice, const std::filesystem::path& library) const {
+    const dsl::Schedule& schedule = made_.at(choice);
+    dsl::build(schedule, placeholders_of(schedule), library,
+               {.targets = {options_.target}, .cache = std::filesystem::path()});
+  }
+
+  /// Covers the default schedule too, so that a log does not speak for a function that has been rewritten.
+  [[nodiscard]] std::string workload() const {
+    const dsl::Schedule& schedule = made_.at({});
+    std::string text = to_string(schedule.state().flat.program) + schedule.trace();
+    for (const dsl::Tensor& input : placeholders_of(schedule)) {
+      if (!is_static(input.node().type.shape)) {
+        throw error("cannot time an operator whose input {} is {}", quote(input.name()), input.node().type)
+            .help("tune it at the sizes that matter, and build the open one with the knobs found");
+      }
+      text += to_string(input.node().type);
+    }
+    return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+  }
+
+  [[nodiscard]] std::string name() const { return made_.at({}).state().outputs.front().name(); }
+
+ private:
+  std::function<dsl::Schedule(dsl::Knobs&)> make_;
+  dsl::TuneOptions options_;
+  Target target_;
+  std::map<tune::Choice, dsl::Schedule> made_;
+};
+
+}  // namespace
+
+dsl::Tuned dsl::tune(const std::function<Schedule(Knobs&)>& make, const TuneOptions& options) try {
+  if (!(options.budget_seconds > 0) || options.trials < 0 || options.threads < 0) {
+    throw error("tuning needs a budget above 0, and trials and threads of at least 0, and is given {}, {} and {}",
+                options.budget_seconds, options.trials, options.threads);
+  }
+  Template user(make, options);
+  if (user.candidate({}).ranges.empty()) {
+    throw error("{} has no knobs to tune", quote(user.name())).help("take the numbers to try from knobs.choose");
+  }
+  const tune::Task task{
+      .workload = user.workload(),
+      .name = user.name(),
+      .is_on_gpu = user.target().has_gpu(),
+      .schedule = [&](const tune::Choice& choice) { return user.candidate(choice); },
+      .build = [&](const tune::Choice& choice, const std::filesystem::path& library) { user.build(choice, library); }};
+  tune::TuneOptions search{.log = options.log,
+                           .budget_seconds = options.budget_seconds,
+                           .trials = options.trials,
+                           .threads = options.threads};
+  if (options.progress) {
+    search.progress = [&](const tune::Status& status) { options.progress(status.trials, status.elapsed); };
+  }
+  const tune::TuneReport report = tune::tune_task(task, user.target().name(), search);
+  const tune::TaskReport& found = report.tasks.at(0);
+  return {Knobs(found.best.choice.knobs), found.trials, found.default_seconds, found.tuned_seconds};
+} catch (...) {
+  rethrow_as_kiln_error();
+}
+
+}  // namespace kiln
