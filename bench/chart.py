@@ -1,6 +1,6 @@
 """Draws the results of race.py: for each model, how many times as fast as the faster peer tensorkiln is.
 
-.venv/bin/python bench/chart.py results.json docs/performance.svg
+.venv/bin/python bench/chart.py results.json docs/reference/performance.svg
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# `cmake --install`, and the wheel, whose package folder is such a prefix too. docs/install.md shows both layouts.
+# `cmake --install`, and the wheel, whose package folder is such a prefix too. docs/guide/install.md shows both layouts.
 include(CMakePackageConfigHelpers)
 
 set(package_folder lib/cmake/tensorkiln)

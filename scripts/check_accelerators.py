@@ -1,4 +1,4 @@
-"""Runs whole models on simulated accelerators, and holds them to the figures in docs/accelerators.md.
+"""Runs whole models on simulated accelerators, and holds them to the figures in docs/guide/accelerators.md.
 
 scripts/check_accelerators.py ZOO
 

@@ -1,4 +1,4 @@
-// A plugin with two operators of the domain com.example. docs/adding-a-converter.md explains it.
+// A plugin with two operators of the domain com.example. docs/guide/adding-a-converter.md explains it.
 //
 //   Upsample(x) {scale, mode}   from operators that the IR has
 //   BoxBlur(x) {radius}         with a compute and a schedule of its own

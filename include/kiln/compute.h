@@ -1,5 +1,5 @@
 #pragma once
-// Says what an operator computes, and nothing of how. docs/dsl.md is the manual.
+// Says what an operator computes, and nothing of how. docs/reference/dsl.md is the manual.
 //
 //   const Tensor a = placeholder("A", {64, 32}), b = placeholder("B", {32, 16});
 //   const Value i = axis("i", 64), j = axis("j", 16), k = axis("k", 32);

@@ -1,5 +1,5 @@
 #pragma once
-// Schedules a compute (compute.h), builds it as a library, and tunes it. docs/dsl.md is the manual.
+// Schedules a compute (compute.h), builds it as a library, and tunes it. docs/reference/dsl.md is the manual.
 //
 //   Schedule s({c});
 //   const auto [outer, inner] = s[c].split("j", 8);
@@ -41,7 +41,7 @@ class Schedule {
   /// stores the result, so the sum can be placed in its loops and stay in registers.
   Stage cache_write(const Tensor& compute);
 
-  /// The steps, in the format of docs/schedules.md.
+  /// The steps, in the format of docs/reference/schedules.md.
   [[nodiscard]] std::string trace() const;
   /// Adds steps in that format.
   void replay(const std::string& trace);
@@ -53,7 +53,7 @@ class Schedule {
   std::shared_ptr<State> state_;
 };
 
-/// One stage of a Schedule. docs/schedules.md shows what each step does to the loops, which are listed outermost first.
+/// One stage of a Schedule. Loops are listed outermost first, and docs/reference/schedules.md explains each step.
 class Stage {
  public:
   [[nodiscard]] const std::string& name() const { return name_; }

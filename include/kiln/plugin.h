@@ -1,5 +1,5 @@
 #pragma once
-// Converters for ONNX operators, from outside the compiler. docs/adding-a-converter.md is the manual.
+// Converters for ONNX operators, from outside the compiler. docs/guide/adding-a-converter.md is the manual.
 //
 //   KILN_PLUGIN(converters) {
 //     converters.add("com.example::Square", [](kiln::Node& node) {

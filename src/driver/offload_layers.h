@@ -37,7 +37,7 @@ std::vector<OffloadLayer> list_layers(const Version& version, const std::vector<
 
 inline bool offloads(const Target& target) { return target.has_gpu() || !target.accelerator.empty(); }
 
-/// The report that docs/accelerators.md describes.
+/// The report that docs/guide/accelerators.md describes.
 std::string offload_json(const LibrarySpec& spec, const Version& version, const std::vector<OffloadLayer>& layers);
 
 }  // namespace kiln

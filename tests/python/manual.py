@@ -1,4 +1,4 @@
-"""Reads the blocks of a page of the manual, and runs them. docs/development.md describes the conventions."""
+"""Reads the blocks of a page of the manual, and runs them. docs/internals/development.md describes the conventions."""
 
 import contextlib
 import os
@@ -50,6 +50,18 @@ def read_blocks(page: str) -> Iterator[Block]:
                 assert old in text, f"the block has no {old!r}"
                 text = text.replace(old, new)
         yield Block(page.count("\n", 0, match.start(3)) + 1, match[3], text, marks)
+
+
+def links(page: str) -> list[str]:
+    """The targets of its relative links and pictures."""
+    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page))
+    return [target for target in re.findall(r"\]\(([^)]+)\)", prose) if "://" not in target]
+
+
+def anchors(page: str) -> set[str]:
+    """Its headings, as GitHub spells them after the # of a link."""
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def matches(expected: str, output: str) -> bool:

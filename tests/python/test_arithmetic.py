@@ -1,4 +1,4 @@
-"""The rules of docs/limits.md for arithmetic, on inputs that are not normally distributed."""
+"""The rules of docs/reference/limits.md for arithmetic, on inputs that are not normally distributed."""
 
 import subprocess
 import sys

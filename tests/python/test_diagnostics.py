@@ -32,7 +32,7 @@ def refusal(model: onnx.ModelProto | bytes, outputs: list[str] | None = None) ->
 
 def test_the_manual_has_the_message_for_a_bad_reshape() -> None:
     message = refusal(yolov7_with_bad_reshape())
-    assert f"error: {message}\n" in (ROOT / "docs/troubleshooting.md").read_text()
+    assert f"error: {message}\n" in (ROOT / "docs/guide/troubleshooting.md").read_text()
     if REAL_YOLOV7.exists():
         real = onnx.load(REAL_YOLOV7)
         for tensor in real.graph.initializer:

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from command import KILN, ROOT, run
-from manual import RUN_LANGUAGES, Reader, matches, read_blocks
+from manual import RUN_LANGUAGES, Reader, anchors, links, matches, read_blocks
 from stand_ins import STAND_INS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def is_run_by_ci(name: str) -> bool:
@@ -45,7 +45,7 @@ def environment(tools: Path, python: str) -> dict[str, str]:
     return os.environ | {"PATH": f"{tools}:{os.environ['PATH']}"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)).removeprefix("docs/"))
 def test_page(page: Path, tmp_path: Path, request: pytest.FixtureRequest) -> None:
     text = page.read_text()
     python = sys.executable
@@ -75,6 +75,17 @@ def test_page(page: Path, tmp_path: Path, request: pytest.FixtureRequest) -> Non
         for block in blocks:
             print(f"{page.name}:{block.line}")
             reader.follow(block)
+
+
+def test_every_link_resolves() -> None:
+    found = [(page, link) for page in [*PAGES, ROOT / "CHANGELOG.md"] for link in links(page.read_text())]
+    broken = []
+    for page, link in found:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target.read_text())):
+            broken.append(f"{page.relative_to(ROOT)}: {link}")
+    assert len(found) > 100 and broken == []
 
 
 def examples(*command: str) -> list[list[str]]:

@@ -87,12 +87,12 @@ def kiln_output(*arguments: str) -> str:
 
 
 def test_operator_reference_is_current() -> None:
-    is_current = kiln_output("inspect", "--operators") == (ROOT / "docs/operators.md").read_text()
-    assert is_current, "run: build/kiln inspect --operators > docs/operators.md"
+    is_current = kiln_output("inspect", "--operators") == (ROOT / "docs/reference/onnx-operators.md").read_text()
+    assert is_current, "run: build/kiln inspect --operators > docs/reference/onnx-operators.md"
 
 
 def test_every_flag_is_documented() -> None:
-    manual = (ROOT / "docs/cli.md").read_text()
+    manual = (ROOT / "docs/reference/cli.md").read_text()
     for command in ("compile", "run", "bench", "check", "inspect", "diff"):
         flags = set(re.findall(r"--[a-z-]+", kiln_output(command, "--help")))
         assert {flag for flag in flags if flag not in manual} == set()

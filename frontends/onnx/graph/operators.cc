@@ -52,7 +52,7 @@ class OperatorCheck {
     throw error("the model has {} unsupported operator{}{}", unsupported_.size(), unsupported_.size() == 1 ? "" : "s",
                 lines)
         .help("export again with standard operators in their place, or define them as functions in the model")
-        .help("or give them converters with --plugin (see docs/adding-a-converter.md)")
+        .help("or give them converters with --plugin (see docs/guide/adding-a-converter.md)")
         .help("or cut the graph around them with --inputs and --outputs");
   }
 

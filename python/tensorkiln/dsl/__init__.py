@@ -1,4 +1,4 @@
-"""Declares, schedules, builds and tunes an operator of your own. docs/dsl.md is the manual."""
+"""Declares, schedules, builds and tunes an operator of your own. docs/reference/dsl.md is the manual."""
 
 from ._compute import (
     Tensor,

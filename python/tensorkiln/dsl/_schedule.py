@@ -19,7 +19,7 @@ def _name(loop: Loop) -> str:
 
 
 class Stage:
-    """One stage of a Schedule. docs/schedules.md shows what each step does to the loops."""
+    """One stage of a Schedule. docs/reference/schedules.md shows what each step does to the loops."""
 
     def __init__(self, handle: object) -> None:
         self._handle = handle
@@ -116,7 +116,7 @@ class Schedule:
         return Stage(_dsl.cache_write(self, compute))
 
     def trace(self) -> str:
-        """The steps, in the format of docs/schedules.md."""
+        """The steps, in the format of docs/reference/schedules.md."""
         return str(_dsl.trace(self))
 
     def replay(self, trace: str) -> None:

@@ -1,5 +1,5 @@
 #pragma once
-// Reads boxes from the outputs that detectors usually have. docs/evaluation.md describes the layouts.
+// Reads boxes from the outputs that detectors usually have. docs/guide/evaluation.md describes the layouts.
 
 #include <cstdint>
 #include <optional>

@@ -89,7 +89,7 @@ struct Evaluation::State {
     std::vector<DetectorLayout> layouts = find_layouts(sample, outputs);
     if (is_wanted && layouts.empty()) {
       throw error("no boxes are found in the outputs {}", to_string(outputs.back()))
-          .note("a detector gives decoded boxes with scores from 0 to 1, as docs/evaluation.md lists them")
+          .note("a detector gives decoded boxes with scores from 0 to 1, as docs/guide/evaluation.md lists them")
           .help("export the model with its decoding step, or choose other tensors with --outputs");
     }
     if (layouts.empty() || is_frame) return false;
