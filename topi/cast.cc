@@ -46,8 +46,9 @@ Value to_integer(const Value& x, DType to) {
   return is_storage_only(to) ? wrapped & make_const(type, (1 << bit_width(to)) - 1) : wrapped;
 }
 
-/// A float32 that rounds to the same float of at most 9 significant bits as the integer does. Where the integer is too
-/// long, its low bits give way to one that says whether any was set. A float64 would do, but not every GPU has those.
+/// An integer as a float32 that can be rounded again, to at most 9 significant bits, with no double-rounding error. The
+/// low bits of a long integer are replaced by one sticky bit, which says whether any was set. A float64 would do, but
+/// not every GPU has those.
 Value float_for_narrowing(const Value& x) {
   constexpr int kKeptBits = 10, kStep = 14;
   Value shortened = x;

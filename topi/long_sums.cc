@@ -16,7 +16,8 @@ struct Blocking {
   int terms_in_block;
 };
 
-/// Ending a block costs as much as five terms. Products are bound by arithmetic, and other sums by memory.
+/// Ending a block costs as much as five terms. A sum of products is bound by arithmetic, so it gets longer blocks than
+/// other sums, which wait for memory anyway.
 constexpr Blocking kForProducts{topi::kMostPlainProducts, 256}, kForOtherSums{topi::kMostPlainTerms, 64};
 
 std::optional<Blocking> blocking_for(const StageDefinition& stage) {
@@ -51,7 +52,7 @@ struct Variable {
   [[nodiscard]] Stmt store(const Value& value) const {
     return hi::Store::make(name, value, index(), {}, hi::const_true(type.lanes()), {0, 0});
   }
-  /// It is 0 at the start of `body`.
+  /// Allocates the variable around `body`, and starts it at 0.
   [[nodiscard]] Stmt around(const Stmt& body) const {
     return hi::Allocate::make(name, type.element_of(), Halide::MemoryType::Stack, {type.lanes()}, hi::const_true(),
                               hi::Block::make({store(hi::make_zero(type)), body, hi::Free::make(name)}));
@@ -66,11 +67,11 @@ struct Accumulator {
   Value index;
   Halide::Parameter buffer;
   Variable part, total;
-  /// False if it may lie outside the stage whenever nothing is added to it.
+  /// False if it is only added to under a condition, without which `index` may lie outside the stage.
   bool surely_exists = true;
   bool is_stored = false;
 
-  /// An infinite total has no remainder, and its difference would be NaN.
+  /// Moves `part` into `total`, and leaves in `part` what the rounding lost. For an infinite total that is 0, not NaN.
   [[nodiscard]] Stmt end_block() const {
     const std::string name = hi::unique_name("new_total");
     const Value sum = hi::Variable::make(part.type, name);

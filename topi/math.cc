@@ -12,7 +12,7 @@ constexpr float kRounder = 0x1.8p23F + 127;
 constexpr float kLog2E = 1.44269504F;
 /// Below this, exp rounds to 0.
 constexpr float kLeastExponent = -104.5F;
-/// Powers of two are made this many times too large or small where that keeps them normal.
+/// Where 2^n would be denormal or overflow, its exponent is moved by this much, and the result is scaled back.
 constexpr int kSpareBits = 32;
 
 Value power_of_two(const Value& shifted) {
@@ -73,7 +73,7 @@ Value exp(const Value& x) {
 
 Value exp_of_nonpositive(const Value& x, bool flushes) {
   if (!is_single(x)) return libm("exp", {x});
-  // At -87.3, the field of 2^(n - 1) is 0.
+  // With `flushes`, the exponent field of 2^(n - 1) is 0 at -87.3, so all lower inputs give exactly 0.
   const float least = flushes ? -87.3F : kLeastExponent;
   const Exponential parts(Halide::select(x < least, least, x), flushes ? -1 : kSpareBits);
   return parts.mantissa * power_of_two(parts.shifted);
@@ -103,8 +103,8 @@ Value tanh(const Value& x) {
 Value sigmoid(const Value& x) {
   const Value one = constant_like(x, 1);
   if (!is_single(x)) return one / (one + topi::exp(constant_like(x, 0) - x));
-  // As exp, but in powers of two throughout, which saves three instructions in the commonest epilogue of all.
-  // Above and below are both made smaller, so that the denominator overflows only where the result rounds to 0.
+  // Computes exp in base 2 throughout, which saves three instructions in the commonest epilogue of all. Numerator and
+  // denominator are both scaled down, so that the denominator overflows only where the result rounds to 0.
   constexpr float kShifter = kRounder - kSpareBits - 1;
   const float unit = std::ldexp(1.0F, -kSpareBits);
   const Value scaled = limited(x, -111, 60) * -kLog2E;
@@ -146,7 +146,8 @@ Value minimum(const Value& a, const Value& b) {
 Value rounded(const Value& x) {
   namespace hi = Halide::Internal;
   if (!x.type().is_float() || x.as<hi::Mul>() == nullptr) return x;
-  // The product may now fuse with this addition, which changes no value, and then with no other.
+  // Adds a -0.0 that the optimiser cannot see. That changes no value, but the product now fuses with this addition, and
+  // so with no later one.
   return x + Halide::cast(x.type(), hi::Call::make(Halide::Float(32), kNegativeZero, {}, hi::Call::PureExtern));
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 using Halide::Internal::make_zero;
 
-/// Reads `x` where a `select` will discard the value if `x` is empty. The only position of an empty tensor is 0.
+/// Reads `x` for a `select` that discards the value if `x` is empty. In that case it reads position 0, which is safe.
 Value read_if_not_empty(const Compute& c, const Tensor& x, Indices at, const Dim& has_elements) {
   if (has_elements.is(0)) return make_zero(halide_type(x.dtype()));
   if (!has_elements.is(1))

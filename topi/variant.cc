@@ -44,7 +44,7 @@ Variant& Variant::declare(const std::string& op, const std::string& name, int po
 
 std::vector<const Variant*> Variant::candidates(const Binding& call, bool is_on_gpu) {
   const auto is_empty = [](const Expr& value) { return volume(value.shape()).is(0); };
-  // A variant's tiles need something to cover.
+  // Empty tensors take the reference compute, since a variant's tiles assume at least one element.
   if (call.results.size() != 1 || is_empty(call.result()) || std::ranges::any_of(call.args, is_empty)) return {};
   std::vector<const Variant*> variants = dmlc::Registry<Variant>::List();
   std::erase_if(variants, [&](const Variant* variant) {

@@ -24,7 +24,7 @@ std::string_view find_build_id(const char* notes, const Elf64_Phdr& segment) {
   return {};
 }
 
-/// Of the library, as it was loaded, that holds this function. Its file may have been replaced since.
+/// The build id of the library that holds this function. It is read from memory, as the file may have been replaced.
 template <typename Function>
 std::string_view build_id_of(Function* function) {
   struct Query {

@@ -12,9 +12,9 @@
 namespace kiln {
 namespace {
 
-/// Shorter chains overlap well enough by themselves.
+/// A chain of dependent instructions is interleaved from this length on. The CPU overlaps shorter ones by itself.
 constexpr int kLongChain = 10;
-/// More would spill, and measure slower.
+/// Chains interleaved at a time. More would spill registers, and measure slower.
 constexpr size_t kChains = 4;
 
 /// Instructions in program order that end in a store, and hold no other effect.

@@ -23,7 +23,7 @@ struct ScheduledPipeline {
 
   Pipeline pipeline;
   Schedule schedule;
-  /// The rest is set by `schedule_kernel`. The variant's name is empty for the reference.
+  /// `schedule_kernel` sets the members from here on. The variant's name is empty for the reference compute.
   std::string variant;
   std::vector<KernelBuffer> buffers;
   Trace trace;
@@ -89,7 +89,7 @@ std::string identity_of(ScheduledPipeline& code, const Target& target) {
                      code.pipeline.scalars().size());
 }
 
-/// With `view`, the object's bytes are that text.
+/// Compiles a kernel. With `view`, the result's bytes are that view's text instead of object code.
 KernelObject generate(const ScheduledPipeline& code, const std::string& symbol, const Target& target, const Span& span,
                       std::optional<KernelView> view = {}) {
   return reporting_halide_errors(span, [&]() -> KernelObject {

@@ -30,7 +30,7 @@ std::optional<Value> as_immediate(const Expr& value) {
 
 bool is_addition(const Binding& call) { return call.is("add") || call.is("sub"); }
 
-/// A multiply that fused with a later call's add would make a * a - a * a negative.
+/// Keeps a product from fusing with a later call's addition, by which a * a - a * a could come out negative.
 Tensor rounding(const Tensor& x) {
   return {x.type(), [x](const Indices& at) { return topi::rounded(x(at)); }};
 }

@@ -32,7 +32,7 @@ void allow_fused_multiply_add(llvm::Function& function) {
   }
 }
 
-/// The back end folds no load from a variable, so it cannot know that adding this one changes nothing.
+/// Defines the -0.0 that topi::rounded adds. It is loaded from a variable, so that LLVM cannot remove the addition.
 void define_negative_zero(llvm::Function& function) {
   llvm::Value* zero = nullptr;
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {

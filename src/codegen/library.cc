@@ -19,7 +19,7 @@ class KernelSet {
  public:
   explicit KernelSet(const std::filesystem::path& cache) : cache_(cache) {}
 
-  /// Takes the kernel's `compile`, and keeps it only if it will be needed: it holds a whole pipeline.
+  /// Takes `kernel.compile`, which holds a whole pipeline, and keeps it only for a kernel that is new and not cached.
   void add(Kernel& kernel, size_t version) {
     auto compile = std::exchange(kernel.compile, {});
     const auto [found, is_new] = indices_.try_emplace(kernel.symbol, entries_.size());

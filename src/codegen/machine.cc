@@ -37,7 +37,7 @@ const llvm::Target& find_backend(const llvm::Triple& triple) {
 std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, std::string_view cpu,
                                                     std::vector<std::string_view> features,
                                                     llvm::CodeGenOptLevel effort) {
-  // Only code without later extensions can meet a Cortex-A53, and its erratum.
+  // Only code with no extensions can run on a Cortex-A53, so only it needs the fix for that core's erratum.
   if (target.is_arm() && features.empty()) features.emplace_back("+fix-cortex-a53-835769");
   const llvm::Triple triple(target.triple());
   return std::unique_ptr<llvm::TargetMachine>(find_backend(triple).createTargetMachine(

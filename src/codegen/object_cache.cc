@@ -36,7 +36,7 @@ uint64_t checksum(const std::string& name, const KernelObject& object) {
   return XXH3_64bits_withSeed(object.bytes.data(), object.bytes.size(), XXH3_64bits(fields.data(), fields.size()));
 }
 
-/// The user may have named a folder that holds other files too.
+/// Whether the cache wrote this file. Its folder may hold the user's files too, which must never be evicted.
 bool is_entry(const fs::path& path) {
   uint64_t magic = 0;
   std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(&magic), sizeof magic);

@@ -28,7 +28,7 @@ std::string workload_of(const Binding& call, const Placements& placements) {
     text += "\n" + inner.op->name;
     for (const Expr& arg : inner.args) add_value(arg);
     for (const auto& [name, value] : inner.attrs.fields()) {
-      // A permission changes no stage, so one trace serves with it and without.
+      // "flushes" only permits flushing denormals, and changes no stage. So one trace serves with it and without.
       if (name != "flushes") text += fmt::format(" {}={}", name, value);
     }
     for (const Expr& result : inner.results) add_value(result);

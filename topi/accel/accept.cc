@@ -10,7 +10,7 @@
 namespace kiln::topi {
 namespace {
 
-/// What is needed and what was found, or nothing if all is well.
+/// Why a layer misses a constraint, as in "groups = 1, but groups = 32". Empty if it meets them all.
 using Miss = std::optional<std::string>;
 using Quantities = std::vector<std::pair<std::string_view, Dim>>;
 
@@ -99,7 +99,7 @@ Miss missed_limit(const Binding& call) {
   return std::nullopt;
 }
 
-/// A float32 is rounded to the bfloat16 that a tile may hold.
+/// The type of the IR's tensors that such a tile accepts. A bfloat16 tile takes float32, and rounds it.
 DType stands_for(const accel::Tile& tile) { return tile.dtype == DType::kBF16 ? DType::kF32 : tile.dtype; }
 
 std::string signature(const Binding& call) {
@@ -112,7 +112,7 @@ std::string signature(const accel::Recipe& recipe) {
   return fmt::format("{} x {} -> {}", stands_for(recipe.left), stands_for(recipe.right), recipe.result.dtype);
 }
 
-/// The operator of a description that the call is a more general form of.
+/// The accelerator's operator that is nearest to the call, as "upsampling" is to a general resize.
 std::string_view family_of(const Binding& call) {
   if (call.is("conv_transpose")) return "conv";
   return call.is("resize") ? "upsampling" : described_name(call);

@@ -129,7 +129,7 @@ class AmxDescription {
         name);
     if (right == "u8") return;  // The IR's integer weights are signed, so only a user's schedule can use these.
     amx_.operators.push_back({"matmul", name});
-    // A group of a few channels would leave most of a tile empty.
+    // Grouped convolutions are left out: a group of a few channels would leave most of a tile empty.
     amx_.operators.push_back({"conv", name, {{.quantity = "groups", .least = 1, .most = 1}}});
   }
 

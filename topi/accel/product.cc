@@ -91,7 +91,8 @@ class OffloadedProduct {
         if (cost < least) std::tie(least, best_rows, best_columns) = std::tuple(cost, rows, columns);
       }
     }
-    // A search is offered only what fits. A schedule that asks for more is told by how much it overflows.
+    // The tuner is offered only counts that fit on chip. A user's schedule may ask for more, so that it gets the error
+    // that says by how much the memory overflows.
     Schedule& schedule = call_.schedule();
     const auto choices = [&](const auto& fits) {
       Ints all{1};
@@ -122,7 +123,7 @@ class OffloadedProduct {
     return Halide::min(first, pipeline_.index(max(matrices_.columns - width, 0))) + within;
   }
 
-  /// The same for every column of every tile, in order, and never past the last.
+  /// The column of the weights that each place in each tile holds, with a last tile moved back as above.
   [[nodiscard]] Ints packed_columns() const {
     const int64_t width = recipe_.result.columns, count = matrices_.columns.value();
     Ints columns((panels_.extent * column_tiles_.extent * width).value());

@@ -6,7 +6,7 @@ namespace kiln::topi::arm {
 namespace {
 
 constexpr int64_t kLanes = 4;
-/// Of 32. For an in-order core LLVM starts loads early, and spills a tile that needs 31.
+/// A tile may use this many of NEON's 32. For an in-order core LLVM starts loads early, and spills one that needs 31.
 constexpr int64_t kRegisters = 29;
 constexpr int64_t kMostVectors = 12;
 constexpr int64_t kMostRows = 12;

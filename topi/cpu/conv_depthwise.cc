@@ -79,7 +79,8 @@ bool depthwise(FusedCall& call) {
   out.unroll({"pixel"}).vectorize("lane");
   const Dim work =
       work_knob(schedule, floor_div(volume(call.head().result().shape()) * conv.y.taps * conv.x.taps, lanes));
-  // Further out, a vector of channels keeps its weights for longer, and uses less of each cache line at a time.
+  // The knob moves the loop over channels outward, past x (1) and past y (2). There it reloads its weights less often,
+  // but uses less of each cache line of the input at a time.
   const int64_t channels_outward = schedule.step_knob("channels_outward", 0, {0, 1, 2});
   if (channels_outward == 1) out.reorder({"vector", "tile"});
   if (channels_outward == 2) out.reorder({"vector", "y", "tile"});

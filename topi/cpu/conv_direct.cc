@@ -17,10 +17,10 @@ struct DirectPlan {
   /// Tiles run on from one row to the next. That wastes less of a narrow image, but costs a division for each pixel.
   bool wraps = false;
   bool planar = false;
-  /// A planar sum ends with kx, so that a tile's windows come from a few vector loads along one row.
+  /// For a planar (channels-first) input: kx is innermost, so a tile's windows come from a few loads along a row.
   bool follows_rows = false;
   bool panels_outside = false;
-  /// Too few strips to share out: they are padded first, and the threads share the panels of weights too.
+  /// For too few strips to share out: all are padded first, and the threads share the panels of weights too.
   bool shares_panels = false;
 };
 
@@ -176,8 +176,8 @@ class DirectConv {
     const Axis ky{"ky", conv_.y.taps};
     const Axis kx{"kx", planar ? ceil_divide(conv_.x.taps, members_) : conv_.x.taps};
     const Axis k{"k", words.count()};
-    // The last axis is unrolled. If it is kx, LLVM keeps the elements that windows share, which spills the tile unless
-    // four of them share a register.
+    // The innermost axis of the sum is unrolled. If that is kx, LLVM keeps in registers the elements that neighbouring
+    // windows share, which spills the tile unless they are held four to a register, as with `follows_rows`.
     const Axes domain = plan_.follows_rows ? Axes{k, ky, kx} : planar ? Axes{kx, k, ky} : Axes{ky, kx, k};
     const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
       const auto along = [&](const Axis& axis) {
@@ -211,7 +211,7 @@ class DirectConv {
                                                    columns_.column(at[1] % panels, at[4], at[5]);
       Write write{.at = {image_of(at[0]), y, x, filter}, .value = product_.result(sum(at), at[1], position_of(at))};
       if (image_strips_ * plan_.strip_rows != conv_.y.output) {
-        // The first test skips whole tiles.
+        // The last strip runs past the image. The test of a tile's first pixel lets whole tiles be skipped.
         const Value height = pipeline_.index(conv_.y.output);
         write.condition = first_row_of(at[0]) + pixel_of(at[2], 0).first < height;
         if (plan_.wraps) write.condition = write.condition && y < height;

@@ -96,7 +96,7 @@ class WinogradConv {
     pack_filters(call_.head().args[1], conv_, filters_,
                  winograd_weight_matrix(plan_.size, conv_.x.phase_taps(), scaling_), product_);
     const Tensor products = define_products(inputs);
-    // Integers are exact.
+    // The integer form is exact, so only floats need the guard against inaccurate tiles.
     if (is_float(product_.arithmetic().sum)) {
       guard_.emplace(call_, conv_,
                      WinogradTiles{blocks_, plan_.groups, filters_, plan_.size,
@@ -114,7 +114,7 @@ class WinogradConv {
     for (int i = 0; i < side_; ++i) values.push_back(element(i));
     return values;
   }
-  /// The image, and the first output row and column, of a tile. Past the last tile, the last.
+  /// The image, and the first output row and column, of a tile. A number past the last tile gives the last tile's.
   [[nodiscard]] Indices origin_of(const Value& block, const Value& tile) const {
     Indices at = merged_position(pipeline_, grid_,
                                  Halide::min(block * block_size_ + tile, pipeline_.index(volume(grid_)) - 1), false);
@@ -169,7 +169,7 @@ class WinogradConv {
     });
   }
 
-  /// As [block, panel, a, b, group, row, vector, lane].
+  /// The matrix product for each point (a, b) of the transform, as [block, panel, a, b, group, row, vector, lane].
   Tensor define_products(const Tensor& inputs) {
     const Words words{conv_.channels, product_.arithmetic().members};
     const Axes axes =
@@ -304,7 +304,7 @@ bool winograd(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
   if (!conv || !call.operand_strides(0)[3].is(1) || !suits_winograd(*conv, call.target())) return false;
   if (!filters_are_mixed(call.head().args[1])) {
-    // A trace serves every layer of one shape, whatever its weights.
+    // A stored trace is found by shape alone. One that asks for Winograd on weights that do not suit it is ignored.
     if (call.is_named_by_trace()) call.schedule().set_aside_wanted();
     return false;
   }

@@ -65,7 +65,7 @@ Tile choose_tile(const std::vector<Tile>& tiles, const Dim& rows, const Dim& col
 
 Tile tile_knobs(Schedule& schedule, std::vector<Tile> tiles, const Tile& usual, const Dim& rows, const Dim& columns) {
   const auto cycles = [&](const Tile& tile) { return cycles_to_cover(tile, rows, columns); };
-  // The estimate is rough, but not by this much.
+  // The tuner is not offered a tile that is estimated this much slower than the default: no estimate is so far off.
   constexpr double kSlowest = 1.35;
   std::erase_if(tiles, [&](const Tile& tile) {
     return tile.rows > rows.value_or(kLarge) || cycles(tile) > kSlowest * cycles(usual);
@@ -149,7 +149,8 @@ void schedule_accumulator(Schedule& schedule, const Stage& consumer, const std::
   if (panels_ahead == 0) return;
   const auto& loops = consumer.definition().update ? consumer.definition().domain : consumer.definition().axes;
   const int64_t reuses = std::ranges::find(loops, loop, &Axis::name)->extent.value_or(kMostTurns);
-  // With sizes that are not known the loop may end early, so the first few turns do all the asking.
+  // The next panel's prefetches are spread over `turns` iterations. A loop of unknown length may end early, so there
+  // they go in the first few.
   const int64_t turns = std::min(reuses, loops.front().extent.is_static() ? kMostTurns : kSureTurns);
   sum.prefetch(weights, "steps", unrolled * tile.width() * members, panels_ahead * panel_size, loop, turns);
 }

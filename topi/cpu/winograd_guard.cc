@@ -8,9 +8,10 @@
 namespace kiln::topi {
 namespace {
 
-/// How far a tile's largest input may be above that of its weakest window.
+/// A tile is summed directly if its largest input is over this many times the largest in its weakest window.
 constexpr float kMostRatio = 32;
-/// Below this nothing overflows on the way, in any channel: see channel_importance.
+/// The weakest window counts as at most this, so that a tile whose transforms could overflow is summed directly too.
+/// See channel_importance.
 constexpr float kMostMagnitude = 0x1p60F;
 
 using Values = std::vector<Value>;
@@ -134,8 +135,8 @@ Tensor WinogradGuard::define_direct_sums() {
   const Tensor weights = pack_filters();
   const Tensor input = call_.operand(0);
   const Tile& tile = tiles_.filters.tile;
-  // A first value is stored even for a tile that is not summed, so the first term takes its place. Beside a sum that
-  // is long enough to be taken in blocks, which needs the plain form, those stores cost nothing.
+  // Zeroing the sums first would cost a store even for the tiles that are not redone, which are most. So the first term
+  // overwrites instead. A long sum does start at zero, since long_sums.cc looks for the form `so_far + term`.
   const bool starts_at_zero = conv_.channels * conv_.y.taps * conv_.x.taps > kMostPlainProducts;
   const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
     const Indices origin = tiles_.origin_of(at[0], at[2] * static_cast<int>(tile.rows) + at[3]);
@@ -156,7 +157,8 @@ Tensor WinogradGuard::define_direct_sums() {
                   {"x", tiles_.size},
                   {"lane", lanes_}};
   const Axes domain{{"ky", conv_.y.taps}, {"kx", conv_.x.taps}, {"k", conv_.channels}};
-  // Halide orders stages by name. After "output_columns", the guard finds in cache what the transform has read.
+  // Halide orders independent stages by name. This name sorts after "output_columns", so the input is still in cache
+  // from the transform.
   return pipeline_.reduce("redone_sum", DType::kF32, axes, domain, starts_at_zero ? Value(0) : Halide::undef<float>(),
                           step_of, [&](const Indices& at, const Indices&) { return is_uneven(at); });
 }

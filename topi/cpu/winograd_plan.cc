@@ -9,9 +9,9 @@ namespace {
 // Bytes that one core gets in a cycle, while it also computes.
 constexpr double kSharedCacheBytes = 24;
 constexpr double kMemoryBytes = 5;
-/// Transformed weights are up to 16 times as large, in the library and in memory. A megabyte must save some 70 us.
+/// The price of transformed weights, which are up to 16 times as large: each megabyte must save some 70 us a run.
 constexpr double kCyclesPerStoredByte = 0.2;
-/// A whole block's inputs are transformed, however few tiles a small image has.
+/// The most tiles in a block if the image's size is unknown. A block is transformed whole, however small the image.
 constexpr int64_t kMostTilesIfUnknown = 30;
 
 double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t tiles, const Target& target,
@@ -107,7 +107,7 @@ bool suits_winograd(const Conv2d& conv, const Target& target) {
 
 Ints winograd_sizes(const Conv2d& conv) {
   Ints sizes;
-  // A side of 8 measures at most 6% faster on the largest images, for more rounding error.
+  // A tile's inputs are 4 to 6 points a side. With 8, the largest images measure at most 6% faster, and round worse.
   for (const int64_t side : {4, 5, 6}) {
     if (side > conv.x.phase_taps()) sizes.push_back(side - conv.x.phase_taps() + 1);
   }
@@ -121,7 +121,7 @@ std::optional<WinogradPlan> plan_winograd(const Conv2d& conv, FusedCall& call, c
   WinogradPlan plan = cheapest(conv, target, arithmetic, sizes, register_tiles);
   if (!call.is_named_by_trace() && !beats_direct(conv, direct, plan)) return std::nullopt;
 
-  // Each knob's usual value is the cheapest for those before it.
+  // If a trace changes one knob, the defaults of the later ones are chosen again to suit it.
   Schedule& schedule = call.schedule();
   const int64_t size = schedule.knob("size", plan.size, sizes);
   if (size != plan.size) plan = cheapest(conv, target, arithmetic, {size}, register_tiles);

@@ -8,11 +8,12 @@
 namespace kiln::topi {
 namespace {
 
-// Shares of a sum of squares, so each is the square of a ratio of weights.
+// These thresholds are shares of a sum of squared weights, so 2^-28 means weights 2^14 times smaller.
 
 /// Weight decay leaves some filters and channels of a trained model with nothing but noise.
 constexpr double kDeadFilter = 0x1p-28, kDeadChannel = 0x1p-20;
-/// Beside the share that other filters give the channel, or beside an even share for a tap.
+/// A filter does not read a channel if it gives it under this times the share that other filters do. For a tap, the
+/// measure is an even share.
 constexpr double kUnread = 0x1p-18;
 constexpr int64_t kChannelsForEachUnread = 8;
 

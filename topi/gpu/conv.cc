@@ -21,7 +21,7 @@ struct Conv {
         channels(call.args[1].dim(1).value()),
         filters(call.args[1].dim(0).value()) {}
 
-  /// Of an axis of `pixels`: a batch is taken to be of one, and networks trade resolution for channels.
+  /// The size of an axis of `pixels`, or else a guess: 1 for the batch, and a smaller image for more channels.
   [[nodiscard]] int64_t likely_size(size_t axis) const {
     const int64_t side = std::clamp<int64_t>(6144 / std::max(channels * attrs.groups, filters), 16, 192);
     return pixels[axis].value_or(axis == 0 ? 1 : side);
@@ -62,10 +62,10 @@ struct Conv {
   }
 
   const ConvAttrs& attrs;
-  /// The result's axes but for its channels, and the weights' but for the first two.
+  /// The result's shape without its channels, and the window's shape.
   Shape pixels, window;
   int64_t taps;
-  /// That one filter reads.
+  /// The input channels that one filter reads.
   int64_t channels;
   int64_t filters;
 };

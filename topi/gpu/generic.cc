@@ -8,7 +8,7 @@ namespace kiln::topi {
 namespace {
 
 constexpr int64_t kUsualThreads = 128;
-/// A square of this side reads and writes whole sectors of memory, whichever way it is crossed.
+/// A transpose goes by squares of this side, so that both its reads and its writes use whole sectors of memory.
 constexpr int64_t kTransposeTile = 16;
 
 /// Gives the name of the one loop that `loops`, which are in this order already, become.

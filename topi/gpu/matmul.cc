@@ -6,7 +6,7 @@ namespace {
 
 Shape leading(const Shape& shape, int dropped) { return {shape.begin(), shape.end() - dropped}; }
 
-/// Batches are taken to be of one, and other axes to be as long as a sentence.
+/// A dynamic batch axis is guessed to be 1, and any other dynamic axis kLikelyLength, as of a sentence in tokens.
 int64_t likely_batches(const Shape& shape) {
   int64_t count = 1;
   for (const Dim& size : shape) count *= size.value_or(1);
@@ -31,7 +31,7 @@ bool matmul(FusedCall& call) {
   if ((product.rows * product.columns * depth).value_or(kFewestProducts) < kFewestProducts && !call.is_named_by_trace())
     return false;
 
-  // The only axis before the features is more often a batch than a sequence.
+  // The rows of a 2D result are more often a batch than a sequence, so the guess is smaller.
   const int64_t likely_rows = result[-2].value_or(result.rank() == 2 ? 16 : kLikelyLength);
   product.profile = {.groups = likely_batches(batch_shape),
                      .rows = likely_batches(leading(row_shape, 1)) * likely_rows,

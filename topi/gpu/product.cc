@@ -303,7 +303,7 @@ class TiledProduct {
   DType dtype_;
   Axis groups_, row_tiles_, column_tiles_;
   Dim all_steps_;
-  /// `steps_` are those of one split.
+  /// The parts into which the sum is split among blocks, and the steps of one such part.
   Axis splits_, steps_;
 };
 

@@ -18,7 +18,7 @@ constexpr int64_t kMostSlices = 32;
 constexpr int64_t kMostSplits = 64;
 
 constexpr double kSchedulers = 4;
-/// For a warp's 128-bit access to shared memory or the first-level cache: with many threads at one address, and not.
+/// Cycles for a warp's 128-bit access to shared memory or L1: when its threads read one address, and when they differ.
 constexpr double kBroadcastCycles = 2.5;
 constexpr double kCopyCycles = 4;
 constexpr double kQuadsPerCycle = 2;
@@ -109,7 +109,7 @@ bool fits(const Tiling& tiling, const ProductProfile& product) {
   return tiling.threads() <= kBlockThreads && tiling.shared_bytes(product) <= kMostSharedBytes;
 }
 
-/// The values of each knob that are worth trying: none whose half would cover the product too.
+/// The values of each knob that are worth trying. One is dropped if half of it would already cover the product.
 struct Choices {
   explicit Choices(const ProductProfile& product) {
     const int64_t room = product.has_open_size ? 16 : 1;
@@ -214,7 +214,7 @@ Tiling tiling_knobs(Schedule& schedule, const Target& target, const ProductProfi
     });
     tiling.*knob.value = schedule.knob(knob.name, usual.*knob.value, values);
     tiling.depth -= tiling.depth % kQuad;
-    // The knobs that are left follow one that was changed.
+    // If a trace changes one knob, the defaults of the later ones are chosen again to suit it.
     if (tiling.*knob.value != usual.*knob.value) usual = search.best(tiling, i + 1);
   }
   return tiling;

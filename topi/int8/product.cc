@@ -9,7 +9,7 @@ namespace kiln::topi::int8 {
 namespace {
 
 bool multiplies_bytes(const Target& target) {
-  // A test that borrows another level's registers gets the words of its best instructions too.
+  // A test may schedule for another CPU's registers (Target::registers_of). Assume that CPU's dot products too.
   if (&target.registers() != target.isa) return target.vector_registers() == 32;
   return target.has(runtime::kDotProd) || target.has(target.isa == &kX86V4 ? runtime::kAvx512Vnni : runtime::kAvxVnni);
 }
@@ -76,7 +76,7 @@ Value IntegerProduct::converted(const Value& element) const {
   if (widens()) return Halide::cast<int16_t>(element) - Halide::cast<int16_t>(zero_point());
   const Halide::Type type = halide_type(arithmetic().input);
   if (element.type() == type) return element;
-  // The other signedness is 128 away, for the zero point too.
+  // Flipping the top bit turns uint8 into int8 or back. Values move by 128, and so does the zero point.
   return Halide::cast(type, Halide::cast<uint8_t>(element) ^ Value(uint8_t{0x80}));
 }
 

@@ -93,7 +93,7 @@ void inline_everywhere(llvm::Function& callee, std::set<llvm::Function*>& caller
   }
 }
 
-/// An instruction's register numbers must be literals, and the test of a result that is always null goes too.
+/// After inlining, turns tile numbers into the literals that instructions need, and drops checks that cannot fail.
 void fold_constants(llvm::Function& function) {
   for (llvm::BasicBlock& block : function) {
     llvm::SimplifyInstructionsInBlock(&block);

@@ -29,10 +29,10 @@ struct Nest {
   std::vector<Element> reads;
 };
 
-/// For each read of the intrinsic, the nest's.
+/// Maps each read in the intrinsic's compute to the read in the loop nest that plays its part.
 using Pairing = std::map<size_t, size_t>;
 
-/// With loops named as the schedule names them.
+/// The expression for a message, with loops named as the schedule names them.
 std::string text_of(const Expr& expression) {
   std::ostringstream text;
   text << expression;

@@ -192,7 +192,7 @@ class Tensorizer : public hi::IRMutator {
     return result;
   }
 
-  /// Halide names parts of an index outside the nest, which would hide that it is constant or aligned.
+  /// Substitutes the enclosing lets into an index, since their names would hide that it is constant or aligned.
   [[nodiscard]] Expr with_lets(Expr index) const {
     for (auto let = lets_.rbegin(); let != lets_.rend(); ++let) {
       const Expr& value = (*let)->value;

@@ -84,7 +84,7 @@ void replace_stand_ins(llvm::Function& function) {
       real =
           ir.CreateIntrinsic(llvm::Intrinsic::aarch64_neon_smmla, {call->getType(), operands[1]->getType()}, operands);
     } else {
-      // The first step of a sum adds to nothing.
+      // A call whose result was not added to anything is the first step of a sum, so it starts from zeros.
       llvm::Value* zeros = llvm::Constant::getNullValue(llvm::FixedVectorType::get(ir.getInt32Ty(), 8));
       real = ir.CreateBitCast(vpdpbusd(ir, zeros, call), call->getType());
     }

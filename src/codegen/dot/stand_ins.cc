@@ -89,7 +89,7 @@ class RowPairs : public hi::IRMutator {
  public:
   explicit RowPairs(std::string buffer) : buffer_(std::move(buffer)) {}
 
-  /// Undefined unless every update of the buffer has a partner.
+  /// Gives an undefined Stmt unless every update of a row can be paired with that of the next row.
   hi::Stmt rewrite(const hi::Stmt& producer) {
     std::vector<hi::Stmt> statements = {mutate(producer)};
     if (has_single_update_ || pairs_.empty()) return {};
@@ -142,7 +142,7 @@ class RowPairs : public hi::IRMutator {
            lower.first == upper.first + width && hi::equal(upper.weights, lower.weights);
   }
 
-  /// The place of `row` takes the blocks of one half of the columns.
+  /// Updates the 2 x 2 blocks of one half of the columns, which are kept where `row` was.
   static hi::Stmt update_half(const RowUpdate& row, const Expr& inputs, int half) {
     const int bytes = 4 * row.width();
     std::vector<int> lanes(bytes);

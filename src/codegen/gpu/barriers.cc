@@ -11,7 +11,7 @@ namespace {
 namespace hi = Halide::Internal;
 using hi::Stmt;
 
-/// Of shared arrays, by name.
+/// The names of the shared arrays that some code reads and writes.
 struct Accesses {
   std::set<std::string> reads, writes;
 
@@ -107,7 +107,7 @@ class BarrierInserter {
   }
 
   const std::vector<Array>& shared_;
-  /// Since the last barrier.
+  /// The accesses since the last barrier.
   Accesses pending_;
 };
 

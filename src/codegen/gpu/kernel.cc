@@ -20,7 +20,7 @@ namespace {
 
 Halide::Type stored_type(DType dtype) { return dtype == DType::kBool ? Halide::UInt(8) : halide_type(dtype); }
 
-/// The greatest power of two, up to a buffer's alignment, that is known to divide it.
+/// The greatest power of two, up to a buffer's alignment, that is known to divide `scalar`.
 int64_t alignment_of(const Dim& scalar) {
   int64_t alignment = runtime::kGpuAlignment;
   while (alignment > 1 && !floor_mod(scalar, alignment).is(0)) alignment /= 2;

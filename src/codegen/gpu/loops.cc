@@ -12,7 +12,7 @@ using Halide::DeviceAPI;
 using hi::ForType;
 using hi::Stmt;
 
-/// Halide's simplifier keeps a loop that runs once only if it names an API. Which one does not matter.
+/// Halide's simplifier removes a loop of one iteration unless it has a device API. Any API serves to keep it.
 constexpr DeviceAPI kKept = DeviceAPI::OpenCL;
 
 Stmt nothing() { return hi::Evaluate::make(0); }
@@ -37,7 +37,7 @@ class LoopMarker : public hi::IRMutator {
     const ForType type = loop->for_type == ForType::Serial ? ForType::Serial : ForType::Unrolled;
     return retyped(loop, type, is_outermost ? kKept : DeviceAPI::None, body);
   }
-  /// Only `vectorize_reduction` makes these, and its lanes are unrolled.
+  /// Only `vectorize_reduction` makes Atomic nodes. Its lanes are unrolled here, so nothing needs to be atomic.
   Stmt visit(const hi::Atomic* atomic) override { return mutate(atomic->body); }
 
   const LaunchPlan& plan_;
@@ -109,7 +109,7 @@ class OneLaunch : public hi::IRMutator {
     if (definition_of(*loop) != root_) return nothing();
     return hi::is_gpu(loop->for_type) ? Stmt(loop) : retyped(loop, loop->for_type, DeviceAPI::None, loop->body);
   }
-  /// Of a definition with no loops.
+  /// A store outside any loop belongs to a definition that has none, and is kept only in its stage's first launch.
   Stmt visit(const hi::Store* store) override { return is_first_of_stage_ ? Stmt(store) : nothing(); }
 
   const Definition& root_;

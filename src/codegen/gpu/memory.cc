@@ -36,7 +36,7 @@ class ArrayCollector : public hi::IRMutator {
     std::vector<Array>& arrays = is_in_thread_ || !has_thread_loop(allocation->body) ? entry_.local
                                  : wants_registers(name)                             ? spread
                                                                                      : entry_.shared;
-    // Unrolling repeats an allocation, and the copies take turns.
+    // Unrolling repeats an allocation. The copies are never live together, so they share one array.
     auto array = std::ranges::find(arrays, name, &Array::name);
     if (array == arrays.end()) array = arrays.insert(array, {name, allocation->type});
     array->size = std::max(array->size, size_of(*allocation));

@@ -23,7 +23,7 @@ class Renamer : public hi::IRMutator {
   }
 
  private:
-  /// The letters of its last word, which leaves out the numbers that Halide takes from a counter of the process.
+  /// A new name from the letters of the old one's last word. Halide's digits are dropped, since they vary between runs.
   std::string fresh(const std::string& name) {
     std::string word;
     for (const unsigned char letter : name.substr(name.rfind('.') + 1)) {

@@ -19,7 +19,7 @@ using hi::Call;
 /// Compilers limit how deep brackets may nest, so a longer expression gets a name.
 constexpr size_t kLongestExpression = 100;
 
-/// Whether some part of it satisfies `test`.
+/// Whether `code` has a node of type Node that satisfies `test`.
 template <typename Node, typename Test>
 bool contains(const hi::IRHandle& code, Test test) {
   struct Finder : hi::IRGraphVisitor {
@@ -75,8 +75,8 @@ class OpenClWriter : public hi::IRVisitor {
     close();
   }
 
-  /// Has each thread take its turn at every stretch of code between barriers. The loops and branches around a barrier
-  /// go the same way in all threads, so the first turn's values serve for those.
+  /// One work-item may run several of a block's threads, in turns, so each stretch of code between barriers gets a loop
+  /// over them. Loops and branches around a barrier go the same way in all threads, so the first turn decides them.
   void write_for_block(const hi::Stmt& code) {
     if (!has_barrier(code)) return write_for_each_thread([&] { code.accept(this); });
     if (is_barrier(code)) return line("barrier(CLK_LOCAL_MEM_FENCE);");
@@ -269,7 +269,7 @@ class OpenClWriter : public hi::IRVisitor {
       return;
     }
     if (call->name == kNegativeZero) {
-      result_ = "as_float((uint)get_num_groups(1) << 31)";  // A grid is 1 block high, which no compiler knows.
+      result_ = "as_float((uint)get_num_groups(1) << 31)";  // -0.0, from a height that is always 1.
       return;
     }
     const bool is_root = call->name == "sqrt" && call->type == Halide::Float(32);
@@ -287,7 +287,7 @@ class OpenClWriter : public hi::IRVisitor {
   }
   void visit(const hi::For* loop) override { write_loop(*loop, &OpenClWriter::write_for_thread); }
   void visit(const hi::IfThenElse* branch) override { write_branch(*branch, &OpenClWriter::write_for_thread); }
-  /// Apart from barriers, it is only ever of a constant.
+  /// Barriers are written elsewhere, and any other Evaluate is of a constant, which does nothing.
   void visit(const hi::Evaluate*) override {}
 
   /// The variables and arrays of which there is one for each turn.

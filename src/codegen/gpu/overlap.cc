@@ -101,7 +101,7 @@ class LoadMover : public hi::IRMutator {
   bool is_filling_ = false;
 };
 
-/// After the barrier, ptxas would be free to move the products up past the loads.
+/// Inserts the next trip's loads before the barrier. If they came after it, ptxas could delay them past the products.
 class Inserter : public hi::IRMutator {
  public:
   Inserter(Stmt place, Stmt code) : place_(std::move(place)), code_(std::move(code)) {}

@@ -128,7 +128,7 @@ class PrimitiveWriter : public hi::IRMutator {
       return call->type.is_bool() ? mutate(logic(*call)) : IRMutator::visit(call);
     if (call->is_intrinsic(Call::round)) return library_call("rint", args);
     if (call->is_intrinsic(Call::abs)) return magnitude(args[0]);
-    // What follows it is never reached, and the second marks arithmetic that a `select` discards.
+    // Any value will do: the first is never reached, and the second marks arithmetic that a `select` discards.
     if (call->is_intrinsic({Call::unreachable, Call::signed_integer_overflow})) return hi::make_zero(call->type);
     const Value plainer = hi::lower_intrinsic(call);
     ensure(plainer.defined(), "a GPU has no code for Halide's " + call->name);

@@ -14,7 +14,7 @@
 namespace kiln::gpu {
 namespace {
 
-/// A launch has room for 4 KB of them.
+/// A launch has 4 KB for its arguments, at 8 bytes each.
 constexpr size_t kMostArguments = 512;
 
 void optimize(llvm::TargetMachine& machine, llvm::Module& module) {

@@ -120,7 +120,7 @@ class EntryWriter {
     return found->second;
   }
 
-  /// No name hides another, so none needs forgetting.
+  /// Names are unique in a program, so a definition need not be removed when its scope ends.
   void define(const std::string& name, const Halide::Expr& value) {
     Value* defined = evaluate(value);
     values_[name] = defined;
@@ -208,7 +208,7 @@ class EntryWriter {
     ir_.SetInsertPoint(block);
   }
 
-  /// C++ leaves the order of a call's arguments open, and the order of instructions must not be.
+  /// Evaluates left, then right. C++ leaves the order of a call's arguments open, and the PTX must be reproducible.
   template <typename Node>
   std::pair<Value*, Value*> operands(const Node& node) {
     Value* left = evaluate(node.a);
@@ -246,7 +246,7 @@ class EntryWriter {
     if (node.name == kBarrier)
       return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
     if (node.name == kNegativeZero) {
-      // A grid is 1 block high, which not even the driver's compiler knows.
+      // Makes -0.0 from the grid's height, which is always 1. Not even the driver's compiler knows that, so it stays.
       Value* one = ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_nctaid_y, {});
       return ir_.CreateBitCast(ir_.CreateShl(one, 31), ir_.getFloatTy());
     }

@@ -16,7 +16,7 @@
 namespace kiln::gpu {
 namespace {
 
-/// In LLVM instructions, for all the copies of one function. An unrolled tile may call it a hundred times.
+/// The most LLVM instructions for all inlined copies of one function. An unrolled tile may call it a hundred times.
 constexpr size_t kMostInlined = 4000;
 
 struct Instruction {

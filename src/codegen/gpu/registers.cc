@@ -17,7 +17,7 @@ namespace {
 namespace hi = Halide::Internal;
 
 struct Sum {
-  /// Each with its coefficient.
+  /// Each term, with its coefficient.
   std::map<Value, int64_t, hi::IRDeepCompare> terms;
   int64_t constant = 0;
 };
@@ -90,7 +90,7 @@ class RegisterAssigner : public hi::IRMutator {
     }
   }
 
-  /// By thread.
+  /// The term's value in each thread.
   const Ints& values_of(const Value& term) {
     Ints& known = values_[term];
     while (std::ssize(known) < threads_) {
@@ -104,7 +104,7 @@ class RegisterAssigner : public hi::IRMutator {
     return known;
   }
 
-  /// By thread.
+  /// Maps each thread to the element that it accesses.
   using Elements = std::map<int64_t, int64_t>;
 
   /// The register, perhaps a new one, in which each of these threads has its element.
@@ -163,13 +163,13 @@ class RegisterAssigner : public hi::IRMutator {
 
   const Array& array_;
   const Step& step_;
-  /// Those that reach the code at hand.
+  /// How many threads reach the code being visited.
   int64_t threads_;
   hi::Scope<Value> lets_;
   std::map<Value, Ints, hi::IRDeepCompare> values_;
-  /// Those of the branches around the code at hand.
+  /// The conditions of the branches around the code being visited.
   std::vector<Value> conditions_;
-  /// By element.
+  /// Where each element is kept.
   std::unordered_map<int64_t, Home> homes_;
   std::set<Home> taken_;
   int register_count_ = 0;

@@ -21,7 +21,7 @@ class Distributor : public hi::IRMutator {
 
   using IRMutator::mutate;
   Stmt mutate(const Stmt& code) override {
-    // A Block may hold barriers beside its parts.
+    // Code outside any thread loop is left to the first thread. A Block is taken apart first, as it may hold barriers.
     if (!code.defined() || is_in_thread_ || code.as<hi::Block>() != nullptr || is_barrier(code) ||
         has_thread_loop(code))
       return IRMutator::mutate(code);
@@ -36,7 +36,7 @@ class Distributor : public hi::IRMutator {
     const BoundLoop* bound = binding_of(*loop, plan_);
     ensure(bound != nullptr, "Halide has renamed the bound loop " + loop->name);
     if (bound->among == Among::kBlocks) {
-      // No block runs if either is 0. Saying so lets the division be an unsigned one.
+      // The stride and the extent are at least 1 whenever a block runs. Saying so makes the division an unsigned one.
       const Value turn = index_named(kBlock) / Halide::max(bound->stride, 1) % Halide::max(bound->extent, 1);
       return hi::LetStmt::make(loop->name, loop->min + turn, mutate(loop->body));
     }

@@ -9,7 +9,7 @@ namespace kiln::host {
 namespace {
 
 constexpr size_t kWarmBlocks = 8;
-/// A smaller block gains little from warm memory, and would split a large hole.
+/// Only blocks this large seek memory that is still in cache. A smaller one gains little, and splits a large hole.
 constexpr int64_t kSmallestWarmBlock = 8192;
 
 /// Even an empty tensor has one readable element.
@@ -17,7 +17,7 @@ int64_t padded(int64_t bytes) {
   return std::max<int64_t>(1, (bytes + runtime::kAlignment - 1) / runtime::kAlignment) * runtime::kAlignment;
 }
 
-/// Only compared with other such figures, so any plausible value of the symbols will do.
+/// A dynamic size as a number. It is only compared with other such numbers, so any plausible value of the symbols does.
 int64_t typical_value(const Dim& bytes) {
   try {
     const auto typical = [](const Dim& symbol) {

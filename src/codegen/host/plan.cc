@@ -88,14 +88,14 @@ class Planner {
     } else if (call.op->fusion_class == Fusion::kHost) {
       add_host_step(call);
     } else {
-      // The placements do its work, so its results are in other values' storage or they in its.
+      // A view or a concatenation needs no step: placement has made its results and its operands share storage.
       ensure(call.op->view_rule || call.is("concat") ||
                  std::ranges::all_of(call.results, [&](const Expr& r) { return surroundings_.placements.contains(r); }),
              "an operator outside a kernel reached the host program: " + call.op->name);
     }
   }
 
-  /// Producers write into a concatenation before the position of its guard, so a guard runs as early as it can.
+  /// A guard runs as soon as its sizes are known: producers write into a concatenation before its guard is reached.
   void add_guard(const Binding& call) {
     const auto& attrs = call.attrs.as<GuardAttrs>();
     const size_t time = std::max(time_known({attrs.condition}), time_known(attrs.numbers));
@@ -164,7 +164,7 @@ class Planner {
   void choose_storage() {
     for (size_t i = 0; i < function_.results.size(); ++i) {
       const Expr& result = function_.results[i];
-      // What no step touches is empty, and has no step before which its storage could start.
+      // A result that no step touches is empty. No step would allocate it, so it gets a fixed address.
       const auto found = lifetimes_.find(base_of(result, surroundings_.placements));
       if (found != lifetimes_.end() && found->second.first == now()) {
         plan_.storage[found->first] = {Kind::kStatic, 0};
@@ -213,10 +213,10 @@ class Planner {
   Surroundings& surroundings_;
   bool is_main_;
   std::unordered_set<Expr> params_{function_.params.begin(), function_.params.end()};
-  /// Of the symbols that this function defines.
+  /// The time at which each symbol that this function defines becomes known.
   std::unordered_map<std::string, size_t> symbol_times_;
   std::unordered_map<Expr, Lifetime> lifetimes_;
-  /// Includes what one launch leaves to the next, which placement never saw.
+  /// The buffers on the GPU. Beside the placed values, they include the temporaries between a kernel's launches.
   std::unordered_set<Expr> gpu_buffers_;
   /// In order of first use, so that the plan does not depend on addresses.
   std::vector<Expr> bases_;

@@ -52,7 +52,7 @@ Value describe_types(Emitter& e, const std::vector<TensorType>& types) {
   return e.table(rows);
 }
 
-/// Leaving out those in `checked_early`.
+/// Whether the function or a body has a guard that is an assumption, other than those in `checked_early`.
 bool has_assumptions(const Function& function, const std::vector<const Binding*>& checked_early) {
   return std::ranges::any_of(function.bindings, [&](const Binding& call) {
     if (call.is("guard"))
@@ -201,7 +201,7 @@ class VersionWriter {
     frame_.bind(sizes, {});
   }
 
-  /// Covers every block of every region, so that laying them out cannot overflow.
+  /// Checks the shape of every tensor that lives in a region, so that adding up their sizes cannot overflow.
   void check_shapes() {
     for (const Binding& call : function_.bindings) {
       for (const Expr& result : call.results) {
@@ -209,7 +209,7 @@ class VersionWriter {
       }
       emitter_.split_point();
     }
-    // What one launch leaves to the next is no binding's result.
+    // The temporaries between a GPU kernel's launches are no binding's results, so the loop above missed them.
     for (const Step& step : plan_.main.steps) {
       for (const Expr& base : step.starting) {
         if (plan_.main.storage.at(base).kind == Storage::Kind::kRegion)

@@ -68,7 +68,7 @@ std::vector<std::string> exported_names(const Target& target) {
   return names;
 }
 
-/// The library would call its own export in place of the function that it means.
+/// Refuses a prefix that would export a name that the runtime uses. The library would then call its own export.
 void check_name_is_free(const Target& target, const std::string& prefix, const std::string& name) {
   const std::string exported = prefix + "_" + name;
   const auto mentions_it = [&](std::string_view file) { return file.find('\0' + exported + '\0') != file.npos; };
@@ -90,7 +90,8 @@ void run_lld(const std::vector<std::string>& arguments) {
   if (result.retCode != 0) throw InternalError("the library does not link:\n" + messages);
 }
 
-/// Takes it through a pipe: to write a regular file, lld installs LLVM's signal handlers in the caller's process.
+/// Runs lld and reads its output from a pipe. To write a regular file, lld would install LLVM's signal handlers in the
+/// caller's process.
 std::string lld_output(std::vector<std::string> arguments) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) throw system_failure("make a pipe for the linker");
@@ -156,7 +157,8 @@ std::string link_library(const std::vector<std::string_view>& objects, const Tar
 std::string link_object(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
                         const fs::path& folder) {
   Workspace files(folder);
-  // Without its groups, no inline function of this runtime is merged with that of another model or of the program.
+  // --force-group-allocation removes COMDAT groups, so that a later link does not merge this runtime's inline functions
+  // with those of another model or of the program.
   std::vector<std::string> arguments{"ld.lld",
                                      "--relocatable",
                                      "--threads=1",
