@@ -15,13 +15,15 @@ struct Placement {
   View view;
 };
 
+using Placements = std::unordered_map<Expr, Placement>;
+
 /// A function that is ready for code generation. Its bindings are `kernel` calls, Fusion::kHost operators, and others
 /// (views, and concatenations made in place) that take no work because the placements already say what they do.
 /// Operands of host operators, and the results of a function, are dense, though perhaps at an offset in a base.
 struct PlacedFunction {
   Function function;
   /// Covers the bodies of `if` and `loop` too.
-  std::unordered_map<Expr, Placement> placements;
+  Placements placements;
   /// The values in a GPU's memory, those of bodies too. A constant is wherever its reader runs.
   std::unordered_set<Expr> on_gpu;
 };
