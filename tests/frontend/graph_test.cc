@@ -129,6 +129,23 @@ TEST(ControlFlow, RefusesWhatStaticTypesCannotHold) {
               mentions("never ends"));
 }
 
+TEST(RareSizes, ShareOneFurtherVersionThatOrdinaryLayersDoNotNeed) {
+  const auto versions = [](const std::string& nodes) {
+    const pb::ModelProto model = model_of("g (float[n, 2, h, w] x, float[2, 2, 3, 3] k) => (y) {" + nodes + "}");
+    return import_cases(*parse_model(model.SerializeAsString()), {}).size();
+  };
+  EXPECT_EQ(versions(R"(a = Conv <pads = [1, 1, 1, 1]> (x, k)
+                        b = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (a)
+                        c = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (b)
+                        y = Concat <axis = 2> (c, c))"),
+            1);
+  EXPECT_EQ(versions(R"(a = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)
+                        b = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (a)
+                        c = Conv <pads = [2, 2, 2, 2]> (b, k)
+                        y = Concat <axis = 2> (c, a))"),
+            2);
+}
+
 TEST(Sequences, OfKnownLengthLeaveNothingBehind) {
   const Module module = imported(from_x_to_y(
       "s = SequenceEmpty() t = SequenceInsert(s, x) last = Constant <value_int = -1> () y = SequenceAt(t, last)"));

@@ -55,7 +55,8 @@ def test_a_test_of_sizes_chooses_a_rank() -> None:
     model = parse("""g (float[2, n] x) => (float[2] y) <int64[1] one = {1}> {
         n = Shape <start = 1> (x)
         c = Equal(n, one)
-        y = If(c) <then_branch = t () => (a) { a = Squeeze(x, one) }, else_branch = e () => (b) { b = Identity(x) }> }""")
+        y = If(c) <then_branch = t () => (a) { a = Squeeze(x, one) },
+                   else_branch = e () => (b) { b = Identity(x) }> }""")
     check(model, {"x": floats(2, 1)}, {"x": floats(2, 3)})
 
 
@@ -137,9 +138,10 @@ def test_a_body_that_is_invalid_for_the_start_alone() -> None:
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_repeat_interleave_as_pytorch_exports_it(axis: int) -> None:
-    shape, before, after, flat = [("t, 3", "1", "3", "-1, 3"), ("2, t, 3", "2, 1", "3", "2, -1, 3")][axis]
-    model = parse(f"""g (float[{shape}] x, int64[t] counts) => (float[] y) <int64 zero = {{0}}, int64[1] new = {{{axis + 1}}},
-            int64[{axis + 1}] before = {{{before}}}, int64[1] after = {{{after}}}, int64[{axis + 2}] flat = {{{flat}}}> {{
+    shape, before, flat = [("t, 3", "1", "-1, 3"), ("2, t, 3", "2, 1", "2, -1, 3")][axis]
+    model = parse(f"""g (float[{shape}] x, int64[t] counts) => (float[] y)
+            <int64 zero = {{0}}, int64[1] new = {{{axis + 1}}}, int64[{axis + 1}] before = {{{before}}},
+             int64[1] after = {{3}}, int64[{axis + 2}] flat = {{{flat}}}> {{
         length = Shape(counts)
         trips = Gather(length, zero)
         ones = ConstantOfShape <value = int64[1] {{1}}> (length)
