@@ -3,21 +3,19 @@
 // Images are channels-last, as they are between the layers of a model. Operations are those of the direct algorithm, so
 // a Winograd convolution can pass 100%.
 #include <benchmark/benchmark.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
-#include <filesystem>
 #include <limits>
 #include <random>
 
-#include "codegen/library.h"
-#include "driver/plan.h"
+#include "entry/compilation.h"
 #include "ir/ops/linear.h"
 #include "kiln/model.h"
 #include "remote/contest/peak.h"
+#include "support/temporary_folder.h"
 
 namespace kiln {
 namespace {
@@ -31,17 +29,10 @@ std::vector<float> random_values(const Ints& shape) {
 }
 
 Model compile_layer(Function function) {
-  const Plan plan = make_plan({});
-  const Target& target = plan.targets.front();
-  for (const Pass* pass : plan.passes) function = pass->body(function, target);
-  LibrarySpec spec{.inputs = {{"x"}}, .outputs = {{"y"}}, .prefix = "layer", .cache = plan.cache};
-  spec.versions.push_back({place(function, plan.use_views), target});
-
-  const auto path = std::filesystem::temp_directory_path() / fmt::format("kiln-layer-{}.so", getpid());
-  build_library(spec, path);
-  Model model(path);
-  std::filesystem::remove(path);
-  return model;
+  const Module module{std::move(function), {{"x"}}, {{"y"}}};
+  const TemporaryFolder folder;
+  build_library(prepare_library({{module}}, Compilation(CompileOptions()).plan), folder.path() / "layer.so");
+  return Model(folder.path() / "layer.so");
 }
 
 /// Times `op(x, weights)`, of which each element takes `depth` multiplications and additions.

@@ -11,6 +11,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "entry/compilation.h"
 #include "support/diagnostic.h"
 #include "tools/tune/search.h"
 #include "tools/tune/subject.h"
@@ -136,7 +137,8 @@ int run(const std::vector<std::string>& arguments) {
   const int trials = number(3, 64);
   const TuneOptions options{.log = arguments[1], .threads = number(4, 1)};
   Workbench bench(options);
-  const Subject subject = model_subject(arguments[0], {}, bench.scratch_folder());
+  const Compilation steps{CompileOptions()};
+  const Subject subject = model_subject(steps.prepare(steps.import(steps.read(arguments[0]))), bench.scratch_folder());
   bench.open_for(subject);
   const std::vector<Task> tasks = heaviest_tasks(subject, number(2, 3));
   Table table(bench, tasks);

@@ -27,21 +27,38 @@ std::vector<Input> model_inputs(const pb::GraphProto& graph, const Plan& plan, b
   return inputs;
 }
 
-Plan checked_plan(Importer& importer, const Names& cuts, const Names& outputs) {
+bool succeeds(const std::function<void()>& step) try {
+  step();
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+Plan plan_between(Importer& importer, const Names& cuts, const Names& outputs) {
   const pb::GraphProto& graph = importer.file.proto().graph();
   Plan plan = importer.planner.plan_part(graph, cuts, outputs);
   if (!plan.free_names.empty()) throw undefined_tensor(plan.free_names.front(), tensor_names(graph));
-  check_operators(plan, importer.operators, importer.planner);
   return plan;
 }
 
+/// Of all the conversions that are given one `types`, the first that gets furthest fills it.
 std::vector<Value> convert_graph(Importer& importer, Builder& b, const Plan& plan, const std::vector<Input>& inputs,
-                                 const Names& outputs) {
+                                 const Names& outputs, TensorTypes* types = nullptr) {
   const Frame frame{importer.operators.opsets()};
   Scope scope{b, frame, &importer.file.proto().graph()};
-  define_inputs(scope, inputs);
-  importer.define_initializers(scope, plan);
-  importer.convert_nodes(scope, plan);
+  const auto record_types = [&] {
+    if (types == nullptr || scope.values.size() <= types->size()) return;
+    for (const auto& [name, value] : scope.values) (*types)[std::string(name)] = to_string(value);
+  };
+  try {
+    define_inputs(scope, inputs);
+    importer.define_initializers(scope, plan);
+    importer.convert_nodes(scope, plan);
+  } catch (const Error&) {
+    record_types();
+    throw;
+  }
+  record_types();
   std::vector<Value> values;
   for (const std::string_view name : outputs) values.push_back(scope.values.at(name));
   return values;
@@ -58,7 +75,8 @@ Input inferred_input(const ModelFile& file, const ImportOptions& options, const 
   const ImportOptions lenient{.evaluator = options.evaluator};
   Decisions usual;
   Importer importer(file, lenient, usual);
-  const Plan plan = checked_plan(importer, {}, {name});
+  const Plan plan = plan_between(importer, {}, {name});
+  check_operators(plan, importer.operators, importer.planner);
   std::vector<Input> inputs = model_inputs(file.proto().graph(), plan, false, {});
   fix_shapes(inputs, shapes_of(inputs, options.shapes));
   Builder b(options.evaluator);
@@ -101,10 +119,10 @@ struct Part {
   /// See `usually`. `import_cases` passes on the first and gathers the second.
   bool is_general = false, has_assumed = false;
 
-  [[nodiscard]] Module import(const std::vector<Input>& inputs, Decisions& decisions) const {
+  [[nodiscard]] Module import(const std::vector<Input>& inputs, Decisions& decisions, TensorTypes* types) const {
     Importer importer(file, options, decisions);
     Builder b(options.evaluator);
-    const std::vector<Value> values = convert_graph(importer, b, plan, inputs, outputs);
+    const std::vector<Value> values = convert_graph(importer, b, plan, inputs, outputs, types);
     Module module;
     for (const Input& input : inputs)
       module.inputs.push_back({input.name, input.form.is_sequence, input.form.is_optional});
@@ -119,10 +137,11 @@ struct Part {
     return module;
   }
 
-  [[nodiscard]] std::vector<Module> import_cases(const std::vector<Input>& inputs, size_t limit) {
+  [[nodiscard]] std::vector<Module> import_cases(const std::vector<Input>& inputs, size_t limit,
+                                                 TensorTypes* types = nullptr) {
     const auto import_case = [&](Decisions& decisions) {
       decisions.is_general = is_general;
-      Module module = import(inputs, decisions);
+      Module module = import(inputs, decisions, types);
       has_assumed |= decisions.has_assumed;
       return module;
     };
@@ -166,7 +185,8 @@ std::vector<Module> import_signatures(Part& part, const std::vector<Input>& inpu
     try {
       for (const std::vector<Input>& ranked : fitting_ranks(part, signature)) {
         if (modules.size() < limit)
-          std::ranges::move(part.import_cases(ranked, limit - modules.size()), std::back_inserter(modules));
+          std::ranges::move(part.import_cases(ranked, limit - modules.size(), part.options.types),
+                            std::back_inserter(modules));
       }
     } catch (const Error& fault) {
       if (!failure) failure = fault;
@@ -181,6 +201,23 @@ std::vector<Module> import_signatures(Part& part, const std::vector<Input>& inpu
   return modules;
 }
 
+std::vector<Input> inputs_of(const Part& part, const Names& cuts) {
+  const ImportOptions& options = part.options;
+  const pb::GraphProto& graph = part.file.proto().graph();
+  const bool is_whole = options.inputs.empty() && options.outputs.empty();
+  std::vector<Input> inputs;
+  for (const std::string_view name : cuts) inputs.push_back(cut_input(part.file, options, std::string(name)));
+  std::ranges::move(model_inputs(graph, part.plan, is_whole, cuts), std::back_inserter(inputs));
+  // A shape may be given for an input that a cut has dropped.
+  std::map<std::string, Ints> shapes = options.shapes;
+  for (const auto& input : graph.input()) {
+    if (!is_whole && std::ranges::count(inputs, input.name(), &Input::name) == 0) shapes.erase(input.name());
+  }
+  fix_shapes(inputs, shapes);
+  return inputs;
+}
+
+/// With a `limit` of 0, gives one module that has only the inputs.
 std::vector<Module> import_graph(const ModelFile& file, const ImportOptions& options, size_t limit) {
   const pb::GraphProto& graph = file.proto().graph();
   const Names cuts = checked_cuts(graph, options.inputs, "--inputs");
@@ -191,29 +228,27 @@ std::vector<Module> import_graph(const ModelFile& file, const ImportOptions& opt
   }
   Decisions none;
   Importer planning(file, options, none);
-  Part part{file, options, checked_plan(planning, cuts, outputs), outputs};
+  Part part{file, options, plan_between(planning, cuts, outputs), outputs};
 
-  const bool is_whole = options.inputs.empty() && options.outputs.empty();
-  std::vector<Input> inputs;
-  for (const std::string_view name : cuts) inputs.push_back(cut_input(file, options, std::string(name)));
-  std::ranges::move(model_inputs(graph, part.plan, is_whole, cuts), std::back_inserter(inputs));
-  // A shape may be given for an input that a cut has dropped.
-  std::map<std::string, Ints> shapes = options.shapes;
-  for (const auto& input : graph.input()) {
-    if (!is_whole && std::ranges::count(inputs, input.name(), &Input::name) == 0) shapes.erase(input.name());
-  }
-  fix_shapes(inputs, shapes);
-  return import_signatures(part, inputs, limit);
-}
-
-bool imports_up_to(const ModelFile& file, ImportOptions options, const Cut& cut) {
-  options.outputs = cut.tensors;
+  const auto check = [&](const Plan& plan) { check_operators(plan, planning.operators, planning.planner); };
   try {
-    import_graph(file, options, 1);
+    check(part.plan);
   } catch (const Error&) {
-    return false;
+    if (options.types == nullptr) throw;
+    // The nodes before the first that has no converter still have types.
+    const auto fails = [&](const pb::NodeProto* node) { return !succeeds([&] { check({.nodes = {node}}); }); };
+    part.plan.nodes.erase(std::ranges::find_if(part.plan.nodes, fails), part.plan.nodes.end());
+    part.outputs = {};
+    if (succeeds([&] { check(part.plan); })) succeeds([&] { import_signatures(part, inputs_of(part, cuts), 1); });
+    throw;
   }
-  return true;
+
+  const std::vector<Input> inputs = inputs_of(part, cuts);
+  if (limit == 0 && std::ranges::none_of(inputs, &Input::lacks_rank)) {
+    part.plan = {};
+    part.outputs = {};
+  }
+  return import_signatures(part, inputs, std::max<size_t>(limit, 1));
 }
 
 std::vector<Module> import_or_suggest_cut(const ModelFile& file, const ImportOptions& options, size_t limit) {
@@ -222,7 +257,9 @@ std::vector<Module> import_or_suggest_cut(const ModelFile& file, const ImportOpt
   } catch (Error& fault) {
     if (!options.outputs.empty()) throw;
     for (const Cut& cut : post_processing_cuts(file) | std::views::reverse) {
-      if (!imports_up_to(file, options, cut)) continue;
+      ImportOptions shorter = options;
+      shorter.outputs = cut.tensors;
+      if (!succeeds([&] { import_graph(file, shorter, 1); })) continue;
       throw std::move(fault).help(
           fmt::format("the model is sound up to {}: stop there with {}", cut.before, outputs_flag(cut.tensors)));
     }
@@ -238,6 +275,10 @@ std::vector<Module> import_cases(const ModelFile& file, const ImportOptions& opt
 
 Module import_model(const ModelFile& file, const ImportOptions& options) {
   return std::move(import_or_suggest_cut(file, options, 1).front());
+}
+
+Module import_inputs(const ModelFile& file, const ImportOptions& options) {
+  return std::move(import_or_suggest_cut(file, options, 0).front());
 }
 
 }  // namespace kiln::onnx_frontend

@@ -9,6 +9,7 @@
 
 #include "ir/builder.h"
 #include "ir/module.h"
+#include "ir/summary.h"
 
 namespace kiln::onnx_frontend {
 
@@ -26,6 +27,8 @@ struct ImportOptions {
   Evaluator evaluator;
   /// These come before the model's functions and the built-in converters.
   ConverterTable plugins;
+  /// If set, gets the type of each tensor in the usual case; after an Error, of those that came before the fault.
+  TensorTypes* types = nullptr;
 };
 
 /// A file that has been read and validated. Modules imported from one file share its weights.
@@ -40,8 +43,7 @@ std::shared_ptr<const ModelFile> parse_model(std::string_view bytes);
 std::vector<Module> import_cases(const ModelFile& file, const ImportOptions& options);
 /// The first of those.
 Module import_model(const ModelFile& file, const ImportOptions& options);
-
-/// The files of external data that imports have read so far, with links resolved.
-std::vector<std::filesystem::path> external_files(const ModelFile& file);
+/// Only the inputs and parameters of that one. No node is converted, unless an input's type must be inferred.
+Module import_inputs(const ModelFile& file, const ImportOptions& options);
 
 }  // namespace kiln::onnx_frontend

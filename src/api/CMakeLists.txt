@@ -1,2 +1,2 @@
-kiln_layer(api ${CMAKE_DL_LIBS})
+kiln_layer(api Halide::Halide ${CMAKE_DL_LIBS})
 target_compile_definitions(kiln_api PRIVATE KILN_VERSION="${PROJECT_VERSION}")

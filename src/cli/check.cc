@@ -2,7 +2,7 @@
 
 #include "cli/python.h"
 #include "cli/reproducer.h"
-#include "driver/input_files.h"
+#include "entry/input_files.h"
 
 namespace kiln::cli {
 namespace {

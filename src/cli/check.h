@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/command.h"
-#include "driver/files.h"
+#include "entry/files.h"
 
 namespace kiln::cli {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/python.h"
-#include "driver/input_files.h"
+#include "entry/input_files.h"
 #include "frontends/onnx/summary.h"
 #include "support/mapped_file.h"
 #include "support/read_file.h"

@@ -33,6 +33,13 @@ void compile_with_progress(const std::filesystem::path& model, const std::filesy
   compile_file(model, output, options);
 }
 
+void build_with_progress(LibrarySpec spec, const fs::path& output) {
+  ProgressBar bar;
+  spec.progress = [&bar](std::string_view phase, int done, int total) { bar.show(phase, done, total); };
+  spec.warn = {};
+  build_library(spec, output);
+}
+
 Model open_model(const fs::path& path, CompileOptions options, const std::string& compiler_flag, remote::Host& host) {
   if (is_library(path, compiler_flag)) return host.load(path);
   if (options.targets.empty()) options.targets = {"native"};

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 
+#include "codegen/library.h"
 #include "kiln/compile.h"
 #include "remote/host.h"
 
@@ -16,6 +17,9 @@ bool is_library(const std::filesystem::path& path, const std::string& compiler_f
 /// compile_file, with a progress bar.
 void compile_with_progress(const std::filesystem::path& model, const std::filesystem::path& output,
                            CompileOptions options);
+
+/// Writes the library with a progress bar. It gives no warnings, since a report on the kernels gives the same.
+void build_with_progress(LibrarySpec spec, const std::filesystem::path& output);
 
 /// Loads a library on `host`, or an ONNX file once it is compiled for that machine.
 Model open_model(const std::filesystem::path& path, CompileOptions options, const std::string& compiler_flag,

@@ -5,7 +5,9 @@
 #include "cli/report.h"
 #include "cli/run_flags.h"
 #include "cli/timing.h"
-#include "driver/input_files.h"
+#include "entry/compilation.h"
+#include "frontends/onnx/post_processing.h"
+#include "frontends/onnx/summary.h"
 #include "runtime/cpu.h"
 #include "support/diagnostic.h"
 #include "support/temporary_folder.h"
@@ -16,27 +18,28 @@ namespace {
 
 constexpr int kRuns = 5;
 
-explain::Profile measure(const std::filesystem::path& model, CompileOptions options) try {
-  options.warn = [](const std::string&) {};  // Making the page gives each again.
+std::string not_timed(const Error& fault) { return fmt::format("The model was not timed: {}", fault.what()); }
+
+/// `note` gets how it was measured, or why it was not.
+report::Profile measure(const LibrarySpec& spec, const CompileOptions& options, std::string& note) try {
   const TemporaryFolder folder;
-  compile_with_progress(model, folder.path() / "model.so", options);
+  build_with_progress(spec, folder.path() / "model.so");
   const Model library(folder.path() / "model.so");
   const Feeds feeds(library, {}, true, options.shapes);
-  const int threads = runtime::available_cpus();
 
-  explain::Profile profile;
-  for (KernelTime& kernel : time_kernels(library, feeds.tensors(), RunFlags().options_for(library), kRuns)) {
-    profile.kernels.push_back({std::move(kernel.kernel), std::move(kernel.nodes), kernel.seconds});
-  }
+  report::Profile profile;
+  for (const KernelTime& time : time_kernels(library, feeds.tensors(), RunFlags().options_for(library), kRuns))
+    profile.kernels.insert({{time.kernel, time.nodes}, time.seconds});
   for (const DLTensor& tensor : feeds.tensors()) profile.shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim);
-  profile.note = fmt::format("Times are means of {} runs on {}, with made-up inputs.", kRuns,
-                             processors_text(gpu_name(library, kiln_default_options()), threads));
+  note = fmt::format("Times are means of {} runs on {}, with made-up inputs.", kRuns,
+                     processors_text(gpu_name(library, kiln_default_options()), runtime::available_cpus()));
   if (std::string_view(library.info().targets).find("-sim") != std::string_view::npos) {
-    profile.note += " The accelerator is simulated, so its kernels' times say nothing about hardware.";
+    note += " The accelerator is simulated, so its kernels' times say nothing about hardware.";
   }
   return profile;
 } catch (const Error& fault) {
-  return {.note = fmt::format("The model was not timed: {}", fault.what())};
+  note = not_timed(fault);
+  return {};
 }
 
 }  // namespace
@@ -44,14 +47,29 @@ explain::Profile measure(const std::filesystem::path& model, CompileOptions opti
 void write_page(const std::filesystem::path& model, const std::filesystem::path& output, const CompileOptions& options,
                 bool json) {
   const Destination destination{output, FileKind::kPage};
-  check_destinations({destination}, input_files(model, options));
-  const explain::Profile profile = measure(model, options);
-  const explain::Page page = explain::model_page(model, options, profile);
-  write_file(destination, {page.html});
+  const Compilation compilation(options);
+  ModelFilePtr file = compilation.read(model, {destination});
+  report::Page page{model.filename().string(), onnx_frontend::summarize(*file, options.inputs, options.outputs)};
+  for (const onnx_frontend::Cut& cut : onnx_frontend::post_processing_cuts(*file))
+    page.cuts.emplace_back(cut.before, onnx_frontend::outputs_flag(cut.tensors));
+
+  Findings found;
+  report::Profile profile;
+  try {
+    const LibrarySpec spec = compilation.prepare(compilation.import(std::move(file), &found), &found);
+    profile = measure(spec, options, page.timing);
+    page.plan = report::plan_json(spec, profile);
+  } catch (const Error& fault) {
+    page.fault = fault.what();
+    page.timing = not_timed(fault);
+  }
+  page.types = std::move(found.types);
+  page.offload = std::move(found.offload);
+  write_file(destination, {report::page_html(page)});
   if (!page.fault.empty()) throw Error(page.fault).note("the graph is in " + quote(output.string()));
-  if (json) return print_json({{"page", output.string()}, {"timing", profile.note}});
+  if (json) return print_json({{"page", output.string()}, {"timing", page.timing}});
   fmt::print("wrote {}\n", printable(output.string()));
-  if (profile.kernels.empty()) fmt::print("{}\n", profile.note);
+  if (profile.kernels.empty()) fmt::print("{}\n", page.timing);
 }
 
 }  // namespace kiln::cli

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/tensors.h"
-#include "driver/files.h"
+#include "entry/files.h"
 
 namespace kiln::cli {
 

@@ -28,6 +28,8 @@ struct ChosenSchedule {
 
 struct LibrarySpec {
   std::vector<Port> inputs, outputs;
+  /// The frontend's, for reports.
+  std::vector<Remark> remarks;
   /// A run takes the first version whose target the CPU has and whose parameters' shapes fit. The most general shapes
   /// come last.
   std::vector<Version> versions;

@@ -1,45 +1,43 @@
 #pragma once
 
-#include <filesystem>
-#include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "kiln/compile.h"
-#include "passes/passes.h"
-#include "tools/data/preprocess_config.h"
+#include "codegen/library.h"
 
 namespace kiln {
 
-/// Stands among the passes' names for placing values as views of one another.
+/// Stands among the passes' names for placing values as views of one another, which comes last.
 inline constexpr std::string_view kViewsPass = "views";
 
-/// What a user's options ask for, once they have been checked.
+void print_warning(const std::string& message);
+
+/// How to compile, whatever the model.
 struct Plan {
-  /// The best first.
+  /// As `best_first` orders them.
   std::vector<Target> targets;
-  /// One for each version of the model: the specialised ones, then the general one.
-  std::vector<std::map<std::string, Ints>> shape_sets;
-  /// Those that are not disabled, in order.
-  std::vector<const Pass*> passes;
-  bool use_views = true;
+  std::set<std::string, std::less<>> disabled_passes;
+  /// Nodes that an accelerator or a GPU must not take.
   std::set<std::string> kept_on_cpu;
-  /// Empty for none.
+  /// These go into the LibrarySpec as they are.
+  std::string prefix = "kiln";
   std::filesystem::path cache;
-  /// To be built into the library.
-  std::optional<PreprocessConfig> preprocess;
+  decltype(LibrarySpec::progress) progress;
+  decltype(LibrarySpec::warn) warn = print_warning;
+
+  void report(std::string_view phase, size_t done, size_t total) const {
+    if (progress) progress(phase, static_cast<int>(done), static_cast<int>(total));
+  }
 };
 
-Plan make_plan(const CompileOptions& options);
+inline bool offloads(const Target& target) { return target.has_gpu() || !target.accelerator.empty(); }
 
-/// The step after the passes: takes back the nodes that are kept on the CPU, and places the values.
-PlacedFunction place_as_planned(Function function, const Plan& plan, const Target& target);
+/// The targets in the order in which a run tries them; "native" for none. Throws Error unless one library can hold all.
+std::vector<Target> best_first(const std::vector<std::string>& names);
 
 struct PassInfo {
-  std::string name;
-  std::string description;
+  std::string name, description;
 };
 
 /// Everything that can be disabled, in the order in which it runs.

@@ -15,6 +15,7 @@ namespace kiln {
 
 Function flush_softmax(const Function& function, const Target& target) {
   Function result = function;
+  // The values that something other than a matrix product reads, directly or through views.
   std::unordered_set<Expr> exact(function.results.begin(), function.results.end());
   for (auto call = result.bindings.rbegin(); call != result.bindings.rend(); ++call) {
     for (FunctionPtr& body : call->bodies) body = std::make_shared<const Function>(flush_softmax(*body, target));

@@ -1,10 +1,17 @@
-// Groups calls into kernels: at most one heavy call, and the elementwise calls that follow it.
+// Groups calls into kernels, so that the values between them are never stored:
 //
 //   conv -> add -> sigmoid -> mul   =>   kernel {conv, add, sigmoid, mul}
 //            \________________/
 //
-// A call joins a group only if all its readers are there and it has the group's shape, so nothing is computed twice.
-// Views (reshape, transpose, slice, expand) and concatenations stay outside: placement makes them free.
+// A kernel has at most one anchor, which is a call with loops of its own (conv, matmul, reduce), and the elementwise
+// calls after it. The pass goes from the last call to the first. Each call joins the group that reads its result if
+//
+//   - only elementwise calls of that one group read it, so that nothing is computed twice,
+//   - it has the shape of the group's result, and
+//   - the group would not hold two anchors, nor an anchor and an injective call such as pad (see Fusion in ir/op.h).
+//
+// Otherwise its result is stored, and it starts a group of its own. Views (reshape, transpose, slice, expand) and
+// concatenations stay outside kernels: placement makes them free.
 #include <algorithm>
 #include <unordered_map>
 
@@ -39,7 +46,7 @@ struct Group {
   }
 };
 
-/// For each value that a heavy call makes, alone or through elementwise ones, the last such call.
+/// The anchor that each value comes from through elementwise calls alone. Of several, it is the one that runs last.
 std::unordered_map<Expr, const Binding*> find_anchors(const Function& function) {
   std::unordered_map<Expr, const Binding*> anchors;
   for (const Binding& call : function.bindings) {
@@ -59,6 +66,7 @@ std::unordered_map<Expr, const Binding*> find_anchors(const Function& function) 
 
 Function fuse(const Function& function, const Target& target) {
   std::vector<Group> groups;
+  // The one group that reads each value, or kMustBeStored.
   std::unordered_map<Expr, int> readers_group;
   const auto read_by = [&](const Expr& value, int group) {
     const auto [entry, is_new] = readers_group.try_emplace(value, group);
@@ -66,22 +74,23 @@ Function fuse(const Function& function, const Target& target) {
   };
   for (const Expr& result : function.results) read_by(result, kMustBeStored);
 
-  const auto is_computed = [](const Binding& call) {
-    return call.op->fusion_class != Fusion::kHost && !call.is("kernel") && !is_placed_not_computed(call);
-  };
-  // Where two convolutions meet in a sum, one is stored. That should be as its bytes, not as the sums before them.
+  // In a quantized residual block, two convolutions lead to one sum, and only the later can share its kernel:
+  //
+  //   conv A -> quantize -> dequantize -> add <- dequantize <- quantize <- conv B
+  //
+  // By the rules above, A's `quantize` would join too, and A's 32-bit sums be stored. Left with A, it stores bytes.
   const std::unordered_map<Expr, const Binding*> anchors = find_anchors(function);
-  const auto ends_another_kernel = [&](const Binding& call, const Group& group) {
+  const auto stays_with_its_anchor = [&](const Binding& call, const Group& group) {
     if (!call.is("quantize") || !anchors.contains(call.result())) return false;
     const auto own = anchors.find(group.last_first.front()->result());
     return group.has_injective || own == anchors.end() || own->second != anchors.at(call.result());
   };
   for (auto call = function.bindings.rbegin(); call != function.bindings.rend(); ++call) {
     int group = kMustBeStored;
-    if (is_computed(*call) && call->results.size() == 1 && readers_group.contains(call->result())) {
+    if (needs_kernel(*call) && call->results.size() == 1 && readers_group.contains(call->result())) {
       group = readers_group.at(call->result());
     }
-    if (group == kMustBeStored || !groups[group].accepts(*call) || ends_another_kernel(*call, groups[group])) {
+    if (group == kMustBeStored || !groups[group].accepts(*call) || stays_with_its_anchor(*call, groups[group])) {
       group = static_cast<int>(groups.size());
       groups.emplace_back();
     }
@@ -96,7 +105,7 @@ Function fuse(const Function& function, const Target& target) {
   for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
     std::vector<Binding> calls;
     for (auto call = group->last_first.rbegin(); call != group->last_first.rend(); ++call) calls.push_back(**call);
-    if (is_computed(calls.back())) {
+    if (needs_kernel(calls.back())) {
       fused.bindings.push_back(make_kernel(std::move(calls)));
       continue;
     }

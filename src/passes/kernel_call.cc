@@ -32,6 +32,10 @@ Binding make_kernel(std::vector<Binding> calls) {
   return kernel;
 }
 
-bool is_placed_not_computed(const Binding& call) { return call.op->view_rule || call.is("concat"); }
+bool is_view_or_concat(const Binding& call) { return call.op->view_rule || call.is("concat"); }
+
+bool needs_kernel(const Binding& call) {
+  return call.op->fusion_class != Fusion::kHost && !call.is("kernel") && !is_view_or_concat(call);
+}
 
 }  // namespace kiln

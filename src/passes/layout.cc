@@ -26,8 +26,8 @@ Expr transposed(Rewriter& rewriter, const Expr& x, const Ints& perm) {
 /// The order in which values were made.
 using Ages = std::unordered_map<Expr, size_t>;
 
-/// The transpose to move past `call`, if any. An elementwise call follows its newest operand that is not merely
-/// broadcast, because it will join that one's kernel; a residual stream thus takes the layout of its branches.
+/// The transpose to move past `call`, if any. An elementwise call goes by its newest operand of full size, since fusion
+/// will put it in that one's kernel. So add(x, transpose(conv(...))) takes the convolution's layout, whatever x has.
 const Binding* leading_transpose(const Binding& call, const Rewriter& rewriter, const Ages& ages) {
   Expr leader;
   size_t newest = 0;

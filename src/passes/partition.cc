@@ -48,13 +48,14 @@ Function partition(const Function& function, const Target& target) {
 }
 
 KernelVerdict judge_kernel(const Binding& kernel, const accel::Device& device) {
-  const auto weight = [](const KernelVerdict& verdict) {
+  // A call that is accepted counts most, then one of a kind that might be, then one that is not elementwise.
+  const auto relevance = [](const KernelVerdict& verdict) {
     return std::tuple(verdict.acceptance.recipe != nullptr, verdict.acceptance.is_eligible,
                       verdict.call->op->fusion_class != Fusion::kElementwise);
   };
   std::vector<KernelVerdict> verdicts;
   for (const Binding& call : kernel.bodies.at(0)->bindings) verdicts.push_back({&call, topi::accept(call, device)});
-  return std::ranges::max(verdicts, {}, weight);
+  return std::ranges::max(verdicts, {}, relevance);
 }
 
 void keep_on_cpu(Function& function, const std::set<std::string>& nodes, const Target& target) {

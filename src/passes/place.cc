@@ -1,8 +1,11 @@
 // Decides where each value lives, so that moving data takes no kernel.
 //
-// Backwards, a concatenation or a transpose asks the kernel that makes its operand to write straight into its result.
-// Forwards, every other view reads its operand's storage through strides. A copy is added only where a reader needs
-// an order that strides cannot give it.
+// A backward sweep has kernels write straight into the concatenation or transpose that follows them (`claim`):
+//
+//   c = concat(relu(x), tanh(y))   =>   relu writes the first part of c's storage, and tanh the second
+//
+// A forward sweep (`emit`) turns every other view into an offset and strides in its operand's storage, the base. It
+// adds a copy only where a reader needs an order that strides cannot give it.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -73,8 +76,7 @@ class Placer {
   void index_calls() {
     size_t last_definition = 0;
     for (const Binding& call : source_.bindings) {
-      const bool kept = is_host(call) || call.is("kernel") || is_placed_not_computed(call);
-      calls_.push_back(kept ? call : make_kernel({call}));
+      calls_.push_back(needs_kernel(call) ? make_kernel({call}) : call);
       for (const Expr& result : call.results) position_[result] = calls_.size() - 1;
       if (is_host(call)) wanted_dense_.insert(call.args.begin(), call.args.end());
       if (is_host(call) && !call.is("guard") && !is_transfer(call)) last_definition = calls_.size();
@@ -119,7 +121,7 @@ class Placer {
       value = maker.args[0];
       wanted.view = *view;
     }
-    for (const auto& link : chain) settled_.insert(link.first);
+    for (const auto& link : chain) claimed_.insert(link.first);
     placements_.merge(chain);
     bases_.insert(wanted.base);
     return true;
@@ -144,17 +146,19 @@ class Placer {
       for (size_t i = 0; i < slots.size(); ++i) claim(call.args[i], slots[i]);
       return;
     }
-    if (!call.op->view_rule || settled_.contains(call.result())) return;
+    if (!call.op->view_rule || claimed_.contains(call.result())) return;
     const Expr& operand = call.args[0];
-    if (call.is("transpose") && (wanted_dense_.contains(call.result()) || reshaped_.contains(call.result()))) {
+    if (call.is("transpose") &&
+        (wanted_dense_.contains(call.result()) || unviewable_transposes_.contains(call.result()))) {
       const Placement own = placement_of(call.result());
-      if (claim(operand, {own.base, *operand_view(call, own.view)})) settled_.insert(call.result());
+      if (claim(operand, {own.base, *operand_view(call, own.view)})) claimed_.insert(call.result());
     }
     if (call.is("reshape") && position_.contains(operand)) {
       const Binding& maker = calls_[position_.at(operand)];
       if (!maker.is("transpose")) return;
       const auto view = maker.op->view_rule(maker, {0, dense_strides(maker.args[0].shape())});
-      if (wanted_dense_.contains(call.result()) || !view || !call.op->view_rule(call, *view)) reshaped_.insert(operand);
+      if (wanted_dense_.contains(call.result()) || !view || !call.op->view_rule(call, *view))
+        unviewable_transposes_.insert(operand);
     }
   }
 
@@ -221,7 +225,7 @@ class Placer {
         body = std::make_shared<const Function>(Placer(*body, use_views_, placements_, on_gpu_).run());
     } else if (call.is("concat")) {
       emit_concat(call);
-    } else if (!settled_.contains(call.result())) {
+    } else if (!claimed_.contains(call.result())) {
       emit_view(call);
     }
     for (const Expr& result : call.results) spans_[result] = call.span;
@@ -237,11 +241,12 @@ class Placer {
   std::unordered_map<Expr, size_t> position_;
   /// For each call, the first position at which every symbol that it can mention is defined.
   std::vector<size_t> sizes_known_from_;
+  /// Results, and operands of host operators, which take no strides.
   std::unordered_set<Expr> wanted_dense_;
-  /// Transposes that a reshape cannot read as views.
-  std::unordered_set<Expr> reshaped_;
+  /// Those whose strides the reshape after them cannot work with, so that they should be written in their new order.
+  std::unordered_set<Expr> unviewable_transposes_;
   /// Values whose place the backward sweep has fixed, and values that others have been placed in.
-  std::unordered_set<Expr> settled_, bases_;
+  std::unordered_set<Expr> claimed_, bases_;
   std::unordered_map<Expr, Expr> dense_copies_;
   std::unordered_map<Expr, Span> spans_;
   Function placed_;

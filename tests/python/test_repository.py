@@ -23,17 +23,19 @@ LAYERS = [
     "src/passes",
     "src/codegen",
     "src/driver",
-    "src/api",
+    "src/api/dsl",
+    "src/api/plugin",
     "src/tools/data",
     "src/tools/report",
     "src/tools/tune",
+    "src/entry",
     "src/tools/quantize",
     "src/tools/eval",
     "src/cli",
 ]
 FRONTENDS_INCLUDE = {"frontends", "include/kiln", "src/support", "src/ir"}
-# The quantizer reads and writes ONNX, and a plugin's converters extend that frontend.
-NAME_A_FRONTEND = {"frontends", "src/api", "src/tools/quantize", "src/cli"}
+# The entry points choose one. The quantizer reads and writes ONNX, and a plugin's converters extend that frontend.
+NAME_A_FRONTEND = {"frontends", "src/api/plugin", "src/entry", "src/tools/quantize", "src/cli"}
 WITHOUT_HALIDE_OR_LLVM = {"include/kiln", "src/runtime", "src/loader", "src/remote", "src/ir", "frontends", "src/cli"}
 
 

@@ -2,10 +2,10 @@
 
 #include <fstream>
 
-#include "driver/tuning_log.h"
 #include "kiln/error.h"
 #include "tests/codegen/folder.h"
 #include "tools/tune/children.h"
+#include "tools/tune/tuning_log.h"
 
 namespace kiln {
 namespace {

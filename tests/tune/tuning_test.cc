@@ -4,11 +4,11 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "driver/tuning_log.h"
 #include "support/diagnostic.h"
 #include "tests/codegen/folder.h"
 #include "tools/tune/confirmer.h"
 #include "tools/tune/tune.h"
+#include "tools/tune/tuning_log.h"
 
 namespace kiln::tune {
 namespace {

@@ -101,11 +101,4 @@ Bytes ExternalData::read(const pb::TensorProto& tensor, size_t size, size_t alig
   return copy;
 }
 
-std::vector<fs::path> ExternalData::files_read() const {
-  std::vector<fs::path> paths;
-  paths.reserve(files_.size());
-  for (const auto& [path, file] : files_) paths.push_back(path);
-  return paths;
-}
-
 }  // namespace kiln::onnx_frontend

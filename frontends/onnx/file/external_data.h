@@ -20,7 +20,6 @@ class ExternalData {
 
   /// The `size` bytes that `tensor` points at: a view of the file, or a copy if they are not aligned there.
   Bytes read(const pb::TensorProto& tensor, size_t size, size_t alignment);
-  [[nodiscard]] std::vector<std::filesystem::path> files_read() const;
 
  private:
   [[nodiscard]] std::filesystem::path locate(const std::string& location) const;

@@ -62,6 +62,4 @@ std::shared_ptr<const ModelFile> parse_model(std::string_view bytes) {
   return std::make_shared<const ModelFile>(parse(bytes, nullptr, "the data"), std::nullopt);
 }
 
-std::vector<std::filesystem::path> external_files(const ModelFile& file) { return file.external_files(); }
-
 }  // namespace kiln::onnx_frontend

@@ -27,11 +27,6 @@ class ModelFile {
     return known;
   }
 
-  [[nodiscard]] std::vector<std::filesystem::path> external_files() const {
-    const std::scoped_lock lock(mutex_);
-    return external_.files_read();
-  }
-
  private:
   std::shared_ptr<const pb::ModelProto> proto_;
   mutable std::mutex mutex_;

@@ -126,8 +126,8 @@ void Converters::add(const std::string& op, std::function<dsl::Tensor(Node&)> co
   add(op, convert ? Convert([convert](Node& node) { return dsl::Tensors{convert(node)}; }) : Convert());
 }
 
-std::map<std::string, std::shared_ptr<const onnx_frontend::Converter>> load_plugins(const CompileOptions& options) {
-  std::map<std::string, std::shared_ptr<const onnx_frontend::Converter>> found;
+onnx_frontend::ConverterTable load_plugins(const std::vector<fs::path>& plugins, const Converters* own) {
+  onnx_frontend::ConverterTable found;
   std::map<std::string, std::pair<const Converters*, std::string>> origins;
   const auto take = [&](const Converters& converters, const std::string& origin) {
     for (const auto& [op, convert] : converters.all()) {
@@ -139,8 +139,8 @@ std::map<std::string, std::shared_ptr<const onnx_frontend::Converter>> load_plug
       found[op] = std::make_shared<const onnx_frontend::Converter>(adapt(convert, origin));
     }
   };
-  for (const fs::path& path : options.plugins) take(load(path), "the plugin " + quote(path.string()));
-  if (options.converters) take(*options.converters, "the calling program");
+  for (const fs::path& path : plugins) take(load(path), "the plugin " + quote(path.string()));
+  if (own != nullptr) take(*own, "the calling program");
   return found;
 }
 

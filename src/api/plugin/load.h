@@ -1,18 +1,13 @@
 #pragma once
 
-#include <map>
-#include <memory>
-#include <string>
-
-#include "kiln/compile.h"
+#include "frontends/onnx/import.h"
 
 namespace kiln {
-namespace onnx_frontend {
-struct Converter;
-}
 
-/// Loads the plugins of `options` that this process has not loaded yet, which then stay. Gives their converters and
-/// the options' own, by operator. Throws Error for a file that is no plugin of this release.
-std::map<std::string, std::shared_ptr<const onnx_frontend::Converter>> load_plugins(const CompileOptions& options);
+class Converters;
+
+/// Loads the plugins that this process has not loaded yet, which then stay. Gives their converters and the calling
+/// program's `own`, which may be null. Throws Error for a file that is no plugin of this release.
+onnx_frontend::ConverterTable load_plugins(const std::vector<std::filesystem::path>& plugins, const Converters* own);
 
 }  // namespace kiln

@@ -6,8 +6,8 @@
 #include "cli/command.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
-#include "driver/input_files.h"
-#include "driver/offload_text.h"
+#include "entry/input_files.h"
+#include "tools/report/offload_text.h"
 
 namespace kiln::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/run_flags.h"
-#include "driver/input_files.h"
+#include "entry/input_files.h"
 #include "tools/eval/evaluate.h"
 
 namespace kiln::cli {

@@ -1,21 +1,17 @@
-#include "driver/inspect.h"
-
 #include "cli/command.h"
 #include "cli/extract.h"
 #include "cli/model_file.h"
 #include "cli/page.h"
 #include "cli/report.h"
 #include "cli/tensors.h"
-#include "driver/offload.h"
-#include "driver/offload_text.h"
-#include "driver/plan.h"
-#include "driver/prepare.h"
-#include "driver/tuned_schedules.h"
+#include "entry/compilation.h"
 #include "frontends/onnx/post_processing.h"
 #include "frontends/onnx/reference.h"
 #include "ir/text.h"
 #include "kiln/model.h"
 #include "runtime/dtype.h"
+#include "tools/report/offload.h"
+#include "tools/report/offload_text.h"
 
 namespace kiln::cli {
 namespace {
@@ -76,42 +72,46 @@ Json describe_library(const InspectArguments& arguments) {
   return {{"inputs", ports_json(info.inputs)}, {"outputs", ports_json(info.outputs)}, {"targets", info.targets}};
 }
 
-Json cuts_json(const InspectArguments& arguments) {
-  Json list = Json::array();
-  if (!arguments.options.outputs.empty()) return list;
-  for (const auto& cut : onnx_frontend::post_processing_cuts(*onnx_frontend::read_model(arguments.model))) {
-    list.push_back({{"before", cut.before}, {"outputs", cut.tensors}});
-  }
-  return list;
-}
-
-Json tuned_kernels_json(const InspectArguments& arguments) {
-  CompileOptions untuned = arguments.options;
-  untuned.tuning_log.clear();
-  Json list = Json::array();
-  for (const TunedKernel& kernel : find_tuned_kernels(prepare_library(arguments.model, untuned), arguments.options)) {
-    list.push_back({{"node", describe(kernel.span)},
-                    {"workload", kernel.winner.workload},
-                    {"algorithm", kernel.winner.algorithm},
-                    {"speedup", 1 / kernel.winner.ratio}});
-  }
-  return list;
-}
-
+/// Where the options ask for several versions, it shows the most general one for the best target.
 Json describe_onnx(const InspectArguments& arguments) {
-  const Module module =
-      compile_until(arguments.model, arguments.after.value_or(std::string(kImportStage)), arguments.options);
+  const CompileOptions& options = arguments.options;
+  const Compilation compilation(options);
+  const Target& target = compilation.plan.targets.front();
+  const std::string stage = arguments.after.value_or("import");
+  if (stage != "import") require_pass(stage);
+  ModelFilePtr file = compilation.read(arguments.model);
+  Json cuts = Json::array();
+  if (options.outputs.empty()) {
+    for (const auto& cut : onnx_frontend::post_processing_cuts(*file))
+      cuts.push_back({{"before", cut.before}, {"outputs", cut.tensors}});
+  }
+
+  Module module;
+  Findings found;
+  if (offloads(target) || !options.tuning_log.empty()) {
+    Modules modules = compilation.import(std::move(file));
+    module = modules.back().front();
+    std::ignore = compilation.prepare(std::move(modules), &found);
+  } else {
+    module = import_version(*std::exchange(file, nullptr), compilation.shape_sets.back(), options);
+  }
+  if (stage != "import") module.main = optimize(std::move(module.main), target, compilation.plan, stage).function;
+
   Json report = {{"inputs", ports_json(module.inputs, module.main.params)},
                  {"outputs", ports_json(module.outputs, module.main.results)},
                  {"remarks", Json::array()},
-                 {"cuts", cuts_json(arguments)}};
+                 {"cuts", cuts}};
   for (const Remark& remark : module.remarks) {
     report["remarks"].push_back({{"node", describe(remark.span)}, {"text", remark.text}});
   }
-  if (!arguments.options.tuning_log.empty()) report["tuned"] = tuned_kernels_json(arguments);
-  if (const std::string offload = offload_report(arguments.model, arguments.options); !offload.empty()) {
-    report["offload"] = Json::parse(offload);
+  if (!options.tuning_log.empty()) report["tuned"] = Json::array();
+  for (const auto& [span, winner] : found.tuned) {
+    report["tuned"].push_back({{"node", describe(span)},
+                               {"workload", winner.workload},
+                               {"algorithm", winner.algorithm},
+                               {"speedup", 1 / winner.ratio}});
   }
+  if (!found.offload.empty()) report["offload"] = Json::parse(found.offload);
   if (arguments.after) report["ir"] = print(module.main);
   return report;
 }
@@ -161,9 +161,9 @@ void print_description(const Json& report) {
 void print_passes(bool as_json) {
   Json list = Json::array();
   std::vector<std::vector<std::string>> rows;
-  for (const PassInfo& pass : list_passes()) {
-    list.push_back({{"name", pass.name}, {"description", pass.description}});
-    rows.push_back({pass.name, pass.description});
+  for (const auto& [name, description] : list_passes()) {
+    list.push_back({{"name", name}, {"description", description}});
+    rows.push_back({name, description});
   }
   if (as_json) {
     print_json({{"passes", list}});

@@ -4,13 +4,12 @@
 #include "cli/command.h"
 #include "cli/feeds.h"
 #include "cli/model_file.h"
-#include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/run_flags.h"
 #include "cli/timing.h"
-#include "driver/kernel_list.h"
-#include "driver/prepare.h"
+#include "entry/compilation.h"
 #include "support/temporary_folder.h"
+#include "tools/report/kernel_list.h"
 
 namespace kiln::cli {
 namespace {
@@ -39,11 +38,7 @@ const std::map<std::string, KernelView>& views() {
 std::vector<double> time_entries(const KernelList& list, const ScheduleArguments& arguments) {
   constexpr int kRuns = 10;
   const TemporaryFolder folder;
-  {
-    ProgressBar bar;
-    list.build(folder.path() / "model.so",
-               [&bar](std::string_view phase, int done, int total) { bar.show(phase, done, total); });
-  }
+  build_with_progress(list.spec(), folder.path() / "model.so");
   std::vector<KernelTime> times;
   try {
     const Model model(folder.path() / "model.so");
@@ -51,8 +46,7 @@ std::vector<double> time_entries(const KernelList& list, const ScheduleArguments
     times = time_kernels(model, feeds.tensors(), arguments.run.options_for(model), kRuns);
   } catch (const Error& fault) {
     if (!arguments.feeds.empty()) throw;
-    warner_of(arguments.options)(
-        fmt::format("the shares are of the arithmetic, as the model did not run: {}", fault.what()));
+    print_warning(fmt::format("the shares are of the arithmetic, as the model did not run: {}", fault.what()));
     return {};
   }
 
@@ -135,7 +129,8 @@ void schedule_command(const ScheduleArguments& arguments) {
     throw error("{} is already compiled, and holds no schedules", quote(arguments.model.string()))
         .help("give the ONNX file");
   }
-  const KernelList list(arguments.model, arguments.options);
+  const Compilation compilation(arguments.options);
+  const KernelList list(compilation.prepare(compilation.import(compilation.read(arguments.model))));
   if (lists) return list_kernels(list, arguments);
   print_kernels(list, arguments);
 }

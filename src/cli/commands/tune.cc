@@ -7,14 +7,17 @@
 #include <csignal>
 #include <limits>
 
+#include <chrono>
 #include "cli/command.h"
 #include "cli/progress.h"
 #include "cli/python.h"
 #include "cli/report.h"
-#include "driver/input_files.h"
-#include "driver/tuning_log.h"
+#include "entry/compilation.h"
+#include "entry/input_files.h"
+#include "remote/host.h"
 #include "tools/tune/plot.h"
 #include "tools/tune/remote_measurer.h"
+#include "tools/tune/tuning_log.h"
 
 namespace kiln::cli {
 namespace {
@@ -144,15 +147,27 @@ void merge_command(const TuneArguments& arguments) {
   const fs::path& log = arguments.options.log;
   const std::vector<fs::path> sources(arguments.merge.begin(), arguments.merge.end());
   check_destinations({{log, FileKind::kTuningLog}}, {});
-  const size_t added =
-      merge_tuning_logs(log, sources, [](const std::string& message) { fmt::print(stderr, "warning: {}\n", message); });
+  const size_t added = merge_tuning_logs(log, sources, print_warning);
   if (arguments.json)
     print_json({{"log", log.string()}, {"added", added}});
   else
     fmt::print("added {} entries to {}\n", added, printable(log.string()));
 }
 
-tune::TuneReport tune_with_progress(const TuneArguments& arguments) {
+void require_one_version(const CompileOptions& options) {
+  if (options.targets.size() > 1) {
+    throw error("tuning takes one target, but {} are given", options.targets.size())
+        .help("tune each in turn into the same log, and then compile for all of them");
+  }
+  for (const auto& [name, shapes] : options.shapes) {
+    if (shapes.size() < 2) continue;
+    throw error("tuning takes one shape for each input, but {} has {}", quote(name), shapes.size())
+        .help("tune each in turn into the same log, and then compile for all of them");
+  }
+}
+
+tune::TuneReport tune_with_progress(const TuneArguments& arguments, const std::vector<Destination>& destinations) {
+  require_one_version(arguments.compile);
   Display display(arguments.options.budget_seconds);
   CompileOptions compile = arguments.compile;
   tune::TuneOptions options = arguments.options;
@@ -166,17 +181,26 @@ tune::TuneReport tune_with_progress(const TuneArguments& arguments) {
                             ? nullptr
                             : tune::remote_measurer({arguments.places, python_command, options.warn, compile.targets});
   options.measurer = measurer.get();
+  if (measurer) {
+    const std::string named = compile.targets.empty() ? "native" : compile.targets.front();
+    compile.targets = {remote::resolve_native(named, [&] { return measurer->native_target(); })};
+  }
   catch_stop_signals();
-  return tune::tune_model(arguments.model, compile, options);
+  const auto start = std::chrono::steady_clock::now();
+  const Compilation compilation(compile);
+  LibrarySpec model = compilation.prepare(compilation.import(compilation.read(arguments.model, destinations)));
+  options.spent_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return tune::tune_model(std::move(model), options);
 }
 
 void tune_command(const TuneArguments& arguments) try {
   const fs::path& log = arguments.options.log;
   const fs::path plot = arguments.plot.empty() ? fs::path(log).replace_extension(".svg") : arguments.plot;
-  check_destinations({{log, FileKind::kTuningLog}, {plot, FileKind::kPlot}},
-                     input_files(arguments.model, arguments.compile));
+  const std::vector<Destination> destinations{{log, FileKind::kTuningLog}, {plot, FileKind::kPlot}};
+  // Reading the model checks them, but that comes after other machines have been called on.
+  if (!arguments.places.empty()) check_destinations(destinations, input_files(arguments.model, arguments.compile));
 
-  const tune::TuneReport report = tune_with_progress(arguments);
+  const tune::TuneReport report = tune_with_progress(arguments, destinations);
   write_file({plot, FileKind::kPlot}, {tune::plot_history(report)});
   if (arguments.json)
     print_json(to_json(report, log, plot));

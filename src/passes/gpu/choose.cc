@@ -3,8 +3,9 @@
 //   conv -> decode -> non_max_suppression -> gather -> concat        top_k -> gather -> matmul
 //   GPU     GPU       host                   host      host          host     GPU       GPU
 //
-// Backwards, it finds what each value leads to. Forwards, it decides each kernel from that, and from where its operands
-// come from.
+// Heavy kernels (see is_heavy) always go to the GPU, and steps that it cannot run stay on the host. Only light kernels,
+// such as the gathers above, have a choice. A backward sweep finds which of those two kinds will read each value, and a
+// forward sweep decides each light kernel from that, and from where its operands were made.
 #include "passes/gpu/choose.h"
 
 #include <algorithm>
@@ -27,13 +28,13 @@ namespace {
 /// Up to here one download is expected to cost less than an upload, a launch and a smaller download.
 constexpr int64_t kCheapDownloadBytes = 256 << 10;
 
-/// One without steps is for any processor.
+/// Whether a user's schedule has steps, none of which binds a loop to the GPU's threads.
 bool is_scheduled_for_cpu(const Binding& custom) {
   const Trace trace = parse_trace(custom.attrs.as<CustomAttrs>().schedule, "trace");
   return trace.steps && !trace.steps->empty() && std::ranges::count(*trace.steps, Step::Kind::kBind, &Step::kind) == 0;
 }
 
-/// An estimate from above, since strides and stages are not chosen yet.
+/// The size of a launch's arguments. It errs on the large side, since strides and stages are not chosen yet.
 int64_t argument_bytes(const Binding& kernel) {
   constexpr int64_t kBufferBytes = 16, kScalarBytes = 8, kSpareBuffers = 4, kSpareScalars = 8;
   std::unordered_set<Expr> buffers(kernel.args.begin(), kernel.args.end());
@@ -72,9 +73,7 @@ class Chooser {
 
   void run(Function& function, bool is_main) {
     for (Binding& call : function.bindings) {
-      // With fusion switched off, the call is still bare.
-      if (call.op->fusion_class != Fusion::kHost && !call.is("kernel") && !is_placed_not_computed(call))
-        call = make_kernel({call});
+      if (needs_kernel(call)) call = make_kernel({call});
     }
     for (const Expr& result : function.results) leads_to_[result].host = !is_main;
     for (auto call = function.bindings.rbegin(); call != function.bindings.rend(); ++call) find_needs(*call);
@@ -84,7 +83,7 @@ class Chooser {
  private:
   /// The space of a step that has no choice.
   [[nodiscard]] std::optional<Space> fixed_space(const Binding& call) const {
-    if (is_placed_not_computed(call)) return std::nullopt;
+    if (is_view_or_concat(call)) return std::nullopt;
     if (!call.is("kernel") || gpu_obstacle(call, target_, may_use_float64_)) return Space::kHost;
     return is_heavy(call) ? std::optional(Space::kGpu) : std::nullopt;
   }
@@ -131,7 +130,7 @@ class Chooser {
   void decide(Binding& call) {
     Spaces sources = union_of(call.args, comes_from_);
     if (call.is("reshape")) reshaped_from_.emplace(call.result(), unreshaped(call.args[0]));
-    if (!is_placed_not_computed(call)) {
+    if (!is_view_or_concat(call)) {
       const std::optional<Space> fixed = fixed_space(call);
       const Space space = fixed ? *fixed : light_kernel_space(call, sources);
       if (space == Space::kGpu) {

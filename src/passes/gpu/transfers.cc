@@ -84,7 +84,7 @@ class Transfers {
 
   void find_sources(const Binding& call) {
     Spaces sources;
-    if (is_placed_not_computed(call)) {
+    if (is_view_or_concat(call)) {
       for (const Expr& arg : call.args) sources |= values_[arg].sources;
     } else {
       sources = only(space_of_step(call));
@@ -93,7 +93,7 @@ class Transfers {
   }
 
   void find_readers(const Binding& call, Step& step) {
-    if (is_placed_not_computed(call)) {
+    if (is_view_or_concat(call)) {
       const Value& result = values_.at(call.result());
       step.spaces = spaces_of_view(call, result.sources, result.readers);
     } else {

@@ -11,7 +11,8 @@ namespace kiln {
 /// taken for the host's.
 Function insert_transfers(const Function& function, std::unordered_set<Expr>& on_gpu);
 
-/// The operands from this one on are only lent to the bodies of an `if` or a `loop`, and may lie in either space.
+/// An `if` or a `loop` itself reads its first operands (condition, count, carried values), on the host. Those from this
+/// one on it only passes to its bodies, so they may lie in either space. Any other call reads all its operands.
 size_t first_borrowed_operand(const Binding& call);
 
 }  // namespace kiln

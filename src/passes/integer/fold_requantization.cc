@@ -20,15 +20,15 @@ class Scaler {
  public:
   Scaler(Rewriter& rewriter, double factor) : rewriter_(rewriter), factor_(factor) {}
 
-  /// `x` scaled, less the bounds on it that saturating to `grid` makes idle.
+  /// `x` scaled, without any relu, min or max that clamps no more than `grid` does, as relu before uint8 with zero 0.
   Expr onto(const Grid& grid, const Expr& x) {
     const Binding* call = rewriter_.producer(x);
     const std::optional<float> bound = call != nullptr ? bound_of(*call) : std::nullopt;
     if (!bound) return scaled(x);
     const double steps = *bound * factor_;
-    const bool is_idle = call->is("min") ? steps > grid.highest() - 0.5 : steps < grid.lowest() + 0.5;
+    const bool is_redundant = call->is("min") ? steps > grid.highest() - 0.5 : steps < grid.lowest() + 0.5;
     const Expr inner = onto(grid, call->args[0]);
-    return is_idle ? inner : rewriter_.call(call->is("min") ? "min" : "max", {inner, number(steps)});
+    return is_redundant ? inner : rewriter_.call(call->is("min") ? "min" : "max", {inner, number(steps)});
   }
 
  private:
@@ -38,18 +38,18 @@ class Scaler {
   }
 
   /// Whether `x` can be scaled with no more arithmetic than it takes now.
-  [[nodiscard]] bool absorbs(const Expr& x) const {
+  [[nodiscard]] bool scales_for_free(const Expr& x) const {
     if (x.is_constant()) return true;
     const Binding* call = rewriter_.producer(x);
     if (call == nullptr || rewriter_.uses(x) > 1) return false;
     if (call->is("dequantize")) return call->args[1].is_constant();
-    if (call->is("mul")) return absorbs(call->args[0]) || absorbs(call->args[1]);
-    return (call->is("add") || call->is("sub")) && absorbs(call->args[0]) && absorbs(call->args[1]);
+    if (call->is("mul")) return scales_for_free(call->args[0]) || scales_for_free(call->args[1]);
+    return (call->is("add") || call->is("sub")) && scales_for_free(call->args[0]) && scales_for_free(call->args[1]);
   }
 
   Expr scaled(const Expr& x) {
     if (factor_ == 1) return x;
-    if (!absorbs(x)) return rewriter_.call("mul", {x, number(factor_)});
+    if (!scales_for_free(x)) return rewriter_.call("mul", {x, number(factor_)});
     if (x.is_constant()) {
       std::vector<float> values;
       for (const float value : x.elements<float>()) values.push_back(static_cast<float>(value * factor_));
@@ -57,7 +57,7 @@ class Scaler {
     }
     Binding call = *rewriter_.producer(x);
     const bool is_product = call.is("mul") || call.is("dequantize");
-    const bool takes_second = !is_product || absorbs(call.args[1]);
+    const bool takes_second = !is_product || scales_for_free(call.args[1]);
     if (!is_product || !takes_second) call.args[0] = scaled(call.args[0]);
     if (takes_second) call.args[1] = scaled(call.args[1]);
     Expr result = Expr::variable(x.type());

@@ -20,7 +20,7 @@ namespace {
 constexpr int kMostSteps = 16;
 
 /// Whether each element of the result is one of operand 0's, or for a concatenation any operand's, chosen in a way
-/// that a rising function of them would not change.
+/// that quantizing them, which keeps their order, would not change.
 bool only_selects(const Binding& call) {
   if (call.is("pool")) return call.attrs.as<PoolAttrs>().pooling == Pooling::kMax;
   if (call.is("upsampling")) return call.attrs.as<UpsamplingAttrs>().method == Interpolation::kNearest;

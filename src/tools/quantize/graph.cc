@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "driver/import.h"
+#include "entry/compilation.h"
 #include "frontends/onnx/graph/plan.h"
 #include "passes/passes.h"
 #include "tools/quantize/inline_functions.h"

@@ -1,7 +1,7 @@
 #include "tools/quantize/quantize.h"
 
 #include "driver/errors.h"
-#include "driver/input_files.h"
+#include "entry/input_files.h"
 #include "support/diagnostic.h"
 #include "tools/quantize/comparable.h"
 #include "tools/quantize/measure.h"

@@ -1,13 +1,11 @@
 #include "tools/report/page.h"
 
-#include "driver/errors.h"
-#include "driver/offload.h"
-#include "driver/plan.h"
-#include "frontends/onnx/post_processing.h"
-#include "tools/report/page_data.h"
+#include <ranges>
 
-namespace kiln::explain {
+namespace kiln::report {
 namespace {
+
+using Json = nlohmann::json;
 
 /// JSON in which no name can end the script element around it, or start a comment.
 std::string inert_text(const Json& data) {
@@ -22,33 +20,35 @@ std::string inert_text(const Json& data) {
   return text;
 }
 
-}  // namespace
-
-Page model_page(const std::filesystem::path& model, const CompileOptions& options, const Profile& profile) try {
-  make_plan(options);  // A fault in the options is not one of the model's, to be shown on its page.
-  const auto file = onnx_frontend::read_model(model);
-  Json data = {{"title", model.filename().string()}, {"graph", graph_json(*file, options)}, {"timing", profile.note}};
-  for (const onnx_frontend::Cut& cut : onnx_frontend::post_processing_cuts(*file)) {
-    data["cuts"].push_back({{"before", cut.before}, {"flag", onnx_frontend::outputs_flag(cut.tensors)}});
+Json graph_json(const GraphSummary& graph, const TensorTypes& types) {
+  Json nodes = Json::array();
+  for (const NodeSummary& node : graph.nodes) {
+    nodes.push_back({{"name", node.name},
+                     {"op", node.op},
+                     {"inputs", node.inputs},
+                     {"outputs", node.outputs},
+                     {"attributes", node.attributes},
+                     {"origin", node.origin}});
   }
-
-  Page page;
-  try {
-    // First, so that the page shows which layers --require-offload objects to.
-    CompileOptions lenient = options;
-    lenient.require_offload = false;
-    if (const std::string offload = offload_report(model, lenient); !offload.empty())
-      data["offload"] = Json::parse(offload);
-    data["plan"] = plan_json(model, options, profile);
-  } catch (const Error& fault) {
-    data["fault"] = page.fault = fault.what();
-  }
-  constexpr std::string_view kPlace = "/* DATA */";
-  page.html = kPageTemplate;
-  page.html.replace(page.html.find(kPlace), kPlace.size(), inert_text(data));
-  return page;
-} catch (...) {
-  rethrow_as_kiln_error();
+  const auto weights = graph.weights | std::views::keys;
+  return {{"nodes", std::move(nodes)},
+          {"types", std::vector<std::pair<std::string, std::string>>(types.begin(), types.end())},
+          {"weights", std::vector<std::string>(weights.begin(), weights.end())},
+          {"inputs", graph.inputs},
+          {"outputs", graph.outputs}};
 }
 
-}  // namespace kiln::explain
+}  // namespace
+
+std::string page_html(const Page& page) {
+  Json data = {{"title", page.title}, {"graph", graph_json(page.graph, page.types)}, {"timing", page.timing}};
+  for (const auto& [before, flag] : page.cuts) data["cuts"].push_back({{"before", before}, {"flag", flag}});
+  if (!page.offload.empty()) data["offload"] = Json::parse(page.offload);
+  if (!page.plan.is_null()) data["plan"] = page.plan;
+  if (!page.fault.empty()) data["fault"] = page.fault;
+  constexpr std::string_view kPlace = "/* DATA */";
+  std::string html(kPageTemplate);
+  return html.replace(html.find(kPlace), kPlace.size(), inert_text(data));
+}
+
+}  // namespace kiln::report

@@ -1,35 +1,43 @@
 #pragma once
 
-#include <filesystem>
-#include <string>
-#include <vector>
+#include <nlohmann/json.hpp>
 
-#include "ir/type.h"
-#include "kiln/compile.h"
+#include "codegen/library.h"
+#include "ir/summary.h"
 
-namespace kiln::explain {
+namespace kiln::report {
 
 /// What running the compiled model showed.
 struct Profile {
-  struct Kernel {
-    std::string name;
-    std::vector<std::string> nodes;
-    double seconds = 0;
-  };
-  std::vector<Kernel> kernels;
+  /// The seconds of each kernel that has this name and these nodes.
+  std::multimap<std::pair<std::string, std::vector<std::string>>, double> kernels;
   /// Of the input tensors that it ran on; empty if it did not run.
   std::vector<Ints> shapes;
-  /// How it was measured, or why it was not.
-  std::string note;
 };
 
+/// {target, steps: [{name, nodes, depth, seconds, flops}], blocks: [{type, first, last, offset, bytes, kind}],
+/// arena, sizes}, for the first version.
+nlohmann::json plan_json(const LibrarySpec& spec, const Profile& profile);
+
+/// What page/*.js draw.
 struct Page {
-  std::string html;
-  /// Why the model does not compile, if so. The page then has the graph, with shapes as far as they are known.
+  std::string title;
+  GraphSummary graph;
+  TensorTypes types;
+  /// For each place to stop at, what it leaves out and the flag that does so.
+  std::vector<std::pair<std::string, std::string>> cuts;
+  /// The offload report, if there is one.
+  std::string offload;
+  /// The plan, or else why the model does not compile.
+  nlohmann::json plan;
   std::string fault;
+  /// How it was timed, or why it was not.
+  std::string timing;
 };
 
-/// One HTML file that needs no other, with the graph, its kernels, what is offloaded, and the memory plan.
-Page model_page(const std::filesystem::path& model, const CompileOptions& options, const Profile& profile);
+extern const std::string_view kPageTemplate;
 
-}  // namespace kiln::explain
+/// One HTML file that needs no other.
+std::string page_html(const Page& page);
+
+}  // namespace kiln::report

@@ -1,16 +1,15 @@
 #include <algorithm>
-#include <deque>
 #include <map>
 
 #include "codegen/host/plan.h"
 #include "codegen/schedule_chooser.h"
-#include "driver/prepare.h"
 #include "ir/op.h"
-#include "tools/report/page_data.h"
+#include "tools/report/page.h"
 
-namespace kiln::explain {
+namespace kiln::report {
 namespace {
 
+using Json = nlohmann::json;
 using Kind = host::Storage::Kind;
 /// For an open size where the model did not run, as `kiln bench` guesses it.
 constexpr int64_t kGuessedSize = 224;
@@ -48,8 +47,8 @@ Json or_null(std::optional<int64_t> number) { return number ? Json(*number) : Js
 
 class PlanWriter {
  public:
-  PlanWriter(const host::FunctionPlan& main, const Profile& profile) : sizes_(main.function->params, profile.shapes) {
-    for (const Profile::Kernel& kernel : profile.kernels) times_[{kernel.name, kernel.nodes}].push_back(kernel.seconds);
+  PlanWriter(const host::FunctionPlan& main, const Profile& profile)
+      : sizes_(main.function->params, profile.shapes), times_(profile.kernels) {
     // The chart has one axis, on which the GPU's arena follows the host's.
     for (const Space space : kSpaces) {
       arena_starts_[space] = arena_;
@@ -78,10 +77,8 @@ class PlanWriter {
     for (const auto& node : step.call->span) nodes.push_back(node->name);
     const std::string name = step.kernel ? step.kernel->name : step.call->op->name;
     Json entry = {{"name", name}, {"nodes", nodes}, {"depth", depth}};
-    if (std::deque<double>& times = times_[{name, nodes}]; !times.empty()) {
-      entry["seconds"] = times.front();
-      times.pop_front();
-    }
+    if (const auto [first, last] = times_.equal_range({name, nodes}); first != last)
+      entry["seconds"] = times_.extract(first).mapped();
     if (step.kernel) entry["flops"] = or_null(sizes_.of(step.kernel->flops));
     if (step.kernel && !step.kernel->launches.empty()) entry["device"] = "GPU";
     steps_.push_back(std::move(entry));
@@ -118,7 +115,7 @@ class PlanWriter {
   }
 
   Sizes sizes_;
-  std::map<std::pair<std::string, std::vector<std::string>>, std::deque<double>> times_;
+  decltype(Profile::kernels) times_;
   PerSpace<std::vector<int64_t>> region_offsets_;
   PerSpace<int64_t> arena_starts_;
   int64_t arena_ = 0;
@@ -127,8 +124,7 @@ class PlanWriter {
 
 }  // namespace
 
-Json plan_json(const std::filesystem::path& model, const CompileOptions& options, const Profile& profile) {
-  const LibrarySpec spec = prepare_library(model, options);
+Json plan_json(const LibrarySpec& spec, const Profile& profile) {
   const Version& version = spec.versions.front();
   ScheduleChooser chooser(spec);
   const host::FunctionPlan plan = host::plan_function(version.code, [&](const Binding& call) {
@@ -141,4 +137,4 @@ Json plan_json(const std::filesystem::path& model, const CompileOptions& options
   return data;
 }
 
-}  // namespace kiln::explain
+}  // namespace kiln::report

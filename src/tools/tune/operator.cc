@@ -1,6 +1,6 @@
 // dsl::tune: a user's function from knobs to a schedule, as a task for the search.
 
-#include "driver/operator.h"
+#include "api/dsl/operator.h"
 
 #include <xxhash.h>
 
@@ -8,6 +8,7 @@
 
 #include "api/dsl/schedule.h"
 #include "driver/errors.h"
+#include "driver/pipeline.h"
 #include "tools/tune/tune.h"
 
 namespace kiln {
@@ -39,8 +40,7 @@ class Template {
   /// Python, must not.
   void build(const tune::Choice& choice, const std::filesystem::path& library) const {
     const dsl::Schedule& schedule = made_.at(choice);
-    dsl::build(schedule, placeholders_of(schedule), library,
-               {.targets = {options_.target}, .cache = std::filesystem::path()});
+    build_library(prepare_library({{module_of(schedule, placeholders_of(schedule))}}, {.targets = {target_}}), library);
   }
 
   /// Covers the default schedule too, so that a log does not speak for a function that has been rewritten.

@@ -7,8 +7,7 @@
 #include <unordered_set>
 
 #include "codegen/object_cache.h"
-#include "driver/prepare.h"
-#include "driver/tuned_schedules.h"
+#include "driver/workloads.h"
 #include "ir/op.h"
 #include "passes/gpu/choose.h"
 
@@ -20,18 +19,6 @@ using KernelKey = std::vector<std::string>;
 
 /// Weights beyond this do not last in a shared cache from one run to the next.
 constexpr size_t kMostCachedWeights = 8 << 20;
-
-void require_one_version(const CompileOptions& options) {
-  if (options.targets.size() > 1) {
-    throw error("tuning takes one target, but {} are given", options.targets.size())
-        .help("tune each in turn into the same log, and then compile for all of them");
-  }
-  for (const auto& [name, shapes] : options.shapes) {
-    if (shapes.size() < 2) continue;
-    throw error("tuning takes one shape for each input, but {} has {}", quote(name), shapes.size())
-        .help("tune each in turn into the same log, and then compile for all of them");
-  }
-}
 
 void require_fixed_inputs(const LibrarySpec& spec) {
   std::vector<std::string> types, flags;
@@ -195,12 +182,8 @@ void build_lineup(LibrarySpec spec, const std::map<std::string, size_t>& task_in
 
 }  // namespace
 
-Subject model_subject(const fs::path& model, const CompileOptions& options, const fs::path& scratch) {
-  require_one_version(options);
-  CompileOptions untuned = options;
-  untuned.tuning_log.clear();
-  untuned.schedules.clear();
-  const auto spec = std::make_shared<LibrarySpec>(prepare_library(model, untuned));
+Subject model_subject(LibrarySpec model, const fs::path& scratch) {
+  const auto spec = std::make_shared<LibrarySpec>(std::move(model));
   require_fixed_inputs(*spec);
   const fs::path candidate_cache = scratch / "kernels";
   if (spec->cache.empty()) spec->cache = candidate_cache;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kiln/compile.h"
+#include "codegen/library.h"
 #include "tools/tune/task.h"
 
 namespace kiln::tune {
@@ -29,7 +29,6 @@ struct Subject {
 
 /// A task for each distinct kernel of fixed sizes. Candidates are cached in `scratch`, and only those that reach a
 /// lineup in the user's cache.
-Subject model_subject(const std::filesystem::path& model, const CompileOptions& options,
-                      const std::filesystem::path& scratch);
+Subject model_subject(LibrarySpec model, const std::filesystem::path& scratch);
 
 }  // namespace kiln::tune

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "driver/errors.h"
-#include "remote/host.h"
 #include "runtime/cpu.h"
 #include "support/diagnostic.h"
 #include "tools/tune/confirmer.h"
@@ -84,14 +83,9 @@ TuneReport tune(Workbench& bench, const Subject& subject) {
 
 }  // namespace
 
-TuneReport tune_model(const std::filesystem::path& model, const CompileOptions& compile,
-                      const TuneOptions& options) try {
+TuneReport tune_model(LibrarySpec model, const TuneOptions& options) try {
   Workbench bench(options);
-  CompileOptions there = compile;
-  if (there.targets.empty()) there.targets = {"native"};
-  for (std::string& target : there.targets)
-    target = remote::resolve_native(target, [&] { return bench.measurer().native_target(); });
-  return tune(bench, model_subject(model, there, bench.scratch_folder()));
+  return tune(bench, model_subject(std::move(model), bench.scratch_folder()));
 } catch (...) {
   rethrow_as_kiln_error();
 }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kiln/compile.h"
+#include "driver/plan.h"
 #include "tools/tune/measurer.h"
 #include "tools/tune/task.h"
 
@@ -26,6 +26,8 @@ struct TuneOptions {
   /// Tuning ends at whichever of these comes first; 0 for no limit on trials.
   double budget_seconds = 600;
   int trials = 0;
+  /// What the caller has used of the budget, as to read the model.
+  double spent_seconds = 0;
   /// The threads that the code will run on; 0 for all of the measuring machine's.
   int threads = 0;
   /// Which of that machine's GPUs, for a target with one.
@@ -37,7 +39,7 @@ struct TuneOptions {
   Measurer* measurer = nullptr;
   /// Called often, on the caller's thread. An exception from it ends tuning, and the log keeps every finished trial.
   std::function<void(const Status&)> progress;
-  std::function<void(const std::string&)> warn;
+  std::function<void(const std::string&)> warn = print_warning;
 };
 
 struct TaskReport {
@@ -67,8 +69,8 @@ struct TuneReport {
   std::vector<Status> history, confirmations;
 };
 
-/// Tunes the kernels of an ONNX file, as `compile` would make them.
-TuneReport tune_model(const std::filesystem::path& model, const CompileOptions& compile, const TuneOptions& options);
+/// Tunes the kernels of the first version of a model that prepare_library gave.
+TuneReport tune_model(LibrarySpec model, const TuneOptions& options);
 
 /// Tunes one kernel that stands alone. `target` is the name of what `task` builds for.
 TuneReport tune_task(const Task& task, const std::string& target, const TuneOptions& options);

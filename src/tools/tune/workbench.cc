@@ -16,11 +16,11 @@ Workbench::Workbench(const TuneOptions& options)
   if (!(options.budget_seconds >= 0) || !(options.time_limit > 0) || options.trials < 0 || options.threads < 0)
     throw error("tuning needs a time limit above 0, and a budget, trials and threads of at least 0");
   if (std::error_code ignored; !options.log.empty() && std::filesystem::exists(options.log, ignored))
-    earlier_ = read_tuning_log(options.log, [this](const std::string& message) { warn(message); });
+    earlier_ = read_tuning_log(options.log, options.warn);
 }
 
 double Workbench::elapsed() const {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  return options_.spent_seconds + std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
 void Workbench::open_for(const Subject& subject) {
@@ -87,13 +87,6 @@ void Workbench::measure(const std::vector<Job>& jobs, const std::function<void(s
     done(index, read_timings(result));
     report_progress();
   });
-}
-
-void Workbench::warn(const std::string& message) const {
-  if (options_.warn)
-    options_.warn(message);
-  else
-    fmt::print(stderr, "warning: {}\n", message);
 }
 
 void Workbench::report_progress() {

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "driver/tuning_log.h"
 #include "tools/tune/scratch.h"
 #include "tools/tune/subject.h"
 #include "tools/tune/timing.h"
 #include "tools/tune/tune.h"
+#include "tools/tune/tuning_log.h"
 
 namespace kiln::tune {
 
@@ -46,7 +46,7 @@ class Workbench {
   std::vector<Built> build(const std::vector<Builder>& builders, double time_limit);
   void measure(const std::vector<Job>& jobs, const std::function<void(size_t, const Timings&)>& done);
 
-  void warn(const std::string& message) const;
+  void warn(const std::string& message) const { options_.warn(message); }
   /// Lets the user see `status`, and stop the run.
   void report_progress();
   Status status;

@@ -1,4 +1,4 @@
-#include "driver/tuning_log.h"
+#include "tools/tune/tuning_log.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,4 +1,4 @@
-#include "driver/file_kinds.h"
+#include "entry/file_kinds.h"
 
 #include <fstream>
 #include <regex>

@@ -1,4 +1,4 @@
-#include "driver/offload_layers.h"
+#include "tools/report/offload_layers.h"
 
 #include <algorithm>
 #include <map>
@@ -27,10 +27,8 @@ constexpr const char* kNotPartitioned = "the pass partition is disabled";
 
 class LayerLister {
  public:
-  LayerLister(const Target& target, const std::vector<Remark>& remarks, const CompileOptions& options)
-      : target_(target),
-        kept_(options.keep_on_cpu.begin(), options.keep_on_cpu.end()),
-        is_partitioned_(std::ranges::count(options.disabled_passes, "partition") == 0) {
+  LayerLister(const Target& target, const std::vector<Remark>& remarks, const Plan& plan)
+      : target_(target), kept_(plan.kept_on_cpu), is_partitioned_(!plan.disabled_passes.contains("partition")) {
     for (const Remark& remark : remarks) {
       for (const auto& node : remark.span) remarks_.emplace(node->name, remark.text);
     }
@@ -116,7 +114,7 @@ class LayerLister {
   }
 
   const Target& target_;
-  std::set<std::string> kept_;
+  const std::set<std::string>& kept_;
   bool is_partitioned_, may_use_float64_ = true;
   std::vector<OffloadLayer> layers_;
   /// Transfers that wait for a layer to be counted with.
@@ -245,9 +243,8 @@ accel::Traffic staging_traffic(const PlacedFunction& code, const AssumedSizes& s
 
 }  // namespace
 
-std::vector<OffloadLayer> list_layers(const Version& version, const std::vector<Remark>& remarks,
-                                      const CompileOptions& options) {
-  return LayerLister(version.target, remarks, options).list(version.code.function);
+std::vector<OffloadLayer> list_layers(const Version& version, const std::vector<Remark>& remarks, const Plan& plan) {
+  return LayerLister(version.target, remarks, plan).list(version.code.function);
 }
 
 std::string offload_json(const LibrarySpec& spec, const Version& version, const std::vector<OffloadLayer>& layers) {

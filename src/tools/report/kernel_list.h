@@ -1,14 +1,13 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "driver/schedules.h"
+#include "driver/workloads.h"
 
 namespace kiln {
 
-/// A model's distinct kernels, as a compile with the same options would schedule them.
+/// A model's distinct kernels, as build_library would schedule them.
 class KernelList {
  public:
   struct Entry {
@@ -22,8 +21,9 @@ class KernelList {
     Trace trace;
   };
 
-  KernelList(const std::filesystem::path& model, const CompileOptions& options);
+  explicit KernelList(LibrarySpec spec);
 
+  [[nodiscard]] const LibrarySpec& spec() const { return spec_; }
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   /// By its number, its workload, or the name of a node in it. Finding none is an Error.
   [[nodiscard]] std::vector<const Entry*> find(const std::string& name) const;
@@ -32,7 +32,6 @@ class KernelList {
   [[nodiscard]] Names algorithms(const Entry& entry) const;
   /// The entry as part of a schedule file; `explained` adds its compute and its loops as comments.
   [[nodiscard]] std::string schedule_text(const Entry& entry, bool explained) const;
-  void build(const std::filesystem::path& library, decltype(LibrarySpec::progress) progress) const;
 
  private:
   LibrarySpec spec_;

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "driver/file_kinds.h"
+#include "entry/file_kinds.h"
 
 namespace kiln {
 

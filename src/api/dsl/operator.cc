@@ -1,13 +1,12 @@
 // A user's operator is a model of one call, so it becomes an ordinary library.
 
-#include "driver/operator.h"
+#include "api/dsl/operator.h"
 
 #include <algorithm>
 #include <set>
 
 #include "api/dsl/schedule.h"
 #include "driver/errors.h"
-#include "driver/prepare.h"
 #include "passes/gpu/choose.h"
 #include "passes/kernel_call.h"
 
@@ -29,6 +28,14 @@ void check_sizes_given(const custom::Program& program, const dsl::Tensors& input
         .help("give an input's axis that size by itself, and work out the other sizes from it");
   }
 }
+
+Binding kernel_of(const dsl::Schedule& schedule, const Target& target) {
+  Binding kernel = make_kernel({module_of(schedule, placeholders_of(schedule)).main.bindings.back()});
+  if (target.has_gpu() && !gpu_obstacle(kernel, target)) mark_for_gpu(kernel);
+  return kernel;
+}
+
+}  // namespace
 
 Module module_of(const dsl::Schedule& schedule, const dsl::Tensors& inputs) {
   const dsl::FlatCompute& flat = schedule.state().flat;
@@ -58,14 +65,6 @@ Module module_of(const dsl::Schedule& schedule, const dsl::Tensors& inputs) {
   return module;
 }
 
-Binding kernel_of(const dsl::Schedule& schedule, const Target& target) {
-  Binding kernel = make_kernel({module_of(schedule, placeholders_of(schedule)).main.bindings.back()});
-  if (target.has_gpu() && !gpu_obstacle(kernel, target)) mark_for_gpu(kernel);
-  return kernel;
-}
-
-}  // namespace
-
 dsl::Tensors placeholders_of(const dsl::Schedule& schedule) {
   dsl::Tensors inputs = schedule.state().flat.inputs;
   std::ranges::sort(inputs, {}, &dsl::Tensor::name);
@@ -90,11 +89,6 @@ std::string dsl::show(const Schedule& schedule, const std::string& view, const s
   return show_kernel(kernel_of(schedule, parsed), {}, parsed, nullptr, views.at(view));
 } catch (...) {
   rethrow_as_kiln_error();
-}
-
-void dsl::build(const Schedule& schedule, const Tensors& inputs, const std::filesystem::path& library,
-                const CompileOptions& options) {
-  compile_module(module_of(schedule, inputs), library, options);
 }
 
 }  // namespace kiln

@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/library.h"
-#include "kiln/compile.h"
+#include "driver/plan.h"
 
 namespace kiln {
 
@@ -32,10 +31,7 @@ struct OffloadLayer {
 
 /// In the order in which they run, with those in the bodies of `if` and `loop`. The target must have an accelerator or
 /// a GPU.
-std::vector<OffloadLayer> list_layers(const Version& version, const std::vector<Remark>& remarks,
-                                      const CompileOptions& options);
-
-inline bool offloads(const Target& target) { return target.has_gpu() || !target.accelerator.empty(); }
+std::vector<OffloadLayer> list_layers(const Version& version, const std::vector<Remark>& remarks, const Plan& plan);
 
 /// The report that docs/guide/accelerators.md describes.
 std::string offload_json(const LibrarySpec& spec, const Version& version, const std::vector<OffloadLayer>& layers);

@@ -1,11 +1,10 @@
-#include "driver/frame_input.h"
+#include "tools/data/frame_input.h"
 
 #include <algorithm>
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/frame.h"
 #include "ir/ops/movement.h"
-#include "tools/data/preprocess.h"
 
 namespace kiln {
 namespace {
@@ -38,15 +37,6 @@ std::vector<InputSpec> input_specs(const Module& module) {
   return specs;
 }
 
-/// The shape of what the config makes, with -1 for a size that follows the frame's.
-Ints prepared_shape(const Preprocessing& fit) {
-  const ImageSize size = fit.canvas.value_or(fit.resize == Resize::kStretch ? fit.size : ImageSize{-1, -1});
-  Ints shape{size.height, size.width};
-  shape.insert(fit.layout == ImageLayout::kChannelsFirst ? shape.begin() : shape.end(), fit.channels());
-  if (fit.input.shape.size() == 4) shape.insert(shape.begin(), 1);
-  return shape;
-}
-
 /// Preprocessing::place, for sizes that are known only at run time.
 Shape resized_size(const Preprocessing& fit, const Dim& height, const Dim& width) {
   const auto [to_height, to_width] = fit.size;
@@ -62,13 +52,13 @@ Shape resized_size(const Preprocessing& fit, const Dim& height, const Dim& width
 }
 
 /// The sizes that the frame decides must be nobody else's to decide.
-void check_open_sizes(const Function& main, const Expr& picture, const PreprocessConfig& config) {
+void check_open_sizes(const Function& main, const Expr& picture, const std::string& source) {
   for (const Dim& size : picture.shape()) {
     int64_t axes = 0;
     for (const Expr& param : main.params) axes += std::ranges::count(param.shape(), size);
     if (size.is_static() || (axes == 1 && size.kind() == Dim::Kind::kSymbol)) continue;
     throw error("the config lets the picture's size follow the frame's, but the model ties {} to another axis", size)
-        .at(config.source)
+        .at(source)
         .help("fix the size with `resize`, `crop` or `letterbox`");
   }
 }
@@ -114,34 +104,31 @@ Function prepare_picture(const Preprocessing& fit, const Expr& picture) {
 
 }  // namespace
 
-std::vector<Module> import_with_frame_input(const ImportWithShapes& import, std::map<std::string, Ints> shapes,
-                                            const PreprocessConfig& config) {
-  std::vector<Module> cases = import(shapes);
-  const std::vector<InputSpec> inputs = input_specs(cases.front());
-  const size_t port = find_image_input(config, inputs);
-  const Preprocessing fit = fit_preprocessing(config, inputs[port]);
-  if (fit.input.shape.size() == 4 && fit.input.shape[0] != 1 && fit.input.shape[0] != -1) {
-    throw error("built-in preprocessing takes one frame at a time, but the input {} is {}", quote(fit.input.name),
-                to_string(fit.input))
+FrameInput::FrameInput(const Module& module, const PreprocessConfig& config)
+    : source_(config.source),
+      port_(find_image_input(config, input_specs(module))),
+      fit_(fit_preprocessing(config, input_specs(module)[port_])) {
+  if (fit_.input.shape.size() == 4 && fit_.input.shape[0] != 1 && fit_.input.shape[0] != -1) {
+    throw error("built-in preprocessing takes one frame at a time, but the input {} is {}", quote(name()),
+                to_string(fit_.input))
         .help("export the model with a batch size of 1 or an open one");
   }
-  const auto has_other_rank = [&](const Module& module) {
-    return input_specs(module)[port].shape.size() != fit.input.shape.size();
-  };
-  if (const Ints shape = prepared_shape(fit); shape != fit.input.shape || std::ranges::any_of(cases, has_other_rank)) {
-    shapes[fit.input.name] = shape;
-    cases.clear();  // So that the weights are not held twice.
-    cases = import(shapes);
-  }
+}
 
-  for (Module& module : cases) {
-    Expr& picture = module.main.params[first_param(module, port)];
-    check_open_sizes(module.main, picture, config);
-    const Function preparation = prepare_picture(fit, picture);
-    picture = preparation.params.front();
-    module.main.bindings.insert(module.main.bindings.begin(), preparation.bindings.begin(), preparation.bindings.end());
-  }
-  return cases;
+Ints FrameInput::prepared_shape() const {
+  const ImageSize size = fit_.canvas.value_or(fit_.resize == Resize::kStretch ? fit_.size : ImageSize{-1, -1});
+  Ints shape{size.height, size.width};
+  shape.insert(fit_.layout == ImageLayout::kChannelsFirst ? shape.begin() : shape.end(), fit_.channels());
+  if (fit_.input.shape.size() == 4) shape.insert(shape.begin(), 1);
+  return shape;
+}
+
+void FrameInput::build_into(Module& module) const {
+  Expr& picture = module.main.params[first_param(module, port_)];
+  check_open_sizes(module.main, picture, source_);
+  const Function preparation = prepare_picture(fit_, picture);
+  picture = preparation.params.front();
+  module.main.bindings.insert(module.main.bindings.begin(), preparation.bindings.begin(), preparation.bindings.end());
 }
 
 }  // namespace kiln

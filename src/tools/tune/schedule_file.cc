@@ -1,8 +1,8 @@
-#include "driver/schedules.h"
+#include "tools/tune/schedule_file.h"
 
 #include <map>
 
-#include "driver/tuned_schedules.h"
+#include "driver/workloads.h"
 #include "support/read_file.h"
 
 namespace kiln {
@@ -56,25 +56,8 @@ std::map<Key, Trace> match_entries(const LibrarySpec& spec, const std::filesyste
 
 }  // namespace
 
-std::vector<Workload> list_workloads(const LibrarySpec& spec) {
-  std::vector<Workload> workloads;
-  std::map<Key, size_t> positions;
-  for (const Version& version : spec.versions) {
-    const std::string target = version.target.name();
-    for (const Binding* call : working_kernels(version.code.function)) {
-      const std::string key = workload_of(*call, version.code.placements);
-      const auto [position, is_new] = positions.try_emplace({key, target}, workloads.size());
-      if (is_new) workloads.push_back({key, &version});
-      workloads[position->second].calls.push_back(call);
-    }
-  }
-  return workloads;
-}
-
-void attach_schedules(LibrarySpec& spec, const CompileOptions& options) {
-  if (options.schedules.empty()) return;
-  spec.schedules = [traces = match_entries(spec, options.schedules)](const std::string& workload,
-                                                                     const Target& target) {
+void use_schedule_file(LibrarySpec& spec, const std::filesystem::path& path) {
+  spec.schedules = [traces = match_entries(spec, path)](const std::string& workload, const Target& target) {
     const auto found = traces.find({workload, target.name()});
     return found != traces.end() ? std::optional(ChosenSchedule{found->second}) : std::nullopt;
   };

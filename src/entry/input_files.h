@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "driver/files.h"
+#include "entry/files.h"
 #include "kiln/compile.h"
 
 namespace kiln {

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "codegen/library.h"
-#include "kiln/compile.h"
 
 namespace kiln {
 
@@ -18,7 +17,7 @@ struct Workload {
 /// In order of first use. They point into `spec`.
 std::vector<Workload> list_workloads(const LibrarySpec& spec);
 
-/// Has `spec`, whose versions are complete, take its schedules from the files that `options` name.
-void attach_schedules(LibrarySpec& spec, const CompileOptions& options);
+/// The `kernel` calls that have work to do, those in bodies too, in order.
+std::vector<const Binding*> working_kernels(const Function& function);
 
 }  // namespace kiln

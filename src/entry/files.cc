@@ -1,4 +1,4 @@
-#include "driver/files.h"
+#include "entry/files.h"
 
 #include <algorithm>
 #include <map>

@@ -1,9 +1,13 @@
 #pragma once
 
 #include "codegen/kernel.h"
+#include "ir/module.h"
 #include "kiln/dsl.h"
 
 namespace kiln {
+
+/// A model of one call.
+Module module_of(const dsl::Schedule& schedule, const dsl::Tensors& inputs);
 
 /// The one kernel of a user's schedule, as dsl::build would make it for `target`.
 Kernel lower_operator(const dsl::Schedule& schedule, const Target& target);

@@ -1,10 +1,10 @@
-#include "driver/tuned_schedules.h"
+#include "tools/tune/tuned_schedules.h"
 
 #include <algorithm>
 #include <set>
 #include <tuple>
 
-#include "driver/prepare.h"
+#include "driver/workloads.h"
 #include "ir/ops/offload.h"
 #include "loader/cpu_name.h"
 #include "runtime/cpu.h"
@@ -26,14 +26,10 @@ bool is_for_same_gpu(const LogEntry& entry, const Binding& kernel, const Target&
 /// Picks among a workload's winners, and remembers what the user should hear about.
 class Chooser {
  public:
-  explicit Chooser(const CompileOptions& options)
-      : log_(options.tuning_log.string()),
-        warn_(warner_of(options)),
-        entries_(read_tuning_log(options.tuning_log, warn_)),
-        winners_(standing_winners(entries_)) {
+  Chooser(const std::filesystem::path& log, bool is_native, const Warn& warn)
+      : log_(log.string()), warn_(warn), entries_(read_tuning_log(log, warn)), winners_(standing_winners(entries_)) {
     for (const LogEntry& entry : entries_) workloads_.insert(entry.workload);
-    if (options.targets.empty() || std::ranges::count(options.targets, "native") > 0)
-      native_ = Target::parse("native").name();
+    if (is_native) native_ = Target::parse("native").name();
   }
 
   const LogEntry* choose(const Binding& kernel, const Version& version) {
@@ -111,40 +107,24 @@ class Chooser {
 
 }  // namespace
 
-std::vector<const Binding*> working_kernels(const Function& function) {
-  std::vector<const Binding*> kernels;
-  for (const Binding& call : function.bindings) {
-    if (!call.is("kernel")) {
-      for (const FunctionPtr& body : call.bodies)
-        std::ranges::copy(working_kernels(*body), std::back_inserter(kernels));
-    } else if (!std::ranges::all_of(call.results, [](const Expr& result) { return volume(result.shape()).is(0); })) {
-      kernels.push_back(&call);
-    }
-  }
-  return kernels;
-}
-
-std::vector<TunedKernel> find_tuned_kernels(const LibrarySpec& spec, const CompileOptions& options) {
-  Chooser chooser(options);
-  std::map<const LogEntry*, std::optional<Trace>> traces;
+std::vector<TunedKernel> use_tuning_log(LibrarySpec& spec, const std::filesystem::path& log, bool is_native) {
+  Chooser chooser(log, is_native, spec.warn);
+  std::map<const LogEntry*, std::optional<Trace>> parsed;
+  std::map<std::pair<std::string, std::string>, Trace> traces;
   std::vector<TunedKernel> tuned;
   for (const Version& version : spec.versions) {
     for (const Binding* call : working_kernels(version.code.function)) {
       const LogEntry* winner = chooser.choose(*call, version);
       if (winner == nullptr || winner->trace.empty()) continue;
-      if (!traces.contains(winner)) traces[winner] = chooser.trace_of(*winner);
-      if (const auto& trace = traces[winner]) tuned.push_back({call->span, *winner, *trace, version.target.name()});
+      if (!parsed.contains(winner)) parsed[winner] = chooser.trace_of(*winner);
+      const std::optional<Trace>& trace = parsed[winner];
+      if (!trace) continue;
+      // By the version's target, whose CPU may differ from the winner's if the kernel is on a GPU.
+      traces.try_emplace({winner->workload, version.target.name()}, *trace);
+      tuned.push_back({call->span, *winner});
     }
   }
   chooser.report();
-  return tuned;
-}
-
-void use_tuning_log(LibrarySpec& spec, const CompileOptions& options) {
-  if (options.tuning_log.empty()) return;
-  std::map<std::pair<std::string, std::string>, Trace> traces;
-  for (const TunedKernel& kernel : find_tuned_kernels(spec, options))
-    traces.try_emplace({kernel.winner.workload, kernel.target}, kernel.trace);
   spec.schedules = [traces = std::move(traces), written = spec.schedules](const std::string& workload,
                                                                           const Target& target) {
     std::optional<ChosenSchedule> chosen = written ? written(workload, target) : std::nullopt;
@@ -152,6 +132,7 @@ void use_tuning_log(LibrarySpec& spec, const CompileOptions& options) {
       chosen = {.trace = found->second, .is_required = false};
     return chosen;
   };
+  return tuned;
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-#include "driver/input_files.h"
+#include "entry/input_files.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "driver/offload_text.h"
+#include "tools/report/offload_text.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,11 +1,9 @@
-#include "driver/kernel_list.h"
+#include "tools/report/kernel_list.h"
 
 #include <algorithm>
 #include <sstream>
 
 #include "codegen/schedule_chooser.h"
-#include "driver/errors.h"
-#include "driver/prepare.h"
 
 namespace kiln {
 namespace {
@@ -33,8 +31,7 @@ std::string annotated(const Trace& trace, const Names& algorithms) {
 
 }  // namespace
 
-KernelList::KernelList(const std::filesystem::path& model, const CompileOptions& options) try
-    : spec_(prepare_library(model, options)), workloads_(list_workloads(spec_)) {
+KernelList::KernelList(LibrarySpec spec) : spec_(std::move(spec)), workloads_(list_workloads(spec_)) {
   ScheduleChooser chooser(spec_);
   for (const Workload& workload : workloads_) {
     const Binding& first = *workload.calls.front();
@@ -52,8 +49,6 @@ KernelList::KernelList(const std::filesystem::path& model, const CompileOptions&
     }
     entries_.push_back(std::move(entry));
   }
-} catch (...) {
-  rethrow_as_kiln_error();
 }
 
 std::vector<const KernelList::Entry*> KernelList::find(const std::string& name) const {
@@ -96,13 +91,6 @@ std::string KernelList::schedule_text(const Entry& entry, bool explained) const 
   text += fmt::format("kernel {} for {}\n{}", entry.workload, entry.target, annotated(entry.trace, algorithms(entry)));
   if (explained) text += commented("Loops", show(entry, KernelView::kLoops));
   return text;
-}
-
-void KernelList::build(const std::filesystem::path& library, decltype(LibrarySpec::progress) progress) const {
-  LibrarySpec quiet = spec_;
-  quiet.progress = std::move(progress);
-  quiet.warn = {};  // Listing has said it all.
-  build_library(quiet, library);
 }
 
 }  // namespace kiln

@@ -1,0 +1,48 @@
+#include "driver/pipeline.h"
+
+#include <utility>
+
+#include "passes/partition.h"
+#include "passes/passes.h"
+
+namespace kiln {
+
+PlacedFunction optimize(Function function, const Target& target, const Plan& plan, std::string_view last,
+                        const std::function<void()>& after_each) {
+  for (const Pass* pass : all_passes()) {
+    if (!plan.disabled_passes.contains(pass->name)) function = pass->body(function, target);
+    if (after_each) after_each();
+    if (pass->name == last) return {.function = std::move(function)};
+  }
+  if (!plan.kept_on_cpu.empty()) keep_on_cpu(function, plan.kept_on_cpu, target);
+  return place(function, !plan.disabled_passes.contains(kViewsPass), target);
+}
+
+LibrarySpec prepare_library(Modules modules, const Plan& plan) {
+  const Module& usual = modules.back().front();
+  LibrarySpec spec{.inputs = usual.inputs,
+                   .outputs = usual.outputs,
+                   .remarks = usual.remarks,
+                   .prefix = plan.prefix,
+                   .cache = plan.cache,
+                   .progress = plan.progress,
+                   .warn = plan.warn};
+  size_t steps = 0, done = 0;
+  for (const std::vector<Module>& cases : modules) steps += plan.targets.size() * cases.size() * list_passes().size();
+  const auto step = [&] { plan.report("optimizing", ++done, steps); };
+  plan.report("optimizing", 0, steps);
+
+  for (const Target& target : plan.targets) {
+    for (std::vector<Module>& cases : modules) {
+      for (Module& module : cases) {
+        Function function = &target == &plan.targets.back() ? std::exchange(module.main, {}) : module.main;
+        PlacedFunction code = optimize(std::move(function), target, plan, kViewsPass, step);
+        spec.versions.push_back({std::move(code), target, &module != &cases.front()});
+        step();
+      }
+    }
+  }
+  return spec;
+}
+
+}  // namespace kiln
