@@ -1,25 +1,23 @@
 // Activations that are formulas of other elementwise operators. ONNX defines most as functions too, but only from
 // opset 16 or 18 on, and some of those lose precision or overflow.
-#include <numbers>
-
+#include "ir/compose/activation.h"
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/converter.h"
-#include "frontends/onnx/term.h"
 #include "ir/ops/movement.h"
 
 namespace kiln::onnx_frontend {
 namespace {
 
-Term first_input(Node& node) { return {node.builder(), node.input(0)}; }
+Elementwise first_input(Node& node) { return {node.builder(), node.input(0)}; }
 
 Expr convert_leaky_relu(Node& node) {
-  const Term x = first_input(node);
+  const Elementwise x = first_input(node);
   return (x * node.real("alpha", 0.01F)).when(x < 0, x);
 }
 KILN_ONNX_CONVERTER("LeakyRelu", convert_leaky_relu);
 
 Expr convert_prelu(Node& node) {
-  const Term x = first_input(node);
+  const Elementwise x = first_input(node);
   Expr slope = node.input(1);
   // Before opset 7 a vector of slopes belongs to the channels.
   if (node.opset() < 7 && slope.rank() == 1 && x->rank() > 1) slope = along_axis(node.builder(), slope, 1, x->rank());
@@ -27,7 +25,7 @@ Expr convert_prelu(Node& node) {
 }
 KILN_ONNX_CONVERTER("PRelu", convert_prelu);
 
-Term clip_side(Node& node, const Term& x, std::string_view bound, int input, std::string_view op_name) {
+Elementwise clip_side(Node& node, const Elementwise& x, std::string_view bound, int input, std::string_view op_name) {
   if (node.has_input(input)) return x.apply(op_name, scalar_input(node, input, bound));
   return node.has(bound) ? x.apply(op_name, node.real(bound)) : x;
 }
@@ -37,60 +35,36 @@ Expr convert_clip(Node& node) {
 }
 KILN_ONNX_CONVERTER("Clip", convert_clip);
 
-Term hard_sigmoid(const Term& x, double alpha, double beta) { return (x * alpha + beta).clamp(0, 1); }
-
 Expr convert_hard_sigmoid(Node& node) {
   return hard_sigmoid(first_input(node), node.real("alpha", 0.2F), node.real("beta", 0.5F));
 }
 KILN_ONNX_CONVERTER("HardSigmoid", convert_hard_sigmoid);
 
 Expr convert_hard_swish(Node& node) {
-  const Term x = first_input(node);
+  const Elementwise x = first_input(node);
   return x * hard_sigmoid(x, 1.0 / 6, 0.5);
 }
 KILN_ONNX_CONVERTER("HardSwish", convert_hard_swish).since(14);
 
 Expr convert_gelu(Node& node) {
-  const Term x = first_input(node);
-  if (!node.choice<bool>("approximate", {{"none", false}, {"tanh", true}}, false))
-    return x * ((x * (std::numbers::sqrt2 / 2)).apply("erf") * 0.5 + 0.5);
-  // (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its precision in the left tail.
-  const double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * (x * (x * x * (scale * 0.044715) + scale)).apply("sigmoid");
+  return gelu(first_input(node), node.choice<bool>("approximate", {{"none", false}, {"tanh", true}}, false));
 }
 KILN_ONNX_CONVERTER("Gelu", convert_gelu).since(20);
-
-/// log(1 + exp(x)), without the overflow of exp.
-Term softplus(const Term& x) {
-  const Term tail = x.apply("abs").apply("neg").apply("exp").apply("log1p");
-  return x.apply("relu") + tail;
-}
 
 Expr convert_softplus(Node& node) { return softplus(first_input(node)); }
 KILN_ONNX_CONVERTER("Softplus", convert_softplus);
 
 Expr convert_mish(Node& node) {
   // With n = (1 + exp(x))^2 - 1, tanh(softplus(x)) is n / (n + 2). Past 20 it is 1 even in float64.
-  const Term x = first_input(node);
-  const Term e = x.apply("min", 20).apply("exp");
-  const Term n = e * (e + 2);
+  const Elementwise x = first_input(node);
+  const Elementwise e = x.apply("min", 20).apply("exp");
+  const Elementwise n = e * (e + 2);
   return x * (n / (n + 2));
 }
 KILN_ONNX_CONVERTER("Mish", convert_mish).since(18);
 
-Expr convert_softsign(Node& node) {
-  const Term x = first_input(node);
-  return x / (x.apply("abs") + 1);
-}
+Expr convert_softsign(Node& node) { return softsign(first_input(node)); }
 KILN_ONNX_CONVERTER("Softsign", convert_softsign);
-
-/// exp(x) - 1 for negative x. `expm1` is a call to libm, which would keep a whole fused kernel from vectorizing.
-Term exp_minus_one(const Term& x) {
-  const Term t = (x * 0.5).apply("tanh");
-  return (t + t) / (t.number(1) - t);
-}
-
-Term elu(const Term& x, double alpha) { return (exp_minus_one(x) * alpha).when(x < 0, x); }
 
 Expr convert_elu(Node& node) { return elu(first_input(node), node.real("alpha", 1.0F)); }
 KILN_ONNX_CONVERTER("Elu", convert_elu);
@@ -103,7 +77,7 @@ Expr convert_selu(Node& node) {
 KILN_ONNX_CONVERTER("Selu", convert_selu);
 
 Expr convert_thresholded_relu(Node& node) {
-  const Term x = first_input(node);
+  const Elementwise x = first_input(node);
   return x.when(x > node.real("alpha", 1.0F), 0);
 }
 KILN_ONNX_CONVERTER("ThresholdedRelu", convert_thresholded_relu);
@@ -126,10 +100,10 @@ KILN_ONNX_CONVERTER("ParametricSoftplus", convert_parametric_softplus);
 
 Expr convert_shrink(Node& node) {
   const DType dtype = node.input(0).dtype();
-  const Term x = first_input(node).cast(is_integer(dtype) ? DType::kF64 : dtype);
+  const Elementwise x = first_input(node).cast(is_integer(dtype) ? DType::kF64 : dtype);
   const float threshold = node.real("lambd", 0.5F);
   const float bias = node.real("bias", 0.0F);
-  const Term unless_below = (x - bias).when(x > threshold, 0);
+  const Elementwise unless_below = (x - bias).when(x > threshold, 0);
   return (x + bias).when(x < -threshold, unless_below).cast(dtype);
 }
 KILN_ONNX_CONVERTER("Shrink", convert_shrink).since(9);
@@ -138,9 +112,9 @@ std::vector<Expr> convert_dropout(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   if (node.has_input(2)) {
-    Term drops(b, scalar_input(node, 2, "training_mode"));
+    Elementwise drops(b, scalar_input(node, 2, "training_mode"));
     if (node.has_input(1) && !(drops->tracked() && drops->tracked()->front().is(0)))
-      drops = drops.apply("and", Term(b, scalar_input(node, 1, "ratio")).cast(DType::kF64).cast(DType::kBool));
+      drops = drops.apply("and", Elementwise(b, scalar_input(node, 1, "ratio")).cast(DType::kF64).cast(DType::kBool));
     b.require(negation(b.to_dims(drops).front()), "Dropout in training mode draws random numbers, which is unsupported",
               {}, "export the model in evaluation mode, or set training_mode to false or ratio to 0");
   }

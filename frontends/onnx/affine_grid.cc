@@ -1,8 +1,7 @@
 // ONNX defines AffineGrid as a function, but that body changes rank with the sizes: it squeezes away a batch of 1, and
 // its branches on a depth of 1 disagree.
 #include "frontends/onnx/converter.h"
-#include "frontends/onnx/graph/packing.h"
-#include "ir/ops/elementwise.h"
+#include "ir/compose/packing.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
 
@@ -12,9 +11,8 @@ namespace {
 /// The positions in [-1, 1] of `count` pixels.
 Expr pixel_centres(Builder& b, const Dim& count, bool align_corners, DType dtype) {
   const Expr span = op::cast(b, b.from_dims({align_corners ? max(count - 1, 1) : count}, {}), dtype);
-  Expr doubled = op::mul(b, op::cast(b, op::iota(b, count), dtype), Expr::scalar(dtype, 2));
-  if (!align_corners) doubled = op::add(b, doubled, Expr::scalar(dtype, 1));
-  return op::sub(b, op::div(b, doubled, span), Expr::scalar(dtype, 1));
+  const Elementwise doubled = Elementwise(b, op::iota(b, count)).cast(dtype) * 2;
+  return (align_corners ? doubled : doubled + 1) / span - 1;
 }
 
 Expr convert_affine_grid(Node& node) {

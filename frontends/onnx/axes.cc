@@ -90,7 +90,7 @@ Expr along_axis(Builder& b, const Expr& vector, int axis, int rank) {
   return op::reshape(b, vector, std::move(shape));
 }
 
-Term positions_along(Builder& b, const Expr& x, int axis) {
+Elementwise positions_along(Builder& b, const Expr& x, int axis) {
   return {b, along_axis(b, op::iota(b, x.dim(axis)), axis, x.rank())};
 }
 

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "frontends/onnx/converter.h"
-#include "frontends/onnx/term.h"
 
 namespace kiln::onnx_frontend {
 
@@ -37,6 +36,6 @@ Shape with_unit_axes(const Shape& shape, const std::vector<Dim>& axes);
 Expr along_axis(Builder& b, const Expr& vector, int axis, int rank);
 
 /// Each element's index on `axis`, shaped to broadcast over `x`.
-Term positions_along(Builder& b, const Expr& x, int axis);
+Elementwise positions_along(Builder& b, const Expr& x, int axis);
 
 }  // namespace kiln::onnx_frontend

@@ -1,7 +1,6 @@
 // Changes of element type, with or without a scale.
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/graph/importer.h"
-#include "frontends/onnx/term.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/quantized.h"
 
@@ -74,11 +73,11 @@ Expr repeat_blocks(Builder& b, const Expr& entries, const Expr& x, int axis, int
   }
   AxisAttrs attrs;
   attrs.axis = axis;
-  return b.call("gather", {entries, Term(b, op::iota(b, x.dim(axis))) / static_cast<double>(block)}, attrs);
+  return b.call("gather", {entries, Elementwise(b, op::iota(b, x.dim(axis))) / static_cast<double>(block)}, attrs);
 }
 
 /// The scale or the zero point, shaped to broadcast over the first input.
-Term quantization_parameter(Node& node, int input, std::string_view name) {
+Elementwise quantization_parameter(Node& node, int input, std::string_view name) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   const Expr entries = node.input(input);
@@ -105,15 +104,15 @@ Expr zero_point(Node& node, DType dtype) {
   return node.has_input(2) ? Expr(quantization_parameter(node, 2, "zero point")) : Expr::scalar(dtype, 0);
 }
 
-Term divide_by_scale(Node& node) {
-  const Term x(node.builder(), node.input(0));
-  const Term scale = quantization_parameter(node, 1, "scale");
+Elementwise divide_by_scale(Node& node) {
+  const Elementwise x(node.builder(), node.input(0));
+  const Elementwise scale = quantization_parameter(node, 1, "scale");
   const bool share_a_float = x->dtype() == scale->dtype() && is_float(x->dtype());
   const DType precision = optional_type(node, "precision", share_a_float ? x->dtype() : DType::kF32);
   if (!is_float(precision)) throw error("precision is {}", precision).help("name a float type");
   const DType working = precision == DType::kF64 ? precision : DType::kF32;
-  const auto rounded = [&](const Term& term) { return term.cast(precision).cast(working); };
-  const Term dividend = rounded(x);
+  const auto rounded = [&](const Elementwise& term) { return term.cast(precision).cast(working); };
+  const Elementwise dividend = rounded(x);
   return rounded(dividend / rounded(scale));
 }
 
@@ -129,7 +128,7 @@ Expr convert_quantize_linear(Node& node) {
     const Expr scale = quantization_parameter(node, 1, "scale");
     return op::quantize(node.builder(), node.input(0), scale, zero_point(node, to));
   }
-  Term y = divide_by_scale(node);
+  Elementwise y = divide_by_scale(node);
   if (is_integer(to)) y = y.apply("round");
   if (node.has_input(2)) y = y + quantization_parameter(node, 2, "zero point").cast(y->dtype());
   if (is_integer(to)) {
@@ -149,7 +148,7 @@ Expr convert_dequantize_linear(Node& node) {
     const Expr scale = quantization_parameter(node, 1, "scale").cast(DType::kF32);
     return op::cast(node.builder(), op::dequantize(node.builder(), q, scale, zero_point(node, q.dtype())), to);
   }
-  Term y = Term(node.builder(), q).cast(DType::kF32);
+  Elementwise y = Elementwise(node.builder(), q).cast(DType::kF32);
   if (node.has_input(2)) y = y - quantization_parameter(node, 2, "zero point").cast(DType::kF32);
   return (y * quantization_parameter(node, 1, "scale").cast(DType::kF32)).cast(to);
 }

@@ -8,33 +8,6 @@
 namespace kiln::onnx_frontend {
 namespace {
 
-/// Keeps the number of calls that one node becomes small.
-constexpr int64_t kMostPlanes = 16;
-
-template <typename Items>
-Items all_but_first(const Items& items) {
-  return Items(items.begin() + 1, items.end());
-}
-
-/// A 3D convolution is a sum of 2D ones, one for each plane of the kernel, with the depth as part of the batch. Those
-/// run on the tuned kernels.
-Expr convolve_by_planes(Builder& b, const Expr& x, const Expr& w, const Window& window, int64_t groups) {
-  const Window plane = {all_but_first(window.taps), all_but_first(window.strides), all_but_first(window.dilations),
-                        all_but_first(window.before), all_but_first(window.after)};
-  const Dim depth = count_windows(b, x.dim(1), window.before[0] + window.after[0], window.span(0), window.strides[0]);
-  const Expr padded =
-      op::pad(b, x, {0, window.before[0], 0, 0, 0}, {0, window.after[0], 0, 0, 0}, Expr::scalar(x.dtype(), 0));
-  Expr sum;
-  for (int64_t tap = 0; tap < window.taps[0].value(); ++tap) {
-    const Expr slices = op::slice_axis(b, padded, 1, tap * window.dilations[0], depth, window.strides[0]);
-    const Expr images = op::reshape(b, slices, {x.dim(0) * depth, x.dim(2), x.dim(3), x.dim(4)});
-    const Expr filters = op::squeeze(b, op::slice_axis(b, w, 2, tap, 1), 2);
-    const Expr term = b.call("conv", {images, filters}, conv_attrs(plane, groups));
-    sum = sum ? op::add(b, term, sum) : term;
-  }
-  return op::reshape(b, sum, {x.dim(0), depth, sum.dim(1), sum.dim(2), sum.dim(3)});
-}
-
 /// A kernel reads the image even for a tap in the padding, so an axis that may be empty, and has padding enough for a
 /// window, is padded beforehand. `filler` has rank 0.
 Expr pad_empty_axes(const Node& node, const Expr& image, const Expr& filler, Window& window) {
@@ -86,23 +59,6 @@ Expr read_bias(const Node& node, int index, const Dim& channels) {
   return bias;
 }
 
-ConvAttrs conv_attrs(const Window& window, int64_t groups) {
-  ConvAttrs attrs;
-  attrs.strides = window.strides;
-  attrs.dilations = window.dilations;
-  attrs.before = window.before;
-  attrs.after = window.after;
-  attrs.groups = groups;
-  return attrs;
-}
-
-Expr convolve_image(Builder& b, const Expr& image, const Expr& w, const Window& window, int64_t groups) {
-  if (window.rank() == 3 && w.dtype() == DType::kF32 && is_static(w.shape()) && w.dim(2).value() <= kMostPlanes) {
-    return convolve_by_planes(b, image, w, window, groups);
-  }
-  return b.call("conv", {image, w}, conv_attrs(window, groups));
-}
-
 Expr convolve(const Node& node, const Expr& x, const Expr& w, const Expr& bias, const Expr& zero) {
   Builder& b = node.builder();
   const Shape taps = read_taps(node, x, w);
@@ -123,7 +79,49 @@ Expr convert_conv(Node& node) {
   return convolve(node, node.input(0), w, read_bias(node, 2, w.dim(0)));
 }
 
+/// `before` and `after` say how much is cut from the whole result.
+Window read_transposed_window(const Node& node, const Shape& taps, const Shape& sizes) {
+  Window window = read_explicit_window(node, taps);
+  const AutoPad auto_pad = read_auto_pad(node);
+  const bool same = auto_pad == AutoPad::kSameUpper || auto_pad == AutoPad::kSameLower;
+  const Ints extra = read_window_list(node, "output_padding", sizes.size(), 0);
+  Ints wanted;
+  if (const size_t stated = node.integers("output_shape").size(); stated > 0) {
+    // Old versions of PyTorch and Caffe2 write N and C too.
+    wanted = read_window_list(node, "output_shape", stated == sizes.size() + 2 ? stated : sizes.size(), 0);
+    wanted.erase(wanted.begin(), wanted.end() - window.rank());
+  }
+  for (int i = 0; i < window.rank(); ++i) {
+    if (same || !wanted.empty()) {
+      const Dim size = wanted.empty() ? sizes[i] * window.strides[i] : Dim(wanted[i]);
+      const Dim total = (sizes[i] - 1) * window.strides[i] + window.span(i) + extra[i] - size;
+      window.before[i] = floor_div(max(total, 0) + (auto_pad == AutoPad::kSameUpper ? 0 : 1), 2);
+      window.after[i] = total - window.before[i];
+    } else if (auto_pad == AutoPad::kValid) {
+      window.before[i] = window.after[i] = 0;
+    }
+    window.after[i] = window.after[i] - extra[i];
+  }
+  return window;
+}
+
+Expr convert_conv_transpose(Node& node) {
+  Builder& b = node.builder();
+  const Expr x = node.input(0);
+  const Shape taps = read_taps(node, x, node.input(1));
+  const Window window = read_transposed_window(node, taps, spatial_sizes(x)).for_image();
+  const Expr w = with_two_spatial_axes(b, node.input(1));
+  const int64_t groups = read_groups(node);
+  b.require(equal(x.dim(1), w.dim(0)), "the input has {} channels, but the weight is for {}", {x.dim(1), w.dim(0)},
+            "give an input with the weight's channels on axis 1, or export again with a weight that fits");
+  b.require(equal(floor_mod(w.dim(0), groups), 0), "{} channels do not divide into {} groups", {w.dim(0), groups},
+            "choose a group that divides the channels");
+  const Expr bias = read_bias(node, 2, w.dim(1) * groups);
+  return from_image(b, convolve_image_transposed(b, to_image(b, x), w, bias, window, groups), x.rank());
+}
+
 KILN_ONNX_CONVERTER("Conv", convert_conv);
+KILN_ONNX_CONVERTER("ConvTranspose", convert_conv_transpose);
 
 }  // namespace
 }  // namespace kiln::onnx_frontend

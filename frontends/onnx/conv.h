@@ -1,7 +1,6 @@
 #pragma once
 
 #include "frontends/onnx/window.h"
-#include "ir/ops/linear.h"
 
 namespace kiln::onnx_frontend {
 
@@ -11,9 +10,6 @@ int64_t read_groups(const Node& node);
 Shape read_taps(const Node& node, const Expr& x, const Expr& w);
 /// The input `index`, checked to have one value for each of `channels`; null if there is none.
 Expr read_bias(const Node& node, int index, const Dim& channels);
-ConvAttrs conv_attrs(const Window& window, int64_t groups);
-/// Convolves a channels-last image.
-Expr convolve_image(Builder& b, const Expr& image, const Expr& w, const Window& window, int64_t groups);
 
 /// Convolves as the node's attributes say. `bias` may be null. With a `zero` point, it is an integer_conv.
 Expr convolve(const Node& node, const Expr& x, const Expr& w, const Expr& bias, const Expr& zero = {});

@@ -9,9 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "ir/builder.h"
+#include "ir/compose/elementwise.h"
 
 namespace kiln::onnx_frontend {
+
+// The lowerings that all frontends share are the converters' vocabulary.
+using namespace compose;
 
 /// What a converter sees of an ONNX node. A missing or mistyped input or attribute throws an Error, and the importer
 /// adds the node and its operands' types to every Error that a converter lets out.

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "frontends/onnx/converter.h"
-#include "frontends/onnx/term.h"
 #include "ir/ops/movement.h"
 
 namespace kiln::onnx_frontend {
@@ -42,8 +41,8 @@ Converter& swapped(const std::string& op_type, const char* name) {
   });
 }
 
-Term fold_inputs(Node& node, std::string_view name) {
-  Term result(node.builder(), node.input(0));
+Elementwise fold_inputs(Node& node, std::string_view name) {
+  Elementwise result(node.builder(), node.input(0));
   for (int k = 1; k < node.input_count(); ++k) result = result.apply(name, node.input(k));
   return result;
 }
@@ -119,13 +118,13 @@ Expr convert_mean(Node& node) { return fold_inputs(node, "add") / node.input_cou
 KILN_ONNX_CONVERTER("Mean", convert_mean);
 
 Expr convert_reciprocal(Node& node) {
-  const Term x(node.builder(), node.input(0));
+  const Elementwise x(node.builder(), node.input(0));
   return x.number(1) / x;
 }
 KILN_ONNX_CONVERTER("Reciprocal", convert_reciprocal);
 
 Expr convert_erf(Node& node) {
-  const Term x(node.builder(), node.input(0));
+  const Elementwise x(node.builder(), node.input(0));
   return x.cast(is_integer(x->dtype()) ? DType::kF64 : x->dtype()).apply("erf").cast(x->dtype());
 }
 KILN_ONNX_CONVERTER("Erf", convert_erf).since(9);
@@ -133,10 +132,10 @@ KILN_ONNX_CONVERTER("Erf", convert_erf).since(9);
 Expr convert_mod(Node& node) {
   if (node.flag("fmod")) return apply_binary(node, "rem");
   if (!is_float(node.input(0).dtype())) return apply_binary(node, "mod");
-  const Term divisor(node.builder(), node.input(1));
-  const Term rest(node.builder(), apply_binary(node, "rem"));
-  const Term floored = (rest + divisor).when((rest < 0).apply("xor", divisor < 0), rest);
-  const Term signed_zero = rest.apply("abs") * divisor.apply("sign");
+  const Elementwise divisor(node.builder(), node.input(1));
+  const Elementwise rest(node.builder(), apply_binary(node, "rem"));
+  const Elementwise floored = (rest + divisor).when((rest < 0).apply("xor", divisor < 0), rest);
+  const Elementwise signed_zero = rest.apply("abs") * divisor.apply("sign");
   return signed_zero.when(rest.apply("equal", 0), floored);
 }
 KILN_ONNX_CONVERTER("Mod", convert_mod).since(10);
@@ -144,10 +143,10 @@ KILN_ONNX_CONVERTER("Mod", convert_mod).since(10);
 Expr convert_bit_shift(Node& node) {
   if (!node.has("direction")) throw error("the attribute direction is missing").help("set it to LEFT or RIGHT");
   if (node.choice<bool>("direction", {{"LEFT", true}, {"RIGHT", false}}, true)) return apply_binary(node, "shift_left");
-  const Term x(node.builder(), node.input(0));
+  const Elementwise x(node.builder(), node.input(0));
   if (!is_signed_integer(x->dtype())) return apply_binary(node, "shift_right");
   // `shift_right` fills with zeros, so a negative number is shifted as its complement.
-  const Term fill = x.number(-1).when(x < 0, 0);
+  const Elementwise fill = x.number(-1).when(x < 0, 0);
   return x.apply("xor", fill).apply("shift_right", node.input(1)).apply("xor", fill);
 }
 KILN_ONNX_CONVERTER("BitShift", convert_bit_shift).since(11);
@@ -167,8 +166,8 @@ DType power_type(DType base, DType exponent) {
 }
 
 Expr convert_pow(Node& node) {
-  const Term base(node.builder(), node.input(0));
-  const Term exponent(node.builder(), second_operand(node));
+  const Elementwise base(node.builder(), node.input(0));
+  const Elementwise exponent(node.builder(), second_operand(node));
   // Exporters spell out layer normalization with a square, and GELU with a cube.
   const std::optional<double> known = constant_exponent(base, exponent);
   if (known == 1.0) return base;
@@ -182,8 +181,8 @@ KILN_ONNX_CONVERTER("Pow", convert_pow);
 Expr convert_where(Node& node) { return op::where(node.builder(), node.input(0), node.input(1), node.input(2)); }
 KILN_ONNX_CONVERTER("Where", convert_where).since(9).keeps_narrow_floats();
 
-Term widened_input(Node& node) {
-  const Term x(node.builder(), node.input(0));
+Elementwise widened_input(Node& node) {
+  const Elementwise x(node.builder(), node.input(0));
   return is_storage_only(x->dtype()) ? x.cast(DType::kF32) : x;
 }
 
@@ -191,7 +190,7 @@ Expr convert_is_nan(Node& node) { return widened_input(node).apply("is_nan"); }
 KILN_ONNX_CONVERTER("IsNaN", convert_is_nan).since(9);
 
 Expr convert_is_inf(Node& node) {
-  const Term x = widened_input(node);
+  const Elementwise x = widened_input(node);
   const bool positive = node.flag("detect_positive", true);
   const bool negative = node.flag("detect_negative", true);
   if (positive && negative) return x.apply("is_inf");

@@ -3,7 +3,6 @@
 
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/converter.h"
-#include "frontends/onnx/term.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/sizes.h"
 
@@ -53,10 +52,11 @@ Dim float_range_count(Builder& b, const Expr& start, const Expr& limit, const Ex
   const std::optional<Dim> end = whole_number(b, limit);
   const std::optional<Dim> step = whole_number(b, delta);
   if (first && end && step) return range_count(b, *first, *end, *step);
-  const auto wide = [&](const Expr& x) { return Term(b, x).cast(DType::kF64); };
-  b.require(b.to_dims(Term(b, delta).cast(DType::kBool)).front(), "delta is 0", {}, "give a positive or negative step");
-  const Term span = wide(Term(b, limit) - start);
-  const Term count = (span / wide(delta)).apply("ceil").apply("relu").cast(DType::kI64);
+  const auto wide = [&](const Expr& x) { return Elementwise(b, x).cast(DType::kF64); };
+  b.require(b.to_dims(Elementwise(b, delta).cast(DType::kBool)).front(), "delta is 0", {},
+            "give a positive or negative step");
+  const Elementwise span = wide(Elementwise(b, limit) - start);
+  const Elementwise count = (span / wide(delta)).apply("ceil").apply("relu").cast(DType::kI64);
   return checked_size(b, b.to_dims(count).front(), "the number of elements");
 }
 
@@ -71,21 +71,21 @@ Expr convert_range(Node& node) {
   const Dim count = is_float(start.dtype())
                         ? float_range_count(b, start, limit, delta)
                         : range_count(b, b.to_dims(start).front(), b.to_dims(limit).front(), b.to_dims(delta).front());
-  return Term(b, op::iota(b, count)).cast(start.dtype()) * delta + start;
+  return Elementwise(b, op::iota(b, count)).cast(start.dtype()) * delta + start;
 }
 KILN_ONNX_CONVERTER("Range", convert_range).since(11);
 
 /// For each element of a matrix, how far to the right of the diagonal `k` it lies.
-Term diagonal_distance(Builder& b, const Expr& matrix, const Dim& k) {
-  const Term columns(b, op::iota(b, matrix.dim(-1)));
-  const Term rows(b, along_axis(b, op::iota(b, matrix.dim(-2)), 0, 2));
+Elementwise diagonal_distance(Builder& b, const Expr& matrix, const Dim& k) {
+  const Elementwise columns(b, op::iota(b, matrix.dim(-1)));
+  const Elementwise rows(b, along_axis(b, op::iota(b, matrix.dim(-2)), 0, 2));
   return columns - (rows + b.from_dims({within_index_range(k)}, {}));
 }
 
 Expr convert_eye_like(Node& node) {
   const Expr x = node.input(0);
   if (x.rank() != 2) throw error("the input is {}", x.type()).help("give a matrix");
-  const Term distance = diagonal_distance(node.builder(), x, node.integer("k", 0));
+  const Elementwise distance = diagonal_distance(node.builder(), x, node.integer("k", 0));
   return distance.apply("equal", 0).cast(node.dtype("dtype", x.dtype()));
 }
 KILN_ONNX_CONVERTER("EyeLike", convert_eye_like).since(9).keeps_narrow_floats();
@@ -94,8 +94,8 @@ Expr convert_trilu(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   if (x.rank() < 2) throw error("the input is {}", x.type()).help("give a matrix, or a batch of them");
-  const Term distance = diagonal_distance(b, x, node.has_input(1) ? single_integer(node, 1, "k") : 0);
-  const Term cleared = node.flag("upper", true) ? distance < 0 : distance > 0;
+  const Elementwise distance = diagonal_distance(b, x, node.has_input(1) ? single_integer(node, 1, "k") : 0);
+  const Elementwise cleared = node.flag("upper", true) ? distance < 0 : distance > 0;
   return op::where(b, cleared, op::zeros(b, {x.dtype(), {}}), x);
 }
 KILN_ONNX_CONVERTER("Trilu", convert_trilu).since(14).keeps_narrow_floats();
@@ -104,16 +104,16 @@ Expr convert_one_hot(Node& node) {
   Builder& b = node.builder();
   const int rank = node.input(0).rank() + 1;
   const int axis = node.axis(node.integer("axis", -1), rank);
-  const Term depth = Term(b, scalar_input(node, 1, "depth")).cast(DType::kI64);
+  const Elementwise depth = Elementwise(b, scalar_input(node, 1, "depth")).cast(DType::kI64);
   const Dim classes = checked_size(b, b.to_dims(depth).front(), "depth");
   const Expr values = node.input(2);
   b.require(equal(volume(values.shape()), 2), "values has {} elements", {volume(values.shape())},
             "give two: the off value, then the on value");
   const auto value = [&](int k) { return op::reshape(b, op::slice_axis(b, op::reshape(b, values, {2}), 0, k, 1), {}); };
 
-  Term indices = Term(b, op::unsqueeze(b, node.input(0), axis)).cast(DType::kI64);
+  Elementwise indices = Elementwise(b, op::unsqueeze(b, node.input(0), axis)).cast(DType::kI64);
   indices = (indices + depth).when(indices < 0, indices);
-  const Term is_on = indices.apply("equal", along_axis(b, op::iota(b, classes), axis, rank));
+  const Elementwise is_on = indices.apply("equal", along_axis(b, op::iota(b, classes), axis, rank));
   const Expr off = value(0);
   return op::where(b, is_on, value(1), off);
 }

@@ -3,7 +3,6 @@
 
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/converter.h"
-#include "frontends/onnx/term.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/movement.h"
 
@@ -22,7 +21,7 @@ Expr scatter_mean(Builder& b, const Expr& data, const Expr& updates, const Scatt
   expect_number(data.type(), "the data of a mean");
   const DType wide = is_float(dtype) ? DType::kF64 : is_signed_integer(dtype) ? DType::kI64 : DType::kU64;
   const auto ones = [&](const Expr& like) { return op::expand(b, Expr::scalar(wide, 1), like.shape()); };
-  const Term sum(b, scatter(op::cast(b, data, wide), op::cast(b, updates, wide), Combiner::kAdd));
+  const Elementwise sum(b, scatter(op::cast(b, data, wide), op::cast(b, updates, wide), Combiner::kAdd));
   const Expr count = scatter(ones(data), ones(updates), Combiner::kAdd);
   // Integers round down.
   return ((is_float(dtype) ? sum : sum - sum.apply("mod", count)) / count).cast(dtype);
@@ -77,13 +76,14 @@ Expr convert_scatter_nd(Node& node) {
 KILN_ONNX_CONVERTER("ScatterND", convert_scatter_nd).since(11).limits("The last axis of the indices must be static.");
 
 /// An input with one integer for each item of the batch, shaped to broadcast over `x`.
-Term per_batch_item(Node& node, int input, std::string_view name, const Expr& x, int batch_axis) {
+Elementwise per_batch_item(Node& node, int input, std::string_view name, const Expr& x, int batch_axis) {
   Builder& b = node.builder();
   const Expr entries = node.input(input);
   const Dim count = volume(entries.shape());
   b.require(equal(count, x.dim(batch_axis)), fmt::format("{} has {{}} entries for a batch of {{}}", name),
             {count, x.dim(batch_axis)}, "give one for each item of the batch");
-  return Term(b, along_axis(b, op::reshape(b, entries, {x.dim(batch_axis)}), batch_axis, x.rank())).cast(DType::kI64);
+  return Elementwise(b, along_axis(b, op::reshape(b, entries, {x.dim(batch_axis)}), batch_axis, x.rank()))
+      .cast(DType::kI64);
 }
 
 Expr convert_tensor_scatter(Node& node) {
@@ -100,7 +100,7 @@ Expr convert_tensor_scatter(Node& node) {
               "on axis {} the update has size {} and the cache {}", {k, update.dim(k), cache.dim(k)},
               "the update may be shorter on the sequence axis, and must match on the others");
 
-  Term positions = positions_along(b, update, axis);
+  Elementwise positions = positions_along(b, update, axis);
   if (node.has_input(2)) positions = positions + per_batch_item(node, 2, "write_indices", update, 0);
   if (node.choice<bool>("mode", {{"linear", false}, {"circular", true}}, false))
     positions = positions.apply("mod", b.from_dims({cache.dim(axis)}, {}));
@@ -122,10 +122,10 @@ Expr convert_reverse_sequence(Node& node) {
         .help("one must be 0 and the other 1");
   AxisAttrs attrs;
   attrs.axis = static_cast<int>(time_axis);
-  const Term lengths = per_batch_item(node, 1, "sequence_lens", x, static_cast<int>(batch_axis));
-  const Term time = positions_along(b, x, attrs.axis);
+  const Elementwise lengths = per_batch_item(node, 1, "sequence_lens", x, static_cast<int>(batch_axis));
+  const Elementwise time = positions_along(b, x, attrs.axis);
   // A length that is too long or negative leads to a source that is out of range.
-  const Term sources = (lengths - time - 1).when((time < lengths).apply("or", lengths < 0), time);
+  const Elementwise sources = (lengths - time - 1).when((time < lengths).apply("or", lengths < 0), time);
   op::check_indices(b, sources, {x.dim(time_axis)}, attrs.axis);
   return b.call("gather_elements", {x, op::expand(b, sources, x.shape())}, attrs);
 }

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "frontends/onnx/converter.h"
+#include "ir/compose/einsum.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/linear.h"
@@ -51,6 +52,8 @@ Expr convert_gemm(Node& node) {
   return op::cast(b, y, product.dtype());
 }
 
+Expr convert_einsum(Node& node) { return einsum(node.builder(), node.text("equation"), node.inputs()); }
+
 Expr convert_det(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
@@ -59,6 +62,7 @@ Expr convert_det(Node& node) {
 
 KILN_ONNX_CONVERTER("MatMul", convert_matmul);
 KILN_ONNX_CONVERTER("Gemm", convert_gemm);
+KILN_ONNX_CONVERTER("Einsum", convert_einsum).since(12);
 KILN_ONNX_CONVERTER("Det", convert_det).since(11);
 
 }  // namespace

@@ -1,54 +1,20 @@
 #include <algorithm>
 
 #include "frontends/onnx/converter.h"
-#include "frontends/onnx/lp_norm.h"
+#include "ir/compose/normalization.h"
 #include "ir/ops/checks.h"
-#include "ir/ops/elementwise.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
-#include "ir/ops/reduce.h"
 
 namespace kiln::onnx_frontend {
 namespace {
 
-constexpr float kDefaultEpsilon = 1e-5F;
-
-Expr number_like(const Expr& x, double value) { return Expr::scalar(x.dtype(), value); }
+float read_epsilon(const Node& node) { return node.real("epsilon", 1e-5F); }
 
 Ints axes_from(int first, int rank) {
   Ints axes = identity_permutation(rank);
   axes.erase(axes.begin(), axes.begin() + first);
   return axes;
-}
-
-struct Moments {
-  Expr mean, variance;
-};
-
-Moments moments(Builder& b, const Expr& x, const Ints& axes) {
-  const Expr mean = op::reduce(b, x, Reducer::kMean, axes);
-  const Expr deviation = op::sub(b, x, mean);
-  return {mean, op::reduce(b, op::mul(b, deviation, deviation), Reducer::kMean, axes)};
-}
-
-Expr standard_deviation(const Node& node, const Expr& variance) {
-  Builder& b = node.builder();
-  const Expr epsilon = number_like(variance, node.real("epsilon", kDefaultEpsilon));
-  return op::elementwise(b, "sqrt", {op::add(b, variance, epsilon)});
-}
-
-/// Normalises each row of `x`, seen as having the shape `rows`.
-Expr normalize_rows(const Node& node, const Expr& x, const Shape& rows) {
-  Builder& b = node.builder();
-  NormalizeAttrs attrs;
-  attrs.epsilon = node.real("epsilon", kDefaultEpsilon);
-  return op::reshape(b, b.call("normalize", {op::reshape(b, x, rows)}, attrs), x.shape());
-}
-
-Shape flattened_from(const Shape& shape, int axis) {
-  Shape rows(shape.begin(), shape.begin() + axis);
-  rows.push_back(volume(Shape(shape.begin() + axis, shape.end())));
-  return rows;
 }
 
 /// An input with one value for each channel of `x`, in the type of `x` and shaped to broadcast against it.
@@ -67,17 +33,9 @@ Expr per_channel(const Node& node, int index, std::string_view name, const Expr&
   return op::reshape(b, op::cast(b, values, x.dtype()), shape);
 }
 
-Expr scale_and_shift(Builder& b, const Expr& x, const Expr& scale, const Expr& shift) {
-  return op::add(b, op::mul(b, x, scale), shift);
-}
-
-/// One multiplication and one addition of `x`, so that constant statistics fold into a convolution's weights.
-Expr batch_normalize(const Node& node, const Expr& x, const Moments& statistics) {
-  Builder& b = node.builder();
+Expr apply_statistics(const Node& node, const Expr& x, const Moments& statistics) {
   const Expr gamma = per_channel(node, 1, "scale", x);
-  const Expr beta = per_channel(node, 2, "B", x);
-  const Expr scale = op::div(b, gamma, standard_deviation(node, statistics.variance));
-  return scale_and_shift(b, x, scale, op::sub(b, beta, op::mul(b, statistics.mean, scale)));
+  return batch_normalize(node.builder(), x, statistics, gamma, per_channel(node, 2, "B", x), read_epsilon(node));
 }
 
 std::vector<Expr> convert_batch_normalization(Node& node) {
@@ -91,7 +49,7 @@ std::vector<Expr> convert_batch_normalization(Node& node) {
     if (node.wants_output(1) || node.wants_output(2)) {
       throw error("running statistics are outputs only in training mode").help("remove them, or set training_mode");
     }
-    return {batch_normalize(node, x, running)};
+    return {apply_statistics(node, x, running)};
   }
 
   Ints axes = {0};
@@ -99,10 +57,10 @@ std::vector<Expr> convert_batch_normalization(Node& node) {
   const Moments current = moments(b, x, axes);
   const double momentum = node.real("momentum", 0.9F);
   const auto blend = [&](const Expr& old, const Expr& now) {
-    const Expr kept = op::mul(b, old, number_like(x, momentum));
-    return op::add(b, kept, op::mul(b, now, number_like(x, 1 - momentum)));
+    const Elementwise kept = Elementwise(b, old) * momentum;
+    return kept + Elementwise(b, now) * (1 - momentum);
   };
-  std::vector<Expr> results = {batch_normalize(node, x, current), blend(running.mean, current.mean),
+  std::vector<Expr> results = {apply_statistics(node, x, current), blend(running.mean, current.mean),
                                blend(running.variance, current.variance), current.mean, current.variance};
   results.resize(std::min<size_t>(results.size(), node.output_count()));
   const Expr model = node.input(3);
@@ -135,13 +93,13 @@ std::vector<Expr> convert_layer_normalization(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   const int axis = node.axis(node.integer("axis", -1), x.rank());
-  Expr y = scale_normalized(node, normalize_rows(node, x, flattened_from(x.shape(), axis)));
+  Expr y = scale_normalized(node, normalize_rows(b, x, flattened_from(x.shape(), axis), read_epsilon(node)));
   if (node.has_input(2)) y = op::add(b, y, broadcast_parameter(node, 2, "B", x));
   if (!node.wants_output(1) && !node.wants_output(2)) return {y};
 
   const DType stash = node.dtype("stash_type", DType::kF32);
   const Moments statistics = moments(b, x, axes_from(axis, x.rank()));
-  const Expr inverse = op::div(b, number_like(x, 1), standard_deviation(node, statistics.variance));
+  const Expr inverse = Elementwise(b, x).number(1) / standard_deviation(b, statistics.variance, read_epsilon(node));
   std::vector<Expr> results = {y, op::cast(b, statistics.mean, stash), op::cast(b, inverse, stash)};
   results.resize(node.output_count());
   return results;
@@ -151,8 +109,7 @@ std::vector<Expr> convert_simplified_layer_normalization(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   const Ints axes = axes_from(node.axis(node.integer("axis", -1), x.rank()), x.rank());
-  const Expr root = standard_deviation(node, op::reduce(b, op::mul(b, x, x), Reducer::kMean, axes));
-  const Expr inverse = op::div(b, number_like(x, 1), root);
+  const Expr inverse = inverse_root_mean_square(b, x, axes, read_epsilon(node));
   std::vector<Expr> results = {scale_normalized(node, op::mul(b, x, inverse))};
   if (node.wants_output(1)) results.push_back(op::cast(b, inverse, node.dtype("stash_type", DType::kF32)));
   return results;
@@ -175,15 +132,14 @@ Expr convert_mean_variance_normalization(Node& node) {
   const Moments statistics = moments(b, x, mean_variance_axes(node, x.rank()));
   Expr centered = op::sub(b, x, statistics.mean);
   if (!node.flag("normalize_variance", true)) return centered;
-  const Expr deviation = op::elementwise(b, "sqrt", {statistics.variance});
-  return op::div(b, centered, op::add(b, deviation, number_like(x, node.real("epsilon", 1e-9F))));
+  return op::div(b, centered, Elementwise(b, statistics.variance).apply("sqrt") + node.real("epsilon", 1e-9F));
 }
 
 Expr convert_image_scaler(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
   expect_rank_at_least(x.type(), 2, "the input");
-  Expr scaled = op::mul(b, x, number_like(x, node.real("scale", 1.0F)));
+  Expr scaled = Elementwise(b, x) * node.real("scale", 1.0F);
   const std::vector<float> bias = node.reals("bias");
   if (bias.empty()) return scaled;
   b.require(equal(x.dim(1), std::ssize(bias)), "bias has {} values for {} channels", {std::ssize(bias), x.dim(1)},
@@ -198,7 +154,7 @@ Expr convert_instance_normalization(Node& node) {
   expect_rank_at_least(x.type(), 2, "the input");
   const Expr scale = per_channel(node, 1, "scale", x);
   const Expr shift = per_channel(node, 2, "B", x);
-  return scale_and_shift(node.builder(), normalize_rows(node, x, flattened_from(x.shape(), 2)), scale, shift);
+  return normalize_rows(node.builder(), x, flattened_from(x.shape(), 2), read_epsilon(node)) * scale + shift;
 }
 
 Expr convert_group_normalization(Node& node) {
@@ -213,7 +169,7 @@ Expr convert_group_normalization(Node& node) {
   const Expr scaled = node.opset() < 21 ? op::reshape(b, x, rows) : x;
   const Expr scale = per_channel(node, 1, "scale", scaled);
   const Expr shift = per_channel(node, 2, "bias", scaled);
-  return op::reshape(b, scale_and_shift(b, normalize_rows(node, scaled, rows), scale, shift), x.shape());
+  return op::reshape(b, normalize_rows(b, scaled, rows, read_epsilon(node)) * scale + shift, x.shape());
 }
 
 Expr convert_lrn(Node& node) {
@@ -224,33 +180,15 @@ Expr convert_lrn(Node& node) {
   if (size < 1 || size > Dim::kMaxExtent / 2) {
     throw error("size is {}", size).help("give the number of channels to sum over");
   }
-  // The sum over neighbouring channels is a pool over an image whose rows are the pixels.
-  const Expr image = op::to_channels_last(b, x);
-  const Dim pixels = volume(Shape(image.shape().begin(), image.shape().end() - 1));
-  PoolAttrs attrs;
-  attrs.pooling = Pooling::kSum;
-  attrs.window = {size};
-  attrs.strides = attrs.dilations = {1};
-  attrs.before = {Dim((size - 1) / 2)};
-  attrs.after = {Dim(size / 2)};
-  const Expr squares = op::reshape(b, op::mul(b, image, image), {pixels, x.dim(1), 1});
-  const Expr sum = op::reshape(b, b.call("pool", {squares}, attrs), image.shape());
-  const Expr base = scale_and_shift(b, sum, number_like(x, node.real("alpha", 1e-4F) / static_cast<double>(size)),
-                                    number_like(x, node.real("bias", 1.0F)));
-  const Expr divisor = op::elementwise(b, "pow", {base, number_like(x, node.real("beta", 0.75F))});
-  return op::to_channels_first(b, op::div(b, image, divisor));
+  const LocalResponse response = {size, node.real("alpha", 1e-4F), node.real("beta", 0.75F), node.real("bias", 1.0F)};
+  return op::to_channels_first(b, normalize_locally(b, op::to_channels_last(b, x), response));
 }
 
 Expr convert_lp_normalization(Node& node) {
-  Builder& b = node.builder();
   const Expr x = node.input(0);
   const int64_t p = node.integer("p", 2);
   if (p != 1 && p != 2) throw error("p is {}, but ONNX defines only 1 and 2", p).help("use one of them");
-  const int axis = node.axis(node.integer("axis", -1), x.rank());
-  const Expr terms = norm_terms(b, x, static_cast<double>(p));
-  const Expr norm = norm_root(b, op::reduce(b, terms, Reducer::kSum, {axis}), static_cast<double>(p));
-  const Expr zero = number_like(x, 0);
-  return op::where(b, op::elementwise(b, "equal", {norm, zero}), zero, op::div(b, x, norm));
+  return normalize_by_norm(node.builder(), x, node.axis(node.integer("axis", -1), x.rank()), static_cast<double>(p));
 }
 
 KILN_ONNX_CONVERTER("BatchNormalization", convert_batch_normalization);

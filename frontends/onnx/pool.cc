@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "frontends/onnx/graph/cases.h"
-#include "frontends/onnx/lp_norm.h"
 #include "frontends/onnx/window.h"
+#include "ir/compose/normalization.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"

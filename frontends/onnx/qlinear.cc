@@ -1,7 +1,6 @@
 // The operators that ONNX Runtime's quantizer writes in its QOperator format. Each is a float operator between
 // `dequantize` and `quantize`, so the passes treat them as they do the QDQ format.
 #include "frontends/onnx/pool.h"
-#include "frontends/onnx/term.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
@@ -22,7 +21,7 @@ Expr zero_point(const Node& node, int index, DType dtype) {
 }
 
 /// The input `index`, whose scale and zero point follow it.
-Term real_input(const Node& node, int index) {
+Elementwise real_input(const Node& node, int index) {
   const Expr q = node.input(index);
   if (!is_byte(q.dtype())) throw error("input {} is {}", index, q.type()).help("quantize it to uint8 or int8");
   const Expr scale = single_value(node, index + 1);
@@ -36,24 +35,24 @@ Expr quantized(const Node& node, const Expr& y, int index, int like = 0) {
 }
 
 Expr convert_add(Node& node) {
-  const Term first = real_input(node, 0);
+  const Elementwise first = real_input(node, 0);
   return quantized(node, first + real_input(node, 3), 6);
 }
 
 Expr convert_mul(Node& node) {
-  const Term first = real_input(node, 0);
+  const Elementwise first = real_input(node, 0);
   return quantized(node, first * real_input(node, 3), 6);
 }
 
 Expr convert_sigmoid(Node& node) { return quantized(node, real_input(node, 0).apply("sigmoid"), 3); }
 
 Expr convert_leaky_relu(Node& node) {
-  const Term x = real_input(node, 0);
+  const Elementwise x = real_input(node, 0);
   return quantized(node, (x * node.real("alpha", 0.01F)).when(x < 0, x), 3);
 }
 
 Expr convert_where(Node& node) {
-  const Term first = real_input(node, 1);
+  const Elementwise first = real_input(node, 1);
   return quantized(node, op::where(node.builder(), node.input(0), first, real_input(node, 4)), 7, 1);
 }
 

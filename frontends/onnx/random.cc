@@ -6,7 +6,6 @@
 #include "frontends/onnx/converter.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/cumulate.h"
-#include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/sizes.h"
 
@@ -16,14 +15,12 @@ namespace {
 constexpr const char* kSeedLimit =
     "a seed repeats the draws each time the library is loaded, but not another runtime's";
 
-Expr real(double value) { return Expr::scalar(DType::kF64, value); }
-
-Expr draw(const Node& node, const Shape& shape) {
+Elementwise draw(const Node& node, const Shape& shape) {
   RandomAttrs attrs;
   attrs.shape = shape;
   attrs.seeded = node.has("seed");
   attrs.seed = std::bit_cast<uint32_t>(node.real("seed", 0.0F));
-  return node.builder().call("random", {}, attrs);
+  return {node.builder(), node.builder().call("random", {}, attrs)};
 }
 
 /// The operators whose names end in "Like" take the shape and the default type from their input.
@@ -35,30 +32,23 @@ TensorType result_type(const Node& node) {
 }
 
 Expr convert_uniform(Node& node) {
-  Builder& b = node.builder();
   const TensorType type = result_type(node);
   const double low = node.real("low", 0.0F);
-  const Expr spread = op::mul(b, draw(node, type.shape), real(node.real("high", 1.0F) - low));
-  return op::cast(b, op::add(b, spread, real(low)), type.dtype);
+  return (draw(node, type.shape) * (node.real("high", 1.0F) - low) + low).cast(type.dtype);
 }
 
 /// By the Box-Muller transform.
 Expr convert_normal(Node& node) {
-  Builder& b = node.builder();
   const TensorType type = result_type(node);
-  const Expr logarithm = op::elementwise(b, "log", {draw(node, type.shape)});
-  const Expr radius = op::elementwise(b, "sqrt", {op::mul(b, logarithm, real(-2))});
-  const Expr angle = op::mul(b, draw(node, type.shape), real(2 * std::numbers::pi));
-  const Expr standard = op::mul(b, radius, op::elementwise(b, "cos", {angle}));
-  const Expr spread = op::mul(b, standard, real(node.real("scale", 1.0F)));
-  return op::cast(b, op::add(b, spread, real(node.real("mean", 0.0F))), type.dtype);
+  const Elementwise radius = (draw(node, type.shape).apply("log") * -2).apply("sqrt");
+  const Elementwise standard = radius * (draw(node, type.shape) * (2 * std::numbers::pi)).apply("cos");
+  return (standard * node.real("scale", 1.0F) + node.real("mean", 0.0F)).cast(type.dtype);
 }
 
 Expr convert_bernoulli(Node& node) {
-  Builder& b = node.builder();
   const TensorType type = result_type(node);
-  const Expr chance = op::cast(b, node.input(0), DType::kF64);
-  return op::cast(b, op::elementwise(b, "less", {draw(node, type.shape), chance}), type.dtype);
+  const Expr chance = op::cast(node.builder(), node.input(0), DType::kF64);
+  return (draw(node, type.shape) < chance).cast(type.dtype);
 }
 
 /// A draw falls in the class whose number is how many of the cumulative probabilities lie below it.

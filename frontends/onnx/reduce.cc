@@ -3,7 +3,6 @@
 
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/converter.h"
-#include "frontends/onnx/term.h"
 #include "ir/ops/cumulate.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/sizes.h"
@@ -21,7 +20,7 @@ class Reduction {
     if (axes_.empty() && !node.flag("noop_with_empty_axes")) axes_ = to_shape(identity_permutation(rank_));
   }
 
-  Term operator()(Reducer reducer, const Expr& x) const {
+  Elementwise operator()(Reducer reducer, const Expr& x) const {
     if (is_static(axes_)) return {builder_, op::reduce(builder_, x, reducer, to_ints(axes_))};
     ReduceAttrs attrs;
     attrs.reducer = reducer;
@@ -36,30 +35,30 @@ class Reduction {
   std::vector<Dim> axes_;
 };
 
-using Formula = std::function<Term(const Reduction& reduce, const Term& x)>;
+using Formula = std::function<Elementwise(const Reduction& reduce, const Elementwise& x)>;
 
 void declare_reduce(const std::string& op_type, const Formula& formula) {
   Converter::declare(op_type, [formula](Node& node) -> Expr {
-    const Term x(node.builder(), node.input(0));
+    const Elementwise x(node.builder(), node.input(0));
     const Reduction reduction(node);
-    const Term y = formula(reduction, x).cast(x->dtype());
+    const Elementwise y = formula(reduction, x).cast(x->dtype());
     if (node.flag("keepdims", true)) return y;
     return op::reshape(node.builder(), y, without_axes(x->shape(), reduction.axes()));
   });
 }
 
 Formula plain(Reducer reducer) {
-  return [reducer](const Reduction& reduce, const Term& x) { return reduce(reducer, x); };
+  return [reducer](const Reduction& reduce, const Elementwise& x) { return reduce(reducer, x); };
 }
 
-Term as_float(const Term& x) { return is_integer(x->dtype()) ? x.cast(DType::kF64) : x; }
-Term sum_of_squares(const Reduction& reduce, const Term& x) { return reduce(Reducer::kSum, x * x); }
+Elementwise as_float(const Elementwise& x) { return is_integer(x->dtype()) ? x.cast(DType::kF64) : x; }
+Elementwise sum_of_squares(const Reduction& reduce, const Elementwise& x) { return reduce(Reducer::kSum, x * x); }
 
-Term log_sum_exp(const Reduction& reduce, const Term& given) {
+Elementwise log_sum_exp(const Reduction& reduce, const Elementwise& given) {
   // Shifting by the maximum keeps exp from overflowing. An infinite shift would give NaN.
-  const Term x = as_float(given);
-  const Term greatest = reduce(Reducer::kMax, x);
-  const Term shift = x.number(0).when(greatest.apply("is_inf"), greatest);
+  const Elementwise x = as_float(given);
+  const Elementwise greatest = reduce(Reducer::kMax, x);
+  const Elementwise shift = x.number(0).when(greatest.apply("is_inf"), greatest);
   return reduce(Reducer::kSum, (x - shift).apply("exp")).apply("log") + shift;
 }
 
@@ -72,11 +71,11 @@ bool declare_reductions() {
   declare_reduce("ReduceSumSquare", sum_of_squares);
   declare_reduce("ReduceLogSumExp", log_sum_exp);
   declare_reduce("ReduceL1",
-                 [](const Reduction& reduce, const Term& x) { return reduce(Reducer::kSum, x.apply("abs")); });
-  declare_reduce("ReduceL2", [](const Reduction& reduce, const Term& x) {
+                 [](const Reduction& reduce, const Elementwise& x) { return reduce(Reducer::kSum, x.apply("abs")); });
+  declare_reduce("ReduceL2", [](const Reduction& reduce, const Elementwise& x) {
     return sum_of_squares(reduce, as_float(x)).apply("sqrt");
   });
-  declare_reduce("ReduceLogSum", [](const Reduction& reduce, const Term& x) {
+  declare_reduce("ReduceLogSum", [](const Reduction& reduce, const Elementwise& x) {
     return reduce(Reducer::kSum, as_float(x)).apply("log");
   });
   return true;
@@ -84,17 +83,17 @@ bool declare_reductions() {
 [[maybe_unused]] const bool kDeclared = declare_reductions();
 
 /// The first or last position of the extreme along `axis`, which keeps size 1. NaN is the extreme, as in numpy.
-Expr extreme_position(Builder& b, const Term& x, int axis, Reducer extreme, bool last) {
-  Term is_extreme = x.apply("equal", op::reduce(b, x, extreme, {axis}));
+Expr extreme_position(Builder& b, const Elementwise& x, int axis, Reducer extreme, bool last) {
+  Elementwise is_extreme = x.apply("equal", op::reduce(b, x, extreme, {axis}));
   if (is_float(x->dtype())) is_extreme = is_extreme.apply("or", x.apply("is_nan"));
   const Expr never_chosen = b.from_dims({last ? 0 : x->dim(axis) - 1}, {});
-  const Term candidates = positions_along(b, x, axis).when(is_extreme, never_chosen);
+  const Elementwise candidates = positions_along(b, x, axis).when(is_extreme, never_chosen);
   return op::reduce(b, candidates, last ? Reducer::kMax : Reducer::kMin, {axis});
 }
 
 Expr convert_arg_extreme(Node& node, Reducer extreme) {
   Builder& b = node.builder();
-  const Term x(b, node.input(0));
+  const Elementwise x(b, node.input(0));
   const int axis = node.axis(node.integer("axis", 0), x->rank());
   const Shape others = without_axes(x->shape(), {axis});
   b.require(either(less(0, x->dim(axis)), equal(volume(others), 0)), "axis {} is empty, so it has no extreme", {axis},
@@ -116,7 +115,7 @@ Expr convert_hardmax(Node& node) {
   const bool flattens = node.opset() < 13;
   const int axis = node.axis(node.integer("axis", flattens ? 1 : -1), x.rank());
   const Shape flat = joined(axes_between(x.shape(), 0, axis), {volume(axes_between(x.shape(), axis, x.rank()))});
-  const Term rows(b, flattens ? op::reshape(b, x, flat) : x);
+  const Elementwise rows(b, flattens ? op::reshape(b, x, flat) : x);
   const Expr winner = extreme_position(b, rows, axis, Reducer::kMax, false);
   return op::reshape(b, positions_along(b, rows, axis).apply("equal", winner).cast(x.dtype()), x.shape());
 }
@@ -143,7 +142,7 @@ Expr convert_cumulate(Node& node, Reducer reducer) {
   };
   y = oriented(y);
   if (node.flag("exclusive"))
-    y = op::pad(b, y, {0, 1, 0}, {0, -1, 0}, Term(b, y).number(reducer == Reducer::kProduct ? 1 : 0));
+    y = op::pad(b, y, {0, 1, 0}, {0, -1, 0}, Elementwise(b, y).number(reducer == Reducer::kProduct ? 1 : 0));
   CumulateAttrs attrs;
   attrs.reducer = reducer;
   attrs.axis = 1;

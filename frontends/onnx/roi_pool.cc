@@ -1,5 +1,4 @@
 // MaxRoiPool. ONNX does not say where a bin's edges lie, so they are ONNX Runtime's, which are Caffe's.
-#include "frontends/onnx/term.h"
 #include "frontends/onnx/window.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/linear.h"
@@ -10,17 +9,17 @@
 namespace kiln::onnx_frontend {
 namespace {
 
-Term round_half_away_from_zero(const Term& x) {
-  const Term magnitude = x.apply("abs");
-  const Term whole = magnitude.apply("floor");
+Elementwise round_half_away_from_zero(const Elementwise& x) {
+  const Elementwise magnitude = x.apply("abs");
+  const Elementwise whole = magnitude.apply("floor");
   return whole.when(magnitude - whole < 0.5, whole + 1) * x.apply("sign");
 }
 
 /// Divides each region's pixels from `first` to `last`, which are [R, 1, 1], into `bins` that may overlap. Gives
 /// i32[R, 2, bins]: where each starts and ends on an axis of `size`.
-Expr bin_edges(Builder& b, const Term& first, const Term& last, int64_t bins, const Dim& size) {
-  const Term bin_size = (last - first + 1).apply("max", 1) / static_cast<double>(bins);
-  const Term number = Term(b, op::reshape(b, op::iota(b, bins), {1, 1, bins})).cast(first->dtype());
+Expr bin_edges(Builder& b, const Elementwise& first, const Elementwise& last, int64_t bins, const Dim& size) {
+  const Elementwise bin_size = (last - first + 1).apply("max", 1) / static_cast<double>(bins);
+  const Elementwise number = Elementwise(b, op::reshape(b, op::iota(b, bins), {1, 1, bins})).cast(first->dtype());
   const Expr offsets = op::concat(b, {(bin_size * number).apply("floor"), (bin_size * (number + 1)).apply("ceil")}, 1);
   return (first + offsets).cast(DType::kI32).clamp(0, b.from_dims({size}, {}, DType::kI32));
 }
@@ -40,7 +39,7 @@ Expr convert_max_roi_pool(Node& node) {
             "give the batch index, x1, y1, x2 and y2 for each");
   const Ints bins = read_window_list(node, "pooled_shape", 2, 1);
   const auto column = [&](int index, Shape shape) {
-    return Term(b, op::reshape(b, op::slice_axis(b, rois, 1, index, 1), std::move(shape)));
+    return Elementwise(b, op::reshape(b, op::slice_axis(b, rois, 1, index, 1), std::move(shape)));
   };
   const auto pixel = [&](int index) {
     return round_half_away_from_zero(column(index, {rois.dim(0), 1, 1}) * node.real("spatial_scale", 1.0F));

@@ -2,7 +2,6 @@
 
 #include "frontends/onnx/window.h"
 #include "ir/ops/checks.h"
-#include "ir/ops/elementwise.h"
 #include "ir/ops/indexing.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
@@ -33,19 +32,14 @@ SampleAttrs read_sampling(const Node& node) {
 /// From coordinates in [-1, 1] to pixels of an image of `sizes`.
 Expr grid_to_pixels(const Node& node, const Expr& grid, const Shape& sizes, Border border) {
   Builder& b = node.builder();
-  const auto number = [&](double value) { return Expr::scalar(grid.dtype(), value); };
-  const Expr size = op::cast(b, b.from_dims(sizes, {static_cast<int64_t>(sizes.size())}), grid.dtype());
-  const Expr last = op::sub(b, size, number(1));
-  const Expr shifted = op::add(b, grid, number(1));
-  const bool align_corners = node.flag("align_corners");
-  const Expr doubled = align_corners ? op::mul(b, shifted, last) : op::sub(b, op::mul(b, shifted, size), number(1));
-  Expr pixels = op::mul(b, doubled, number(0.5));
+  const Elementwise size = Elementwise(b, b.from_dims(sizes, {std::ssize(sizes)})).cast(grid.dtype());
+  const Expr last = size - 1;
+  const Elementwise shifted = Elementwise(b, grid) + 1;
+  const Elementwise pixels = (node.flag("align_corners") ? shifted * last : shifted * size - 1) * 0.5;
   if (border != Border::kClamp) return pixels;
 
   // A position outside the image moves to its last pixel before any filter is applied.
-  const Expr clamped = op::elementwise(b, "min", {op::elementwise(b, "max", {pixels, number(0)}), last});
-  const Expr outside = op::elementwise(b, "less", {number(1), op::elementwise(b, "abs", {grid})});
-  return op::where(b, outside, clamped, pixels);
+  return pixels.clamp(0, last).when(Elementwise(b, grid).apply("abs") > 1, pixels);
 }
 
 Expr convert_grid_sample(Node& node) {

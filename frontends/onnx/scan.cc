@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "frontends/onnx/graph/importer.h"
-#include "frontends/onnx/graph/packing.h"
 #include "frontends/onnx/subgraph.h"
+#include "ir/compose/packing.h"
 #include "ir/ops/movement.h"
 
 namespace kiln::onnx_frontend {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "frontends/onnx/scalar_input.h"
+#include "frontends/onnx/axes.h"
 #include "ir/ops/checks.h"
-#include "ir/ops/elementwise.h"
+#include "ir/ops/movement.h"
 #include "ir/ops/sizes.h"
 
 namespace kiln::onnx_frontend {
@@ -32,7 +32,7 @@ std::vector<Expr> convert_top_k(Node& node) {
   const Expr x = node.input(0);
   TopKAttrs attrs;
   attrs.axis = node.axis(node.integer("axis", -1), x.rank());
-  attrs.k = checked_size(b, node.opset() < 10 ? Dim(node.integer("k")) : integer_input(node, 1, "K"), "k");
+  attrs.k = checked_size(b, node.opset() < 10 ? Dim(node.integer("k")) : single_integer(node, 1, "K"), "k");
   attrs.largest = node.flag("largest", true);
   return b.call_multi("top_k", {x}, attrs);
 }

@@ -2,7 +2,7 @@
 
 #include "frontends/onnx/concat.h"
 #include "frontends/onnx/graph/importer.h"
-#include "frontends/onnx/graph/packing.h"
+#include "ir/compose/packing.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/sizes.h"

@@ -1,14 +1,13 @@
-#include "frontends/onnx/scalar_input.h"
+#include "frontends/onnx/axes.h"
 #include "ir/ops/checks.h"
-#include "ir/ops/elementwise.h"
+#include "ir/ops/movement.h"
 #include "ir/ops/numerical.h"
 #include "ir/ops/sizes.h"
 
 namespace kiln::onnx_frontend {
 namespace {
 
-Expr real(double value) { return Expr::scalar(DType::kF64, value); }
-Expr real(Builder& b, const Dim& value) { return op::cast(b, b.from_dims({value}, {}), DType::kF64); }
+Elementwise real(Builder& b, const Dim& value) { return Elementwise(b, b.from_dims({value}, {})).cast(DType::kF64); }
 
 Dim positive_size(Builder& b, const Dim& size, std::string_view name) {
   b.require(less(0, size), fmt::format("{} is {{}}", name), {size}, "give a positive value");
@@ -24,7 +23,7 @@ void expect_signal(Builder& b, const Expr& x) {
 /// Cuts or extends with zeros, to f64[outer, length, inner, 2].
 Expr as_complex_lines(Builder& b, const Expr& lines, const Dim& length) {
   const Shape after = {0, length - lines.dim(1), 0, 2 - lines.dim(3)};
-  const Expr padded = op::pad(b, op::cast(b, lines, DType::kF64), Shape(4, 0), after, real(0));
+  const Expr padded = op::pad(b, op::cast(b, lines, DType::kF64), Shape(4, 0), after, Expr::scalar(DType::kF64, 0));
   return op::reshape(b, padded, {lines.dim(0), length, lines.dim(2), 2});
 }
 
@@ -35,9 +34,9 @@ Expr forward_transform(Builder& b, const Expr& lines, const Dim& length, bool on
 
 /// How many bins of a real signal's whole spectrum each of the first `length` stands for in its one-sided half.
 Expr bin_multiplicities(Builder& b, const Dim& length) {
-  const Expr doubled = op::mul(b, op::cast(b, op::iota(b, length), DType::kF64), real(2));
-  const Expr middle = op::elementwise(b, "sign", {op::sub(b, real(b, length), doubled)});
-  return op::reshape(b, op::add(b, op::elementwise(b, "sign", {doubled}), middle), {length, 1, 1});
+  const Elementwise doubled = Elementwise(b, op::iota(b, length)).cast(DType::kF64) * 2;
+  const Expr middle = (real(b, length) - doubled).apply("sign");
+  return op::reshape(b, doubled.apply("sign") + middle, {length, 1, 1});
 }
 
 Expr inverse_transform(Builder& b, const Expr& lines, const Dim& length, bool onesided) {
@@ -50,10 +49,10 @@ Expr inverse_transform(Builder& b, const Expr& lines, const Dim& length, bool on
   return onesided ? op::slice_axis(b, signal, 3, 0, 1) : signal;
 }
 
-Dim read_dft_axis(const Node& node, int rank) {
+Dim read_dft_axis(Node& node, int rank) {
   Dim stated = -2;
   if (node.opset() < 20) stated = node.integer("axis", 1);
-  if (node.has_input(2)) stated = within_index_range(integer_input(node, 2, "axis"));
+  if (node.has_input(2)) stated = within_index_range(single_integer(node, 2, "axis"));
   Dim axis = select(less(stated, 0), stated + rank, stated);
   node.builder().require(both(less_equal(0, axis), less(axis, rank - 1)), "axis is {} for a signal of rank {}",
                          {stated, rank}, "name an axis other than the last, which holds the complex parts");
@@ -74,7 +73,8 @@ Expr convert_dft(Node& node) {
     lines[2] = lines[2] * select(less(axis, i), x.dim(i), 1);
   }
   const Dim natural = inverse && onesided ? 2 * (lines[1] - 1) : lines[1];
-  const Dim length = positive_size(b, node.has_input(1) ? integer_input(node, 1, "dft_length") : natural, "dft_length");
+  const Dim length =
+      positive_size(b, node.has_input(1) ? single_integer(node, 1, "dft_length") : natural, "dft_length");
 
   const Expr y = (inverse ? inverse_transform : forward_transform)(b, op::reshape(b, x, lines), length, onesided);
   Shape shape = x.shape();
@@ -89,9 +89,9 @@ Expr convert_stft(Node& node) {
   const Expr x = node.input(0).rank() == 2 ? op::unsqueeze(b, node.input(0), 2) : node.input(0);
   expect_rank(x.type(), 3, "the signal");
   expect_signal(b, x);
-  const Dim step = positive_size(b, integer_input(node, 1, "frame_step"), "frame_step");
+  const Dim step = positive_size(b, single_integer(node, 1, "frame_step"), "frame_step");
   const Expr window = node.has_input(2) ? node.input(2) : Expr();
-  Dim length = node.has_input(3) ? integer_input(node, 3, "frame_length") : x.dim(1);
+  Dim length = node.has_input(3) ? single_integer(node, 3, "frame_length") : x.dim(1);
   if (window) {
     expect_rank(window.type(), 1, "the window");
     if (node.has_input(3)) {
@@ -114,27 +114,24 @@ Expr convert_stft(Node& node) {
 }
 
 /// The spectrogram bins at which the mel filters begin, peak and end. They are evenly spaced in log(1 + hertz / 700).
-Expr mel_edges(const Node& node, const Dim& count, const Dim& dft_length) {
+Expr mel_edges(Node& node, const Dim& count, const Dim& dft_length) {
   constexpr double kBreakHertz = 700;
   Builder& b = node.builder();
-  const auto input = [&](int index, std::string_view name) {
-    return op::cast(b, scalar_input(node, index, name), DType::kF64);
+  const auto mel_of = [&](int index, std::string_view name) {
+    return (Elementwise(b, scalar_input(node, index, name)).cast(DType::kF64) / kBreakHertz).apply("log1p");
   };
-  const auto to_mel = [&](const Expr& hertz) {
-    return op::elementwise(b, "log1p", {op::div(b, hertz, real(kBreakHertz))});
-  };
-  const Expr low = to_mel(input(3, "lower_edge_hertz"));
-  const Expr step = op::div(b, op::sub(b, to_mel(input(4, "upper_edge_hertz")), low), real(b, count));
-  const Expr mels = op::add(b, op::mul(b, op::cast(b, op::iota(b, count), DType::kF64), step), low);
-  const Expr hertz = op::mul(b, op::elementwise(b, "expm1", {mels}), real(kBreakHertz));
-  const Expr rate = real(b, positive_size(b, integer_input(node, 2, "sample_rate"), "sample_rate"));
-  return op::elementwise(b, "floor", {op::div(b, op::mul(b, hertz, real(b, dft_length + 1)), rate)});
+  const Expr low = mel_of(3, "lower_edge_hertz");
+  const Expr step = (mel_of(4, "upper_edge_hertz") - low) / real(b, count);
+  const Elementwise hertz =
+      (Elementwise(b, op::iota(b, count)).cast(DType::kF64) * step + low).apply("expm1") * kBreakHertz;
+  const Expr rate = real(b, positive_size(b, single_integer(node, 2, "sample_rate"), "sample_rate"));
+  return (hertz * real(b, dft_length + 1) / rate).apply("floor");
 }
 
 Expr convert_mel_weight_matrix(Node& node) {
   Builder& b = node.builder();
-  const Dim filters = checked_size(b, integer_input(node, 0, "num_mel_bins"), "num_mel_bins");
-  const Dim dft_length = checked_size(b, integer_input(node, 1, "dft_length"), "dft_length");
+  const Dim filters = checked_size(b, single_integer(node, 0, "num_mel_bins"), "num_mel_bins");
+  const Dim dft_length = checked_size(b, single_integer(node, 1, "dft_length"), "dft_length");
   const Expr edges = mel_edges(node, filters + 2, dft_length);
   const Expr bins = op::unsqueeze(b, op::cast(b, op::iota(b, floor_div(dft_length, 2) + 1), DType::kF64), 1);
   const Expr peaks = op::slice_axis(b, edges, 0, 1, filters);
@@ -142,9 +139,8 @@ Expr convert_mel_weight_matrix(Node& node) {
   const Expr feet =
       op::where(b, rising, op::slice_axis(b, edges, 0, 0, filters), op::slice_axis(b, edges, 0, 2, filters));
   // A side of no width keeps only the peak.
-  const Expr width = op::elementwise(b, "max", {op::elementwise(b, "abs", {op::sub(b, peaks, feet)}), real(1)});
-  const Expr distance = op::elementwise(b, "abs", {op::sub(b, bins, peaks)});
-  const Expr weights = op::elementwise(b, "relu", {op::div(b, op::sub(b, width, distance), width)});
+  const Elementwise width = (Elementwise(b, peaks) - feet).apply("abs").apply("max", 1);
+  const Expr weights = ((width - (Elementwise(b, bins) - peaks).apply("abs")) / width).apply("relu");
   return op::cast(b, weights, node.dtype("output_datatype", DType::kF32));
 }
 

@@ -1,9 +1,5 @@
 #include "frontends/onnx/window.h"
 
-#include "ir/ops/checks.h"
-#include "ir/ops/linear.h"
-#include "ir/ops/movement.h"
-
 namespace kiln::onnx_frontend {
 namespace {
 
@@ -21,11 +17,6 @@ AutoPad read_auto_pad(const Node& node) {
                                {"SAME_UPPER", AutoPad::kSameUpper},
                                {"SAME_LOWER", AutoPad::kSameLower}},
                               AutoPad::kNotSet);
-}
-
-Window Window::for_image() const {
-  if (rank() != 1) return *this;
-  return {{1, taps[0]}, {1, strides[0]}, {1, dilations[0]}, {0, before[0]}, {0, after[0]}};
 }
 
 Ints read_window_list(const Node& node, std::string_view attribute, size_t count, int64_t lowest) {
@@ -66,44 +57,10 @@ Window read_explicit_window(const Node& node, Shape taps) {
 Window read_window(const Node& node, Shape taps, const Shape& sizes) {
   Window window = read_explicit_window(node, std::move(taps));
   const AutoPad auto_pad = read_auto_pad(node);
-  if (auto_pad == AutoPad::kNotSet) return window;
-  for (int i = 0; i < window.rank(); ++i) {
-    const Dim last_start = floor_div(sizes[i] - 1, window.strides[i]) * window.strides[i];
-    const Dim total = auto_pad == AutoPad::kValid ? 0 : max(last_start + window.span(i) - sizes[i], 0);
-    window.before[i] = floor_div(auto_pad == AutoPad::kSameLower ? total + 1 : total, 2);
-    // A total of span - 1 gives as many windows as the exact one, and leaves their number a simple expression.
-    window.after[i] = (total.is_static() ? total : window.span(i) - 1) - window.before[i];
-  }
+  if (auto_pad == AutoPad::kValid) window.before = window.after = Shape(window.rank(), 0);
+  if (auto_pad == AutoPad::kSameUpper || auto_pad == AutoPad::kSameLower)
+    window.pad_same(sizes, auto_pad == AutoPad::kSameLower);
   return window;
-}
-
-Shape window_counts(Builder& b, const Window& window, const Shape& sizes) {
-  Shape counts;
-  for (int i = 0; i < window.rank(); ++i) {
-    const Dim padding = window.before[i] + window.after[i];
-    counts.push_back(count_windows(b, sizes[i], padding, window.span(i), window.strides[i]));
-  }
-  return counts;
-}
-
-Shape spatial_sizes(const Expr& x) {
-  if (x.rank() < 3) {
-    throw error("the input needs a batch axis, a channel axis and at least one spatial axis, but is {}", x.type())
-        .help("add the missing axes, with size 1");
-  }
-  return {x.shape().begin() + 2, x.shape().end()};
-}
-
-Expr with_two_spatial_axes(Builder& b, const Expr& x) { return x.rank() == 3 ? op::unsqueeze(b, x, 2) : x; }
-
-// The unit axis comes and goes on the channels-last side, where it cancels between neighbouring layers.
-Expr to_image(Builder& b, const Expr& x) {
-  const Expr image = op::to_channels_last(b, x);
-  return x.rank() == 3 ? op::unsqueeze(b, image, 1) : image;
-}
-
-Expr from_image(Builder& b, const Expr& image, int rank) {
-  return op::to_channels_first(b, rank == 3 ? op::squeeze(b, image, 1) : image);
 }
 
 }  // namespace kiln::onnx_frontend

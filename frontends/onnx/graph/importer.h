@@ -9,9 +9,9 @@
 #include "frontends/onnx/converter.h"
 #include "frontends/onnx/file/model_file.h"
 #include "frontends/onnx/graph/cases.h"
-#include "frontends/onnx/graph/control.h"
 #include "frontends/onnx/graph/operators.h"
 #include "frontends/onnx/import.h"
+#include "ir/compose/control.h"
 
 namespace kiln::onnx_frontend {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "frontends/onnx/graph/packing.h"
+#include "ir/compose/packing.h"
 #include "ir/element_limit.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"

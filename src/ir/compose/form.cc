@@ -1,9 +1,9 @@
-#include "frontends/onnx/graph/form.h"
+#include "ir/compose/form.h"
 
-#include "frontends/onnx/graph/packing.h"
+#include "ir/compose/packing.h"
 #include "ir/ops/movement.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 namespace {
 
 bool is_absent(const Value& value) { return value.present && known_truth(value.present) == false; }
@@ -76,4 +76,4 @@ Value unflatten(const Form& form, std::span<const Expr>& tensors) {
   return value;
 }
 
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

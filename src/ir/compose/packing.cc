@@ -1,4 +1,4 @@
-#include "frontends/onnx/graph/packing.h"
+#include "ir/compose/packing.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "ir/ops/movement.h"
 #include "ir/ops/reduce.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 namespace {
 
 constexpr int64_t kNoAxis = -1;
@@ -160,4 +160,4 @@ Sequence assume_rank(Builder& b, const Sequence& sequence, int rank) {
   return packed;
 }
 
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

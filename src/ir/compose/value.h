@@ -1,5 +1,5 @@
 #pragma once
-// What an ONNX name stands for. The IR has only tensors, so sequences and optionals end here.
+// What a name in a model stands for. The IR has only tensors, so sequences and optionals end here.
 
 #include <memory>
 #include <optional>
@@ -8,7 +8,7 @@
 
 #include "ir/expr.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 
 /// What several tensors have in common: the items of a sequence, or the values that a loop carries in turn.
 struct Outline {
@@ -64,4 +64,4 @@ Expr bool_constant(bool value);
 /// The value of a bool with one element, if it is known at compile time.
 std::optional<bool> known_truth(const Expr& condition);
 
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

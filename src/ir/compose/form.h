@@ -3,10 +3,10 @@
 
 #include <span>
 
-#include "frontends/onnx/graph/value.h"
 #include "ir/builder.h"
+#include "ir/compose/value.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 
 /// The type of a Value. `outline` is the tensor's, or that of the sequence's items.
 struct Form {
@@ -29,4 +29,4 @@ void flatten(Builder& b, const Value& value, const Form& form, std::vector<Expr>
 /// Takes the tensors of one value off the front of `tensors`.
 Value unflatten(const Form& form, std::span<const Expr>& tensors);
 
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

@@ -4,38 +4,12 @@
 //   conv_transpose(x, w)  =>  crop(interleave(conv(x, the phases of w as output channels)))
 //
 // That multiplies no inserted zeros, and runs on the tuned kernels.
-#include "frontends/onnx/conv.h"
+#include "ir/compose/conv.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 namespace {
-
-/// `before` and `after` say how much is cut from the whole result.
-Window read_transposed_window(const Node& node, const Shape& taps, const Shape& sizes) {
-  Window window = read_explicit_window(node, taps);
-  const AutoPad auto_pad = read_auto_pad(node);
-  const bool same = auto_pad == AutoPad::kSameUpper || auto_pad == AutoPad::kSameLower;
-  const Ints extra = read_window_list(node, "output_padding", sizes.size(), 0);
-  Ints wanted;
-  if (const size_t stated = node.integers("output_shape").size(); stated > 0) {
-    // Old versions of PyTorch and Caffe2 write N and C too.
-    wanted = read_window_list(node, "output_shape", stated == sizes.size() + 2 ? stated : sizes.size(), 0);
-    wanted.erase(wanted.begin(), wanted.end() - window.rank());
-  }
-  for (int i = 0; i < window.rank(); ++i) {
-    if (same || !wanted.empty()) {
-      const Dim size = wanted.empty() ? sizes[i] * window.strides[i] : Dim(wanted[i]);
-      const Dim total = (sizes[i] - 1) * window.strides[i] + window.span(i) + extra[i] - size;
-      window.before[i] = floor_div(max(total, 0) + (auto_pad == AutoPad::kSameUpper ? 0 : 1), 2);
-      window.after[i] = total - window.before[i];
-    } else if (auto_pad == AutoPad::kValid) {
-      window.before[i] = window.after[i] = 0;
-    }
-    window.after[i] = window.after[i] - extra[i];
-  }
-  return window;
-}
 
 bool splits_into_phases(const Expr& w, const Window& window) {
   // A stride beyond the kernel leaves phases with no tap, whose filters would be all zeros.
@@ -131,28 +105,13 @@ Expr convolve_by_phases(Builder& b, const Expr& x, const Expr& w, const Expr& bi
   return op::slice(b, interleave_phases(b, y, window.strides, groups, w.dim(1)), starts, Shape(rank + 2, 1), sizes);
 }
 
-Expr convert_conv_transpose(Node& node) {
-  Builder& b = node.builder();
-  const Expr x = node.input(0);
-  const Shape taps = read_taps(node, x, node.input(1));
-  const Window window = read_transposed_window(node, taps, spatial_sizes(x)).for_image();
-  const Expr w = with_two_spatial_axes(b, node.input(1));
-  const int64_t groups = read_groups(node);
-  b.require(equal(x.dim(1), w.dim(0)), "the input has {} channels, but the weight is for {}", {x.dim(1), w.dim(0)},
-            "give an input with the weight's channels on axis 1, or export again with a weight that fits");
-  b.require(equal(floor_mod(w.dim(0), groups), 0), "{} channels do not divide into {} groups", {w.dim(0), groups},
-            "choose a group that divides the channels");
-  const Expr bias = read_bias(node, 2, w.dim(1) * groups);
+}  // namespace
 
-  const Expr image = to_image(b, x);
-  if (splits_into_phases(w, window)) {
-    return from_image(b, convolve_by_phases(b, image, w, bias, window, groups), x.rank());
-  }
+Expr convolve_image_transposed(Builder& b, const Expr& image, const Expr& w, const Expr& bias, const Window& window,
+                               int64_t groups) {
+  if (splits_into_phases(w, window)) return convolve_by_phases(b, image, w, bias, window, groups);
   const Expr y = b.call("conv_transpose", {image, w}, conv_attrs(window, groups));
-  return from_image(b, bias ? op::add(b, y, bias) : y, x.rank());
+  return bias ? op::add(b, y, bias) : y;
 }
 
-KILN_ONNX_CONVERTER("ConvTranspose", convert_conv_transpose);
-
-}  // namespace
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "frontends/onnx/graph/form.h"
+#include "ir/compose/form.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 
 /// A body being built. The IR's bodies are closed, so each outer value that it reads becomes an operand.
 class Closure {
@@ -60,4 +60,4 @@ LoopValues build_loop(Builder& b, const Expr& trips, const Expr& go, const std::
 /// A loop that makes exactly `trips` trips.
 LoopValues build_counted_loop(Builder& b, const Dim& trips, const std::vector<Value>& initial, const LoopBody& body);
 
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

@@ -1,15 +1,16 @@
 // Einsum contracts its operands from left to right, each pair by one batched matmul.
+#include "ir/compose/einsum.h"
+
 #include <algorithm>
 #include <cctype>
 
-#include "frontends/onnx/converter.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/sizes.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 namespace {
 
 /// One character for each axis. The axes that an ellipsis stands for are the last few of kEllipsisLabels.
@@ -24,7 +25,7 @@ Labels filtered(Labels labels, const std::function<bool(char)>& keep) {
   return labels;
 }
 
-struct Term {
+struct Labelled {
   Expr value;
   Labels labels;
 
@@ -60,14 +61,14 @@ struct Subscripts {
   }
 };
 
-std::vector<Term> read_terms(const Node& node, const std::string& text) {
+std::vector<Labelled> read_terms(const std::vector<Expr>& inputs, const std::string& text) {
   const auto count = std::ranges::count(text, ',') + 1;
-  if (count != node.input_count()) {
-    throw error("the equation has {} terms for {} inputs", count, node.input_count()).help("give one for each input");
+  if (count != std::ssize(inputs)) {
+    throw error("the equation has {} terms for {} inputs", count, std::ssize(inputs)).help("give one for each input");
   }
-  std::vector<Term> terms;
+  std::vector<Labelled> terms;
   size_t start = 0;
-  for (const Expr& input : node.inputs()) {
+  for (const Expr& input : inputs) {
     const std::string written = text.substr(start, text.find(',', start) - start);
     start += written.size() + 1;
     const Subscripts subscripts(written);
@@ -98,7 +99,7 @@ Labels result_labels(const Labels& all, const std::optional<std::string>& writte
 }
 
 /// Where two axes have one label, keeps their diagonal.
-Term take_diagonals(Builder& b, Term term) {
+Labelled take_diagonals(Builder& b, Labelled term) {
   for (const char label : Labels(term.labels)) {
     const size_t first = term.labels.find(label);
     const size_t second = term.labels.rfind(label);
@@ -118,7 +119,7 @@ Term take_diagonals(Builder& b, Term term) {
 }
 
 /// Sums over the axes whose labels are not `needed`.
-Term sum_others(Builder& b, const Term& term, const Labels& needed) {
+Labelled sum_others(Builder& b, const Labelled& term, const Labels& needed) {
   Ints axes;
   for (const char label : term.labels) {
     if (!has(needed, label)) axes.push_back(term.axis(label));
@@ -129,13 +130,13 @@ Term sum_others(Builder& b, const Term& term, const Labels& needed) {
 }
 
 /// Each label of either term is in the other or is `needed`.
-Term contract(Builder& b, const Term& left, const Term& right, const Labels& needed) {
+Labelled contract(Builder& b, const Labelled& left, const Labelled& right, const Labels& needed) {
   const Labels batch = filtered(left.labels, [&](char c) { return has(right.labels, c) && has(needed, c); });
   const Labels summed = filtered(left.labels, [&](char c) { return !has(needed, c); });
   const Labels rows = filtered(left.labels, [&](char c) { return !has(right.labels, c); });
   const Labels columns = filtered(right.labels, [&](char c) { return !has(left.labels, c); });
   const Shape depth = op::broadcast_shapes(b, left.sizes(summed), right.sizes(summed));
-  const auto matrices = [&](const Term& term, const Labels& order, const Shape& down, const Shape& across) {
+  const auto matrices = [&](const Labelled& term, const Labels& order, const Shape& down, const Shape& across) {
     const Expr whole = op::expand(b, term.arranged(b, order), joined(joined(term.sizes(batch), down), across));
     return op::reshape(b, whole, joined(term.sizes(batch), {volume(down), volume(across)}));
   };
@@ -147,14 +148,14 @@ Term contract(Builder& b, const Term& left, const Term& right, const Labels& nee
           batch + rows + columns};
 }
 
-Expr convert_einsum(Node& node) {
-  Builder& b = node.builder();
-  std::string equation = node.text("equation");
+}  // namespace
+
+Expr einsum(Builder& b, std::string equation, const std::vector<Expr>& inputs) {
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
-  const std::vector<Term> terms = read_terms(node, equation.substr(0, arrow));
+  const std::vector<Labelled> terms = read_terms(inputs, equation.substr(0, arrow));
   Labels all;
-  for (const Term& term : terms) all += term.labels;
+  for (const Labelled& term : terms) all += term.labels;
   const Labels result =
       result_labels(all, arrow == std::string::npos ? std::nullopt : std::optional(equation.substr(arrow + 2)));
 
@@ -163,15 +164,12 @@ Expr convert_einsum(Node& node) {
   for (size_t i = terms.size() - 1; i > 0; --i) {
     needed[i - 1] = needed[i] + filtered(terms[i].labels, [&](char label) { return !has(needed[i], label); });
   }
-  Term product = sum_others(b, take_diagonals(b, terms[0]), needed[0]);
+  Labelled product = sum_others(b, take_diagonals(b, terms[0]), needed[0]);
   for (size_t i = 1; i < terms.size(); ++i) {
-    const Term next = sum_others(b, take_diagonals(b, terms[i]), needed[i] + product.labels);
+    const Labelled next = sum_others(b, take_diagonals(b, terms[i]), needed[i] + product.labels);
     product = contract(b, product, next, needed[i]);
   }
   return product.arranged(b, result);
 }
 
-KILN_ONNX_CONVERTER("Einsum", convert_einsum).since(12);
-
-}  // namespace
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

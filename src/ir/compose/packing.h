@@ -1,10 +1,10 @@
 #pragma once
 // Operations on sequences, in both of their representations.
 
-#include "frontends/onnx/graph/value.h"
 #include "ir/builder.h"
+#include "ir/compose/value.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 
 /// Gives a packed sequence whose table has at least `columns` columns.
 Sequence pack(Builder& b, const Sequence& sequence, const Dim& columns = 0);
@@ -25,4 +25,4 @@ Expr stack_items(Builder& b, const Sequence& sequence);
 /// Gives a packed sequence whose items are known to have `rank`, with a guard that they do.
 Sequence assume_rank(Builder& b, const Sequence& sequence, int rank);
 
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

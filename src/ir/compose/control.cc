@@ -1,12 +1,12 @@
-#include "frontends/onnx/graph/control.h"
+#include "ir/compose/control.h"
 
 #include <algorithm>
 
-#include "frontends/onnx/graph/packing.h"
+#include "ir/compose/packing.h"
 #include "ir/ops/host.h"
 #include "ir/ops/movement.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 namespace {
 
 Form form_outside(const Closure& closure, const Value& value) {
@@ -217,4 +217,4 @@ LoopValues build_counted_loop(Builder& b, const Dim& trips, const std::vector<Va
   return build_loop(b, b.from_dims({trips}, {}), bool_constant(true), initial, body);
 }
 
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose

@@ -1,6 +1,6 @@
-#include "frontends/onnx/graph/value.h"
+#include "ir/compose/value.h"
 
-namespace kiln::onnx_frontend {
+namespace kiln::compose {
 
 std::optional<Shape> Outline::shape() const {
   if (kind != Kind::kRanked) return std::nullopt;
@@ -44,4 +44,4 @@ std::optional<bool> known_truth(const Expr& condition) {
   return !elements->at(0).is(0);
 }
 
-}  // namespace kiln::onnx_frontend
+}  // namespace kiln::compose
