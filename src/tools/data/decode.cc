@@ -1,15 +1,16 @@
 #include "tools/data/decode.h"
 
 #include <dlfcn.h>
+#include <endian.h>
 #include <magick/api.h>
 
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <regex>
 
 #include "support/diagnostic.h"
 #include "support/lower_case.h"
-#include "tools/data/orientation.h"
 
 namespace kiln {
 namespace {
@@ -104,11 +105,28 @@ Owned<::Image> read(std::string_view format, std::string_view file) {
   return image;
 }
 
-int orientation_of(const ::Image& image, std::string_view format, std::string_view file) {
-  if (format == "PNG") return exif_orientation(find_png_exif(file));
+/// GraphicsMagick 1.3.40 gives no EXIF profile for a PNG file, so the chunk is looked for here. Empty if there is none.
+std::string_view find_png_exif(std::string_view file) {
+  // After the signature, each chunk has a length, a name, its content and a checksum.
+  uint32_t length = 0;
+  for (size_t at = 8; at + 8 <= file.size(); at += size_t{12} + be32toh(length)) {
+    std::memcpy(&length, &file[at], sizeof(length));
+    if (file.substr(at + 4, 4) == "eXIf") return file.substr(at + 8, be32toh(length));
+  }
+  return {};
+}
+
+/// Cameras store pixels as the sensor saw them, and say in EXIF which way up that was, as a number from 1 to 8.
+int orientation_of(::Image& image, std::string_view format, std::string_view file) {
   size_t size = 0;
-  const auto* exif = reinterpret_cast<const char*>(KILN_MAGICK(GetImageProfile)(&image, "EXIF", &size));
-  return format == "TIFF" || exif == nullptr ? image.orientation : exif_orientation({exif, size});
+  const auto* profile = reinterpret_cast<const char*>(KILN_MAGICK(GetImageProfile)(&image, "EXIF", &size));
+  std::string exif(format == "PNG" ? find_png_exif(file) : std::string_view(profile, profile == nullptr ? 0 : size));
+  if (format == "TIFF" || exif.empty()) return image.orientation;
+  // The library reads EXIF only after the label that it has in a JPEG file.
+  if (constexpr std::string_view kLabel{"Exif\0\0", 6}; !exif.starts_with(kLabel)) exif.insert(0, kLabel);
+  KILN_MAGICK(SetImageProfile)(&image, "EXIF", reinterpret_cast<const unsigned char*>(exif.data()), exif.size());
+  const ImageAttribute* found = KILN_MAGICK(GetImageAttribute)(&image, "EXIF:Orientation");
+  return found == nullptr || found->value == nullptr ? 0 : std::atoi(found->value);
 }
 
 template <typename Level>
@@ -129,7 +147,7 @@ Image decode_as(std::string_view format, std::string_view file) {
   const bool is_deep = image->depth > 8;
   const int orientation = orientation_of(*image, format, file);
   if (KILN_MAGICK(TransformColorspace)(image.get(), RGBColorspace) == 0) throw std::bad_alloc();
-  if (orientation > TopLeftOrientation) {
+  if (orientation > TopLeftOrientation && orientation <= LeftBottomOrientation) {
     Outcome outcome;
     image.reset(KILN_MAGICK(AutoOrientImage)(image.get(), static_cast<OrientationType>(orientation), &outcome));
     if (!image) throw std::bad_alloc();

@@ -1,3 +1,5 @@
+// ONNX's own inliner (1.24) is not used. It drops the defaults of a function's attributes, leaves an output undefined
+// if it is also an input, and does not name nodes after their call, as the report and --exclude do.
 #include "tools/quantize/inline_functions.h"
 
 #include <map>

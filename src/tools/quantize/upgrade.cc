@@ -1,3 +1,5 @@
+// ONNX's own version converter (1.24) is not used because it changes results: an opset-10 nearest Resize that shrinks
+// comes out picking other pixels. It also refuses tf_half_pixel_for_nn, which converters from TensorFlow write.
 #include "tools/quantize/upgrade.h"
 
 #include "frontends/onnx/graph/plan.h"
