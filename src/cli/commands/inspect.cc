@@ -7,6 +7,7 @@
 #include "entry/compilation.h"
 #include "frontends/onnx/post_processing.h"
 #include "frontends/onnx/reference.h"
+#include "ir/reference.h"
 #include "ir/text.h"
 #include "kiln/model.h"
 #include "runtime/dtype.h"
@@ -25,7 +26,7 @@ struct InspectArguments {
   std::optional<std::string> after;
   std::filesystem::path extract, html;
   bool passes = false;
-  bool operators = false;
+  bool operators = false, ir_operators = false;
   bool json = false;
 };
 
@@ -172,8 +173,7 @@ void print_passes(bool as_json) {
   }
 }
 
-void print_operators(bool as_json) {
-  const std::string markdown = onnx_frontend::operator_reference();
+void print_reference(const std::string& markdown, bool as_json) {
   if (as_json) {
     print_json({{"markdown", markdown}});
   } else {
@@ -183,7 +183,8 @@ void print_operators(bool as_json) {
 
 void inspect_command(const InspectArguments& arguments) {
   if (arguments.passes) return print_passes(arguments.json);
-  if (arguments.operators) return print_operators(arguments.json);
+  if (arguments.operators) return print_reference(onnx_frontend::operator_reference(), arguments.json);
+  if (arguments.ir_operators) return print_reference(ir_operator_reference(), arguments.json);
 
   const bool has_shapes = !arguments.options.shapes.empty();
   const bool compiled = is_library(arguments.model, has_shapes ? "--shape" : arguments.compiler_flag);
@@ -215,16 +216,21 @@ void describe_inspect(Command& command) {
           .excludes(after)
           .excludes(extract);
   const Option passes = command.flag("--passes", arguments.passes, "List the passes in order").excludes(model);
-  command.flag("--operators", arguments.operators, "Print the reference of supported ONNX operators, as Markdown")
+  const Option operators =
+      command.flag("--operators", arguments.operators, "Print the reference of supported ONNX operators, as Markdown")
+          .excludes(model)
+          .excludes(passes);
+  command.flag("--ir-operators", arguments.ir_operators, "Print the reference of the IR's operators, as Markdown")
       .excludes(model)
-      .excludes(passes);
+      .excludes(passes)
+      .excludes(operators);
   command.compiler_options(arguments.options);
   command.path("--tuning-log", arguments.options.tuning_log, "FILE", "List the kernels that this log has tuned")
       .for_compiler();
   command.json(arguments.json);
   command.action([&, model, extract, html] {
-    if (!model.is_given() && !arguments.passes && !arguments.operators) {
-      throw UsageError("a model, --passes or --operators is required");
+    if (!model.is_given() && !arguments.passes && !arguments.operators && !arguments.ir_operators) {
+      throw UsageError("a model, --passes, --operators or --ir-operators is required");
     }
     if (extract.is_given())
       return extract_part(command, arguments.model, arguments.extract, arguments.options, arguments.json);

@@ -26,11 +26,12 @@ std::vector<TensorType> custom_relation(Relation& rel) {
 KILN_OP("custom", custom_relation)
     .attrs<CustomAttrs>()
     .fusion(Fusion::kAnchor)
-    .describe("A compute written in the DSL, with the default schedule.");
+    .describe(
+        "custom(inputs...): A compute written in the DSL, with the default schedule. Elementwise readers are fused.");
 KILN_OP("custom_scheduled", custom_relation)
     .attrs<CustomAttrs>()
     .fusion(Fusion::kOpaque)
-    .describe("A compute written in the DSL, with a schedule of its own.");
+    .describe("custom_scheduled(inputs...): A compute written in the DSL, as a kernel with a schedule of its own.");
 
 }  // namespace
 }  // namespace kiln

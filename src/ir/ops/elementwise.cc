@@ -66,7 +66,9 @@ Op& declare(const char* name, const char* description, int arity, Domain domain,
       throw error("{} takes {}, got {}", name, domain.name, first).help("cast the operand first");
     return {result.value_or(first.dtype), std::move(shape)};
   };
-  return Op::declare(name, relation).fusion(Fusion::kElementwise).describe(description);
+  return Op::declare(name, relation)
+      .fusion(Fusion::kElementwise)
+      .describe(fmt::format("{}({}): {} For {}.", name, arity == 1 ? "x" : "a, b", description, domain.name));
 }
 
 TrackRule unary_rule(Dim (*rule)(const Dim&)) {
@@ -93,15 +95,16 @@ Dim truncated_remainder(const Dim& a, const Dim& b) { return select(equal(b, 0),
 
 bool declare_arithmetic() {
   declare("neg", "-x.", 1, kNumbers).track(unary_rule([](const Dim& x) { return -x; }));
-  declare("abs", "|x|.", 1, kNumbers).track(unary_rule([](const Dim& x) { return max(x, -x); }));
+  declare("abs", "The magnitude.", 1, kNumbers).track(unary_rule([](const Dim& x) { return max(x, -x); }));
   declare("sign", "-1, 0 or 1.", 1, kNumbers).track(unary_rule([](const Dim& x) { return clamp(x, -1, 1); }));
-  declare("relu", "0 where x is negative.", 1, kNumbers).track(unary_rule([](const Dim& x) { return max(x, 0); }));
+  declare("relu", "max(x, 0).", 1, kNumbers).track(unary_rule([](const Dim& x) { return max(x, 0); }));
   declare("add", "a + b.", 2, kNumbers).track(binary_rule([](const Dim& a, const Dim& b) { return a + b; }));
   declare("sub", "a - b.", 2, kNumbers).track(binary_rule([](const Dim& a, const Dim& b) { return a - b; }));
   declare("mul", "a * b.", 2, kNumbers).track(binary_rule([](const Dim& a, const Dim& b) { return a * b; }));
-  declare("div", "a / b, which truncates for integers.", 2, kNumbers).track(binary_rule(trunc_div));
-  declare("mod", "The remainder with the sign of b.", 2, kIntegers).track(binary_rule(floor_mod));
-  declare("rem", "The remainder with the sign of a.", 2, kNumbers).track(binary_rule(truncated_remainder));
+  declare("div", "a / b. Integers truncate, and give 0 if b is 0.", 2, kNumbers).track(binary_rule(trunc_div));
+  declare("mod", "The remainder with the sign of b; 0 if b is 0.", 2, kIntegers).track(binary_rule(floor_mod));
+  declare("rem", "The remainder with the sign of a; integers give 0 if b is 0.", 2, kNumbers)
+      .track(binary_rule(truncated_remainder));
   declare("pow", "a to the power b.", 2, kNumbers);
   declare("min", "The lesser, or NaN if either is.", 2, kOrdered).track(binary_rule(min));
   declare("max", "The greater, or NaN if either is.", 2, kOrdered).track(binary_rule(max));
@@ -151,7 +154,7 @@ Tracked track_where(const Binding& call) {
 KILN_OP("where", where_relation)
     .fusion(Fusion::kElementwise)
     .track(track_where)
-    .describe("a where the condition holds, and b elsewhere.");
+    .describe("where(condition, a, b): a where the condition holds, and b elsewhere.");
 
 TensorType cast_relation(Relation& rel) { return {rel.attrs<CastAttrs>().to, elementwise_shape(rel, 1)}; }
 Tracked track_cast(const Binding& call) {
@@ -164,7 +167,8 @@ KILN_OP("cast", cast_relation)
     .attrs<CastAttrs>()
     .fusion(Fusion::kElementwise)
     .track(track_cast)
-    .describe("The same value in another type. Floats round to nearest, and truncate when they become integers.");
+    .describe(
+        "cast(x): The same value in another type. Floats round to nearest, and truncate when they become integers.");
 
 TensorType bitcast_relation(Relation& rel) {
   const TensorType result = cast_relation(rel);
@@ -179,13 +183,15 @@ TensorType bitcast_relation(Relation& rel) {
 KILN_OP("bitcast", bitcast_relation)
     .attrs<CastAttrs>()
     .fusion(Fusion::kElementwise)
-    .describe("The same bits in another type.");
+    .describe("bitcast(x): The same bits in another type of the same width.");
 
 TensorType copy_relation(Relation& rel) {
   Shape shape = elementwise_shape(rel, 1);
   return {rel.tensor(0).dtype, std::move(shape)};
 }
-KILN_OP("copy", copy_relation).fusion(Fusion::kElementwise).describe("The same elements, in storage of their own.");
+KILN_OP("copy", copy_relation)
+    .fusion(Fusion::kElementwise)
+    .describe("copy(x): The same elements, in storage of their own.");
 
 }  // namespace
 

@@ -37,7 +37,9 @@ KILN_OP("prepare_frame", prepare_frame_relation)
     .attrs<FrameAttrs>()
     .defining_symbols()
     .runtime(call_prepare_frame)
-    .describe("Resizes and normalises an RGB frame, for built-in preprocessing.");
+    .describe(
+        "prepare_frame(frame): Resizes an RGB frame, u8[height, width, 3], centres it on a canvas, and gives `(level - "
+        "mean) * scale` as f32[canvas height, canvas width, channels]. One channel is grey.");
 
 }  // namespace
 }  // namespace kiln

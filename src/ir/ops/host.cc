@@ -179,26 +179,36 @@ KILN_OP("guard", guard_relation)
     .attrs<GuardAttrs>()
     .fusion(Fusion::kHost)
     .effect()
-    .describe("Stops the run with a message unless a condition on sizes holds.");
+    .describe("guard(): Stops the run with a message unless a condition on sizes holds. It has no results.");
 KILN_OP("read_dims", read_dims_relation)
     .attrs<ReadDimsAttrs>()
     .fusion(Fusion::kHost)
     .defining_symbols()
-    .describe("Defines one symbol for each element of a tensor.");
+    .describe("read_dims(x): Defines one symbol for each element of an integer or bool tensor. It has no results.");
 KILN_OP("from_dims", from_dims_relation)
     .attrs<FromDimsAttrs>()
     .fusion(Fusion::kInjective)
     .track(track_from_dims)
-    .describe("A small tensor whose elements are computed from sizes.");
-KILN_REGISTRATION =
-    with_optional_attrs(Op::declare("kernel", kernel_relation).attrs<OffloadAttrs>())
-        .fusion(Fusion::kOpaque)
-        .describe("A group of calls that is compiled as one. It has attributes only if it is offloaded.");
-KILN_OP("if", if_relation).fusion(Fusion::kHost).defining_symbols().describe("Runs one of two bodies.");
+    .describe("from_dims(): A small tensor whose elements are computed from sizes.");
+KILN_REGISTRATION = with_optional_attrs(Op::declare("kernel", kernel_relation).attrs<OffloadAttrs>())
+                        .fusion(Fusion::kOpaque)
+                        .describe(
+                            "kernel(args...): Fusion's group of calls, the body, compiled as one. It has attributes "
+                            "only if it is offloaded.");
+KILN_OP("if", if_relation)
+    .fusion(Fusion::kHost)
+    .defining_symbols()
+    .describe(
+        "if(condition, args...): Runs one of two bodies, which both take args. The condition is bool[]. An axis on "
+        "which their results differ, or whose size a body defines, gets a fresh symbol.");
 KILN_OP("loop", loop_relation)
     .attrs<LoopAttrs>()
     .fusion(Fusion::kHost)
     .defining_symbols()
-    .describe("Runs a body until a count is reached or a condition fails.");
+    .describe(
+        "loop(trips, go, carried..., invariant...): Runs a body at most trips times, an i64[], while go, a bool[], "
+        "holds. The body takes (i, go, carried..., invariant...) and gives (go, carried..., scanned...). The results "
+        "are the carried values, then each scanned one stacked on a new first axis, whose size is a fresh symbol. An "
+        "axis that changes between trips is a fresh symbol in the body's parameter and another in the result.");
 
 }  // namespace kiln

@@ -60,7 +60,7 @@ KILN_OP("gather", gather_relation)
     .attrs<AxisAttrs>()
     .fusion(Fusion::kInjective)
     .track(track_gather)
-    .describe("For each index, that slice of an axis.");
+    .describe("gather(x, indices): For each index, that slice of an axis.");
 
 void require_element_indices(Relation& rel, int axis) {
   const TensorType& x = rel.tensor(0);
@@ -83,7 +83,9 @@ TensorType gather_elements_relation(Relation& rel) {
 KILN_OP("gather_elements", gather_elements_relation)
     .attrs<AxisAttrs>()
     .fusion(Fusion::kInjective)
-    .describe("For each index, the element at its own position with one coordinate replaced by it.");
+    .describe(
+        "gather_elements(x, indices): For each index, the element at its own position with one coordinate replaced by "
+        "it.");
 
 /// How many axes of `x` each row of `indices` addresses.
 int index_depth(const TensorType& x, const TensorType& indices, int batch_axes) {
@@ -118,7 +120,9 @@ TensorType gather_nd_relation(Relation& rel) {
 KILN_OP("gather_nd", gather_nd_relation)
     .attrs<AxisAttrs>()
     .fusion(Fusion::kInjective)
-    .describe("For each row of coordinates, the slice that they address.");
+    .describe(
+        "gather_nd(x, indices): For each row of coordinates, the slice that they address. `axis` is the number of "
+        "batch axes.");
 
 TensorType scattered_type(Relation& rel, const Shape& updates_shape) {
   const TensorType& x = rel.tensor(0);
@@ -137,7 +141,9 @@ TensorType scatter_elements_relation(Relation& rel) {
 }
 KILN_OP("scatter_elements", scatter_elements_relation)
     .attrs<ScatterAttrs>()
-    .describe("x with the elements that gather_elements would read updated, in order.");
+    .describe(
+        "scatter_elements(x, indices, updates): x with the elements that gather_elements would read updated, in "
+        "order.");
 
 TensorType scatter_nd_relation(Relation& rel) {
   require_operands(rel, 3);
@@ -145,7 +151,8 @@ TensorType scatter_nd_relation(Relation& rel) {
 }
 KILN_OP("scatter_nd", scatter_nd_relation)
     .attrs<ScatterAttrs>()
-    .describe("x with the slices that gather_nd would read updated, in order.");
+    .describe(
+        "scatter_nd(x, indices, updates): x with the slices that gather_nd would read updated, in order. `axis` is 0.");
 
 std::vector<TensorType> check_indices_relation(Relation& rel) {
   require_operands(rel, 1);
@@ -161,7 +168,7 @@ KILN_OP("check_indices", check_indices_relation)
     .attrs<CheckIndicesAttrs>()
     .effect()
     .runtime(call_check_indices)
-    .describe("Stops the run with a message if an index is out of range.");
+    .describe("check_indices(indices): Stops the run with a message if an index is out of range. It has no results.");
 
 void require_in_range(Builder& b, const Dim& index, const Dim& size, int axis) {
   b.require(less(index.lower_bound() >= 0 ? index : max(index, -1 - index), size),

@@ -118,16 +118,30 @@ TensorType pool_argmax_relation(Relation& rel) {
   return {DType::kI64, shape};
 }
 
-KILN_OP("matmul", matmul_relation).fusion(Fusion::kAnchor).describe("Batched matrix product.");
-KILN_OP("conv", conv_relation).attrs<ConvAttrs>().fusion(Fusion::kAnchor).describe("Channels-last convolution.");
+KILN_OP("matmul", matmul_relation)
+    .fusion(Fusion::kAnchor)
+    .describe(
+        "matmul(a, b): The product of [batch..., M, K] and [batch..., K, N]. Either b has rank 2, or the ranks are "
+        "equal and each batch axis has size 1 or the result's.");
+KILN_OP("conv", conv_relation)
+    .attrs<ConvAttrs>()
+    .fusion(Fusion::kAnchor)
+    .describe(
+        "conv(x, w): Convolves x, [N, spatial..., C], with w, [O, C / groups, taps...]. A bias is a separate add.");
 KILN_OP("conv_transpose", conv_transpose_relation)
     .attrs<ConvAttrs>()
     .fusion(Fusion::kAnchor)
-    .describe("Channels-last transposed convolution.");
-KILN_OP("pool", pool_relation).attrs<PoolAttrs>().fusion(Fusion::kAnchor).describe("Maximum or sum of each window.");
+    .describe(
+        "conv_transpose(x, w): The transposed convolution of x, [N, spatial..., C], with w, [C, O / groups, taps...].");
+KILN_OP("pool", pool_relation)
+    .attrs<PoolAttrs>()
+    .fusion(Fusion::kAnchor)
+    .describe("pool(x): The maximum or sum of each window of x, [N, spatial..., C]. Padding takes no part.");
 KILN_OP("pool_argmax", pool_argmax_relation)
     .attrs<PoolAttrs>()
-    .describe("Of non-negative labels, one for each spatial position, that of each window's first maximum.");
+    .describe(
+        "pool_argmax(x, labels): Of non-negative labels, one for each spatial position, that of each window's first "
+        "maximum.");
 
 Shape with_rank(const Shape& shape, int rank) {
   Shape result(rank - shape.size(), 1);

@@ -79,7 +79,7 @@ KILN_OP("concat", concat_relation)
     .fusion(Fusion::kInjective)
     .track(track_concat)
     .permute(permute_concat)
-    .describe("The operands end to end along one axis.");
+    .describe("concat(parts...): The operands end to end along one axis.");
 
 TensorType pad_relation(Relation& rel) {
   require_operands(rel, 2);
@@ -116,7 +116,7 @@ KILN_OP("pad", pad_relation)
     .attrs<PadAttrs>()
     .fusion(Fusion::kInjective)
     .permute(permute_pad)
-    .describe("Adds elements at the ends of each axis. Cropping comes first.");
+    .describe("pad(x, value): Adds elements at the ends of each axis. Cropping comes first. value has rank 0.");
 
 TensorType iota_relation(Relation& rel) {
   require_operands(rel, 0);
@@ -133,7 +133,7 @@ KILN_OP("iota", iota_relation)
     .attrs<ShapeAttrs>()
     .fusion(Fusion::kInjective)
     .track(track_iota)
-    .describe("0, 1, 2 and so on.");
+    .describe("iota(): 0, 1, 2 and so on, as i64. The shape has one size.");
 
 }  // namespace
 

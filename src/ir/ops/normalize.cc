@@ -33,11 +33,11 @@ KILN_OP("softmax", softmax_relation)
     .attrs<SoftmaxAttrs>()
     .fusion(Fusion::kAnchor)
     .permute(permute_softmax)
-    .describe("Exponentials that sum to 1 along an axis, or their logarithms.");
+    .describe("softmax(x): Exponentials that sum to 1 along an axis, or their logarithms.");
 KILN_OP("normalize", normalize_relation)
     .attrs<NormalizeAttrs>()
     .fusion(Fusion::kAnchor)
-    .describe("Gives the last axis mean 0 and variance 1.");
+    .describe("normalize(x): `(x - mean) / sqrt(variance + epsilon)` along the last axis.");
 
 }  // namespace
 }  // namespace kiln

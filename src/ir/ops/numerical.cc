@@ -33,10 +33,12 @@ KILN_OP("fourier", fourier_relation)
     .runtime([](const Binding& call) {
       return RuntimeCall{"fourier", {call.attrs.as<FourierAttrs>().inverse ? 1 : 0}};
     })
-    .describe("The discrete Fourier transform.");
+    .describe(
+        "fourier(x): The unscaled discrete Fourier transform along axis 1 of complex numbers, f64[outer, n, inner, "
+        "2].");
 KILN_OP("determinant", determinant_relation)
     .runtime([](const Binding&) { return RuntimeCall{"determinant"}; })
-    .describe("The determinant of each matrix.");
+    .describe("determinant(x): The determinant of each matrix of f64[batch..., n, n].");
 
 }  // namespace
 }  // namespace kiln

@@ -68,20 +68,28 @@ TensorType integer_sum_relation(Relation& rel) {
   return {DType::kI32, shape};
 }
 
-KILN_OP("quantize", quantize_relation).fusion(Fusion::kElementwise).describe("round(x / scale) + zero, saturated.");
-KILN_OP("dequantize", dequantize_relation).fusion(Fusion::kElementwise).describe("(q - zero) * scale.");
+KILN_OP("quantize", quantize_relation)
+    .fusion(Fusion::kElementwise)
+    .describe("quantize(x, scale, zero): `round(x / scale) + zero`, saturated to the type of zero, which is u8 or i8.");
+KILN_OP("dequantize", dequantize_relation)
+    .fusion(Fusion::kElementwise)
+    .describe("dequantize(q, scale, zero): `(q - zero) * scale`, as f32.");
 KILN_OP("integer_conv", integer_conv_relation)
     .attrs<ConvAttrs>()
     .fusion(Fusion::kAnchor)
-    .describe("Channels-last convolution of 8-bit values less their zero point, summed in int32.");
+    .describe(
+        "integer_conv(x, w, zero): `conv(x - zero, w)`, as i32, with operands as for integer_matmul. Padding adds "
+        "nothing.");
 KILN_OP("integer_matmul", integer_matmul_relation)
     .fusion(Fusion::kAnchor)
-    .describe("Matrix product of 8-bit values less their zero point, summed in int32.");
+    .describe(
+        "integer_matmul(x, w, zero): `matmul(x - zero, w)`, as i32. x is u8 or i8, and zero has its type and rank 0. w "
+        "is i8, or i16 from -255 to 255 where subtracting its own zero point took it out of that range.");
 KILN_OP("integer_sum", integer_sum_relation)
     .attrs<ReduceAttrs>()
     .fusion(Fusion::kAnchor)
     .permute([](const Binding& call, const Ints& perm) { return Op::get("reduce").permute_rule(call, perm); })
-    .describe("Sum of 8-bit values less their zero point, in int32.");
+    .describe("integer_sum(x, zero): The sum of `x - zero`, as i32. x is u8 or i8, and zero has its type and rank 0.");
 
 template <typename Byte>
 std::vector<int16_t> differences(const Expr& weights, const Expr& zero) {

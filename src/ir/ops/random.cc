@@ -23,7 +23,9 @@ KILN_OP("random", random_relation)
     .attrs<RandomAttrs>()
     .effect()
     .runtime(call_random)
-    .describe("Numbers drawn uniformly between 0 and 1.");
+    .describe(
+        "random(): New f64 numbers, uniform between 0 and 1 and never either. A seeded series is the same each time "
+        "that the library is loaded.");
 
 }  // namespace
 }  // namespace kiln

@@ -61,7 +61,7 @@ KILN_OP("reduce", reduce_relation)
     .fusion(Fusion::kAnchor)
     .track(track_reduce)
     .permute(permute_reduce)
-    .describe("Combines the elements along some axes, which keep size 1.");
+    .describe("reduce(x): Combines the elements along some axes, which keep size 1.");
 
 TensorType cumulate_relation(Relation& rel) {
   require_operands(rel, 1);
@@ -74,7 +74,7 @@ TensorType cumulate_relation(Relation& rel) {
 
 KILN_OP("cumulate", cumulate_relation)
     .attrs<CumulateAttrs>()
-    .describe("Combines each element with all those before it along an axis.");
+    .describe("cumulate(x): Combines each element with all those before it along an axis, by any reducer but mean.");
 
 }  // namespace
 

@@ -57,12 +57,14 @@ std::optional<Attrs> permute_resize(const Binding& call, const Ints& perm) {
 KILN_OP("upsampling", upsampling_relation)
     .attrs<UpsamplingAttrs>()
     .fusion(Fusion::kInjective)
-    .describe("Scales the height and width of a channels-last image alike.");
+    .describe("upsampling(x): Scales the height and width of x, which is [N, H, W, C], by one constant factor.");
 KILN_OP("resize", resize_relation)
     .attrs<ResizeAttrs>()
     .fusion(Fusion::kAnchor)
     .permute(permute_resize)
-    .describe("Resamples one axis.");
+    .describe(
+        "resize(x, scale[, start, end]): Resamples one axis; every method is separable. scale is a float of rank 0. "
+        "start and end are for tf_crop_and_resize, and are the region's bounds as fractions of the axis.");
 
 }  // namespace
 }  // namespace kiln

@@ -87,19 +87,28 @@ TensorType fold_patches_relation(Relation& rel) {
 KILN_OP("sample", sample_relation)
     .attrs<SampleAttrs>()
     .fusion(Fusion::kAnchor)
-    .describe("Interpolates an image at given positions.");
+    .describe(
+        "sample(x, positions): Interpolates x, [N, spatial..., C], at positions, [N, P, spatial rank], and gives [N, "
+        "P, C]. Positions are in pixels and in the order of the axes, with the centre of the first pixel at 0.");
 KILN_OP("roi_align", roi_align_relation)
     .attrs<RoiAlignAttrs>()
     .fusion(Fusion::kAnchor)
-    .describe("Pools regions of an image into grids of bins.");
+    .describe(
+        "roi_align(x, images, corners, bins, counts): Pools regions of x, [N, H, W, C], into [R, height, width, C]. "
+        "images is i64[R]. The others are [R, 2], with x before y: each region's first corner, the size of one of its "
+        "bins, and how many samples a bin takes. The centre of the first pixel is at 0.");
 KILN_OP("roi_pool", roi_pool_relation)
     .attrs<RoiAlignAttrs>()
     .fusion(Fusion::kAnchor)
-    .describe("The maximum of each bin of whole pixels in regions of an image.");
+    .describe(
+        "roi_pool(x, images, rows, columns): As roi_align, but each bin is the maximum of whole pixels, or 0 if it has "
+        "none. rows is i32[R, 2, height] and columns i32[R, 2, width]: where each bin starts, then where it ends.");
 KILN_OP("fold_patches", fold_patches_relation)
     .attrs<FoldPatchesAttrs>()
     .fusion(Fusion::kAnchor)
-    .describe("Sums sliding windows back into an image.");
+    .describe(
+        "fold_patches(x): Adds each window of x, [N, C, taps..., windows...], back where a convolution would read it, "
+        "and gives [N, C, sizes...].");
 
 }  // namespace
 }  // namespace kiln

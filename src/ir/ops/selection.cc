@@ -31,7 +31,7 @@ TensorType nonzero_relation(Relation& rel) {
 KILN_OP("nonzero", nonzero_relation)
     .defining_symbols()
     .runtime([](const Binding&) { return RuntimeCall{"nonzero"}; })
-    .describe("The positions of the true elements.");
+    .describe("nonzero(x): The positions of a bool tensor's true elements, as i64[rank, found].");
 
 std::vector<TensorType> top_k_relation(Relation& rel) {
   require_operands(rel, 1);
@@ -53,7 +53,9 @@ RuntimeCall call_top_k(const Binding& call) {
 KILN_OP("top_k", top_k_relation)
     .attrs<TopKAttrs>()
     .runtime(call_top_k)
-    .describe("The k largest or smallest elements along an axis, and their positions.");
+    .describe(
+        "top_k(x): The k best elements along an axis, best first, and their positions. NaN sorts after every number, "
+        "and of equal elements the earlier comes first.");
 
 std::vector<TensorType> unique_relation(Relation& rel) {
   require_operands(rel, 1);
@@ -68,7 +70,9 @@ KILN_OP("unique", unique_relation)
     .attrs<UniqueAttrs>()
     .defining_symbols()
     .runtime([](const Binding& call) { return RuntimeCall{"unique", {call.attrs.as<UniqueAttrs>().sorted ? 1 : 0}}; })
-    .describe("Finds the distinct rows of a matrix.");
+    .describe(
+        "unique(x): For the distinct rows of a matrix, gives each one's first position, each row's number among them, "
+        "and each one's count.");
 
 TensorType suppression_relation(Relation& rel) {
   if (rel.arg_count() != 5) require_operands(rel, 4);
@@ -95,7 +99,10 @@ KILN_OP("non_max_suppression", suppression_relation)
     .attrs<SuppressionAttrs>()
     .defining_symbols()
     .runtime(call_suppression)
-    .describe("Keeps the boxes that no better box of their class overlaps.");
+    .describe(
+        "non_max_suppression(boxes, scores, limit, iou_threshold[, score_threshold]): Keeps the boxes that no better "
+        "box of their class overlaps. boxes is f32[batch, n, 4], scores is f32[batch, classes, n] and the rest have "
+        "rank 0. Gives i64[kept, 3], with the batch, class and box of each.");
 
 }  // namespace
 }  // namespace kiln

@@ -78,7 +78,7 @@ KILN_OP("reshape", reshape_relation)
     .fusion(Fusion::kInjective)
     .track(track_reshape)
     .view(view_reshape)
-    .describe("The same elements in row-major order, in another shape.");
+    .describe("reshape(x): The same elements in row-major order, in another shape.");
 
 TensorType transpose_relation(Relation& rel) {
   require_operands(rel, 1);
@@ -104,7 +104,7 @@ KILN_OP("transpose", transpose_relation)
     .fusion(Fusion::kInjective)
     .track(track_transpose)
     .view(view_transpose)
-    .describe("The axes in another order.");
+    .describe("transpose(x): The axes in another order.");
 
 TensorType expand_relation(Relation& rel) {
   require_operands(rel, 1);
@@ -141,7 +141,7 @@ KILN_OP("expand", expand_relation)
     .track(track_expand)
     .view(view_expand)
     .permute(permute_expand)
-    .describe("Repeats the axes of size 1.");
+    .describe("expand(x): Repeats the axes of size 1. x already has the result's rank.");
 
 TensorType slice_relation(Relation& rel) {
   require_operands(rel, 1);
@@ -196,7 +196,7 @@ KILN_OP("slice", slice_relation)
     .track(track_slice)
     .view(view_slice)
     .permute(permute_slice)
-    .describe("Evenly spaced elements of each axis.");
+    .describe("slice(x): `x[starts + i * steps]`, with an entry for every axis. The bounds are not clamped.");
 
 }  // namespace
 
