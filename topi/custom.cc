@@ -13,7 +13,7 @@
 namespace kiln::topi {
 namespace {
 
-using custom::Term;
+using custom::ScalarOp;
 
 Value index_operation(const std::string& name, const Value& a, const Value& b) {
   if (name == "add") return a + b;
@@ -31,7 +31,7 @@ bool has_negative_factor(const Value& index) {
   return product != nullptr && (hi::is_negative_const(product->b) || has_negative_factor(product->a));
 }
 
-/// One stage's terms, as a function of its axes and its domain.
+/// One stage's scalars, as a function of its axes and its domain.
 class Element {
  public:
   /// `tensors` are the `inputs` inputs, and then the earlier stages.
@@ -45,53 +45,55 @@ class Element {
 
   Value operator()(const Indices& position) const {
     std::vector<Value> values;
-    for (const Term& term : stage_.terms) {
+    for (const ScalarOp& scalar : stage_.scalars) {
       std::vector<Value> operands;
-      for (const int operand : term.operands) operands.push_back(values[operand]);
+      for (const int operand : scalar.operands) operands.push_back(values[operand]);
       const bool is_guarded = guarded_reads_.contains(static_cast<int>(values.size()));
-      values.push_back(is_guarded ? guarded_read(term, operands) : evaluate(term, operands, position));
+      values.push_back(is_guarded ? guarded_read(scalar, operands) : evaluate(scalar, operands, position));
     }
     return values.back();
   }
 
  private:
-  [[nodiscard]] Value evaluate(const Term& term, const std::vector<Value>& operands, const Indices& position) const {
-    const Halide::Type type = halide_type(term.dtype);
-    switch (term.kind) {
-      case Term::Kind::kAxis:
-        return position.at(term.number);
-      case Term::Kind::kSize:
-        if (term.size.is_static()) return Halide::Internal::make_const(type, term.size.value());
-        return type.is_bool() ? pipeline_->integer(term.size) != 0 : Halide::cast(type, pipeline_->integer(term.size));
-      case Term::Kind::kReal:
-        return Halide::Internal::make_const(type, term.real);
-      case Term::Kind::kRead:
-        return read(term, operands);
-      case Term::Kind::kIndex:
-        return index_operation(term.function, operands[0], operands[1]);
+  [[nodiscard]] Value evaluate(const ScalarOp& scalar, const std::vector<Value>& operands,
+                               const Indices& position) const {
+    const Halide::Type type = halide_type(scalar.dtype);
+    switch (scalar.kind) {
+      case ScalarOp::Kind::kAxis:
+        return position.at(scalar.number);
+      case ScalarOp::Kind::kSize:
+        if (scalar.size.is_static()) return Halide::Internal::make_const(type, scalar.size.value());
+        return type.is_bool() ? pipeline_->integer(scalar.size) != 0
+                              : Halide::cast(type, pipeline_->integer(scalar.size));
+      case ScalarOp::Kind::kReal:
+        return Halide::Internal::make_const(type, scalar.real);
+      case ScalarOp::Kind::kRead:
+        return read(scalar, operands);
+      case ScalarOp::Kind::kIndex:
+        return index_operation(scalar.function, operands[0], operands[1]);
       default:
-        return call(term, operands);
+        return call(scalar, operands);
     }
   }
 
-  [[nodiscard]] Value call(const Term& term, const std::vector<Value>& operands) const {
-    Binding scalar{.op = &Op::get(term.function), .results = {Expr::variable({term.dtype, {}})}};
-    if (term.function == "cast") {
+  [[nodiscard]] Value call(const ScalarOp& scalar, const std::vector<Value>& operands) const {
+    Binding operation{.op = &Op::get(scalar.function), .results = {Expr::variable({scalar.dtype, {}})}};
+    if (scalar.function == "cast") {
       CastAttrs attrs;
-      attrs.to = term.dtype;
-      scalar.attrs = attrs;
+      attrs.to = scalar.dtype;
+      operation.attrs = attrs;
     }
     std::vector<Tensor> inputs;
     for (size_t k = 0; k < operands.size(); ++k) {
-      scalar.args.push_back(Expr::variable({stage_.terms[term.operands[k]].dtype, {}}));
-      inputs.emplace_back(scalar.args.back().type(), [value = operands[k]](const Indices&) { return value; });
+      operation.args.push_back(Expr::variable({stage_.scalars[scalar.operands[k]].dtype, {}}));
+      inputs.emplace_back(operation.args.back().type(), [value = operands[k]](const Indices&) { return value; });
     }
-    return compute(*pipeline_, scalar, std::move(inputs)).front()({});
+    return compute(*pipeline_, operation, std::move(inputs)).front()({});
   }
 
-  [[nodiscard]] Value read(const Term& term, Indices at) const {
-    const Tensor& tensor = tensors_.at(term.number);
-    for (int axis = 0; term.number >= inputs_ && axis < tensor.rank(); ++axis) {
+  [[nodiscard]] Value read(const ScalarOp& scalar, Indices at) const {
+    const Tensor& tensor = tensors_.at(scalar.number);
+    for (int axis = 0; scalar.number >= inputs_ && axis < tensor.rank(); ++axis) {
       // Halide bounds each use of an axis by itself, so for `3 * i + -2 * i` it would compute past the stage's shape.
       if (!has_negative_factor(at[axis])) continue;
       at[axis] = Halide::unsafe_promise_clamped(at[axis], 0, pipeline_->index(tensor.dim(axis)) - 1);
@@ -99,12 +101,12 @@ class Element {
     return tensor(at);
   }
 
-  [[nodiscard]] Value guarded_read(const Term& term, const Indices& at) const {
+  [[nodiscard]] Value guarded_read(const ScalarOp& scalar, const Indices& at) const {
     namespace hi = Halide::Internal;
-    const Tensor& tensor = tensors_.at(term.number);
+    const Tensor& tensor = tensors_.at(scalar.number);
     // An empty input can be read at index 0. An empty stage has no storage, and its own reads were never bounded.
-    const Dim has_elements = term.number < inputs_ ? Dim(1) : less(0, volume(tensor.shape()));
-    const Value nothing = hi::make_zero(halide_type(term.dtype));
+    const Dim has_elements = scalar.number < inputs_ ? Dim(1) : less(0, volume(tensor.shape()));
+    const Value nothing = hi::make_zero(halide_type(scalar.dtype));
     if (has_elements.is(0)) return nothing;
     const Value element = tensor(clamped(at, tensor));
     if (has_elements.is(1)) return element;

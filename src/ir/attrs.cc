@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/scanner.h"
+#include "ir/text.h"
 
 namespace kiln {
 

@@ -11,7 +11,7 @@
 #include <unordered_map>
 
 #include "ir/dim_node.h"
-#include "ir/scanner.h"
+#include "ir/text.h"
 
 namespace kiln {
 namespace {

@@ -10,7 +10,6 @@
 #include "ir/builder.h"
 #include "ir/elements.h"
 #include "ir/ops/host.h"
-#include "ir/scanner.h"
 #include "ir/text.h"
 
 namespace kiln {

@@ -17,7 +17,6 @@
 
 #include "ir/elements.h"
 #include "ir/op.h"
-#include "ir/scanner.h"
 #include "ir/text.h"
 
 namespace kiln {

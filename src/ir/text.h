@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ir/expr.h"
+#include "support/scanner.h"
 
 namespace kiln {
 
@@ -12,5 +13,8 @@ std::string print(const Function& function, bool whole_constants = false);
 
 /// Reads what `print` writes, and infers result types that the text leaves out. Errors give line and column.
 Function parse_function(std::string_view text);
+
+/// Reads what a Dim's `operator<<` writes.
+Dim read_dim(Scanner& scanner);
 
 }  // namespace kiln

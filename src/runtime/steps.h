@@ -17,7 +17,7 @@ inline constexpr Slot kProfileSlot = 2;
 inline constexpr Slot kFirstFreeSlot = 3;
 
 /// A size or an address: `frame[first] + frame[second] + constant`.
-struct Term {
+struct SlotSum {
   Slot first = kZeroSlot;
   Slot second = kZeroSlot;
   int64_t constant = 0;
@@ -32,26 +32,26 @@ struct Multiple {
 /// What a profiled run records of a step, and where.
 struct StepCost {
   int64_t record;
-  Term flops, bytes;
+  SlotSum flops, bytes;
 };
 
 struct KernelStep {
   int32_t (*function)(void* user_context, void* const* buffers, const int64_t* scalars);
   /// The buffers, then the scalars.
-  const Term* arguments;
+  const SlotSum* arguments;
   int32_t buffer_count, scalar_count;
   /// The first of the slots in which the arguments are gathered.
   int64_t scratch;
   /// The kernel is skipped if this is 0.
-  Term result_elements;
+  SlotSum result_elements;
   StepCost cost;
 };
 
 struct OpOperand {
   /// For a result, 0 asks for a new block.
-  Term data;
+  SlotSum data;
   /// For a result, -1 leaves an axis to the operator.
-  const Term* shape;
+  const SlotSum* shape;
   int32_t rank, dtype;
   int64_t element_bytes;
   /// The first of `1 + rank` slots that receive its address and sizes.
@@ -62,7 +62,7 @@ struct OpStep {
   bool (*function)(OpCall&);
   /// The inputs, then the results.
   const OpOperand* operands;
-  const Term* integers;
+  const SlotSum* integers;
   const double* reals;
   /// The lines that name the node in an error.
   const char* trailer;
@@ -75,14 +75,14 @@ struct OpStep {
 struct Failure {
   const char* message;
   const char* trailer;
-  const Term* numbers;
+  const SlotSum* numbers;
   int64_t count;
   /// The first of the slots in which the numbers are gathered.
   int64_t scratch;
 };
 
-inline int64_t evaluate(const int64_t* frame, const Term& term) {
-  return frame[term.first] + frame[term.second] + term.constant;
+inline int64_t evaluate(const int64_t* frame, const SlotSum& sum) {
+  return frame[sum.first] + frame[sum.second] + sum.constant;
 }
 
 template <typename T>

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <charconv>
 
 #include "support/plain_text.h"
+#include "support/scanner.h"
 
 namespace kiln {
 namespace {
@@ -32,70 +31,55 @@ constexpr std::array<std::string_view, 16> kPatterns = {
 
 std::string_view verb_of(std::string_view pattern) { return pattern.substr(0, pattern.find(' ')); }
 
-bool is_word_letter(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_'; }
-
-/// The length of the word, arrow or single sign that `text` starts with.
-size_t token_length(std::string_view text) {
-  if (text.empty()) return 0;
-  if (text.starts_with("->")) return 2;
-  return std::max<size_t>(std::ranges::find_if_not(text, is_word_letter) - text.begin(), 1);
-}
-
 /// Reads one line by patterns.
-class LineReader {
+class LineReader : public Scanner {
  public:
-  explicit LineReader(SourceLine line)
-      : source(std::move(line)), end_(std::min(source.text.find('#'), source.text.size())) {
+  LineReader(std::string_view text, const std::string& file, int number)
+      : Scanner(text.substr(0, text.find('#')), "_", ""),
+        source{.file = file, .text = std::string(text), .line = number} {
     source.column = column();
   }
 
   int column() {
-    while (at_ < end_ && (source.text[at_] == ' ' || source.text[at_] == '\t')) ++at_;
-    return static_cast<int>(at_) + 1;
-  }
-  std::string_view peek() {
-    column();
-    return rest().substr(0, token_length(rest()));
-  }
-  bool take(std::string_view token) {
-    if (peek() != token) return false;
-    at_ += token.size();
-    return true;
+    peek();
+    return static_cast<int>(position()) + 1;
   }
   /// "knob: unroll x" is a step of a stage of that name.
-  bool take_keyword(std::string_view keyword) { return rest().find(':') == std::string_view::npos && take(keyword); }
+  bool take_keyword(std::string_view keyword) {
+    return rest().find(':') == std::string_view::npos && accept_word(keyword);
+  }
   /// Up to the next space, for a target's name.
   std::string take_any() {
-    if (peek().empty()) throw expected("a target");
-    const std::string_view word = rest().substr(0, rest().find_first_of(" \t"));
-    at_ += word.size();
-    return std::string(word);
+    if (at_end()) throw expected("a target");
+    const std::string name(rest().substr(0, rest().find_first_of(" \t")));
+    accept(name);
+    return name;
   }
 
   void read(std::string_view pattern) {
-    while (!pattern.empty()) {
-      const std::string_view part = pattern.substr(0, token_length(pattern));
-      pattern.remove_prefix(part.size());
-      if (part == "tail" && peek().empty()) {
+    for (Scanner parts(pattern, "_", ""); !parts.at_end();) {
+      const std::string_view part = parts.peek_token();
+      parts.accept(part);
+      if (part == "tail" && at_end()) {
         source.name_columns.push_back(source.verb_column);
         names.emplace_back("auto");
         return;
       }
       if (part == "$" || part == "*") {
         read_name();
-        while (part == "*" && !peek().empty()) read_name();
+        while (part == "*" && !at_end()) read_name();
       } else if (part == "#") {
         read_number();
-      } else if (part != " " && !take(part)) {
+      } else if (!accept_word(part)) {
         throw expected(quote(part));
       }
     }
   }
   void finish() {
-    if (!peek().empty()) throw expected("the end of the line");
+    if (!at_end()) throw expected("the end of the line");
   }
-  Error expected(const std::string& wanted) {
-    const std::string found = peek().empty() ? "the line ends" : "found " + quote(peek());
+  Error expected(const std::string& wanted) override {
+    const std::string found = at_end() ? "the line ends" : "found " + quote(peek_token());
     return error_at(source, column(), fmt::format("expected {}, but {}", wanted, found));
   }
 
@@ -104,27 +88,20 @@ class LineReader {
   Ints numbers;
 
  private:
-  [[nodiscard]] std::string_view rest() const { return std::string_view(source.text).substr(at_, end_ - at_); }
-
   void read_name() {
-    const std::string_view word = peek();
-    if (word.empty() || !is_word_letter(word.front())) throw expected("a name");
     source.name_columns.push_back(column());
-    names.emplace_back(word);
-    at_ += word.size();
+    names.push_back(word());
   }
   void read_number() {
     source.number_columns.push_back(column());
-    const bool negative = take("-");
-    const std::string_view word = peek();
+    const bool negative = accept_word("-");
+    const std::string_view word = peek_token();
     int64_t value = 0;
     const auto [end, failure] = std::from_chars(word.begin(), word.end(), value);
     if (failure != std::errc() || end != word.end()) throw expected("a whole number that fits 64 bits");
     numbers.push_back(negative ? -value : value);
-    at_ += word.size();
+    accept(word);
   }
-
-  size_t at_ = 0, end_;
 };
 
 std::string with_placeholders(std::string_view pattern) {
@@ -140,16 +117,16 @@ Step read_step(LineReader& line) {
   Step step{.stage = line.names.front()};
   line.names.clear();
   line.source.name_columns.clear();
-  if (line.take(".")) {
+  if (line.accept_word(".")) {
     line.read("initial");
     step.initial = true;
   }
-  if (!line.take(":")) {
+  if (!line.accept_word(":")) {
     throw line.expected("\":\" after a stage's name")
         .help("a line is `algorithm NAME`, `knob NAME = NUMBER`, `no steps` or `STAGE: STEP`");
   }
   line.source.verb_column = line.column();
-  const auto* pattern = std::ranges::find(kPatterns, line.peek(), verb_of);
+  const auto* pattern = std::ranges::find(kPatterns, line.peek_token(), verb_of);
   if (pattern == kPatterns.end()) {
     std::array<std::string_view, kPatterns.size()> verbs;
     std::ranges::transform(kPatterns, verbs.begin(), verb_of);
@@ -191,16 +168,14 @@ void read_into(Trace& trace, LineReader& line) {
   line.finish();
 }
 
-/// Those that hold more than a comment.
-std::vector<LineReader> lines_of(std::string_view bytes, const std::string& file) {
-  const std::string plain = plain_text(bytes);
-  std::string_view text = plain;
+/// Those that hold more than a comment. They point into `text`.
+std::vector<LineReader> lines_of(std::string_view text, const std::string& file) {
   std::vector<LineReader> lines;
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
-    LineReader reader({.file = file, .text = std::string(line), .line = number});
-    if (!reader.peek().empty()) lines.push_back(std::move(reader));
+    LineReader reader(line, file, number);
+    if (!reader.at_end()) lines.push_back(std::move(reader));
   }
   return lines;
 }
@@ -246,8 +221,9 @@ std::string to_string(const Trace& trace) {
 }
 
 Trace parse_trace(std::string_view text, const std::string& file) {
+  const std::string plain = plain_text(text);
   Trace trace;
-  for (LineReader& line : lines_of(text, file)) read_into(trace, line);
+  for (LineReader& line : lines_of(plain, file)) read_into(trace, line);
   return trace;
 }
 
@@ -255,7 +231,8 @@ std::vector<KernelTrace> parse_schedule_file(std::string_view text, const std::s
   constexpr const char* kRemedy = "start from what `kiln schedule model.onnx --kernel 1` prints";
   std::vector<KernelTrace> entries;
   bool has_version = false;
-  for (LineReader& line : lines_of(text, file)) {
+  const std::string plain = plain_text(text);
+  for (LineReader& line : lines_of(plain, file)) {
     // It may come again, so that files can be joined.
     if (line.take_keyword("schedules")) {
       line.read("version");
@@ -265,7 +242,7 @@ std::vector<KernelTrace> parse_schedule_file(std::string_view text, const std::s
       throw line.expected(fmt::format("`schedules version {}`", kScheduleFileVersion)).help(kRemedy);
     } else if (line.take_keyword("kernel")) {
       line.read("$");
-      entries.push_back({.workload = line.names.front(), .target = line.take("for") ? line.take_any() : ""});
+      entries.push_back({.workload = line.names.front(), .target = line.accept_word("for") ? line.take_any() : ""});
       line.finish();
       entries.back().source = line.source;
     } else if (entries.empty()) {

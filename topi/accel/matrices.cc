@@ -43,7 +43,7 @@ Matrices::Matrices(FusedCall& call)
 
 bool Matrices::has_weights() const { return call_.head().args[1].is_constant() && batch_shape_.empty(); }
 
-Matrices::Term<Value, Value> Matrices::term(const Value& k) const {
+Matrices::Summand<Value, Value> Matrices::term(const Value& k) const {
   const auto width = static_cast<int>(lanes), taps = static_cast<int>(taps_);
   const Value count = pipeline_.index(channels_), vectors = pipeline_.index(ceil_div(channels_, lanes));
   const Value tap = taps == 1 ? Value(0) : k / width / vectors;
@@ -56,7 +56,7 @@ Matrices::Term<Value, Value> Matrices::term(const Value& k) const {
   return {Halide::min(tap, taps - 1), channel, is_real};
 }
 
-Matrices::Term<int64_t, bool> Matrices::term(int64_t k) const {
+Matrices::Summand<int64_t, bool> Matrices::term(int64_t k) const {
   const int64_t count = channels_.value(), padded = depth.value() / taps_;
   const int64_t tap = k / padded, first = k % padded / lanes * lanes;
   const int64_t channel = (shifts() ? std::min(first, count - lanes) : first) + k % lanes;

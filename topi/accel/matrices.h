@@ -14,7 +14,7 @@ class Matrices {
  public:
   /// One of the steps of the sum. Where it is not real, it still names an element that exists.
   template <typename Number, typename Truth>
-  struct Term {
+  struct Summand {
     Number tap, channel;
     Truth is_real;
   };
@@ -39,8 +39,8 @@ class Matrices {
   [[nodiscard]] Indices result_position(const Value& in_batch, const Value& row, const Value& column) const;
 
  private:
-  [[nodiscard]] Term<Value, Value> term(const Value& k) const;
-  [[nodiscard]] Term<int64_t, bool> term(int64_t k) const;
+  [[nodiscard]] Summand<Value, Value> term(const Value& k) const;
+  [[nodiscard]] Summand<int64_t, bool> term(int64_t k) const;
   [[nodiscard]] Indices position(const Value& in_batch, const Value& row, const Value& last, bool rows_merge) const;
   /// The last vector of a tap moves back to end at the last channel, so that it is one load.
   [[nodiscard]] bool shifts() const { return channels_.is_static() && channels_.value() >= lanes; }

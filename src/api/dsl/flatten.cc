@@ -12,8 +12,8 @@
 namespace kiln::dsl {
 namespace {
 
-using custom::Term;
-using Kind = Term::Kind;
+using custom::ScalarOp;
+using Kind = ScalarOp::Kind;
 using AxisNodes = std::vector<const Value::Node*>;
 
 AxisNodes nodes_of(const Values& axes) {
@@ -24,25 +24,25 @@ AxisNodes nodes_of(const Values& axes) {
 
 std::vector<custom::Axis> describe_axes(const AxisNodes& nodes) {
   std::vector<custom::Axis> axes;
-  for (const Value::Node* node : nodes) axes.push_back({node->name, node->term.size});
+  for (const Value::Node* node : nodes) axes.push_back({node->name, node->scalar.size});
   return axes;
 }
 
-/// A stage whose terms are being listed.
+/// A stage whose scalars are being listed.
 struct Draft {
   const Tensor::Node* owner;
   /// Its own, and then those of its domain.
   AxisNodes axes;
-  std::vector<Term> terms;
+  std::vector<ScalarOp> scalars;
   std::map<const Value::Node*, int> numbers;
   std::map<std::tuple<Kind, DType, int, std::string, std::vector<int>>, int> distinct;
 
-  /// Equal terms are one, which is how a condition is known to be about an index.
-  int add(Term term) {
-    const std::string detail = fmt::format("{} {} {}", term.function, term.size, term.real);
+  /// Equal scalars are one, which is how a condition is known to be about an index.
+  int add(ScalarOp scalar) {
+    const std::string detail = fmt::format("{} {} {}", scalar.function, scalar.size, scalar.real);
     const auto [entry, is_new] =
-        distinct.try_emplace({term.kind, term.dtype, term.number, detail, term.operands}, terms.size());
-    if (is_new) terms.push_back(std::move(term));
+        distinct.try_emplace({scalar.kind, scalar.dtype, scalar.number, detail, scalar.operands}, scalars.size());
+    if (is_new) scalars.push_back(std::move(scalar));
     return entry->second;
   }
   int position(const Value::Node* axis) {
@@ -66,8 +66,8 @@ class Flattener {
     }
     const auto inputs = static_cast<int>(flat_.inputs.size());
     for (custom::Stage& stage : stages()) {
-      for (Term& term : stage.terms) {
-        if (term.kind == Kind::kRead) term.number = term.number < 0 ? -1 - term.number : term.number + inputs;
+      for (ScalarOp& scalar : stage.scalars) {
+        if (scalar.kind == Kind::kRead) scalar.number = scalar.number < 0 ? -1 - scalar.number : scalar.number + inputs;
       }
     }
     return std::move(flat_);
@@ -111,7 +111,7 @@ class Flattener {
       draft.axes.insert(draft.axes.end(), domain.begin(), domain.end());
     }
     list(reduces ? element.node().operands.front() : element, draft);
-    stage.terms = std::move(draft.terms);
+    stage.scalars = std::move(draft.scalars);
     stages().push_back(std::move(stage));
     return static_cast<int>(stages().size()) - 1;
   }
@@ -121,18 +121,18 @@ class Flattener {
     draft.add(read_at(source, output.type.dtype, draft.axes, draft));
     stages().push_back({.name = name_for(&output, flat_.stages.at(&output), "_out"),
                         .axes = describe_axes(draft.axes),
-                        .terms = std::move(draft.terms)});
+                        .scalars = std::move(draft.scalars)});
     flat_.copied_out[stages().back().name] = flat_.stages.at(&output);
     return static_cast<int>(stages().size()) - 1;
   }
 
-  static Term read_at(int tensor, DType dtype, const AxisNodes& axes, Draft& draft) {
-    Term read{.kind = Kind::kRead, .dtype = dtype, .number = tensor};
+  static ScalarOp read_at(int tensor, DType dtype, const AxisNodes& axes, Draft& draft) {
+    ScalarOp read{.kind = Kind::kRead, .dtype = dtype, .number = tensor};
     for (const Value::Node* axis : axes) read.operands.push_back(draft.position(axis));
     return read;
   }
 
-  Term read_reduction(const Value& reduction, Draft& reader) {
+  ScalarOp read_reduction(const Value& reduction, Draft& reader) {
     const Value::Node& node = reduction.node();
     if (!hoisted_.contains(&node)) {
       AxisNodes axes;
@@ -146,24 +146,24 @@ class Flattener {
     const auto& [number, axes] = hoisted_.at(&node);
     if (reader.axes.size() == reader.owner->axes.size())
       flat_.reductions[reader.owner].push_back(stages()[number].name);
-    return read_at(number, node.term.dtype, axes, reader);
+    return read_at(number, node.scalar.dtype, axes, reader);
   }
 
   int list(const Value& value, Draft& draft) {
     const Value::Node& node = value.node();
     if (const auto known = draft.numbers.find(&node); known != draft.numbers.end()) return known->second;
     if (node.is(Kind::kAxis)) return draft.position(&node);
-    Term term = node.reducer ? read_reduction(value, draft) : node.term;
+    ScalarOp scalar = node.reducer ? read_reduction(value, draft) : node.scalar;
     if (!node.reducer) {
-      for (const Value& operand : node.operands) term.operands.push_back(list(operand, draft));
+      for (const Value& operand : node.operands) scalar.operands.push_back(list(operand, draft));
     }
     if (node.tensor) {
       flat_.first_reads.try_emplace(&node.tensor->node(), node.operands);
       const auto copy = staging_.copies.find(&node.tensor->node());
       const bool is_copied = copy != staging_.copies.end() && &copy->second.node() != draft.owner;
-      term.number = number_of(is_copied ? copy->second : *node.tensor);
+      scalar.number = number_of(is_copied ? copy->second : *node.tensor);
     }
-    return draft.numbers[&node] = draft.add(std::move(term));
+    return draft.numbers[&node] = draft.add(std::move(scalar));
   }
 
   Staging& staging_;
@@ -186,7 +186,7 @@ std::vector<Dim> symbols_of(const custom::Program& program) {
   for (const custom::Stage& stage : program.stages) {
     for (const custom::Axis& axis : stage.axes) add(axis.extent);
     for (const custom::Axis& axis : stage.domain) add(axis.extent);
-    for (const Term& term : stage.terms) add(term.size);
+    for (const ScalarOp& scalar : stage.scalars) add(scalar.size);
   }
   return symbols;
 }

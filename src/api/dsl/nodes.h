@@ -12,13 +12,13 @@ namespace kiln::dsl {
 
 struct Value::Node {
   /// Its `number` and `operands` are not used. An axis has its extent in `size`.
-  custom::Term term;
+  custom::ScalarOp scalar;
   Values operands;
   /// Of an axis.
   std::string name;
   /// Of a read.
   std::optional<Tensor> tensor;
-  /// A reduction combines its one operand over `domain`, and has only a type in `term`.
+  /// A reduction combines its one operand over `domain`, and has only a type in `scalar`.
   std::optional<Reducer> reducer;
   Values domain;
 
@@ -30,7 +30,7 @@ struct Value::Node {
   std::vector<const Node*> free_axes;
   int depth = 0;
 
-  [[nodiscard]] bool is(custom::Term::Kind kind) const { return !reducer && term.kind == kind; }
+  [[nodiscard]] bool is(custom::ScalarOp::Kind kind) const { return !reducer && scalar.kind == kind; }
 };
 
 struct Tensor::Node {

@@ -7,7 +7,7 @@
 namespace kiln::dsl {
 namespace {
 
-using Kind = custom::Term::Kind;
+using Kind = custom::ScalarOp::Kind;
 
 Dim to_extent(const Value& size, const std::string& what) {
   Dim extent = to_dim(size, what);
@@ -31,15 +31,15 @@ void check_axes(const Values& axes, const std::string& owner) {
   }
 }
 
-Value reduce(Reducer reducer, const Value& term, const Values& axes) {
+Value reduce(Reducer reducer, const Value& scalar, const Values& axes) {
   check_axes(axes, "a " + to_string(reducer));
-  const Value typed = settled(term);
-  const DType dtype = typed.node().term.dtype;
+  const Value typed = settled(scalar);
+  const DType dtype = typed.node().scalar.dtype;
   if (is_storage_only(dtype) || (dtype == DType::kBool && reducer == Reducer::kSum)) {
     throw error("cannot take the {} of elements of {}", to_string(reducer), typed.dtype()).help("cast them first");
   }
   if (axes.empty()) return typed;
-  return make_value({.term = {.dtype = dtype}, .operands = {typed}, .reducer = reducer, .domain = axes});
+  return make_value({.scalar = {.dtype = dtype}, .operands = {typed}, .reducer = reducer, .domain = axes});
 }
 
 }  // namespace
@@ -60,14 +60,14 @@ Value Tensor::at(const Values& indices) const {
   }
   Values typed;
   for (const Value& index : indices) {
-    const DType dtype = index.node().term.dtype;
+    const DType dtype = index.node().scalar.dtype;
     if (!is_integer(dtype) || is_storage_only(dtype)) {
       throw error("index {} of {} is a {}, and must be an integer", typed.size(), quote(name()), index.dtype())
           .help("divide with // in Python, or cast the index to int32 and clamp it");
     }
     typed.push_back(settled(index));
   }
-  return make_value({.term = {.kind = Kind::kRead, .dtype = node_->type.dtype}, .operands = typed, .tensor = *this});
+  return make_value({.scalar = {.kind = Kind::kRead, .dtype = node_->type.dtype}, .operands = typed, .tensor = *this});
 }
 
 Value size(const std::string& name) {
@@ -77,7 +77,7 @@ Value size(const std::string& name) {
 
 Value axis(const std::string& name, const Value& extent) {
   custom::check_name(name, "an axis");
-  return make_value({.term = {.kind = Kind::kAxis, .size = to_extent(extent, "the extent of " + quote(name))},
+  return make_value({.scalar = {.kind = Kind::kAxis, .size = to_extent(extent, "the extent of " + quote(name))},
                      .name = name,
                      .is_index = true});
 }
@@ -100,14 +100,14 @@ Tensor compute(const std::string& name, const Values& axes, const Value& element
     throw error("{} depends on the axis {}, which is not one of its own", quote(name), quote(used->name))
         .help(fmt::format("reduce over {}, as sum does", used->name));
   }
-  Tensor::Node node{.name = name, .type = {element.node().term.dtype, {}}, .axes = axes, .element = settled(element)};
-  for (const Value& own : axes) node.type.shape.push_back(own.node().term.size);
+  Tensor::Node node{.name = name, .type = {element.node().scalar.dtype, {}}, .axes = axes, .element = settled(element)};
+  for (const Value& own : axes) node.type.shape.push_back(own.node().scalar.size);
   return Tensor(std::make_shared<const Tensor::Node>(std::move(node)));
 }
 
-Value sum(const Value& term, const Values& axes) { return reduce(Reducer::kSum, term, axes); }
-Value product(const Value& term, const Values& axes) { return reduce(Reducer::kProduct, term, axes); }
-Value max_over(const Value& term, const Values& axes) { return reduce(Reducer::kMax, term, axes); }
-Value min_over(const Value& term, const Values& axes) { return reduce(Reducer::kMin, term, axes); }
+Value sum(const Value& scalar, const Values& axes) { return reduce(Reducer::kSum, scalar, axes); }
+Value product(const Value& scalar, const Values& axes) { return reduce(Reducer::kProduct, scalar, axes); }
+Value max_over(const Value& scalar, const Values& axes) { return reduce(Reducer::kMax, scalar, axes); }
+Value min_over(const Value& scalar, const Values& axes) { return reduce(Reducer::kMin, scalar, axes); }
 
 }  // namespace kiln::dsl

@@ -8,13 +8,13 @@
 namespace kiln::dsl {
 namespace {
 
-using custom::Term;
-using Kind = Term::Kind;
+using custom::ScalarOp;
+using Kind = ScalarOp::Kind;
 
 /// Keeps recursion over an expression, ours and Halide's, within a thread's stack.
 constexpr int kMaxDepth = 600;
 
-DType type_of(const Value& value) { return value.node().term.dtype; }
+DType type_of(const Value& value) { return value.node().scalar.dtype; }
 bool is_size(const Value& value) { return value.node().is(Kind::kSize) && !is_float(type_of(value)); }
 
 bool holds(DType dtype, int64_t number) {
@@ -25,16 +25,16 @@ bool holds(DType dtype, int64_t number) {
 }
 
 Value condition_on_sizes(const Dim& condition) {
-  return make_value({.term = {.dtype = DType::kBool, .size = condition}});
+  return make_value({.scalar = {.dtype = DType::kBool, .size = condition}});
 }
 
 Value with_type(const Value& untyped, DType dtype) {
-  Term term = untyped.node().term;
-  term.dtype = dtype;
-  if (term.kind == Kind::kSize && term.size.is_static() && !is_float(dtype) && !holds(dtype, term.size.value())) {
-    throw error("{} does not fit {}", term.size, dtype_name(dtype)).help("cast the other operand to a wider type");
+  ScalarOp scalar = untyped.node().scalar;
+  scalar.dtype = dtype;
+  if (scalar.kind == Kind::kSize && scalar.size.is_static() && !is_float(dtype) && !holds(dtype, scalar.size.value())) {
+    throw error("{} does not fit {}", scalar.size, dtype_name(dtype)).help("cast the other operand to a wider type");
   }
-  return make_value({.term = term, .is_index = dtype == DType::kI32});
+  return make_value({.scalar = scalar, .is_index = dtype == DType::kI32});
 }
 
 /// Numbers give way to elements, and so do indices where the elements' type can hold them.
@@ -45,10 +45,10 @@ DType common_type(const std::string& function, const Values& operands) {
     const Value::Node& node = operand.node();
     if (node.is_untyped || node.is_index) {
       has_real |= node.is(Kind::kReal);
-      has_long |= node.term.dtype == DType::kI64;
-      has_index |= node.is_index && !(node.is_untyped && node.term.size.is_static());
-    } else if (elements.value_or(node.term.dtype) == node.term.dtype) {
-      elements = node.term.dtype;
+      has_long |= node.scalar.dtype == DType::kI64;
+      has_index |= node.is_index && !(node.is_untyped && node.scalar.size.is_static());
+    } else if (elements.value_or(node.scalar.dtype) == node.scalar.dtype) {
+      elements = node.scalar.dtype;
     } else {
       throw error("the operands of {} have the types {} and {}", function, dtype_name(*elements), operand.dtype())
           .help("cast one of them");
@@ -66,8 +66,9 @@ Value converted(const Value& value, DType dtype) {
   if (node.is_untyped && !is_storage_only(dtype) && (is_float(dtype) || node.is(Kind::kSize))) {
     return with_type(value, dtype);
   }
-  if (node.term.dtype == dtype) return value;
-  return make_value({.term = {.kind = Kind::kCall, .dtype = dtype, .function = "cast"}, .operands = {settled(value)}});
+  if (node.scalar.dtype == dtype) return value;
+  return make_value(
+      {.scalar = {.kind = Kind::kCall, .dtype = dtype, .function = "cast"}, .operands = {settled(value)}});
 }
 
 /// Arithmetic on sizes gives sizes, so that it can make shapes and conditions for guards.
@@ -90,7 +91,7 @@ std::optional<Value> fold_sizes(const std::string& function, const Values& opera
   for (const Value& operand : operands) {
     if (!is_size(operand)) return std::nullopt;
     kinds += operand.node().is_untyped ? 's' : type_of(operand) == DType::kBool ? 'c' : '?';
-    sizes.push_back(operand.node().term.size);
+    sizes.push_back(operand.node().scalar.size);
   }
   if (kinds == "s" && function == "neg") return from_dim(-sizes[0]);
   if (kinds == "s" && function == "abs") return from_dim(max(sizes[0], -sizes[0]));
@@ -111,10 +112,10 @@ std::optional<Value> index_arithmetic(const std::string& function, const Values&
   if (operands.size() != 2) return std::nullopt;
   const std::string name = function == "floor_divide" ? "div" : function;
   const bool divides = (function == "floor_divide" || function == "mod") && is_size(operands[1]) &&
-                       operands[1].node().term.size.lower_bound() >= 0;
+                       operands[1].node().scalar.size.lower_bound() >= 0;
   if (!divides && name != "add" && name != "sub" && name != "mul" && name != "min" && name != "max")
     return std::nullopt;
-  return make_value({.term = {.kind = Kind::kIndex, .function = name}, .operands = operands, .is_index = true});
+  return make_value({.scalar = {.kind = Kind::kIndex, .function = name}, .operands = operands, .is_index = true});
 }
 
 Value divide(const std::string& function, const Value& a, const Value& b) {
@@ -177,11 +178,11 @@ Value make_value(Value::Node node) {
 
 Value from_dim(const Dim& size) {
   const DType dtype = holds(DType::kI32, size.value_or(0)) ? DType::kI32 : DType::kI64;
-  return make_value({.term = {.dtype = dtype, .size = size}, .is_untyped = true, .is_index = dtype == DType::kI32});
+  return make_value({.scalar = {.dtype = dtype, .size = size}, .is_untyped = true, .is_index = dtype == DType::kI32});
 }
 
 Dim to_dim(const Value& value, const std::string& what) {
-  if (is_size(value)) return value.node().term.size;
+  if (is_size(value)) return value.node().scalar.size;
   throw error("{} must be a whole number, or arithmetic on sizes", what)
       .note(is_float(type_of(value)) ? "this is a " + value.dtype() : "this depends on an axis or on elements");
 }
@@ -189,14 +190,14 @@ Dim to_dim(const Value& value, const std::string& what) {
 Value settled(const Value& value) { return value.node().is_untyped ? with_type(value, type_of(value)) : value; }
 
 Value::Value(double number)
-    : Value(make_value({.term = {.kind = Kind::kReal, .dtype = DType::kF32, .real = number}, .is_untyped = true})) {}
+    : Value(make_value({.scalar = {.kind = Kind::kReal, .dtype = DType::kF32, .real = number}, .is_untyped = true})) {}
 
 Value Value::integer(int64_t number) { return from_dim(number); }
 
 std::string Value::dtype() const { return dtype_name(type_of(*this)); }
 
 std::optional<int64_t> Value::known() const {
-  return is_size(*this) && node_->term.size.is_static() ? std::optional(node_->term.size.value()) : std::nullopt;
+  return is_size(*this) && node_->scalar.size.is_static() ? std::optional(node_->scalar.size.value()) : std::nullopt;
 }
 
 Value cast(const Value& x, const std::string& dtype) {
@@ -207,7 +208,8 @@ Value cast(const Value& x, const std::string& dtype) {
 Value call(const std::string& function, const Values& given) {
   const Values operands = as_numbers(function, given);
   if (auto folded = fold_sizes(function, operands)) return *folded;
-  if (function == "neg" && operands.size() == 1 && operands[0].node().is_untyped) return -operands[0].node().term.real;
+  if (function == "neg" && operands.size() == 1 && operands[0].node().is_untyped)
+    return -operands[0].node().scalar.real;
 
   const int first = function == "where" && !operands.empty() ? 1 : 0;
   Values typed(operands.begin() + first, operands.end());
@@ -227,7 +229,7 @@ Value call(const std::string& function, const Values& given) {
   if (function == "mod" && typed.size() == 2 && is_float(common)) return float_modulo(typed[0], typed[1]);
   std::vector<DType> types;
   for (const Value& operand : typed) types.push_back(type_of(operand));
-  return make_value({.term = {.kind = Kind::kCall, .dtype = custom::call_type(function, types), .function = function},
+  return make_value({.scalar = {.kind = Kind::kCall, .dtype = custom::call_type(function, types), .function = function},
                      .operands = std::move(typed),
                      .is_index = is_index});
 }

@@ -138,8 +138,8 @@ Attrs parse_attributes(const Op& op, const Attributes& attributes) {
 
 Attribute::Attribute(const dsl::Value& number) : values_({number}) {
   std::ostringstream text;
-  if (number.node().is(custom::Term::Kind::kReal)) {
-    text << fmt::to_string(number.node().term.real);
+  if (number.node().is(custom::ScalarOp::Kind::kReal)) {
+    text << fmt::to_string(number.node().scalar.real);
   } else {
     text << dsl::to_dim(number, "an attribute");
   }
@@ -245,7 +245,7 @@ dsl::Tensors Node::call_multi(const std::string& op, const dsl::Tensors& operand
   Attrs attrs = parse_attributes(found, attributes);
   std::vector<Expr> args = state_->stored(operands);
   for (const auto& [name, attribute] : attributes) {
-    for (const dsl::Value& value : attribute.values()) state_->require_defined(value.node().term.size);
+    for (const dsl::Value& value : attribute.values()) state_->require_defined(value.node().scalar.size);
   }
   Builder& builder = state_->builder();
   if (found.fusion_class != Fusion::kElementwise || args.empty()) {

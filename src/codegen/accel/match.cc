@@ -13,7 +13,7 @@ namespace {
 
 namespace hi = Halide::Internal;
 using Expr = Halide::Expr;
-using Kind = Term::Kind;
+using Kind = Arithmetic::Kind;
 
 /// An element of a buffer, indexed by the nest's loops, which count from 0.
 struct Element {
@@ -25,7 +25,7 @@ struct Nest {
   std::vector<std::string> loops;
   Ints extents;
   Element target;
-  Term value;
+  Arithmetic value;
   std::vector<Element> reads;
 };
 
@@ -61,19 +61,19 @@ Expr widened_bfloat16(const Expr& value) {
   return {};
 }
 
-Term term_of(Expr value, std::vector<Element>& reads) {
+Arithmetic arithmetic_of(Expr value, std::vector<Element>& reads) {
   if (const auto* call = value.as<hi::Call>(); call != nullptr && call->is_strict_float_intrinsic()) {
     value = hi::unstrictify_float(call);
   }
-  Term term{.dtype = dtype_of(value.type())};
+  Arithmetic node{.dtype = dtype_of(value.type())};
   const auto with = [&](Kind kind, const std::vector<Expr>& operands) {
-    term.kind = kind;
-    for (const Expr& operand : operands) term.operands.push_back(term_of(operand, reads));
-    return term;
+    node.kind = kind;
+    for (const Expr& operand : operands) node.operands.push_back(arithmetic_of(operand, reads));
+    return node;
   };
   if (const auto* load = value.as<hi::Load>(); load != nullptr && hi::is_const_one(load->predicate)) {
     reads.push_back({load->name, load->index});
-    return {.kind = Kind::kRead, .dtype = term.dtype, .read = reads.size() - 1, .text = load->name};
+    return {.kind = Kind::kRead, .dtype = node.dtype, .read = reads.size() - 1, .text = load->name};
   }
   if (const auto* op = value.as<hi::Add>()) return with(Kind::kAdd, {op->a, op->b});
   if (const auto* op = value.as<hi::Sub>()) return with(Kind::kSubtract, {op->a, op->b});
@@ -83,15 +83,15 @@ Term term_of(Expr value, std::vector<Element>& reads) {
   if (const auto* op = value.as<hi::Cast>()) return with(Kind::kConvert, {op->value});
   if (const Expr narrow = widened_bfloat16(value); narrow.defined()) {
     with(Kind::kConvert, {narrow});
-    term.operands[0].dtype = DType::kBF16;
-    return term;
+    node.operands[0].dtype = DType::kBF16;
+    return node;
   }
   if (hi::is_const(value)) {
-    term.number = hi::as_const_float(hi::simplify(Halide::cast<double>(value))).value_or(0);
+    node.number = hi::as_const_float(hi::simplify(Halide::cast<double>(value))).value_or(0);
     return with(Kind::kNumber, {});
   }
-  term.text = text_of(value);
-  return term;
+  node.text = text_of(value);
+  return node;
 }
 
 std::variant<Nest, Mismatch> read_nest(const hi::For* outermost) {
@@ -129,7 +129,7 @@ std::variant<Nest, Mismatch> read_nest(const hi::For* outermost) {
     return Mismatch{"one of the loops is vectorized", "leave the loops that the intrinsic replaces as they are"};
   }
   nest.target = {store->name, resolved(store->index)};
-  nest.value = term_of(resolved(store->value), nest.reads);
+  nest.value = arithmetic_of(resolved(store->value), nest.reads);
   return nest;
 }
 
@@ -138,14 +138,15 @@ bool commutes(Kind kind) {
 }
 
 /// Every way in which the two are the same arithmetic. If there is none, `parting` says where they first differ.
-std::vector<Pairing> pairings(const Term& wanted, const Term& found, std::string& parting) {
+std::vector<Pairing> pairings(const Arithmetic& wanted, const Arithmetic& found, std::string& parting) {
   // Only a conversion tells the bits of a narrow float from an unsigned integer.
   const bool same_type = wanted.dtype == found.dtype || (is_storage_only(wanted.dtype) && !is_float(found.dtype) &&
                                                          halide_type(wanted.dtype) == halide_type(found.dtype));
   const bool same_source = wanted.kind != Kind::kConvert || found.kind != Kind::kConvert ||
                            wanted.operands[0].dtype == found.operands[0].dtype;
   if (wanted.kind != found.kind || !same_type || !same_source || wanted.number != found.number) {
-    const Term &shown = same_source ? found : found.operands[0], &expected = same_source ? wanted : wanted.operands[0];
+    const Arithmetic &shown = same_source ? found : found.operands[0],
+                     &expected = same_source ? wanted : wanted.operands[0];
     if (parting.empty()) {
       parting = fmt::format("it has {} ({}) where the intrinsic has {} ({})", to_string(shown), shown.dtype,
                             to_string(expected), expected.dtype);

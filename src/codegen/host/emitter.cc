@@ -169,11 +169,11 @@ Value Emitter::frame() { return state_->cursor.frame; }
 
 Value Emitter::load(Slot slot) { return state_->builder.CreateLoad(state_->word, state_->slot_pointer(slot)); }
 
-Value Emitter::load(const Term& term) {
-  if (term.first == runtime::kZeroSlot && term.second == runtime::kZeroSlot) return number(term.constant);
-  Value value = load(term.first);
-  if (term.second != runtime::kZeroSlot) value = apply(Arithmetic::kAdd, value, load(term.second));
-  return offset(value, term.constant);
+Value Emitter::load(const SlotSum& sum) {
+  if (sum.first == runtime::kZeroSlot && sum.second == runtime::kZeroSlot) return number(sum.constant);
+  Value value = load(sum.first);
+  if (sum.second != runtime::kZeroSlot) value = apply(Arithmetic::kAdd, value, load(sum.second));
+  return offset(value, sum.constant);
 }
 
 void Emitter::store(Slot slot, Value value) { state_->builder.CreateStore(value, state_->slot_pointer(slot)); }

@@ -21,7 +21,7 @@ class Value;
 namespace kiln::host {
 
 using runtime::Slot;
-using runtime::Term;
+using runtime::SlotSum;
 /// A number or an address. Unless it is a constant, it lasts only until the next `split_point`.
 using Value = llvm::Value*;
 
@@ -82,7 +82,7 @@ class Emitter {
   // Instructions.
   Value frame();
   Value load(Slot slot);
-  Value load(const Term& term);
+  Value load(const SlotSum& sum);
   void store(Slot slot, Value value);
   /// Reads the low `bits` of an integer in memory.
   Value read(Value address, int bits = 64, bool is_signed = true);

@@ -41,11 +41,11 @@ Slot Frame::find(const Dim& dim) const {
   return kZeroSlot;
 }
 
-Term Frame::computed(const Dim& dim) const {
-  return dim.is_static() ? Term{.constant = dim.value()} : Term{.first = find(dim)};
+SlotSum Frame::computed(const Dim& dim) const {
+  return dim.is_static() ? SlotSum{.constant = dim.value()} : SlotSum{.first = find(dim)};
 }
 
-Term Frame::term(const Dim& dim) {
+SlotSum Frame::slot_sum(const Dim& dim) {
   const auto is_missing = [&](const Dim& part) { return !part.is_static() && find(part) == kZeroSlot; };
   if (!is_missing(dim)) return computed(dim);
   std::vector<Dim> pending{dim};
@@ -65,10 +65,10 @@ Term Frame::term(const Dim& dim) {
   return computed(dim);
 }
 
-std::vector<Term> Frame::terms(const std::vector<Dim>& dims) {
-  std::vector<Term> result;
+std::vector<SlotSum> Frame::slot_sums(const std::vector<Dim>& dims) {
+  std::vector<SlotSum> result;
   result.reserve(dims.size());
-  for (const Dim& dim : dims) result.push_back(term(dim));
+  for (const Dim& dim : dims) result.push_back(slot_sum(dim));
   return result;
 }
 
@@ -163,7 +163,7 @@ void Frame::bind(const std::vector<Observation>& observations, const Span& span)
     emitter_.split_point();
   }
   for (const auto& [dim, slot] : others) {
-    const Term expected = term(dim);
+    const SlotSum expected = slot_sum(dim);
     Value wanted = emitter_.load(expected);
     check(emitter_.compare(Comparison::kEqual, emitter_.load(slot), wanted), "an axis has size {}, where {} is needed",
           {{.first = slot}, expected},
@@ -172,7 +172,7 @@ void Frame::bind(const std::vector<Observation>& observations, const Span& span)
   }
 }
 
-void Frame::check(Value condition, const std::string& message, const std::vector<Term>& numbers,
+void Frame::check(Value condition, const std::string& message, const std::vector<SlotSum>& numbers,
                   const std::string& trailer) {
   using runtime::Failure;
   Emitter& e = emitter_;
@@ -197,7 +197,7 @@ void Frame::check_shape(const Shape& shape, const Span& span) {
   }
   if (fits == nullptr) return;
   const std::vector<std::string> blanks(shape.size(), "{}");
-  check(fits, fmt::format("a tensor cannot have the shape [{}]", fmt::join(blanks, " x ")), terms(shape),
+  check(fits, fmt::format("a tensor cannot have the shape [{}]", fmt::join(blanks, " x ")), slot_sums(shape),
         error_trailer(span, fmt::format("use inputs that give it no negative size and at most {} elements",
                                         with_separators(kMaxElements))));
 }

@@ -38,9 +38,9 @@ class Frame {
   Slot scratch(size_t count);
   [[nodiscard]] int64_t bytes() const { return next_ * static_cast<int64_t>(sizeof(int64_t)); }
 
-  Term term(const Dim& dim);
-  std::vector<Term> terms(const std::vector<Dim>& dims);
-  Value value(const Dim& dim) { return emitter_.load(term(dim)); }
+  SlotSum slot_sum(const Dim& dim);
+  std::vector<SlotSum> slot_sums(const std::vector<Dim>& dims);
+  Value value(const Dim& dim) { return emitter_.load(slot_sum(dim)); }
   /// Whether every symbol in `dims` is defined.
   [[nodiscard]] bool knows(const std::vector<Dim>& dims) const;
 
@@ -53,7 +53,8 @@ class Frame {
   void bind(const std::vector<Observation>& observations, const Span& span);
 
   /// Stops the run unless `condition` is not 0. See kiln_rt_fail.
-  void check(Value condition, const std::string& message, const std::vector<Term>& numbers, const std::string& trailer);
+  void check(Value condition, const std::string& message, const std::vector<SlotSum>& numbers,
+             const std::string& trailer);
   /// Stops the run unless a tensor can have this shape.
   void check_shape(const Shape& shape, const Span& span);
 
@@ -66,7 +67,7 @@ class Frame {
 
   /// kZeroSlot if it has not been computed.
   [[nodiscard]] Slot find(const Dim& dim) const;
-  [[nodiscard]] Term computed(const Dim& dim) const;
+  [[nodiscard]] SlotSum computed(const Dim& dim) const;
   Value compute(const Dim& dim, const std::vector<Dim>& operands);
   Value compute_wide_sum(const std::vector<Dim>& operands);
   void define(const Dim& symbol, Slot slot, const Span& span);

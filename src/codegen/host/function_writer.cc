@@ -11,7 +11,7 @@ using runtime::kContextSlot;
 void FunctionWriter::write_guards(const std::vector<const Binding*>& guards) {
   for (const Binding* guard : guards) {
     const auto& attrs = guard->attrs.as<GuardAttrs>();
-    const std::vector<Term> numbers = frame_.terms(attrs.numbers);
+    const std::vector<SlotSum> numbers = frame_.slot_sums(attrs.numbers);
     Value holds = frame_.value(attrs.condition);
     if (attrs.is_assumption) emitter_.call("kiln_rt_assume", {emitter_.load(kContextSlot), holds});
     frame_.check(holds, attrs.message, numbers, error_trailer(guard->span, attrs.help));
@@ -19,7 +19,7 @@ void FunctionWriter::write_guards(const std::vector<const Binding*>& guards) {
   }
 }
 
-void FunctionWriter::write_main(const std::vector<Term>& params) {
+void FunctionWriter::write_main(const std::vector<SlotSum>& params) {
   write_steps(params);
   const std::vector<Expr>& results = plan_.function->results;
   for (size_t i = 0; i < results.size(); ++i) {
@@ -29,7 +29,7 @@ void FunctionWriter::write_main(const std::vector<Term>& params) {
   end_storage(plan_.ending);
 }
 
-void FunctionWriter::write_steps(const std::vector<Term>& params) {
+void FunctionWriter::write_steps(const std::vector<SlotSum>& params) {
   for (size_t i = 0; i < params.size(); ++i) addresses_.emplace(plan_.function->params[i], params[i]);
   for (const Step& step : plan_.steps) {
     const Binding& call = *step.call;
@@ -67,7 +67,7 @@ void FunctionWriter::write_kernel(const Step& step) {
   const Kernel& kernel = *step.kernel;
   const Space space = kernel.launches.empty() ? Space::kHost : Space::kGpu;
   if (space == Space::kGpu ? !gathered_.empty() : !gathered_for_gpu_.empty()) flush();
-  std::vector<Term> arguments;
+  std::vector<SlotSum> arguments;
   Dim bytes;
   for (const KernelBuffer& buffer : kernel.buffers) {
     if (buffer.value) {
@@ -80,14 +80,14 @@ void FunctionWriter::write_kernel(const Step& step) {
       bytes = bytes + static_cast<int64_t>(buffer.packed.size);
     }
   }
-  for (const Dim& scalar : kernel.scalars) arguments.push_back(frame_.term(scalar));
+  for (const Dim& scalar : kernel.scalars) arguments.push_back(frame_.slot_sum(scalar));
   Dim elements;
   for (const Expr& result : step.call->results) elements = elements + volume(result.shape());
 
   Record<KernelStep> row{{.buffer_count = static_cast<int32_t>(kernel.buffers.size()),
                           .scalar_count = static_cast<int32_t>(kernel.scalars.size()),
                           .scratch = frame_.scratch(arguments.size()),
-                          .result_elements = frame_.term(elements),
+                          .result_elements = frame_.slot_sum(elements),
                           .cost = add_profiled_step(kernel.name, *step.call, kernel.flops, bytes)}};
   if (space == Space::kGpu) return gather_gpu_kernel(kernel, row.fields, emitter_.data(arguments));
   row.point(&KernelStep::function, emitter_.function_address(kernel.symbol));
@@ -109,7 +109,7 @@ void FunctionWriter::flush() {
 void FunctionWriter::write_read_dims(const Binding& call) {
   const DType dtype = call.args.at(0).dtype();
   const int bits = dtype == DType::kBool ? 8 : bit_width(dtype);
-  Term element = address(call.args[0]);
+  SlotSum element = address(call.args[0]);
   std::vector<Frame::Observation> observations;
   for (const Dim& symbol : call.attrs.as<ReadDimsAttrs>().symbols) {
     Value value = emitter_.read(emitter_.load(element), bits, is_signed_integer(dtype));
@@ -132,13 +132,13 @@ void FunctionWriter::write_runtime_op(const Binding& call) {
   std::vector<Record<OpOperand>> operands;
   Dim bytes;
   const auto add_operand = [&](const Expr& value, TensorSlots slots, bool has_storage) {
-    std::vector<Term> shape;
-    for (const Dim& size : value.shape()) shape.push_back(frame_.term(frame_.knows({size}) ? size : Dim(-1)));
+    std::vector<SlotSum> shape;
+    for (const Dim& size : value.shape()) shape.push_back(frame_.slot_sum(frame_.knows({size}) ? size : Dim(-1)));
     if (has_storage) {
       frame_.check_shape(value.shape(), call.span);
       bytes = bytes + bytes_of(value);
     }
-    operands.push_back({{.data = has_storage ? address(value) : Term{},
+    operands.push_back({{.data = has_storage ? address(value) : SlotSum{},
                          .rank = value.rank(),
                          .dtype = static_cast<int32_t>(value.dtype()),
                          .element_bytes = byte_size(value.dtype()),
@@ -160,7 +160,7 @@ void FunctionWriter::write_runtime_op(const Binding& call) {
                       .scratch = frame_.scratch(inputs.size() * kSlotsPerTensor + rule.integers.size()),
                       .cost = add_profiled_step(call.op->name, call, 0, bytes)}};
   row.point(&OpStep::function, e.function_address("kiln_op_" + rule.function));
-  row.point(&OpStep::operands, e.table(operands)).point(&OpStep::integers, e.data(frame_.terms(rule.integers)));
+  row.point(&OpStep::operands, e.table(operands)).point(&OpStep::integers, e.data(frame_.slot_sums(rule.integers)));
   row.point(&OpStep::reals, e.data(rule.reals)).point(&OpStep::trailer, e.text(error_trailer(call.span)));
   e.require(e.call("kiln_host_run_op", {e.frame(), e.table<OpStep>({row})}));
   // The runtime has checked the results whose shapes were known.
@@ -177,21 +177,21 @@ void FunctionWriter::write_runtime_op(const Binding& call) {
 runtime::StepCost FunctionWriter::add_profiled_step(std::string name, const Binding& call, const Dim& flops,
                                                     const Dim& bytes) {
   program_.steps.push_back({std::move(name), &call.span});
-  return {std::ssize(program_.steps) - 1, frame_.term(flops), frame_.term(bytes)};
+  return {std::ssize(program_.steps) - 1, frame_.slot_sum(flops), frame_.slot_sum(bytes)};
 }
 
-Term FunctionWriter::address(const Expr& value, Space reader) {
+SlotSum FunctionWriter::address(const Expr& value, Space reader) {
   const Space space = value.is_constant() ? reader : space_of(value, program_.on_gpu);
   const auto placed = program_.placements.find(value);
   if (placed == program_.placements.end()) return base_address(value, space);
   // An empty view may lie past the end of its base, where no element can be read.
   const Dim offset = select(equal(volume(value.shape()), 0), 0, placed->second.view.offset);
-  const Term bytes = frame_.term(offset * byte_size(value.dtype()));
-  const Term base = base_address(placed->second.base, space);
+  const SlotSum bytes = frame_.slot_sum(offset * byte_size(value.dtype()));
+  const SlotSum base = base_address(placed->second.base, space);
   return {base.first, bytes.first, base.constant + bytes.constant};
 }
 
-Term FunctionWriter::base_address(const Expr& base, Space space) {
+SlotSum FunctionWriter::base_address(const Expr& base, Space space) {
   if (base.is_constant())
     return {.first = program_.memory[space].weights, .constant = program_.weights[space].add(base)};
   if (const auto found = addresses_.find(base); found != addresses_.end()) return found->second;

@@ -53,11 +53,11 @@ class FunctionWriter {
   void write_guards(const std::vector<const Binding*>& guards);
   /// Runs the steps and fills the caller's output buffers. The parameters' symbols are defined, and the guards on entry
   /// checked, already.
-  void write_main(const std::vector<Term>& params);
+  void write_main(const std::vector<SlotSum>& params);
 
  private:
   // Steps and storage, in function_writer.cc.
-  void write_steps(const std::vector<Term>& params);
+  void write_steps(const std::vector<SlotSum>& params);
   void write_kernel(const Step& step);
   void write_read_dims(const Binding& call);
   void write_runtime_op(const Binding& call);
@@ -65,8 +65,8 @@ class FunctionWriter {
   void flush();
   runtime::StepCost add_profiled_step(std::string name, const Binding& call, const Dim& flops, const Dim& bytes);
   /// A constant is read in the space of `reader`.
-  Term address(const Expr& value, Space reader = Space::kHost);
-  Term base_address(const Expr& base, Space space);
+  SlotSum address(const Expr& value, Space reader = Space::kHost);
+  SlotSum base_address(const Expr& base, Space space);
   void start_storage(const Expr& base, const Span& span);
   void end_storage(const std::vector<Expr>& bases);
   Value output_buffer(int64_t index);
@@ -100,7 +100,7 @@ class FunctionWriter {
   const FunctionPlan& plan_;
   PerSpace<int64_t> arena_offset_;
   /// Of the parameters, and of the bases outside the arena.
-  std::unordered_map<Expr, Term> addresses_;
+  std::unordered_map<Expr, SlotSum> addresses_;
   /// At most one of these has rows.
   std::vector<Record<runtime::KernelStep>> gathered_;
   std::vector<Record<runtime::GpuStep>> gathered_for_gpu_;

@@ -9,7 +9,7 @@ void FunctionWriter::gather_gpu_kernel(const Kernel& kernel, const runtime::Kern
   std::vector<runtime::GpuLaunch> launches;
   launches.reserve(kernel.launches.size());
   for (const Launch& launch : kernel.launches)
-    launches.push_back({program_.gpu_code.function_of(kernel, launch), frame_.term(launch.blocks)});
+    launches.push_back({program_.gpu_code.function_of(kernel, launch), frame_.slot_sum(launch.blocks)});
   Record<GpuStep> row{{.launch_count = std::ssize(launches),
                        .buffer_count = common.buffer_count,
                        .scalar_count = common.scalar_count,

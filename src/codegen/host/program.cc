@@ -148,7 +148,7 @@ class VersionWriter {
     Value procedure = e.procedure([&] {
       if (uses_gpu_) find_gpu_memory();
       for (const Space space : kSpaces) find_regions(space);
-      std::vector<Term> params;
+      std::vector<SlotSum> params;
       for (size_t i = 0; i < function_.params.size(); ++i) {
         params.push_back({.first = frame_.keep(input_field(i, offsetof(Tensor, data)))});
         e.split_point();
@@ -177,7 +177,7 @@ class VersionWriter {
     const std::vector<Slot>& offsets = region_offsets_[space];
     memory.regions = frame_.reserve(offsets.size());
     for (size_t i = 0; i < offsets.size(); ++i) {
-      emitter_.store(memory.regions + static_cast<Slot>(i), emitter_.load(Term{memory.arena, offsets[i]}));
+      emitter_.store(memory.regions + static_cast<Slot>(i), emitter_.load(SlotSum{memory.arena, offsets[i]}));
       emitter_.split_point();
     }
   }
@@ -246,7 +246,8 @@ class VersionWriter {
         e.store(largest, e.select(e.compare(Comparison::kLess, so_far, bytes), bytes, so_far));
         e.split_point();
       }
-      end = frame_.keep(e.apply(Arithmetic::kAnd, e.load(Term{end, largest, kAlignment - 1}), e.number(-kAlignment)));
+      end =
+          frame_.keep(e.apply(Arithmetic::kAnd, e.load(SlotSum{end, largest, kAlignment - 1}), e.number(-kAlignment)));
     }
     arena_bytes_[space] = end;
   }

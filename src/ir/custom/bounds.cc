@@ -1,7 +1,7 @@
 // Interval analysis of a stage's indices. The ends of an interval are Dims, so what cannot be decided for dynamic
 // shapes becomes a guard.
 //
-// An integer term is a polynomial over unknowns: the axes, and one for each term that is not polynomial. So in
+// An integer scalar is a polynomial over unknowns: the axes, and one for each scalar that is not polynomial. So in
 // `where(i >= 1, x[i - 1], 0)` the condition gives the fact `i - 1 >= 0`, and the index minus that fact is plainly 0.
 
 #include "ir/custom/bounds.h"
@@ -15,11 +15,11 @@
 namespace kiln::custom {
 namespace {
 
-using Kind = Term::Kind;
+using Kind = ScalarOp::Kind;
 
 /// Stands for no bound on a 64-bit value, and leaves room to add to it.
 constexpr int64_t kUnbounded = int64_t{1} << 61;
-/// Nested conditions over shared terms have exponentially many paths. Past this many, conditions are ignored.
+/// Nested conditions over shared scalars have exponentially many paths. Past this many, conditions are ignored.
 constexpr int kMostBranches = 512;
 
 struct Range {
@@ -40,12 +40,12 @@ Range product(const Range& a, const Range& b) {
   return {apply_operation(Dim::Kind::kMin, corners), apply_operation(Dim::Kind::kMax, corners)};
 }
 
-/// What is known of a stage's terms on one path through its `where`s.
+/// What is known of a stage's scalars on one path through its `where`s.
 class Branch {
  public:
   Branch(const Stage& stage, int& branches_left) : stage_(stage), branches_left_(branches_left) {}
 
-  /// The branch in which the bool term `condition` is `holds`. It is this one if that tells nothing.
+  /// The branch in which the bool scalar `condition` is `holds`. It is this one if that tells nothing.
   Branch& given(int condition, bool holds) {
     std::unique_ptr<Branch>& child = children_[{condition, holds}];
     if (child) return *child;
@@ -60,8 +60,8 @@ class Branch {
     return *child;
   }
 
-  /// Of an integer term.
-  Range range(int term) { return narrowed(value(term)); }
+  /// Of an integer scalar.
+  Range range(int scalar) { return narrowed(value(scalar)); }
 
  private:
   /// Adds polynomials that are not negative if `condition` is `holds`.
@@ -72,13 +72,14 @@ class Branch {
     while (!pending.empty() && facts.size() < kMostFacts) {
       const auto [number, is_true] = pending.back();
       pending.pop_back();
-      const Term& term = stage_.terms[number];
-      if (term.kind != Kind::kCall || !seen.emplace(number, is_true).second) continue;
-      const std::string& name = term.function;
+      const ScalarOp& scalar = stage_.scalars[number];
+      if (scalar.kind != Kind::kCall || !seen.emplace(number, is_true).second) continue;
+      const std::string& name = scalar.function;
       if (name == "not" || name == (is_true ? "and" : "or")) {
-        for (const int operand : term.operands) pending.emplace_back(operand, name == "not" ? !is_true : is_true);
-      } else if (is_integer(stage_.terms[term.operands[0]].dtype) && (name.starts_with("less") || name == "equal")) {
-        const Dim gap = value(term.operands[1]) - value(term.operands[0]);
+        for (const int operand : scalar.operands) pending.emplace_back(operand, name == "not" ? !is_true : is_true);
+      } else if (is_integer(stage_.scalars[scalar.operands[0]].dtype) &&
+                 (name.starts_with("less") || name == "equal")) {
+        const Dim gap = value(scalar.operands[1]) - value(scalar.operands[0]);
         const int strict = name == "less" ? 1 : 0;
         if (name != "equal") {
           facts.push_back(is_true ? gap - strict : strict - 1 - gap);
@@ -128,24 +129,24 @@ class Branch {
 
   const Dim& value(int number) {
     if (const auto known = values_.find(number); known != values_.end()) return known->second;
-    const Term& term = stage_.terms[number];
+    const ScalarOp& scalar = stage_.scalars[number];
     const auto within = [&](Range range) { return unknown(fmt::format("term {}", number), std::move(range)); };
     std::optional<Dim> result;
     try {
-      if (term.kind == Kind::kAxis) {
-        result = within({0, stage_.axis(term.number).extent - 1});
-      } else if (term.kind == Kind::kSize) {
-        result = term.size;
-      } else if (term.kind != Kind::kRead) {
-        result = polynomial(term);
+      if (scalar.kind == Kind::kAxis) {
+        result = within({0, stage_.axis(scalar.number).extent - 1});
+      } else if (scalar.kind == Kind::kSize) {
+        result = scalar.size;
+      } else if (scalar.kind != Kind::kRead) {
+        result = polynomial(scalar);
         // Elements wrap, while a requirement keeps indices from overflowing.
-        if (result && term.kind == Kind::kCall && !fits(narrowed(*result), term.dtype)) result.reset();
-        if (const auto range = result ? std::nullopt : selection(term)) result = within(*range);
+        if (result && scalar.kind == Kind::kCall && !fits(narrowed(*result), scalar.dtype)) result.reset();
+        if (const auto range = result ? std::nullopt : selection(scalar)) result = within(*range);
       }
     } catch (const DimLimitError&) {
       result.reset();
     }
-    return values_[number] = result ? *result : within(range_of(term.dtype));
+    return values_[number] = result ? *result : within(range_of(scalar.dtype));
   }
 
   static bool fits(const Range& range, DType dtype) {
@@ -155,27 +156,27 @@ class Branch {
            range.high.upper_bound() <= limits.high.value() / share;
   }
 
-  std::optional<Dim> polynomial(const Term& term) {
-    const auto operand = [&](int k) { return value(term.operands[k]); };
-    if (term.function == "add") return operand(0) + operand(1);
-    if (term.function == "sub") return operand(0) - operand(1);
-    if (term.function == "mul") return operand(0) * operand(1);
-    if (term.function == "neg") return -operand(0);
-    if (term.function == "cast" && !is_float(stage_.terms[term.operands[0]].dtype)) return operand(0);
+  std::optional<Dim> polynomial(const ScalarOp& scalar) {
+    const auto operand = [&](int k) { return value(scalar.operands[k]); };
+    if (scalar.function == "add") return operand(0) + operand(1);
+    if (scalar.function == "sub") return operand(0) - operand(1);
+    if (scalar.function == "mul") return operand(0) * operand(1);
+    if (scalar.function == "neg") return -operand(0);
+    if (scalar.function == "cast" && !is_float(stage_.scalars[scalar.operands[0]].dtype)) return operand(0);
     return std::nullopt;
   }
 
-  /// The range of a term that is not polynomial, if it is narrower than its type's.
-  std::optional<Range> selection(const Term& term) {
-    const std::string& name = term.function;
+  /// The range of a scalar that is not polynomial, if it is narrower than its type's.
+  std::optional<Range> selection(const ScalarOp& scalar) {
+    const std::string& name = scalar.function;
     if (name == "where") {
-      const Range a = given(term.operands[0], true).range(term.operands[1]);
-      const Range b = given(term.operands[0], false).range(term.operands[2]);
+      const Range a = given(scalar.operands[0], true).range(scalar.operands[1]);
+      const Range b = given(scalar.operands[0], false).range(scalar.operands[2]);
       return Range{min(a.low, b.low), max(a.high, b.high)};
     }
-    const bool divides = name == "div" && term.kind == Kind::kIndex;
+    const bool divides = name == "div" && scalar.kind == Kind::kIndex;
     if (name != "min" && name != "max" && name != "mod" && name != "and" && !divides) return std::nullopt;
-    const Range a = range(term.operands[0]), b = range(term.operands[1]);
+    const Range a = range(scalar.operands[0]), b = range(scalar.operands[1]);
     if (name == "min") return Range{min(a.low, b.low), min(a.high, b.high)};
     if (name == "max") return Range{max(a.low, b.low), max(a.high, b.high)};
     if (b.low.lower_bound() < 0 || b.high.upper_bound() >= kUnbounded) return std::nullopt;
@@ -211,8 +212,8 @@ class Analysis {
     bounds_.requirements.push_back({less_equal(elements, Dim::kMaxExtent),
                                     name() + " has {} elements, and at most {} are supported",
                                     {elements, Dim::kMaxExtent}});
-    for (int number = 0; number < std::ssize(stage_.terms); ++number) require_no_overflow(number);
-    visit(static_cast<int>(stage_.terms.size()) - 1, root_);
+    for (int number = 0; number < std::ssize(stage_.scalars); ++number) require_no_overflow(number);
+    visit(static_cast<int>(stage_.scalars.size()) - 1, root_);
     return std::move(bounds_);
   }
 
@@ -224,8 +225,8 @@ class Analysis {
   }
 
   void require_no_overflow(int number) {
-    const Term& term = stage_.terms[number];
-    if (term.kind != Kind::kIndex && (term.kind != Kind::kSize || term.dtype != DType::kI32)) return;
+    const ScalarOp& scalar = stage_.scalars[number];
+    if (scalar.kind != Kind::kIndex && (scalar.kind != Kind::kSize || scalar.dtype != DType::kI32)) return;
     const Range range = root_.range(number);
     bounds_.requirements.push_back({lies_within(range, range_of(DType::kI32)),
                                     name() + " computes indices from {} to {}, which do not fit 32 bits",
@@ -235,33 +236,33 @@ class Analysis {
 
   void visit(int number, Branch& branch) {
     if (!visited_.emplace(number, &branch).second) return;
-    const Term& term = stage_.terms[number];
-    if (term.function == "where") {
-      visit(term.operands[0], branch);
-      visit(term.operands[1], branch.given(term.operands[0], true));
-      visit(term.operands[2], branch.given(term.operands[0], false));
+    const ScalarOp& scalar = stage_.scalars[number];
+    if (scalar.function == "where") {
+      visit(scalar.operands[0], branch);
+      visit(scalar.operands[1], branch.given(scalar.operands[0], true));
+      visit(scalar.operands[2], branch.given(scalar.operands[0], false));
       return;
     }
-    for (const int operand : term.operands) visit(operand, branch);
-    if (term.kind != Kind::kRead) return;
-    for (int axis = 0; axis < std::ssize(term.operands); ++axis) require_in_range(number, axis, branch);
+    for (const int operand : scalar.operands) visit(operand, branch);
+    if (scalar.kind != Kind::kRead) return;
+    for (int axis = 0; axis < std::ssize(scalar.operands); ++axis) require_in_range(number, axis, branch);
   }
 
   void require_in_range(int read, int axis, Branch& branch) {
-    const Term& term = stage_.terms[read];
-    const Dim& size = tensors_[term.number][axis];
-    const int index = term.operands[axis];
+    const ScalarOp& scalar = stage_.scalars[read];
+    const Dim& size = tensors_[scalar.number][axis];
+    const int index = scalar.operands[axis];
     if (lies_within(root_.range(index), {0, size - 1}).is(1)) return;
     if (&branch != &root_) bounds_.guarded_reads.insert(read);
 
     const Range range = branch.range(index);
     const Dim is_never_taken = less(range.high, range.low);
     Requirement requirement{either(is_never_taken, lies_within(range, {0, size - 1}))};
-    const Range limits = range_of(stage_.terms[index].dtype);
-    const bool is_arbitrary = bit_width(stage_.terms[index].dtype) >= 32 &&
+    const Range limits = range_of(stage_.scalars[index].dtype);
+    const bool is_arbitrary = bit_width(stage_.scalars[index].dtype) >= 32 &&
                               (range.high == limits.high || (range.low == limits.low && !limits.low.is(0)));
     // A tensor's name is the user's text, and must not add holes to the message.
-    std::string tensor = quote(program_.tensor_name(term.number));
+    std::string tensor = quote(program_.tensor_name(scalar.number));
     std::ranges::replace(tensor, '{', '(');
     if (is_arbitrary) {
       requirement.message =

@@ -19,7 +19,7 @@ struct Requirement {
 /// What keeps a stage inside its tensors, which a kernel does not check for itself.
 struct Bounds {
   std::vector<Requirement> requirements;
-  /// The reads, by term, that may be in range only where a `where` takes them. Both of its sides are evaluated, so
+  /// The reads, by scalar, that may be in range only where a `where` takes them. Both of its sides are evaluated, so
   /// their indices need a clamp.
   std::set<int> guarded_reads;
 };

@@ -7,39 +7,40 @@
 namespace kiln::custom {
 namespace {
 
-using Kind = Term::Kind;
+using Kind = ScalarOp::Kind;
 
-bool is_index_operation(const Term& term, const std::vector<Term>& terms) {
-  const auto is_i32 = [&](int operand) { return terms[operand].dtype == DType::kI32; };
-  if (term.dtype != DType::kI32 || term.operands.size() != 2 || !std::ranges::all_of(term.operands, is_i32))
+bool is_index_operation(const ScalarOp& scalar, const std::vector<ScalarOp>& scalars) {
+  const auto is_i32 = [&](int operand) { return scalars[operand].dtype == DType::kI32; };
+  if (scalar.dtype != DType::kI32 || scalar.operands.size() != 2 || !std::ranges::all_of(scalar.operands, is_i32))
     return false;
-  const std::string& name = term.function;
+  const std::string& name = scalar.function;
   if (name != "div" && name != "mod") {
     return name == "add" || name == "sub" || name == "mul" || name == "min" || name == "max";
   }
-  const Term& divisor = terms[term.operands[1]];
+  const ScalarOp& divisor = scalars[scalar.operands[1]];
   return divisor.kind == Kind::kSize && divisor.size.lower_bound() >= 0;
 }
 
-bool is_well_typed(const Term& term, const Stage& stage, const std::vector<TensorType>& tensors) {
+bool is_well_typed(const ScalarOp& scalar, const Stage& stage, const std::vector<TensorType>& tensors) {
   std::vector<DType> operands;
-  for (const int operand : term.operands) operands.push_back(stage.terms[operand].dtype);
+  for (const int operand : scalar.operands) operands.push_back(stage.scalars[operand].dtype);
   const auto is_position = [](DType dtype) { return is_integer(dtype) && !is_storage_only(dtype); };
-  switch (term.kind) {
+  switch (scalar.kind) {
     case Kind::kAxis:
-      return term.dtype == DType::kI32 && term.number >= 0 &&
-             term.number < std::ssize(stage.axes) + std::ssize(stage.domain);
+      return scalar.dtype == DType::kI32 && scalar.number >= 0 &&
+             scalar.number < std::ssize(stage.axes) + std::ssize(stage.domain);
     case Kind::kSize:
-      return !is_storage_only(term.dtype);
+      return !is_storage_only(scalar.dtype);
     case Kind::kReal:
-      return is_float(term.dtype) && !is_storage_only(term.dtype);
+      return is_float(scalar.dtype) && !is_storage_only(scalar.dtype);
     case Kind::kRead:
-      return term.number >= 0 && term.number < std::ssize(tensors) && tensors[term.number].dtype == term.dtype &&
-             tensors[term.number].rank() == std::ssize(operands) && std::ranges::all_of(operands, is_position);
+      return scalar.number >= 0 && scalar.number < std::ssize(tensors) &&
+             tensors[scalar.number].dtype == scalar.dtype && tensors[scalar.number].rank() == std::ssize(operands) &&
+             std::ranges::all_of(operands, is_position);
     case Kind::kIndex:
-      return is_index_operation(term, stage.terms);
+      return is_index_operation(scalar, stage.scalars);
     case Kind::kCall:
-      return term.function == "cast" ? operands.size() == 1 : call_type(term.function, operands) == term.dtype;
+      return scalar.function == "cast" ? operands.size() == 1 : call_type(scalar.function, operands) == scalar.dtype;
   }
   return false;
 }
@@ -54,14 +55,14 @@ void check_stage(const Stage& stage, const std::vector<TensorType>& tensors) {
       throw error("{} has two axes named {}", quote(stage.name), quote(axis.name)).help("rename one of them");
     }
   }
-  if (stage.terms.empty() || stage.reducer.has_value() == stage.domain.empty() || stage.reducer == Reducer::kMean ||
-      (stage.reducer && is_storage_only(stage.terms.back().dtype))) {
+  if (stage.scalars.empty() || stage.reducer.has_value() == stage.domain.empty() || stage.reducer == Reducer::kMean ||
+      (stage.reducer && is_storage_only(stage.scalars.back().dtype))) {
     throw error("the stage {} is malformed", quote(stage.name));
   }
-  for (int k = 0; k < std::ssize(stage.terms); ++k) {
-    const Term& term = stage.terms[k];
+  for (int k = 0; k < std::ssize(stage.scalars); ++k) {
+    const ScalarOp& scalar = stage.scalars[k];
     const auto is_earlier = [k](int operand) { return operand >= 0 && operand < k; };
-    if (!std::ranges::all_of(term.operands, is_earlier) || !is_well_typed(term, stage, tensors)) {
+    if (!std::ranges::all_of(scalar.operands, is_earlier) || !is_well_typed(scalar, stage, tensors)) {
       throw error("term {} of the stage {} is malformed", k, quote(stage.name));
     }
   }
@@ -70,8 +71,8 @@ void check_stage(const Stage& stage, const std::vector<TensorType>& tensors) {
 void check_outputs(const Program& program) {
   std::set<int> taken;
   for (const Stage& stage : program.stages) {
-    for (const Term& term : stage.terms) {
-      if (term.kind == Kind::kRead) taken.insert(term.number - static_cast<int>(program.inputs.size()));
+    for (const ScalarOp& scalar : stage.scalars) {
+      if (scalar.kind == Kind::kRead) taken.insert(scalar.number - static_cast<int>(program.inputs.size()));
     }
   }
   if (program.outputs.empty()) throw error("a compute needs an output");
@@ -86,7 +87,7 @@ void check_outputs(const Program& program) {
 }  // namespace
 
 TensorType Stage::type() const {
-  TensorType result{terms.back().dtype, {}};
+  TensorType result{scalars.back().dtype, {}};
   for (const Axis& each : axes) result.shape.push_back(each.extent);
   return result;
 }
@@ -153,11 +154,12 @@ std::vector<TensorType> check_types(const Program& program, std::vector<TensorTy
 Dim flops(const Program& program) {
   Dim total = 0;
   for (const Stage& stage : program.stages) {
-    const auto is_arithmetic = [](const Term& term) {
-      return term.kind == Kind::kCall && is_float(term.dtype) && term.function != "where" && term.function != "cast";
+    const auto is_arithmetic = [](const ScalarOp& scalar) {
+      return scalar.kind == Kind::kCall && is_float(scalar.dtype) && scalar.function != "where" &&
+             scalar.function != "cast";
     };
     const int64_t combining = stage.reducer && is_float(stage.type().dtype) ? 1 : 0;
-    total = total + stage.points() * (std::ranges::count_if(stage.terms, is_arithmetic) + combining);
+    total = total + stage.points() * (std::ranges::count_if(stage.scalars, is_arithmetic) + combining);
   }
   return total;
 }

@@ -11,8 +11,8 @@
 
 namespace kiln::custom {
 
-/// One scalar operation of a stage. Its operands are earlier terms of that stage.
-struct Term {
+/// One scalar operation of a stage. Its operands are earlier scalars of that stage.
+struct ScalarOp {
   enum class Kind : uint8_t {
     kAxis,   ///< The position along axis `number`, counting the stage's axes and then its domain.
     kSize,   ///< `size`, converted to `dtype`.
@@ -36,17 +36,17 @@ struct Axis {
   Dim extent;
 };
 
-/// A tensor whose element is the last of `terms`, combined over `domain` if there is a reducer.
+/// A tensor whose element is the last of `scalars`, combined over `domain` if there is a reducer.
 struct Stage {
   std::string name;
   std::vector<Axis> axes;
   std::optional<Reducer> reducer;
   std::vector<Axis> domain;
-  std::vector<Term> terms;
+  std::vector<ScalarOp> scalars;
 
   [[nodiscard]] TensorType type() const;
   [[nodiscard]] const Axis& axis(int number) const;
-  /// How often the terms are evaluated.
+  /// How often the scalars are evaluated.
   [[nodiscard]] Dim points() const;
 };
 

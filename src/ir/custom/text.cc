@@ -5,19 +5,19 @@
 //   C_out[i: 4, j: 4] = (i32 axis 0, i32 axis 1, f32 read 2(0, 1));
 //   -> [1]
 //
-// A term's operands are the numbers of earlier terms.
+// A scalar's operands are the numbers of earlier scalars.
 
 #include <algorithm>
 #include <array>
 #include <sstream>
 
 #include "ir/custom/program.h"
-#include "ir/scanner.h"
+#include "ir/text.h"
 
 namespace kiln::custom {
 namespace {
 
-using Kind = Term::Kind;
+using Kind = ScalarOp::Kind;
 constexpr std::array<std::string_view, 6> kKindNames = {"axis", "size", "real", "read", "index", "call"};
 
 bool has_operands(Kind kind) { return kind == Kind::kRead || kind == Kind::kIndex || kind == Kind::kCall; }
@@ -28,16 +28,16 @@ void write_axes(std::ostream& out, const std::vector<Axis>& axes) {
   out << ']';
 }
 
-void write_term(std::ostream& out, const Term& term) {
-  out << term.dtype << ' ' << kKindNames.at(static_cast<size_t>(term.kind)) << ' ';
-  if (term.kind == Kind::kSize) {
-    out << term.size;
-  } else if (term.kind == Kind::kReal) {
-    out << fmt::to_string(term.real);
+void write_scalar(std::ostream& out, const ScalarOp& scalar) {
+  out << scalar.dtype << ' ' << kKindNames.at(static_cast<size_t>(scalar.kind)) << ' ';
+  if (scalar.kind == Kind::kSize) {
+    out << scalar.size;
+  } else if (scalar.kind == Kind::kReal) {
+    out << fmt::to_string(scalar.real);
   } else {
-    out << (term.function.empty() ? std::to_string(term.number) : term.function);
+    out << (scalar.function.empty() ? std::to_string(scalar.number) : scalar.function);
   }
-  if (has_operands(term.kind)) out << fmt::format("({})", fmt::join(term.operands, ", "));
+  if (has_operands(scalar.kind)) out << fmt::format("({})", fmt::join(scalar.operands, ", "));
 }
 
 template <typename Enum>
@@ -58,22 +58,22 @@ std::vector<Axis> read_axes(Scanner& in) {
   return axes;
 }
 
-Term read_term(Scanner& in) {
-  Term term{.dtype = read_word<DType>(in, "an element type")};
+ScalarOp read_scalar(Scanner& in) {
+  ScalarOp scalar{.dtype = read_word<DType>(in, "an element type")};
   const size_t kind = std::ranges::find(kKindNames, in.word()) - kKindNames.begin();
   if (kind == kKindNames.size()) in.fail("expected a kind of term");
-  term.kind = static_cast<Kind>(kind);
-  if (term.kind == Kind::kSize) {
-    term.size = read_dim(in);
-  } else if (term.kind == Kind::kReal) {
-    term.real = in.number<double>();
-  } else if (term.kind == Kind::kAxis || term.kind == Kind::kRead) {
-    term.number = in.number<int>();
+  scalar.kind = static_cast<Kind>(kind);
+  if (scalar.kind == Kind::kSize) {
+    scalar.size = read_dim(in);
+  } else if (scalar.kind == Kind::kReal) {
+    scalar.real = in.number<double>();
+  } else if (scalar.kind == Kind::kAxis || scalar.kind == Kind::kRead) {
+    scalar.number = in.number<int>();
   } else {
-    term.function = in.word();
+    scalar.function = in.word();
   }
-  if (has_operands(term.kind)) in.list("(", ")", [&] { term.operands.push_back(in.number<int>()); });
-  return term;
+  if (has_operands(scalar.kind)) in.list("(", ")", [&] { scalar.operands.push_back(in.number<int>()); });
+  return scalar;
 }
 
 Stage read_stage(Scanner& in) {
@@ -83,7 +83,7 @@ Stage read_stage(Scanner& in) {
     stage.reducer = read_word<Reducer>(in, "a reducer");
     stage.domain = read_axes(in);
   }
-  in.list("(", ")", [&] { stage.terms.push_back(read_term(in)); });
+  in.list("(", ")", [&] { stage.scalars.push_back(read_scalar(in)); });
   in.expect(";");
   return stage;
 }
@@ -103,7 +103,8 @@ std::string to_string(const Program& program) {
       write_axes(out << *stage.reducer, stage.domain);
       out << ' ';
     }
-    for (const Term& term : stage.terms) write_term(out << (&term == stage.terms.data() ? "(" : ", "), term);
+    for (const ScalarOp& scalar : stage.scalars)
+      write_scalar(out << (&scalar == stage.scalars.data() ? "(" : ", "), scalar);
     out << "); ";
   }
   out << fmt::format("-> [{}]", fmt::join(program.outputs, ", "));

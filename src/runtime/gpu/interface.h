@@ -51,17 +51,17 @@ struct GpuLaunch {
   /// Its position in GpuInfo::functions.
   int64_t function;
   /// The launch is skipped if this is 0.
-  Term blocks;
+  SlotSum blocks;
 };
 
 /// As KernelStep.
 struct GpuStep {
   const GpuLaunch* launches;
   int64_t launch_count;
-  const Term* arguments;
+  const SlotSum* arguments;
   int32_t buffer_count, scalar_count;
   int64_t scratch;
-  Term result_elements;
+  SlotSum result_elements;
   StepCost cost;
 };
 

@@ -11,7 +11,7 @@
 namespace kiln::accel {
 namespace {
 
-using Kind = Term::Kind;
+using Kind = Arithmetic::Kind;
 using Operand = Accelerator::Operand;
 
 constexpr int64_t kMostBytes = 1 << 30;
@@ -61,15 +61,15 @@ void check_constraints(const Accelerator::Operator& accepts) {
   }
 }
 
-const Term& unconverted(const Term& term) { return term.kind == Kind::kConvert ? term.operands[0] : term; }
+const Arithmetic& unconverted(const Arithmetic& node) { return node.kind == Kind::kConvert ? node.operands[0] : node; }
 
 /// The two operands that `c += a * b` multiplies, the one that shares its rows with c first.
 std::optional<std::pair<size_t, size_t>> factors_of(const Formula& formula) {
-  const Term& value = formula.value;
+  const Arithmetic& value = formula.value;
   if (value.kind != Kind::kAdd) return std::nullopt;
-  const auto product = std::ranges::find(value.operands, Kind::kMultiply, &Term::kind);
+  const auto product = std::ranges::find(value.operands, Kind::kMultiply, &Arithmetic::kind);
   if (product == value.operands.end()) return std::nullopt;
-  const Term &first = unconverted(product->operands[0]), &second = unconverted(product->operands[1]);
+  const Arithmetic &first = unconverted(product->operands[0]), &second = unconverted(product->operands[1]);
   if (first.kind != Kind::kRead || second.kind != Kind::kRead) return std::nullopt;
   const Access &a = formula.reads[first.read], &b = formula.reads[second.read];
   return a.row.factors == formula.target.row.factors ? std::pair(a.operand, b.operand)
@@ -235,7 +235,7 @@ Recipe Device::recipe_for(const Accelerator::Operator& accepts) const {
     throw error("the operands of {} are not [M, N] += [M, K * P] x [K, N * P] for any P", quote(main->name));
   }
   for (const Instruction& candidate : instructions) {
-    const Term& value = candidate.formula.value;
+    const Arithmetic& value = candidate.formula.value;
     if (value.kind != Kind::kNumber || value.number != 0 || !same_tile(candidate.written(), main->written())) continue;
     recipe.clear = &candidate;
     return recipe;

@@ -2,30 +2,32 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <sstream>
+
+#include "support/scanner.h"
 
 namespace kiln::accel {
 namespace {
 
-using Kind = Term::Kind;
+using Kind = Arithmetic::Kind;
 
 constexpr size_t kLongestFormula = 1000;
 constexpr double kLargestFactor = 1 << 20;
 
-class Parser {
+class Parser : Scanner {
  public:
   Parser(const Accelerator::Intrinsic& intrinsic, const std::vector<DType>& types)
-      : intrinsic_(intrinsic), types_(types), rest_(intrinsic.compute) {}
+      : Scanner(intrinsic.compute, "_", ""), intrinsic_(intrinsic), types_(types) {}
 
   Formula parse() {
-    if (rest_.size() > kLongestFormula) throw error("its compute is longer than {} characters", kLongestFormula);
+    if (intrinsic_.compute.size() > kLongestFormula)
+      throw error("its compute is longer than {} characters", kLongestFormula);
     formula_.target = access(word());
-    const bool accumulates = take("+=");
+    const bool accumulates = accept("+=");
     if (!accumulates) expect("=");
-    Term value = sum();
-    if (!take("") || !rest_.empty()) fail("the end");
+    Arithmetic value = sum();
+    if (!at_end()) throw expected("the end");
     const DType stored = types_[formula_.target.operand];
     if (value.kind == Kind::kNumber) value.dtype = stored;
     if (value.dtype != stored) throw error("its compute stores {} in an operand of type {}", value.dtype, stored);
@@ -34,42 +36,17 @@ class Parser {
   }
 
  private:
-  [[noreturn]] void fail(std::string_view expected) const {
-    throw error("its compute needs {} at {}", expected, rest_.empty() ? "the end" : quote(rest_));
+  Error expected(const std::string& wanted) override {
+    return error("its compute needs {} at {}", wanted, at_end() ? "the end" : quote(rest()));
   }
 
-  bool take(std::string_view token) {
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\n"), rest_.size()));
-    if (!rest_.starts_with(token)) return false;
-    rest_.remove_prefix(token.size());
-    return true;
-  }
-
-  void expect(std::string_view token) {
-    if (!take(token)) fail(quote(token));
-  }
-
-  std::string word() {
-    take("");
-    const auto in_word = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
-    std::string found(rest_.begin(), std::ranges::find_if_not(rest_, in_word));
-    if (found.empty()) fail("a name");
-    rest_.remove_prefix(found.size());
-    return found;
-  }
-
-  std::optional<double> number() {
-    take("");
-    if (rest_.empty() || (std::isdigit(static_cast<unsigned char>(rest_[0])) == 0 && rest_[0] != '-')) return {};
-    double value = 0;
-    const auto [end, fault] = std::from_chars(rest_.begin(), rest_.end(), value);
-    if (fault != std::errc()) fail("a number");
-    rest_ = {end, rest_.end()};
-    return value;
+  std::optional<double> literal() {
+    if (std::isdigit(static_cast<unsigned char>(peek())) == 0 && peek() != '-') return {};
+    return number<double>();
   }
 
   std::optional<int64_t> whole_number() {
-    const std::optional<double> value = number();
+    const std::optional<double> value = literal();
     if (!value) return std::nullopt;
     if (*value != std::floor(*value) || std::abs(*value) > kLargestFactor) {
       throw error("its compute has {} in an index, which takes small whole numbers", *value);
@@ -86,14 +63,14 @@ class Parser {
 
   LinearIndex index(const Accelerator::Operand& operand, std::string_view axis, int64_t size) {
     LinearIndex result{.factors = Ints(intrinsic_.loops.size())};
-    for (int64_t sign = 1; sign != 0; sign = take("+") ? 1 : take("-") ? -1 : 0) {
+    for (int64_t sign = 1; sign != 0; sign = accept("+") ? 1 : accept("-") ? -1 : 0) {
       std::optional<int64_t> factor = whole_number();
-      if (factor && !take("*")) {
+      if (factor && !accept("*")) {
         result.constant += sign * *factor;
         continue;
       }
       const size_t position = loop();
-      if (!factor && take("*") && !(factor = whole_number())) fail("a number");
+      if (!factor && accept("*") && !(factor = whole_number())) throw expected("a number");
       result.factors[position] += sign * factor.value_or(1);
     }
     int64_t low = result.constant, high = result.constant;
@@ -120,7 +97,7 @@ class Parser {
     return result;
   }
 
-  Term read(const Access& element) {
+  Arithmetic read(const Access& element) {
     formula_.reads.push_back(element);
     return {.kind = Kind::kRead,
             .dtype = types_[element.operand],
@@ -129,7 +106,7 @@ class Parser {
   }
 
   /// A number takes the type of what it meets.
-  static Term combine(Kind kind, Term a, Term b) {
+  static Arithmetic combine(Kind kind, Arithmetic a, Arithmetic b) {
     if (a.kind == Kind::kNumber) a.dtype = b.dtype;
     if (b.kind == Kind::kNumber) b.dtype = a.dtype;
     if (a.dtype != b.dtype || is_storage_only(a.dtype)) {
@@ -140,37 +117,37 @@ class Parser {
     return {.kind = kind, .dtype = a.dtype, .operands = {std::move(a), std::move(b)}};
   }
 
-  Term closed(std::string_view closer) {
-    Term inner = sum();
+  Arithmetic closed(std::string_view closer) {
+    Arithmetic inner = sum();
     expect(closer);
     return inner;
   }
 
-  Term factor() {
-    if (const auto value = number()) return {.kind = Kind::kNumber, .number = *value};
-    if (take("(")) return closed(")");
+  Arithmetic factor() {
+    if (const auto value = literal()) return {.kind = Kind::kNumber, .number = *value};
+    if (accept("(")) return closed(")");
     const std::string name = word();
-    if (!take("(")) return read(access(name));
+    if (!accept("(")) return read(access(name));
     if (name == "min" || name == "max") {
-      Term first = closed(",");
+      Arithmetic first = closed(",");
       return combine(name == "min" ? Kind::kMin : Kind::kMax, std::move(first), closed(")"));
     }
     const std::optional<DType> dtype = dtype_named(name);
     if (!dtype) throw error("its compute calls {}, which is not min, max or a type", quote(name));
-    Term inner = closed(")");
+    Arithmetic inner = closed(")");
     if (inner.kind == Kind::kNumber) inner.dtype = *dtype;
-    return inner.dtype == *dtype ? inner : Term{.kind = Kind::kConvert, .dtype = *dtype, .operands = {inner}};
+    return inner.dtype == *dtype ? inner : Arithmetic{.kind = Kind::kConvert, .dtype = *dtype, .operands = {inner}};
   }
 
-  Term product() {
-    Term result = factor();
-    while (take("*")) result = combine(Kind::kMultiply, std::move(result), factor());
+  Arithmetic product() {
+    Arithmetic result = factor();
+    while (accept("*")) result = combine(Kind::kMultiply, std::move(result), factor());
     return result;
   }
 
-  Term sum() {
-    Term result = product();
-    for (bool adds = false; (adds = take("+")) || take("-");) {
+  Arithmetic sum() {
+    Arithmetic result = product();
+    for (bool adds = false; (adds = accept("+")) || accept("-");) {
       result = combine(adds ? Kind::kAdd : Kind::kSubtract, std::move(result), product());
     }
     return result;
@@ -178,23 +155,22 @@ class Parser {
 
   const Accelerator::Intrinsic& intrinsic_;
   const std::vector<DType>& types_;
-  std::string_view rest_;
   Formula formula_;
 };
 
 }  // namespace
 
-std::string to_string(const Term& term) {
-  const auto operand = [&](size_t i) { return to_string(term.operands[i]); };
+std::string to_string(const Arithmetic& node) {
+  const auto operand = [&](size_t i) { return to_string(node.operands[i]); };
   const auto tight = [&](size_t i) {
-    const Kind kind = term.operands[i].kind;
+    const Kind kind = node.operands[i].kind;
     return kind == Kind::kAdd || kind == Kind::kSubtract ? "(" + operand(i) + ")" : operand(i);
   };
-  switch (term.kind) {
+  switch (node.kind) {
     case Kind::kNumber:
-      return fmt::format("{}", term.number);
+      return fmt::format("{}", node.number);
     case Kind::kConvert:
-      return fmt::format("{}({})", term.dtype, operand(0));
+      return fmt::format("{}({})", node.dtype, operand(0));
     case Kind::kAdd:
       return operand(0) + " + " + tight(1);
     case Kind::kSubtract:
@@ -203,9 +179,9 @@ std::string to_string(const Term& term) {
       return tight(0) + " * " + tight(1);
     case Kind::kMin:
     case Kind::kMax:
-      return fmt::format("{}({}, {})", term.kind == Kind::kMin ? "min" : "max", operand(0), operand(1));
+      return fmt::format("{}({}, {})", node.kind == Kind::kMin ? "min" : "max", operand(0), operand(1));
     default:
-      return term.text;
+      return node.text;
   }
 }
 

@@ -10,12 +10,12 @@
 namespace kiln::accel {
 
 /// Arithmetic on elements, with the indices left out. Both an intrinsic and a loop nest are brought to this form.
-struct Term {
+struct Arithmetic {
   enum class Kind : uint8_t { kNumber, kRead, kConvert, kAdd, kSubtract, kMultiply, kMin, kMax, kOther };
 
   Kind kind = Kind::kOther;
   DType dtype = DType::kF32;
-  std::vector<Term> operands;
+  std::vector<Arithmetic> operands;
   double number = 0;
   /// For kRead, its position among the statement's reads.
   size_t read = 0;
@@ -23,7 +23,7 @@ struct Term {
   std::string text;
 };
 
-std::string to_string(const Term& term);
+std::string to_string(const Arithmetic& node);
 
 /// `constant` plus a multiple of each of the intrinsic's loops.
 struct LinearIndex {
@@ -40,7 +40,7 @@ struct Access {
 /// `target = value`. An accumulation reads the target in `value`.
 struct Formula {
   Access target;
-  Term value;
+  Arithmetic value;
   std::vector<Access> reads;
 };
 

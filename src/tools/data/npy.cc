@@ -1,11 +1,11 @@
 #include "tools/data/npy.h"
 
 #include <algorithm>
-#include <charconv>
+#include <cctype>
 #include <cstring>
 #include <optional>
 
-#include "support/diagnostic.h"
+#include "support/scanner.h"
 
 namespace kiln {
 namespace {
@@ -17,9 +17,9 @@ constexpr size_t kHeaderAlignment = 64;
 constexpr const char* kSaveAgain = "write the array with numpy.save";
 
 /// Reads the Python literal that describes the array: {'descr': '<f4', 'fortran_order': False, 'shape': (1, 3), }
-class HeaderParser {
+class HeaderParser : Scanner {
  public:
-  explicit HeaderParser(std::string_view text) : rest_(text) {}
+  explicit HeaderParser(std::string_view text) : Scanner(text, "", "") {}
 
   NpyLayout parse() {
     NpyLayout header;
@@ -40,39 +40,26 @@ class HeaderParser {
         header.shape = sizes();
         has_shape = true;
       } else {
-        throw malformed("one of descr, fortran_order and shape");
+        throw expected("one of descr, fortran_order and shape");
       }
-      if (!accept(",") && !rest_.starts_with('}')) throw malformed("a comma");
+      if (!accept(",") && peek() != '}') throw expected("a comma");
     }
-    if (!has_type || !has_order || !has_shape) throw malformed("each of descr, fortran_order and shape");
+    if (!has_type || !has_order || !has_shape) throw expected("each of descr, fortran_order and shape");
     return header;
   }
 
  private:
-  static Error malformed(std::string_view expected) {
-    return error("its header is damaged: expected {}", expected).help(kSaveAgain);
-  }
-
-  void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size())); }
-
-  bool accept(std::string_view token) {
-    skip_spaces();
-    if (!rest_.starts_with(token)) return false;
-    rest_.remove_prefix(token.size());
-    return true;
-  }
-
-  void expect(std::string_view token) {
-    if (!accept(token)) throw malformed(quote(token));
+  Error expected(const std::string& wanted) override {
+    return error("its header is damaged: expected {}", wanted).help(kSaveAgain);
   }
 
   std::string_view string() {
     const char mark = accept("\"") ? '"' : '\'';
     if (mark == '\'') expect("'");
-    const size_t end = rest_.find(mark);
-    if (end == std::string_view::npos) throw malformed("the end of a string");
-    const std::string_view text = rest_.substr(0, end);
-    rest_.remove_prefix(end + 1);
+    const size_t end = rest().find(mark);
+    if (end == std::string_view::npos) throw expected("the end of a string");
+    const std::string_view text = rest().substr(0, end);
+    accept(rest().substr(0, end + 1));
     return text;
   }
 
@@ -80,14 +67,11 @@ class HeaderParser {
     std::vector<int64_t> shape;
     expect("(");
     while (!accept(")")) {
-      int64_t size = 0;
-      const auto [end, failure] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), size);
-      if (failure != std::errc() || size < 0) throw malformed("a size");
-      if (shape.size() == kMaxNpyRank) throw malformed(fmt::format("at most {} axes", kMaxNpyRank));
-      shape.push_back(size);
-      rest_.remove_prefix(end - rest_.data());
+      if (std::isdigit(static_cast<unsigned char>(peek())) == 0) throw expected("a size");
+      if (shape.size() == kMaxNpyRank) throw expected(fmt::format("at most {} axes", kMaxNpyRank));
+      shape.push_back(number<int64_t>());
       accept("L");  // Python 2 wrote long integers so.
-      if (!accept(",") && !rest_.starts_with(')')) throw malformed("a comma");
+      if (!accept(",") && peek() != ')') throw expected("a comma");
     }
     return shape;
   }
@@ -103,8 +87,6 @@ class HeaderParser {
     }
     header.type = {code[0], code[1] - '0'};
   }
-
-  std::string_view rest_;
 };
 
 /// Splits a file into its header's text and its elements.

@@ -1,4 +1,4 @@
-#include "ir/scanner.h"
+#include "support/scanner.h"
 
 #include <algorithm>
 #include <istream>
@@ -9,52 +9,44 @@ namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_space(char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; }
-bool is_in_word(char c) {
-  return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '.' || c == '#';
-}
 
 }  // namespace
 
-char Scanner::peek() {
-  while (position_ < text_.size()) {
-    if (is_space(text_[position_])) {
-      ++position_;
-    } else if (text_.substr(position_).starts_with("//")) {
-      position_ = std::min(text_.find('\n', position_), text_.size());
-    } else {
-      return text_[position_];
-    }
-  }
-  return 0;
+bool Scanner::is_in_word(char c) const {
+  return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') ||
+         word_signs_.find(c) != std::string_view::npos;
 }
 
-bool Scanner::at_end() {
-  peek();
-  return position_ == text_.size();
+std::string_view Scanner::rest() {
+  for (;; position_ = std::min(text_.find('\n', position_), text_.size())) {
+    while (position_ < text_.size() && is_space(text_[position_])) ++position_;
+    if (comment_.empty() || !text_.substr(position_).starts_with(comment_)) return text_.substr(position_);
+  }
+}
+
+char Scanner::peek() { return at_end() ? '\0' : text_[position_]; }
+
+std::string_view Scanner::peek_token() {
+  const std::string_view text = rest();
+  const size_t length = std::ranges::find_if_not(text, [&](char c) { return is_in_word(c); }) - text.begin();
+  return text.substr(0, text.starts_with("->") ? 2 : std::max<size_t>(length, 1));
 }
 
 bool Scanner::accept(std::string_view token) {
-  peek();
-  if (!text_.substr(position_).starts_with(token)) return false;
+  if (!rest().starts_with(token)) return false;
   position_ += token.size();
   return true;
 }
 
-bool Scanner::accept_word(std::string_view word) {
-  peek();
-  const size_t end = position_ + word.size();
-  return (end >= text_.size() || !is_in_word(text_[end])) && accept(word);
-}
-
 void Scanner::expect(std::string_view token) {
-  if (!accept(token)) fail("expected " + quote(token));
+  if (!accept(token)) throw expected(quote(token));
 }
 
 std::string Scanner::word() {
-  if (!is_in_word(peek())) fail("expected a name");
-  const size_t start = position_;
-  while (position_ < text_.size() && is_in_word(text_[position_])) ++position_;
-  return std::string(text_.substr(start, position_ - start));
+  if (!is_in_word(peek())) throw expected("a name");
+  const std::string_view found = peek_token();
+  position_ += found.size();
+  return std::string(found);
 }
 
 std::string Scanner::name() { return peek() == '"' ? quoted_text() : word(); }
@@ -117,8 +109,11 @@ std::string Scanner::place(size_t position) const {
 
 void Scanner::fail(const std::string& message) const { throw Error(message).at(place(position_)); }
 
+Error Scanner::expected(const std::string& wanted) { return Error("expected " + wanted).at(place(position_)); }
+
 std::string quote_if_needed(std::string_view name) {
-  const bool is_word = !name.empty() && !is_digit(name[0]) && std::ranges::all_of(name, is_in_word);
+  const bool is_word = !name.empty() && !is_digit(name[0]) &&
+                       std::ranges::all_of(name, [in = Scanner(name)](char c) { return in.is_in_word(c); });
   return is_word ? std::string(name) : quote(name);
 }
 
