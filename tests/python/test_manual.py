@@ -14,6 +14,7 @@ import pytest
 from command import KILN, ROOT, run
 from manual import RUN_LANGUAGES, Reader, anchors, links, matches, read_blocks
 from stand_ins import STAND_INS
+from test_repository import LAYERS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -86,6 +87,18 @@ def test_every_link_resolves() -> None:
         if not target.exists() or (anchor and anchor not in anchors(target.read_text())):
             broken.append(f"{page.relative_to(ROOT)}: {link}")
     assert len(found) > 100 and broken == []
+
+
+def test_every_named_path_exists() -> None:
+    """Those with capitals or a * are patterns, and are passed over."""
+    pattern = r"`((?:bench|docs|examples|frontends|include|python|scripts|src|tests|topi)/[a-z0-9_./-]*)[` ]"
+    found = [(page.name, path) for page in PAGES for path in re.findall(pattern, page.read_text())]
+    assert len(found) > 50 and [(name, path) for name, path in found if not (ROOT / path).exists()] == []
+
+
+def test_the_table_of_folders_is_the_order_of_layers() -> None:
+    section = (ROOT / "docs/internals/architecture.md").read_text().partition("\n## Folders\n")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `(.+?)` \|", section, re.MULTILINE) == LAYERS
 
 
 def examples(*command: str) -> list[list[str]]:
