@@ -46,9 +46,24 @@ def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+def changed_since(revision: str, files: list[Path], includes: dict[Path, list[Path]]) -> list[Path]:
+    """Those that have changed, and for each changed header that none of them reads, one that does."""
+    git = ("git", "-C", ROOT)
+    names = output_of(*git, "diff", "-z", "--name-only", revision)
+    names += output_of(*git, "ls-files", "-z", "--others", "--exclude-standard")
+    changed = {ROOT / name for name in names.split("\0")}
+    chosen = []
+    for file in sorted(files, key=lambda file: file not in changed):
+        if not changed.isdisjoint(read := includes.get(file, [file])):
+            chosen.append(file)
+            changed.difference_update(read)
+    return chosen
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help="default: all")
+    parser.add_argument("--since", metavar="REVISION", help="only what has changed since then")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--extra-arg", action="append", default=[], help="one more flag for the compiler")
     args = parser.parse_args()
@@ -56,6 +71,8 @@ def main() -> int:
     commands = {Path(job["file"]): job["command"] for job in json.loads((BUILD / "compile_commands.json").read_text())}
     files = [path.resolve() for path in args.files] or [p for p in commands if is_ours(p) and p.suffix == ".cc"]
     includes = read_includes()
+    if args.since:
+        files = changed_since(args.since, files, includes)
     setting = [output_of(TIDY, "--version"), digest(ROOT / ".clang-tidy"), digest(ROOT / "requirements.txt")]
     flags = [f"--extra-arg={flag}" for flag in args.extra_arg]
 
