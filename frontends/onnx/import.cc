@@ -251,6 +251,14 @@ std::vector<Module> import_graph(const ModelFile& file, const ImportOptions& opt
   return import_signatures(part, inputs, std::max<size_t>(limit, 1));
 }
 
+int count_nodes(const google::protobuf::RepeatedPtrField<pb::NodeProto>& nodes) {
+  int count = nodes.size();
+  for (const pb::NodeProto& node : nodes) {
+    for (const auto& attribute : node.attribute()) count += count_nodes(attribute.g().node());
+  }
+  return count;
+}
+
 std::vector<Module> import_or_suggest_cut(const ModelFile& file, const ImportOptions& options, size_t limit) {
   try {
     return import_graph(file, options, limit);
@@ -270,7 +278,10 @@ std::vector<Module> import_or_suggest_cut(const ModelFile& file, const ImportOpt
 }  // namespace
 
 std::vector<Module> import_cases(const ModelFile& file, const ImportOptions& options) {
-  return import_or_suggest_cut(file, options, kMaxCases);
+  int nodes = count_nodes(file.proto().graph().node());
+  for (const auto& function : file.proto().functions()) nodes += count_nodes(function.node());
+  const int affordable = kNodesInAllCases / std::max(nodes, 1);
+  return import_or_suggest_cut(file, options, std::clamp(affordable, kMaxCases, kMaxCasesOfSmallModel));
 }
 
 Module import_model(const ModelFile& file, const ImportOptions& options) {

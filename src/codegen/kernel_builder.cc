@@ -1,7 +1,6 @@
 #include "codegen/kernel_builder.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "ir/ops/custom.h"
@@ -10,6 +9,7 @@
 #include "topi/compute.h"
 #include "topi/cpu/generic.h"
 #include "topi/custom.h"
+#include "topi/denormals.h"
 #include "topi/gpu/generic.h"
 #include "topi/math.h"
 
@@ -33,11 +33,6 @@ bool is_addition(const Binding& call) { return call.is("add") || call.is("sub");
 /// Keeps a product from fusing with a later call's addition, by which a * a - a * a could come out negative.
 Tensor rounding(const Tensor& x) {
   return {x.type(), [x](const Indices& at) { return topi::rounded(x(at)); }};
-}
-
-/// Trained models have denormal weights, and on some CPUs each product with one takes over a hundred cycles.
-void flush_denormals(std::span<float> weights) {
-  for (float& weight : weights) weight = std::abs(weight) < std::numeric_limits<float>::min() ? 0 : weight;
 }
 
 std::vector<Step> steps_of(const Binding& custom) {
@@ -98,7 +93,7 @@ Tensor KernelBuilder::packed_bytes(int index, const std::string& format, const T
   const size_t size = volume(type.shape).value() * byte_size(type.dtype);
   const auto write_flushed = [write = std::move(write), size, dtype = type.dtype](std::byte* packed) {
     write(packed);
-    if (dtype == DType::kF32) flush_denormals({reinterpret_cast<float*>(packed), size / sizeof(float)});
+    if (dtype == DType::kF32) topi::flush_denormals({reinterpret_cast<float*>(packed), size / sizeof(float)});
   };
   input_buffers_.push_back(
       {.packed = {head_->args.at(index), fmt::format("{} {}", format, type), size, write_flushed}});

@@ -14,6 +14,7 @@
 #include "ir/ops/movement.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
+#include "topi/denormals.h"
 
 namespace kiln {
 namespace {
@@ -129,17 +130,15 @@ std::optional<std::vector<Expr>> fold(const Binding& call, Rewriter& rewriter) {
     add_bias(*affine, *constants, call.span);
     return std::vector{add_bias_and_transpose(affine->product->result(), *affine, rewriter)};
   }
-  // A denormal scale would leave weights that are flushed to zero.
-  if (!std::ranges::all_of(*constants, [](float scale) { return std::isnormal(scale) || scale == 0; }))
-    return std::nullopt;
   // Weights that other calls share would be stored twice.
   if (rewriter.uses(affine->product->args[1]) > 1) return std::nullopt;
   std::ranges::transform(affine->bias, *constants, affine->bias.begin(), std::multiplies<>());
   Binding product = *affine->product;
   const Expr scaled = Expr::variable(product.result().type());
   product.args[1] = scaled_weights(product, *constants);
-  // A weight or a bias may overflow where the result would not.
-  if (!are_finite(product.args[1].elements<float>()) || !are_finite(affine->bias)) return std::nullopt;
+  // The weights may overflow or vanish, and a bias overflow, where the result would not.
+  const std::span<const float> weights = product.args[1].elements<float>();
+  if (!are_finite(weights) || !are_finite(affine->bias) || topi::are_all_tiny(weights)) return std::nullopt;
   product.results = {scaled};
   product.span = merge(product.span, call.span);
   rewriter.append(std::move(product));

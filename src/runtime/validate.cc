@@ -89,11 +89,11 @@ void report_other_rank(Context& context, const DLTensor* inputs, int32_t index) 
   const auto differs = [&](const VersionInfo& version) {
     return version.inputs[index].rank != kiln_model_info.input_tensors[index].rank;
   };
-  fail_input(context, inputs, index)
-      << (std::ranges::any_of(versions(), differs)
-              ? "\n  note: it may have other ranks too, but not this one\n  help: compile the model with --shape for "
-                "it, with -1 for each size that varies"
-              : "\n  help: give it that number of axes");
+  fail_input(context, inputs, index) << (std::ranges::any_of(versions(), differs)
+                                             ? "\n  note: the library has versions for several ranks of it, but none "
+                                               "for these inputs together\n  help: compile the model with --shape for "
+                                               "it, with -1 for each size that varies"
+                                             : "\n  help: give it that number of axes");
 }
 
 void report_misfit(Context& context, const VersionInfo& version, const DLTensor* inputs, Axis misfit) {

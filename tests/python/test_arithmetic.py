@@ -69,12 +69,26 @@ def test_a_convolutions_output_depends_only_on_its_window(channels: int, taps: i
         assert_error_is_the_windows_own(compiled.run({"x": x})["y"], x, w, stride)
 
 
+def test_one_strong_channel_hides_no_outlier() -> None:
+    w, x = normal(64, 64, 3, 3) / 24, normal(1, 64, 30, 30, seed=1)
+    w[5, 0], x[0, 0] = 0, 1e6
+    x[0, 1:, 9, 14] = 1e5
+    assert_error_is_the_windows_own(only_output(conv_model(w, "30,30"), x=x), x, w)
+
+
+def test_tiny_weights_are_kept() -> None:
+    text = "(float[1,8,4,4] x) => (float[1,8,4,4] y) { c = Conv(x, w)  y = Mul(c, k) }"
+    for weight, scale in ((1e-20, 1e-30), (1e-39, 1)):
+        model = text_model(text, w=np.full((8, 8, 1, 1), weight, f32), k=f32(scale))
+        assert_allclose(only_output(model, x=np.full((1, 8, 4, 4), 1e30, f32)), 8e30 * weight * scale, rtol=1e-5)
+
+
 def test_ordinary_weights_still_get_winograd(tmp_path: Path) -> None:
     path = saved(conv_model(normal(64, 64, 3, 3), "30,30"), str(tmp_path / "m.onnx"))
     assert "algorithm winograd" in run("schedule", path, "--all", "--target", "x86-64-v3").stdout
 
 
-@pytest.mark.parametrize("kind", ["positive", "whole", "one channel", "one tap", "infinite"])
+@pytest.mark.parametrize("kind", ["positive", "whole", "one channel", "one tap", "pruned", "infinite"])
 def test_special_filters_keep_what_a_direct_sum_gives(kind: str) -> None:
     w, x = normal(32, 32, 3, 3), np.maximum(normal(1, 32, 30, 30, seed=1), 0)
     x[:, 3, 10:20] = 0
@@ -87,6 +101,9 @@ def test_special_filters_keep_what_a_direct_sum_gives(kind: str) -> None:
     elif kind == "one tap":
         w[:, :, 1:] = 0
         x[:, :, 12] = 0
+    elif kind == "pruned":
+        w[normal(*w.shape, seed=2) > 0] = 0
+        x[normal(*x.shape, seed=3) < 2.7] = 0
     else:
         w[0, 0, 1, 1], x[:, 0] = np.inf, 1
     y = only_output(conv_model(w, "30,30"), x=x)

@@ -95,6 +95,11 @@ def test_inputs_with_no_rank_need_not_have_the_same() -> None:
     check_with_peer(model, *({"x": normal(2, 3, 4), "w": normal(*shape)} for shape in [(), (3,), (2, 4, 3)]))
 
 
+def test_a_small_model_gets_many_cases() -> None:
+    model = unranked("(float x, float b) => (float y) { y = Add(x, b) }", "x", "b", "y")
+    check_with_peer(model, {"x": normal(2, 2), "b": normal(2)}, {"x": normal(3, 1, 1), "b": normal(1, 3, 2, 2)})
+
+
 FRAME_AND_STATE = """(float[1,2,h,w] frame, float[1,2,h,w] state) => (float[1,2,?,?] y) {
     small = AveragePool<kernel_shape=[2,2], strides=[2,2]>(frame)  y = Add(small, state) }"""
 

@@ -10,6 +10,8 @@ namespace {
 
 /// A tile is summed directly if its largest input is over this many times the largest in its weakest window.
 constexpr float kMostRatio = 32;
+/// The same where the strongest channels are left out, since a filter may read those weakly or not at all.
+constexpr float kMostRatioToOtherChannels = 1024;
 /// The weakest window counts as at most this, so that a tile whose transforms could overflow is summed directly too.
 /// See channel_importance.
 constexpr float kMostMagnitude = 0x1p60F;
@@ -98,12 +100,18 @@ Tensor WinogradGuard::define_extremes(const Tensor& magnitudes) {
 /// 1 for a tile that must be summed directly, as [block, tile].
 Tensor WinogradGuard::define_verdicts(const Tensor& extremes) {
   return pipeline_.map("uneven", DType::kI32, {tiles_.blocks, tile_}, [&](const Indices& at) {
-    const auto extreme = [&](int end) {
-      return Halide::reinterpret<float>(
-          fold(0, lanes_, greater, [&](int lane) { return extremes({at[0], at[1], end, lane}); }));
+    const auto extreme = [&](int end, int first_lane, int count) {
+      return fold(first_lane, count, greater, [&](int lane) { return extremes({at[0], at[1], end, lane}); });
     };
-    const Value largest = extreme(1);
-    const Value is_even = largest == 0.0F || largest < Halide::min(extreme(0), kMostMagnitude) * kMostRatio;
+    const auto quarter = [&](int i) { return extreme(0, i * lanes_ / 4, lanes_ / 4); };
+    const Value third_strongest = lesser(greater(lesser(quarter(0), quarter(1)), lesser(quarter(2), quarter(3))),
+                                         lesser(greater(quarter(0), quarter(1)), greater(quarter(2), quarter(3))));
+    const Value largest = Halide::reinterpret<float>(extreme(1, 0, lanes_));
+    const auto is_within = [&](float ratio, const Value& weakest) {
+      return largest < Halide::min(Halide::reinterpret<float>(weakest), kMostMagnitude) * ratio;
+    };
+    const Value is_even = largest == 0.0F || (is_within(kMostRatio, fold(0, 4, greater, quarter)) &&
+                                              is_within(kMostRatioToOtherChannels, third_strongest));
     return Halide::select(is_even, 0, 1);
   });
 }

@@ -15,7 +15,7 @@ constexpr double kDeadFilter = 0x1p-28, kDeadChannel = 0x1p-20;
 /// A filter does not read a channel if it gives it under this times the share that other filters do. For a tap, the
 /// measure is an even share.
 constexpr double kUnread = 0x1p-18;
-constexpr int64_t kChannelsForEachUnread = 8;
+constexpr int64_t kChannelsForEachUnread = 8, kWeightsForEachZero = 4;
 
 /// One filter's sum of squares, and the shares of it that each channel and each tap has.
 struct Filter {
@@ -90,6 +90,15 @@ bool reads_everything(const Filter& filter, const std::vector<double>& usual_sha
          std::ranges::min(filter.taps) >= kUnread / static_cast<double>(filter.taps.size());
 }
 
+bool are_pruned(const std::vector<Filter>& filters) {
+  int64_t zeros = 0, all = 0;
+  for (const Filter& filter : filters) {
+    zeros += std::ranges::count(filter.weights, 0.0F);
+    all += std::ssize(filter.weights);
+  }
+  return zeros * kWeightsForEachZero > all;
+}
+
 }  // namespace
 
 bool filters_are_mixed(const Expr& weights) {
@@ -97,7 +106,7 @@ bool filters_are_mixed(const Expr& weights) {
   if (!std::ranges::all_of(weights.elements<float>(), [](float weight) { return std::isfinite(weight); })) return false;
   const std::vector<Filter> filters = live_filters(weights);
   const std::vector<double> usual_shares = mean_channel_shares(filters, weights.dim(1).value());
-  return std::ranges::all_of(filters, [&](const Filter& filter) {
+  return !are_pruned(filters) && std::ranges::all_of(filters, [&](const Filter& filter) {
     return has_both_signs(filter) && !is_whole(filter) && reads_everything(filter, usual_shares);
   });
 }

@@ -13,7 +13,7 @@ namespace kiln::topi {
 ///
 ///   weights of one sign             no result of the other sign, as before a square root
 ///   small whole numbers             a count, to be compared with a threshold
-///   unread channels or taps         zero wherever those that it reads are zero
+///   unread channels, taps or weights  zero wherever those that it reads are zero
 bool filters_are_mixed(const Expr& weights);
 
 /// For each channel, how strongly the filters read it. The largest is 1, or the largest weight if that is more. None

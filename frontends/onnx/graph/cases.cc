@@ -87,7 +87,9 @@ bool decide(const Node& node, const Dim& condition, bool usual, const std::strin
   guard.is_assumption = refusal == made.refusals.end();
   if (guard.is_assumption) {
     guard.message = fmt::format("a rank depends on whether {}, and no version of the model fits these inputs", subject);
-    guard.help = "keep that rank the same on every trip of a loop, or fix more sizes with --shape";
+    guard.help =
+        "a library holds a limited number of cases, in each of which a rank is the same on every trip of a loop: "
+        "fix more sizes with --shape, or have the model give the same ranks in more cases";
   } else {
     guard.message =
         fmt::format("it is {} that {}, and the model is not valid then: {}", !answer.holds, subject, refusal->second);
