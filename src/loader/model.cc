@@ -34,19 +34,20 @@ void require_cpu_memory(std::span<const DLTensor> tensors) {
   }
 }
 
-/// An older library should ignore the options that it lacks, not refuse them.
+/// The first that was released.
+constexpr uint32_t kOldestAbiVersion = 2;
+
+/// A library of version 2 should ignore the options that it lacks, not refuse them.
 KilnOptions options_for(const Model& model, KilnOptions options) {
-  const uint32_t version = model.api().abi_version;
-  if (version >= 3) return options;
+  if (model.api().abi_version >= 3) return options;
   for (const KilnSignature& side : {model.info().inputs, model.info().outputs}) {
     for (const KilnTensorInfo& tensor : std::span(side.tensors, side.tensor_count)) {
       if (tensor.dtype.bits >= 8 || options.pads_sub_byte_types != 0) continue;
-      throw Error("the library has ABI version " + std::to_string(version) + ", and cannot pack the elements of \"" +
-                  tensor.name + "\"")
+      throw Error("the library has ABI version 2, and cannot pack the elements of \"" + std::string(tensor.name) + "\"")
           .help("give each a byte and set KilnOptions.pads_sub_byte_types, or compile the model again");
     }
   }
-  options.size = std::min(options.size, version == 1 ? offsetof(KilnOptions, gpu) : offsetof(KilnOptions, cancel));
+  options.size = std::min(options.size, offsetof(KilnOptions, cancel));
   return options;
 }
 
@@ -61,10 +62,12 @@ Model::Model(const std::filesystem::path& path) {
   const auto get_api = reinterpret_cast<const KilnApi* (*)()>(dlsym(library_.get(), symbol.c_str()));
   if (get_api == nullptr) throw Error(path.string() + " changed while it was being loaded").help("load it again");
   api_ = get_api();
-  if (api_->abi_version > KILN_ABI_VERSION) {
-    throw Error(path.string() + " has ABI version " + std::to_string(api_->abi_version) +
-                ", and this tensorkiln knows versions up to " + std::to_string(KILN_ABI_VERSION))
-        .help("upgrade tensorkiln, or compile the model again with this one");
+  if (const uint32_t version = api_->abi_version; version < kOldestAbiVersion || version > KILN_ABI_VERSION) {
+    throw Error(path.string() + " has ABI version " + std::to_string(version) +
+                ", and this tensorkiln loads versions " + std::to_string(kOldestAbiVersion) + " to " +
+                std::to_string(KILN_ABI_VERSION))
+        .help(version < kOldestAbiVersion ? "compile the model again"
+                                          : "upgrade tensorkiln, or compile the model again with this one");
   }
   info_ = api_->describe();
   if (info_ == nullptr) throw std::bad_alloc();
@@ -150,7 +153,7 @@ std::span<const KilnKernelProfile> Context::profile() const {
 
 std::string_view Context::gpu_name() const {
   if (proxy_) return proxy_->gpu_name();
-  return model_.api().abi_version == 1 ? "" : model_.api().gpu_name(context_.get());
+  return model_.api().gpu_name(context_.get());
 }
 
 }  // namespace kiln

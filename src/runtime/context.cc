@@ -17,8 +17,8 @@ namespace kiln::runtime {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-/// KilnOptions as it was in the first version of the ABI.
-constexpr size_t kSmallestOptions = offsetof(KilnOptions, parallel_for) + sizeof(KilnParallelFor);
+/// KilnOptions as it was in version 2 of the ABI, the first that was released.
+constexpr size_t kSmallestOptions = offsetof(KilnOptions, cancel);
 
 /// Gives the caller's options with the defaults filled in, or sets `fault` and gives the defaults.
 KilnOptions resolve(const KilnOptions* given, const char*& fault) {

@@ -99,14 +99,13 @@ def test_names_in_a_header_stay_text(tmp_path: Path, flags: list[str]) -> None:
     assert "größe" in (tmp_path / "odd.h").read_text()
 
 
-def test_a_library_of_a_newer_abi_is_refused(tmp_path: Path) -> None:
-    source = "const unsigned version = 99; const void* future_tensorkiln_api(void) { return &version; }"
-    (tmp_path / "future.c").write_text(source)
-    call("clang-22", "-shared", "-fPIC", tmp_path / "future.c", "-o", tmp_path / "future.so")
-    with pytest.raises(
-        tensorkiln.Error, match=r"ABI version 99, and this tensorkiln knows versions up to \d+\n.*upgrade"
-    ):
-        tensorkiln.load(tmp_path / "future.so")
+@pytest.mark.parametrize(("version", "remedy"), [(1, "compile the model again"), (99, "upgrade")])
+def test_a_library_of_another_abi_is_refused(tmp_path: Path, version: int, remedy: str) -> None:
+    source = f"const unsigned version = {version}; const void* other_tensorkiln_api(void) {{ return &version; }}"
+    (tmp_path / "other.c").write_text(source)
+    call("clang-22", "-shared", "-fPIC", tmp_path / "other.c", "-o", tmp_path / "other.so")
+    with pytest.raises(tensorkiln.Error, match=rf"ABI version {version}, .* versions 2 to \d+\n  help: {remedy}"):
+        tensorkiln.load(tmp_path / "other.so")
 
 
 @pytest.mark.parametrize("library", sorted(Path(__file__).with_name("libraries").glob("abi*.so")), ids=lambda p: p.stem)

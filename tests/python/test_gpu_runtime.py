@@ -245,11 +245,6 @@ def test_a_gpu_is_a_number(gpu: Any) -> None:
         tensorkiln.load("model.so", gpu=gpu)
 
 
-def test_a_library_of_the_first_abi_ignores_the_gpu() -> None:
-    model = tensorkiln.load(Path(__file__).with_name("libraries") / "abi1.so", gpu=1)
-    assert model.run({"x": [-1, 2, -3]})["y"].tolist() == [0, 2, 0]
-
-
 class CudaArray:
     """Exports a NumPy array's description with an address on a GPU, and like PyTorch's refuses to become an array."""
 

@@ -320,9 +320,10 @@ static void options_are_checked(void) {
   given.gpu = 99;
   check_refused(given, KILN_UNSUPPORTED_GPU, "there is no GPU 99");
 
-  /* A program that was built with the first version of the header has something else there. */
-  given.size = offsetof(KilnOptions, gpu);
-  given.gpu_queue = ramp;
+  /* A program that was built with version 2 of the header has something else there. */
+  given = options();
+  given.size = offsetof(KilnOptions, cancel);
+  given.cancel = (KilnCancel){count_down, NULL};
   KilnContext* context = create(net_tensorkiln_api(), given);
   run_net(context, 0);
   net_destroy(context);
