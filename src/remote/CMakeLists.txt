@@ -3,7 +3,7 @@ set(warnings -Wall -Wextra -Wno-missing-field-initializers -Wno-missing-designat
 # The runner travels inside the library to machines that may have only libc, so it is the same in every kind of build.
 file(GLOB runner_sources CONFIGURE_DEPENDS runner/*.cc contest/*.cc ${PROJECT_SOURCE_DIR}/src/loader/*.cc)
 foreach(runner kiln_runner kiln_runner_aarch64)
-  add_executable(${runner} ${runner_sources} wire.cc)
+  add_executable(${runner} ${runner_sources} wire.cc ../support/child.cc ../support/children.cc)
   set_target_properties(${runner} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_compile_options(${runner} PRIVATE ${warnings} -O2 -g0 -ffunction-sections -fdata-sections -fno-sanitize=all
     -fno-sanitize-coverage=inline-8bit-counters,indirect-calls,trace-cmp,pc-table,stack-depth)
@@ -23,7 +23,7 @@ add_custom_command(OUTPUT embedded.cc
 
 # The side that stays here. Like the loader, it needs none of the compiler.
 file(GLOB sources CONFIGURE_DEPENDS *.cc contest/*.cc)
-add_library(kiln_remote STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.cc)
+add_library(kiln_remote STATIC ${sources} ../support/child.cc ${CMAKE_CURRENT_BINARY_DIR}/embedded.cc)
 target_include_directories(kiln_remote PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(kiln_remote PRIVATE ${warnings})
 target_link_libraries(kiln_remote PUBLIC kiln_loader PRIVATE kiln_runtime Threads::Threads)

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -13,18 +12,14 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "support/child.h"
+
 namespace kiln::remote {
 namespace {
 
 constexpr size_t kKeptErrorBytes = 4096;
 constexpr size_t kShownErrorLines = 12;
 constexpr int kGraceMilliseconds = 2000;
-
-/// If this process has closed one of its standard streams, a new descriptor takes its number, and dup2 would lose it.
-Descriptor above_standard_streams(int number) {
-  const Descriptor original(number);
-  return Descriptor(fcntl(number, F_DUPFD_CLOEXEC, 3));
-}
 
 }  // namespace
 
@@ -40,35 +35,22 @@ std::string find_program(const std::string& name) {
 }
 
 Process::Process(const std::vector<std::string>& command, int shared) {
+  auto sockets = socket_pair(SOCK_STREAM);
+  socket_ = std::move(sockets.first);
   int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) throw system_failure("make a socket");
-  socket_ = above_standard_streams(ends[0]);
-  const Descriptor their_socket = above_standard_streams(ends[1]);
   if (pipe2(ends, O_CLOEXEC) != 0) throw system_failure("make a pipe");
   errors_ = above_standard_streams(ends[0]);
   const Descriptor their_errors = above_standard_streams(ends[1]);
   fcntl(errors_.get(), F_SETFL, O_NONBLOCK);
 
-  std::vector<char*> arguments;
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  const std::string failure = "cannot run " + command.at(0) + "\n";
-  const bool is_main_thread = gettid() == getpid();
-
-  // posix_spawn cannot make a child ignore a signal, and in another process group ssh could not ask for a password.
-  child_ = fork();
-  if (child_ < 0) throw system_failure("start " + command[0]);
-  if (child_ > 0) return;
-  std::signal(SIGINT, SIG_IGN);
-  // An ssh that is still logging in does not look at its socket. The signal comes when the starting *thread* ends.
-  if (is_main_thread) prctl(PR_SET_PDEATHSIG, SIGTERM);
-  dup2(their_socket.get(), STDIN_FILENO);
-  dup2(their_socket.get(), STDOUT_FILENO);
-  dup2(their_errors.get(), STDERR_FILENO);
-  if (shared >= 0) fcntl(shared, F_SETFD, 0);
-  execv(arguments[0], arguments.data());
-  write_all(STDERR_FILENO, failure);
-  _exit(127);
+  const auto prepare = [&] {
+    std::signal(SIGINT, SIG_IGN);  // In a process group of its own, ssh could not ask for a password.
+    dup2(dup2(sockets.second.get(), STDIN_FILENO), STDOUT_FILENO);
+    dup2(their_errors.get(), STDERR_FILENO);
+    if (shared >= 0) fcntl(shared, F_SETFD, 0);
+  };
+  // An ssh that is still logging in does not look at its socket. Only the main thread lasts as long as the process.
+  child_ = start_program(command, prepare, gettid() == getpid() ? SIGTERM : 0);
 }
 
 Process::~Process() {

@@ -1,9 +1,8 @@
 #include "support/janitor.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -12,6 +11,8 @@
 #include <csignal>
 #include <set>
 #include <string>
+
+#include "support/child.h"
 
 namespace kiln {
 namespace {
@@ -32,7 +33,7 @@ void tell(char verb, const fs::path& path) {
   while (send(channel, message.data(), message.size(), MSG_NOSIGNAL) < 0 && errno == EINTR) continue;
 }
 
-[[noreturn]] void serve(int socket) {
+void serve(int socket) {
   // Out of reach of what is sent to the process group, and without the pipes whose end a caller may be waiting for.
   setsid();
   for (const int signal : kStopSignals) std::signal(signal, SIG_IGN);
@@ -53,11 +54,6 @@ void tell(char verb, const fs::path& path) {
     std::error_code failure;
     for (int attempt = 0; attempt == 0 || (failure && attempt < kAttempts); ++attempt) fs::remove_all(path, failure);
   }
-  _exit(0);
-}
-
-void reap(pid_t child) {
-  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
 }
 
 /// Safe in a signal handler.
@@ -77,19 +73,13 @@ void finish_and_die(int signal) {
 }  // namespace
 
 Janitor::Janitor() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
-  janitor = fork();
-  if (janitor == 0) {
-    close(ends[0]);
-    serve(ends[1]);
+  try {
+    const auto ends = socket_pair(SOCK_SEQPACKET);
+    janitor = start_child([&] { serve(ends.second.get()); }, 0);
+    channel = fcntl(ends.first.get(), F_DUPFD_CLOEXEC, 3);  // Never closed, since a signal may come at any time.
+  } catch (const Error&) {
+    return;  // The work can go on without one.
   }
-  close(ends[1]);
-  if (janitor < 0) {
-    close(ends[0]);
-    return;
-  }
-  channel = ends[0];
   employer = getpid();
   for (const int signal : kStopSignals) {
     // One that the caller ignores, as nohup does, stays so.

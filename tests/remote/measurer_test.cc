@@ -59,7 +59,7 @@ TEST_F(RemoteMeasurerTest, AJobThatFailsCostsNoWorker) {
   const std::vector<Job> bad{{.rules = "not JSON", .time_limit = 600}, {.rules = "{}", .time_limit = 0}};
   std::array<std::string, 2> failures;
   measurer->run(bad, [&](size_t job, const JobResult& result) { failures.at(job) = result.failure; });
-  EXPECT_THAT(failures, ElementsAre(HasSubstr("parse error"), HasSubstr("ran out of time")));
+  EXPECT_THAT(failures, ElementsAre(HasSubstr("parse error"), HasSubstr("time limit")));
   EXPECT_EQ(measurer->workers(), 2);
 }
 

@@ -3,8 +3,8 @@
 #include <fstream>
 
 #include "kiln/error.h"
+#include "support/children.h"
 #include "tests/codegen/folder.h"
-#include "tools/tune/children.h"
 #include "tools/tune/tuning_log.h"
 
 namespace kiln {
@@ -90,8 +90,7 @@ TEST_F(TuningLog, TakesSeveralWritersAtOnce) {
     for (int i = 0; i < 20; ++i) write("log", {trial(static_cast<int64_t>(writer))});
     return std::string();
   };
-  tune::run_in_children(4, {4, 600}, work,
-                        [](size_t, const tune::JobResult& result) { EXPECT_EQ(result.failure, ""); });
+  run_in_children(4, {4, 600}, work, [](size_t, const JobResult& result) { EXPECT_EQ(result.failure, ""); });
   EXPECT_EQ(rows_in(folder_ / "log").size(), 80);
   EXPECT_THAT(warnings_, IsEmpty());
 }

@@ -6,7 +6,7 @@
 #include "codegen/library.h"
 #include "ir/text.h"
 #include "passes/passes.h"
-#include "tools/tune/children.h"
+#include "support/children.h"
 #include "tools/tune/timing.h"
 
 namespace kiln::tune {

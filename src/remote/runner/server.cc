@@ -4,7 +4,7 @@
 
 #include "remote/contest/contest.h"
 #include "remote/contest/peak.h"
-#include "remote/runner/child.h"
+#include "support/children.h"
 
 namespace kiln::remote {
 
@@ -106,12 +106,13 @@ void Server::contest(Reader& request, Writer& reply) const {
   std::vector<std::string> paths;
   for (const uint64_t id : request.list<uint64_t>()) paths.push_back(files_.at(id).path());
   const std::string_view rules = request.text();
-  const auto work = [&] {
+  const auto work = [&](size_t) {
     const std::vector<Model> models(paths.begin(), paths.end());
     return run_contest(models, rules);
   };
-  const Outcome outcome = run_in_child(work, request.get<double>());
-  reply.put<uint8_t>(outcome.succeeded).text(outcome.text);
+  run_in_children(1, {.seconds = request.get<double>()}, work, [&](size_t, const JobResult& result) {
+    reply.put<uint8_t>(result.failure.empty()).text(result.failure.empty() ? result.reply : result.failure);
+  });
 }
 
 }  // namespace kiln::remote

@@ -1,5 +1,4 @@
 #include "remote/contest/contest.h"
-#include "tools/tune/children.h"
 #include "tools/tune/measurer.h"
 
 namespace kiln::tune {

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "support/children.h"
+
 namespace kiln::tune {
 
 /// One call of run_contest (remote/contest/contest.h), to be made in a process of its own.
@@ -18,13 +20,6 @@ struct Job {
   std::string rules;
   /// Seconds, from when the libraries are there.
   double time_limit = 0;
-};
-
-struct JobResult {
-  /// What run_contest gave.
-  std::string reply;
-  /// If there is no reply, why: the process threw, crashed or ran out of time.
-  std::string failure;
 };
 
 class Measurer {

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "runtime/cpu.h"
+#include "support/children.h"
 #include "support/diagnostic.h"
-#include "tools/tune/children.h"
 #include "tools/tune/remote_measurer.h"
 
 namespace kiln::tune {

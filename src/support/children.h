@@ -1,12 +1,18 @@
 #pragma once
+// The runner compiles this in too, so it uses none of the compiler.
 
 #include <cstddef>
 #include <functional>
 #include <string>
 
-#include "tools/tune/measurer.h"
+namespace kiln {
 
-namespace kiln::tune {
+struct JobResult {
+  /// What the work gave.
+  std::string reply;
+  /// If there is no reply, why: the process threw, crashed or ran out of time.
+  std::string failure;
+};
 
 struct ChildLimits {
   /// Processes at once.
@@ -20,6 +26,6 @@ struct ChildLimits {
 ///
 /// A child takes one piece after another, since faulting the compiler in costs as much as a small kernel.
 void run_in_children(size_t count, const ChildLimits& limits, const std::function<std::string(size_t)>& work,
-                     const Measurer::Done& done);
+                     const std::function<void(size_t, const JobResult&)>& done);
 
-}  // namespace kiln::tune
+}  // namespace kiln
