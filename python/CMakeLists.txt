@@ -9,24 +9,22 @@ if(NOT KILN_BUILD_PYTHON)
   return()
 endif()
 
-execute_process(
-  COMMAND ${KILN_PYTHON} -c "import numpy, os, sysconfig; \
-print(sysconfig.get_config_var('EXT_SUFFIX'), sysconfig.get_path('include'), os.path.realpath(numpy.get_include()), sep=';')"
-  OUTPUT_VARIABLE python_facts OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-list(POP_FRONT python_facts module_suffix)
+set(Python_EXECUTABLE ${KILN_PYTHON})
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(nanobind CONFIG REQUIRED HINTS ${KILN_SITE_PACKAGES}/nanobind/cmake)
 
 if(SKBUILD)
   set(module_folder ${CMAKE_CURRENT_BINARY_DIR})
+  install(FILES ${NB_DIR}-${nanobind_VERSION}.dist-info/licenses/LICENSE DESTINATION licenses RENAME nanobind OPTIONAL)
 else()
   set(module_folder ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln)
 endif()
 
 add_custom_target(all_python)
 function(kiln_python_module name library)
-  add_library(python${name} MODULE ${ARGN})
-  set_target_properties(python${name} PROPERTIES OUTPUT_NAME ${name} PREFIX "" SUFFIX ${module_suffix}
-    LIBRARY_OUTPUT_DIRECTORY ${module_folder} CXX_VISIBILITY_PRESET hidden)
-  target_include_directories(python${name} SYSTEM PRIVATE ${python_facts})
+  # In a domain of their own, the modules share types with each other and error translators with nobody else.
+  nanobind_add_module(python${name} NB_DOMAIN tensorkiln NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK ${ARGN})
+  set_target_properties(python${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${module_folder})
   target_compile_options(python${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
                                                -Wno-missing-designated-field-initializers)
   target_link_libraries(python${name} PRIVATE ${library})
@@ -34,6 +32,6 @@ function(kiln_python_module name library)
 endfunction()
 
 # Several modules, so that running a model loads neither Halide nor LLVM.
-kiln_python_module(_runtime kiln_remote native/runtime_module.cc native/recycler.cc)
+kiln_python_module(_runtime "kiln_remote;Python::NumPy" native/runtime_module.cc native/recycler.cc)
 kiln_python_module(_compiler kiln_compiler native/compiler_module.cc)
 kiln_python_module(_dsl "kiln_compiler;kiln_remote" native/dsl_module.cc)

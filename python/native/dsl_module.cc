@@ -1,188 +1,177 @@
 // tensorkiln._dsl: kiln/compute.h, kiln/dsl.h and kiln/plugin.h for the package tensorkiln.dsl, which wraps the
-// handles.
-#include "bind.h"
+// handles. A method is offered as a function that takes its object first.
+#include "binding.h"
 
-#include <thread>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
 
 #include "kiln/plugin.h"
 #include "remote/contest/peak.h"
 
 namespace kiln::python {
+namespace {
 
 using dsl::Knobs, dsl::Schedule, dsl::Stage, dsl::Tensor, dsl::Tensors, dsl::Value;
 
-template <>
-struct Convert<Value> {
-  static Value from(PyObject* object) {
-    if (const Value* value = find_held<Value>(object)) return *value;
-    if (find_held<Tensor>(object) != nullptr) {
-      throw Error("expected a value, but got a whole tensor").help("index it, as in A[i, j]");
-    }
-    if (PySequence_Check(object) != 0 || PyNumber_Check(object) == 0)
-      throw unexpected("a number or a dsl.Value", object);
-    return PyIndex_Check(object) != 0 ? Value(from_python<int64_t>(object)) : Value(from_python<double>(object));
-  }
-};
-
-template <>
-struct Convert<Attribute> {
-  static Attribute from(PyObject* object) {
-    if (PyUnicode_Check(object) != 0) return from_python<std::string>(object);
-    if (PySequence_Check(object) != 0) return from_python<dsl::Values>(object);
-    return from_python<Value>(object);
-  }
-};
-
-#define KILN_CONVERT_HANDLE(Type)                                                      \
-  template <>                                                                          \
-  struct Convert<Type> {                                                               \
-    static Type& from(PyObject* object) { return held<Type>(object, "a dsl." #Type); } \
-  }
-KILN_CONVERT_HANDLE(Tensor);
-KILN_CONVERT_HANDLE(Schedule);
-KILN_CONVERT_HANDLE(Stage);
-KILN_CONVERT_HANDLE(Knobs);
-KILN_CONVERT_HANDLE(Node);
-
-namespace {
-
-using Strings = std::vector<std::string>;
-
-Value to_value(const Value& value) { return value; }
-Schedule make_schedule(const Tensors& outputs) { return Schedule(outputs); }
-Stage stage_of(const Schedule& schedule, const Tensor& compute) { return schedule[compute]; }
-Stage stage_named(const Schedule& schedule, const std::string& name) { return schedule[name]; }
-Knobs make_knobs(const std::map<std::string, int64_t>& values) { return Knobs(values); }
-
-void build(const Schedule& schedule, const Tensors& inputs, const std::string& library, const Strings& targets,
-           const std::string& prefix) {
-  WithoutGil released;
-  CompileOptions options{.targets = targets, .prefix = prefix};
-  // So that Ctrl-C ends a build.
-  options.progress = [&, caller = std::this_thread::get_id()](std::string_view, int, int) {
-    if (std::this_thread::get_id() == caller) released.check_signals();
+/// The Error that prints as `text`, with its parts apart so that C++ can add to each.
+Error parse_error(const std::string& text) {
+  const std::string place = "\n  --> ", note = "\n  note: ", help = "\n  help: ";
+  const auto next_part = [&](size_t from) {
+    return std::min({text.find(place, from), text.find(note, from), text.find(help, from)});
   };
-  dsl::build(schedule, inputs, library, options);
+  Error fault(text.substr(0, next_part(0)));
+  for (size_t at = next_part(0); at != std::string::npos; at = next_part(at + 1)) {
+    const std::string part = text.substr(at, next_part(at + 1) - at);
+    if (part.starts_with(place)) {
+      fault = std::move(fault).at(part.substr(place.size()));
+    } else {
+      const std::string rest = part.substr(note.size());
+      fault = part.starts_with(note) ? std::move(fault).note(rest) : std::move(fault).help(rest);
+    }
+  }
+  return fault;
 }
 
-/// Gives the best knobs, and the trials and the seconds before and after.
-std::pair<Knobs, std::vector<double>> tune(PyObject* make, const std::string& target, const std::string& log,
-                                           double budget_seconds, int trials, int threads) {
+/// Calls Python from a thread that has released the GIL. The function gets a copy of `argument`, which it may keep.
+template <typename Result, typename Argument>
+Result call_python(nb::handle function, Argument argument) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    return nb::cast<Result>(function(std::move(argument)));
+  } catch (nb::python_error& raised) {
+    if (raised.matches(error_type())) throw parse_error(nb::cast<std::string>(nb::str(raised.value())));
+    raised.restore();
+    throw PythonError();
+  }
+}
+
+void build(const Schedule& schedule, const Tensors& inputs, const std::filesystem::path& library,
+           const std::vector<std::string>& targets, const std::string& prefix) {
+  WithoutGil released;
+  const auto progress = [&](std::string_view, int, int) { released.check_signals(); };
+  dsl::build(schedule, inputs, library, {.targets = targets, .prefix = prefix, .progress = progress});
+}
+
+/// `make` gives a schedule, and the knobs as it has left them.
+auto tune(nb::handle make, const std::string& target, const std::filesystem::path& log, double budget_seconds,
+          int trials, int threads) {
   const auto call_make = [make](Knobs& knobs) {
-    const WithGil gil;
-    const Object capsule = hold(knobs);
-    const Object schedule = call_python(make, capsule);
-    knobs = from_python<Knobs>(capsule.get());
-    return from_python<Schedule>(schedule.get());
+    auto [schedule, asked] = call_python<std::pair<Schedule, Knobs>>(make, knobs);
+    knobs = std::move(asked);
+    return schedule;
   };
   WithoutGil released;
   const dsl::Tuned tuned = dsl::tune(
       call_make, {target, log, budget_seconds, trials, threads, [&](int, double) { released.check_signals(); }});
-  return {tuned.knobs, {static_cast<double>(tuned.trials), tuned.default_seconds, tuned.tuned_seconds}};
+  return std::tuple(tuned.knobs, tuned.trials, tuned.default_seconds, tuned.tuned_seconds);
 }
 
-double peak_flops(int threads) {
-  const WithoutGil released;
-  return measure_peak_flops(threads);
-}
-
-/// The capsule that `_compiler.compile` is given holds the last reference, so the functions are dropped with the GIL.
-std::shared_ptr<const Converters> make_converters(const Strings& ops, const std::vector<PyObject*>& functions) {
+void add_converters(CompileOptions& options, const std::vector<std::pair<std::string, nb::object>>& functions) {
   const auto converters = std::make_shared<Converters>();
-  for (size_t i = 0; i < ops.size(); ++i) {
-    const std::shared_ptr<PyObject> function = own(Py_NewRef(functions.at(i)));
-    converters->add(ops[i], [function](Node& node) {
-      const WithGil gil;
-      return from_python<Tensors>(call_python(function.get(), hold(node)).get());
-    });
+  for (const auto& [op, function] : functions) {
+    // The compiler copies converters without the GIL. Python's options hold the last reference, and die with it held.
+    const auto shared = std::make_shared<nb::object>(function);
+    converters->add(op, [shared](Node& node) { return call_python<Tensors>(*shared, node); });
   }
-  return converters;
+  options.converters = converters;
 }
-
-PyMethodDef functions[] = {
-    offer<to_value>("value"),
-    offer<&Value::dtype>("value_dtype"),
-    offer<&Value::known>("value_known"),
-    offer<dsl::size>("size"),
-    offer<dsl::axis>("axis"),
-    offer<dsl::cast>("cast"),
-    offer<dsl::call>("call"),
-    offer<dsl::sum>("sum"),
-    offer<dsl::product>("product"),
-    offer<dsl::max_over>("max_over"),
-    offer<dsl::min_over>("min_over"),
-    offer<dsl::placeholder>("placeholder"),
-    offer<dsl::compute>("compute"),
-    offer<&Tensor::name>("tensor_name"),
-    offer<&Tensor::dtype>("tensor_dtype"),
-    offer<&Tensor::shape>("tensor_shape"),
-    offer<&Tensor::at>("tensor_at"),
-
-    offer<make_schedule>("schedule"),
-    offer<stage_of>("stage_of"),
-    offer<stage_named>("stage_named"),
-    offer<&Schedule::cache_read>("cache_read"),
-    offer<&Schedule::cache_write>("cache_write"),
-    offer<&Schedule::trace>("trace"),
-    offer<&Schedule::replay>("replay"),
-    offer<&Stage::name>("stage_name"),
-    offer<&Stage::initial>("initial"),
-    offer<&Stage::split>("split"),
-    offer<&Stage::tile>("tile"),
-    offer<&Stage::fuse>("fuse"),
-    offer<&Stage::reorder>("reorder"),
-    offer<&Stage::vectorize>("vectorize"),
-    offer<&Stage::vectorize_reduction>("vectorize_reduction"),
-    offer<&Stage::unroll>("unroll"),
-    offer<&Stage::parallel>("parallel"),
-    offer<&Stage::bind>("bind"),
-    offer<&Stage::tensorize>("tensorize"),
-    offer<&Stage::prefetch>("prefetch"),
-    offer<&Stage::compute_at>("compute_at"),
-    offer<&Stage::compute_tile_at>("compute_tile_at"),
-    offer<&Stage::compute_inline>("compute_inline"),
-    offer<&Stage::store_in>("store_in"),
-    offer<&Stage::pad_storage>("pad_storage"),
-    offer<dsl::show>("show"),
-    offer<build>("build"),
-    offer<make_knobs>("knobs"),
-    offer<&Knobs::choose>("choose"),
-    offer<&Knobs::values>("knob_values"),
-    offer<tune>("tune"),
-    offer<peak_flops>("peak_flops"),
-
-    offer<make_converters>("converters"),
-    offer<&Node::name>("node_name"),
-    offer<&Node::op_type>("node_op_type"),
-    offer<&Node::opset>("node_opset"),
-    offer<&Node::input_count>("node_input_count"),
-    offer<&Node::has_input>("node_has_input"),
-    offer<&Node::input>("node_input"),
-    offer<&Node::output_count>("node_output_count"),
-    offer<&Node::has>("node_has"),
-    offer<&Node::integer>("node_integer"),
-    offer<&Node::real>("node_real"),
-    offer<&Node::text>("node_text"),
-    offer<&Node::integers>("node_integers"),
-    offer<&Node::reals>("node_reals"),
-    offer<&Node::texts>("node_texts"),
-    offer<&Node::tensor>("node_tensor"),
-    offer<&Node::choice>("node_choice"),
-    offer<&Node::allow_attributes>("node_allow_attributes"),
-    offer<&Node::values>("node_values"),
-    offer<&Node::sizes>("node_sizes"),
-    offer<&Node::require>("node_require"),
-    offer<&Node::constant>("node_constant"),
-    offer<&Node::call>("node_call"),
-    offer<&Node::call_multi>("node_call_multi"),
-    offer<&Node::build>("node_build"),
-    offer<&Node::standard>("node_standard"),
-    {},
-};
-
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tensorkiln._dsl", nullptr, -1, functions};
 
 }  // namespace
-}  // namespace kiln::python
 
-PyMODINIT_FUNC PyInit__dsl() { return PyModule_Create(&kiln::python::definition); }
+NB_MODULE(_dsl, module) {
+  set_up_module();
+  nb::class_<Value>(module, "Value").def(nb::init<int64_t>()).def(nb::init<double>());
+  nb::class_<Attribute>(module, "Attribute")
+      .def(nb::init<std::string>())
+      .def(nb::init<const Value&>())
+      .def(nb::init<const dsl::Values&>());
+  const nb::class_<Tensor> tensor(module, "Tensor");
+  const nb::class_<Schedule> schedule(module, "Schedule");
+  const nb::class_<Stage> stage(module, "Stage");
+  const nb::class_<Knobs> knobs(module, "Knobs");
+  const nb::class_<Node> node(module, "Node");
+
+  module.def("schedule", [](const Tensors& outputs) { return Schedule(outputs); })
+      .def("knobs", [](const std::map<std::string, int64_t>& values) { return Knobs(values); })
+      .def("value_dtype", &Value::dtype)
+      .def("value_known", &Value::known)
+      .def("size", dsl::size)
+      .def("axis", dsl::axis)
+      .def("cast", dsl::cast)
+      .def("call", dsl::call)
+      .def("sum", dsl::sum)
+      .def("product", dsl::product)
+      .def("max_over", dsl::max_over)
+      .def("min_over", dsl::min_over)
+      .def("placeholder", dsl::placeholder)
+      .def("compute", dsl::compute)
+      .def("tensor_name", &Tensor::name)
+      .def("tensor_dtype", &Tensor::dtype)
+      .def("tensor_shape", &Tensor::shape)
+      .def("tensor_at", &Tensor::at)
+      .def("stage", nb::overload_cast<const Tensor&>(&Schedule::operator[], nb::const_))
+      .def("stage", nb::overload_cast<const std::string&>(&Schedule::operator[], nb::const_))
+      .def("cache_read", &Schedule::cache_read)
+      .def("cache_write", &Schedule::cache_write)
+      .def("trace", &Schedule::trace)
+      .def("replay", &Schedule::replay)
+      .def("stage_name", &Stage::name)
+      .def("initial", &Stage::initial)
+      .def("split", &Stage::split)
+      .def("tile", &Stage::tile)
+      .def("fuse", &Stage::fuse)
+      .def("reorder", &Stage::reorder)
+      .def("vectorize", &Stage::vectorize)
+      .def("vectorize_reduction", &Stage::vectorize_reduction)
+      .def("unroll", &Stage::unroll)
+      .def("parallel", &Stage::parallel)
+      .def("bind", &Stage::bind)
+      .def("tensorize", &Stage::tensorize)
+      .def("prefetch", &Stage::prefetch)
+      .def("compute_at", &Stage::compute_at)
+      .def("compute_tile_at", &Stage::compute_tile_at)
+      .def("compute_inline", &Stage::compute_inline)
+      .def("store_in", &Stage::store_in)
+      .def("pad_storage", &Stage::pad_storage)
+      .def("show", dsl::show)
+      .def("build", build)
+      .def("choose", &Knobs::choose)
+      .def("knob_values", &Knobs::values)
+      .def("tune", tune)
+      .def("peak_flops", measure_peak_flops, nb::call_guard<WithoutGil>())
+      .def("add_converters", add_converters)
+      .def("node_name", &Node::name)
+      .def("node_op_type", &Node::op_type)
+      .def("node_opset", &Node::opset)
+      .def("node_input_count", &Node::input_count)
+      .def("node_has_input", &Node::has_input)
+      .def("node_input", &Node::input)
+      .def("node_output_count", &Node::output_count)
+      .def("node_has", &Node::has)
+      .def("node_integer", &Node::integer)
+      .def("node_real", &Node::real)
+      .def("node_text", &Node::text)
+      .def("node_integers", &Node::integers)
+      .def("node_reals", &Node::reals)
+      .def("node_texts", &Node::texts)
+      .def("node_tensor", &Node::tensor)
+      .def("node_choice", &Node::choice)
+      .def("node_allow_attributes", &Node::allow_attributes)
+      .def("node_values", &Node::values)
+      .def("node_sizes", &Node::sizes)
+      .def("node_require", &Node::require)
+      .def("node_constant", &Node::constant)
+      .def("node_call", &Node::call)
+      .def("node_call_multi", &Node::call_multi)
+      .def("node_build", &Node::build)
+      .def("node_standard", &Node::standard);
+}
+
+}  // namespace kiln::python

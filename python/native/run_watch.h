@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support.h"
+#include "binding.h"
 
 #include <atomic>
 #include <cstdint>

@@ -1,7 +1,9 @@
 // tensorkiln._runtime: runs a library on flat lists of arrays. _runtime.pyi describes it.
-#include "support.h"
+#include "binding.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <numpy/arrayobject.h>
 
 #include <algorithm>
@@ -18,7 +20,14 @@
 namespace kiln::python {
 namespace {
 
-PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
+// Arrays go through NumPy's own C API. nb::ndarray refuses the types of ml_dtypes, and takes 0.64 us for one input and
+// one output where this takes 0.12, when the whole run of a tiny model is 1.3.
+PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+
+nb::object own(PyObject* made) {
+  if (made == nullptr) throw nb::python_error();
+  return nb::steal(made);
+}
 
 bool is_known(const int64_t* shape, int32_t rank) {
   return std::none_of(shape, shape + rank, [](int64_t size) { return size < 0; });
@@ -31,8 +40,8 @@ size_t byte_size(const DLTensor& tensor) {
 }
 
 /// The tensor of a _device.CudaTensor, which starts the DLManagedTensor in its capsule.
-DLTensor view_cuda_tensor(PyObject* pair) {
-  PyObject* const capsule = PyTuple_GET_ITEM(pair, 0);
+DLTensor view_cuda_tensor(const nb::tuple& pair) {
+  PyObject* const capsule = pair[0].ptr();
   if (PyCapsule_IsValid(capsule, "dltensor") == 0)
     throw Error("an input's __dlpack__ did not give an unused DLPack capsule").help("pass a NumPy array");
   const auto& tensor = *static_cast<const DLTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
@@ -74,6 +83,9 @@ class Runner {
         std::ranges::all_of(outputs_, [](const auto& info) { return is_known(info.shape, info.ndim); });
   }
 
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
   [[nodiscard]] const KilnModelInfo& info() const { return model_.info(); }
 
   void reserve() { idle_.push_back(take_lane()); }
@@ -83,13 +95,13 @@ class Runner {
     return std::string(idle_.back()->context.gpu_name());
   }
 
-  Object run(PyObject* arrays, PyObject* dtypes, uint8_t* stop) {
-    if (!PyList_Check(arrays) || std::cmp_not_equal(PyList_GET_SIZE(arrays), inputs_.size()) || !PyList_Check(dtypes) ||
-        std::cmp_not_equal(PyList_GET_SIZE(dtypes), outputs_.size()))
+  nb::list run(const nb::list& arrays, const nb::list& dtypes, std::optional<nb::bytearray> flag) {
+    if (arrays.size() != inputs_.size() || dtypes.size() != outputs_.size())
       throw InternalError("a run needs a list of the input arrays and one of the output types");
+    auto* const stop = flag && flag->size() > 0 ? static_cast<uint8_t*>(flag->data()) : nullptr;
     std::unique_ptr<Lane> lane = take_lane();
     try {
-      Object results = run_on(*lane, arrays, dtypes, stop);
+      nb::list results = run_on(*lane, arrays, dtypes, stop);
       idle_.push_back(std::move(lane));
       return results;
     } catch (...) {
@@ -113,41 +125,34 @@ class Runner {
   }
 
   /// Puts a dense, aligned copy in the list if the array is not that.
-  static DLTensor view_input(PyObject* arrays, Py_ssize_t index, const KilnTensorInfo& info) {
-    PyObject* const item = PyList_GET_ITEM(arrays, index);
-    if (PyTuple_Check(item) && PyTuple_GET_SIZE(item) == 2) return view_cuda_tensor(item);
-    PyArrayObject* array = as_array(item);
-    if (!PyArray_Check(array) || PyArray_ITEMSIZE(array) != (info.dtype.bits + 7) / 8)
+  static DLTensor view_input(const nb::list& arrays, size_t index, const KilnTensorInfo& info) {
+    const nb::handle item = arrays[index];
+    if (nb::isinstance<nb::tuple>(item) && nb::len(item) == 2) return view_cuda_tensor(nb::borrow<nb::tuple>(item));
+    if (!PyArray_Check(item.ptr()) || PyArray_ITEMSIZE(as_array(item)) != (info.dtype.bits + 7) / 8)
       throw InternalError("an input is not an array of the model's type");
-    if (!PyArray_ISCARRAY_RO(array)) {
-      PyObject* const copy = own(PyArray_NewCopy(array, NPY_CORDER)).release();
-      PyList_SetItem(arrays, index, copy);
-      array = as_array(copy);
-    }
+    if (!PyArray_ISCARRAY_RO(as_array(item))) arrays[index] = own(PyArray_NewCopy(as_array(item), NPY_CORDER));
+    PyArrayObject* const array = as_array(arrays[index]);
     DLTensor tensor = kiln_tensor(&info, PyArray_DATA(array), PyArray_DIMS(array));
     tensor.ndim = PyArray_NDIM(array);
     return tensor;
   }
 
-  Object new_array(const DLTensor& tensor, PyObject* dtype) {
-    if (!PyArray_DescrCheck(dtype)) throw InternalError("an output's type is not a dtype");
+  nb::object new_array(const DLTensor& tensor, nb::handle dtype) {
+    if (!PyArray_DescrCheck(dtype.ptr())) throw InternalError("an output's type is not a dtype");
     const size_t bytes = byte_size(tensor);
     std::unique_ptr<Recycler::Loan> loan = bytes >= Recycler::kSmallest ? recycler_->lend(bytes) : nullptr;
-    Object array = own(PyArray_NewFromDescr(&PyArray_Type, reinterpret_cast<PyArray_Descr*>(Py_NewRef(dtype)),
-                                            tensor.ndim, tensor.shape, nullptr, loan ? loan->block.get() : nullptr,
-                                            loan ? NPY_ARRAY_CARRAY : 0, nullptr));
+    nb::object array = own(PyArray_NewFromDescr(&PyArray_Type, reinterpret_cast<PyArray_Descr*>(dtype.inc_ref().ptr()),
+                                                tensor.ndim, tensor.shape, nullptr, loan ? loan->block.get() : nullptr,
+                                                loan ? NPY_ARRAY_CARRAY : 0, nullptr));
     if (!loan) return array;
-    const auto end_loan = [](PyObject* self) {
-      delete static_cast<Recycler::Loan*>(PyCapsule_GetPointer(self, nullptr));
-    };
-    Object owner = own(PyCapsule_New(loan.get(), nullptr, end_loan));
+    nb::capsule owner(loan.get(), [](void* ended) noexcept { delete static_cast<Recycler::Loan*>(ended); });
     static_cast<void>(loan.release());
-    if (PyArray_SetBaseObject(as_array(array.get()), owner.release()) != 0) throw PythonError();
+    if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) != 0) throw nb::python_error();
     return array;
   }
 
-  Object run_on(Lane& lane, PyObject* arrays, PyObject* dtypes, uint8_t* stop) {
-    for (Py_ssize_t i = 0; i < std::ssize(inputs_); ++i) lane.inputs[i] = view_input(arrays, i, inputs_[i]);
+  nb::list run_on(Lane& lane, const nb::list& arrays, const nb::list& dtypes, uint8_t* stop) {
+    for (size_t i = 0; i < inputs_.size(); ++i) lane.inputs[i] = view_input(arrays, i, inputs_[i]);
     if (has_static_outputs_) {
       for (size_t i = 0; i < outputs_.size(); ++i) lane.outputs[i] = kiln_tensor(&outputs_[i], nullptr, nullptr);
     } else {
@@ -155,19 +160,18 @@ class Runner {
     }
 
     // The model writes straight into the arrays of those outputs whose sizes are known by now.
-    Object results = make_list(std::ssize(outputs_), [&](Py_ssize_t i) {
+    nb::list results;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
       DLTensor& tensor = lane.outputs[i];
-      if (!is_known(tensor.shape, tensor.ndim)) return own(Py_NewRef(Py_None));
-      Object array = new_array(tensor, PyList_GET_ITEM(dtypes, i));
-      tensor.data = PyArray_DATA(as_array(array.get()));
-      return array;
-    });
+      const nb::object array = is_known(tensor.shape, tensor.ndim) ? new_array(tensor, dtypes[i]) : nb::none();
+      if (!array.is_none()) tensor.data = PyArray_DATA(as_array(array));
+      results.append(array);
+    }
     lane.watch.watch(stop, [&] { lane.context.run(lane.inputs, lane.outputs); });
-    for (Py_ssize_t i = 0; i < std::ssize(outputs_); ++i) {
-      if (PyList_GET_ITEM(results.get(), i) != Py_None) continue;
-      Object array = new_array(lane.outputs[i], PyList_GET_ITEM(dtypes, i));
-      std::memcpy(PyArray_DATA(as_array(array.get())), lane.outputs[i].data, byte_size(lane.outputs[i]));
-      PyList_SetItem(results.get(), i, array.release());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (!results[i].is_none()) continue;
+      results[i] = new_array(lane.outputs[i], dtypes[i]);
+      std::memcpy(PyArray_DATA(as_array(results[i])), lane.outputs[i].data, byte_size(lane.outputs[i]));
     }
     return results;
   }
@@ -181,101 +185,44 @@ class Runner {
   std::vector<std::unique_ptr<Lane>> idle_;
 };
 
-Object describe_tensor(const KilnTensorInfo& info) {
-  const Object shape = make_list(info.ndim, [&](Py_ssize_t axis) {
-    return info.shape[axis] < 0 ? to_str(info.dim_names[axis]) : own(PyLong_FromLongLong(info.shape[axis]));
-  });
-  return own(Py_BuildValue("iiO", info.dtype.code, info.dtype.bits, shape.get()));
+nb::list describe(const KilnSignature& side) {
+  nb::list ports;
+  for (const KilnPort& port : std::span(side.ports, side.port_count)) {
+    nb::list tensors;
+    for (const KilnTensorInfo& info : std::span(side.tensors + port.first_tensor, port.tensor_count)) {
+      nb::list shape;
+      for (int axis = 0; axis < info.ndim; ++axis)
+        shape.append(info.shape[axis] < 0 ? nb::cast(std::string(info.dim_names[axis])) : nb::cast(info.shape[axis]));
+      tensors.append(nb::make_tuple(info.dtype.code, info.dtype.bits, shape));
+    }
+    ports.append(nb::make_tuple(std::string(port.name), port.is_sequence, port.is_optional, tensors));
+  }
+  return ports;
 }
 
-Object describe_side(const KilnSignature& side) {
-  return make_list(side.port_count, [&](Py_ssize_t i) {
-    const KilnPort& port = side.ports[i];
-    const Object tensors = make_list(
-        port.tensor_count, [&](Py_ssize_t k) { return describe_tensor(side.tensors[port.first_tensor + k]); });
-    return own(Py_BuildValue("OiiO", to_str(port.name).get(), port.is_sequence, port.is_optional, tensors.get()));
-  });
+Runner* open_library(const std::filesystem::path& path, int threads, const std::string& on, int gpu) {
+  const WithoutGil released;
+  return new Runner(remote::Host(on).load(path), threads, gpu);
 }
 
-Runner& runner_of(PyObject* handle) {
-  void* const runner = PyCapsule_GetPointer(handle, nullptr);
-  if (runner == nullptr) throw PythonError();
-  return *static_cast<Runner*>(runner);
+std::string resolve_target(const std::string& on, const std::string& target) {
+  const WithoutGil released;
+  return remote::Host(on).resolve(target);
 }
-
-PyObject* open_library(PyObject* /*module*/, PyObject* args) {
-  const char* path = nullptr;
-  int threads = 0, gpu = 0;
-  const char* on = nullptr;
-  if (PyArg_ParseTuple(args, "yisi", &path, &threads, &on, &gpu) == 0) return nullptr;
-  return guarded([&] {
-    const auto load = [&] {
-      const WithoutGil released;
-      return remote::Host(on).load(path);
-    };
-    auto runner = std::make_unique<Runner>(load(), threads, gpu);
-    Object handle = own(PyCapsule_New(runner.get(), nullptr, [](PyObject* self) { delete &runner_of(self); }));
-    static_cast<void>(runner.release());
-    return handle;
-  });
-}
-
-PyObject* resolve_target(PyObject* /*module*/, PyObject* args) {
-  const char *on = nullptr, *target = nullptr;
-  if (PyArg_ParseTuple(args, "ss", &on, &target) == 0) return nullptr;
-  return guarded([&] {
-    const auto ask = [&] {
-      const WithoutGil released;
-      return remote::Host(on).resolve(target);
-    };
-    return to_str(ask());
-  });
-}
-
-PyObject* describe(PyObject* /*module*/, PyObject* handle) {
-  return guarded([&] {
-    const KilnModelInfo& info = runner_of(handle).info();
-    return own(PyTuple_Pack(3, describe_side(info.inputs).get(), describe_side(info.outputs).get(),
-                            to_str(info.targets).get()));
-  });
-}
-
-PyObject* reserve(PyObject* /*module*/, PyObject* handle) {
-  return guarded([&] {
-    runner_of(handle).reserve();
-    return own(Py_NewRef(Py_None));
-  });
-}
-
-PyObject* gpu_name(PyObject* /*module*/, PyObject* handle) {
-  return guarded([&] { return to_str(runner_of(handle).gpu_name()); });
-}
-
-PyObject* run(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
-  return guarded([&] {
-    if (count != 4) throw InternalError("run takes four arguments");
-    const bool has_flag = PyByteArray_Check(args[3]) && PyByteArray_GET_SIZE(args[3]) > 0;
-    auto* const stop = has_flag ? reinterpret_cast<uint8_t*>(PyByteArray_AS_STRING(args[3])) : nullptr;
-    return runner_of(args[0]).run(args[1], args[2], stop);
-  });
-}
-
-PyMethodDef functions[] = {
-    {"open_library", open_library, METH_VARARGS},
-    {"resolve_target", resolve_target, METH_VARARGS},
-    {"describe", describe, METH_O},
-    {"reserve", reserve, METH_O},
-    {"gpu_name", gpu_name, METH_O},
-    {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL},
-    {},
-};
-
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tensorkiln._runtime", nullptr, -1, functions};
 
 }  // namespace
-}  // namespace kiln::python
 
-PyMODINIT_FUNC PyInit__runtime() {
-  import_array();
-  return PyModule_Create(&kiln::python::definition);
+NB_MODULE(_runtime, module) {
+  set_up_module();
+  if (_import_array() < 0) throw nb::python_error();
+  nb::class_<Runner>(module, "Library")
+      .def("inputs", [](const Runner& runner) { return describe(runner.info().inputs); })
+      .def("outputs", [](const Runner& runner) { return describe(runner.info().outputs); })
+      .def("targets", [](const Runner& runner) { return std::string(runner.info().targets); })
+      .def("reserve", &Runner::reserve)
+      .def("gpu_name", &Runner::gpu_name)
+      .def("run", &Runner::run);
+  module.def("open_library", open_library, nb::rv_policy::take_ownership).def("resolve_target", resolve_target);
 }
+
+}  // namespace kiln::python

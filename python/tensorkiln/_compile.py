@@ -3,27 +3,19 @@ from __future__ import annotations
 import copy
 import operator
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._error import Error
-from ._model import Model, StrPath, encode_path
-from ._plugins import Plugin, split_plugins
+from ._model import Model, StrPath, built_by, encode_path, name_list, temporary_folder
+from ._plugins import Plugin, add_plugins
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 Shape: TypeAlias = Sequence[int]
-
-
-def _names(names: str | Iterable[str] | None, what: str) -> list[str]:
-    if names is None:
-        return []
-    result = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in result):
-        raise Error(f"{what} must be a name or a list of names, but is {names!r}")
-    return result
 
 
 def _shape_choices(name: str, given: Any) -> list[list[int]]:
@@ -42,13 +34,7 @@ def _shapes(shapes: Any) -> dict[str, list[list[int]]]:
         return {}
     if not isinstance(shapes, Mapping):
         raise Error(f"shapes must be a dict of input name to shape, but is {shapes!r}")
-    return {name: _shape_choices(name, shapes[name]) for name in _names(shapes, "each key of shapes")}
-
-
-def _temporary_folder(stack: ExitStack) -> str:
-    import tempfile  # Not at the top, where it would slow `import tensorkiln`.
-
-    return stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorkiln-"))
+    return {name: _shape_choices(name, shapes[name]) for name in name_list(shapes, "each key of shapes")}
 
 
 def source_of(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
@@ -70,7 +56,7 @@ def source_of(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
     except (ValueError, EncodeError):
         pass
     # Protobuf holds at most 2 GB. Saving with external data empties the tensors, hence the copy.
-    path = os.path.join(_temporary_folder(stack), "model.onnx")
+    path = os.path.join(temporary_folder(stack), "model.onnx")
     onnx.save_model(copy.deepcopy(model), path, save_as_external_data=True, convert_attribute=True)
     return os.fsencode(path), True
 
@@ -119,32 +105,26 @@ def compile(
         raise Error(f"prefix must be a C identifier, but is {prefix!r}")
     from . import _compiler  # This loads Halide and LLVM.
 
-    plugin_paths, converters = split_plugins(plugins)
-    with ExitStack() as stack:
-        source, is_path = source_of(model, stack)
-        library = os.path.join(_temporary_folder(stack), "model.so") if output is None else output
-        _compiler.compile(
-            model=source,
-            is_path=is_path,
-            output=encode_path(library, "the output"),
-            targets=_names(target, "target"),
-            shapes=_shapes(shapes),
-            inputs=_names(inputs, "inputs"),
-            outputs=_names(outputs, "outputs"),
-            disabled_passes=_names(disabled_passes, "disabled_passes"),
-            strict_resize=strict_resize,
-            prefix=prefix,
-            tuning_log=b"" if tuning_log is None else encode_path(tuning_log, "the tuning log"),
-            schedules=b"" if schedules is None else encode_path(schedules, "the schedule file"),
-            preprocess=b"" if preprocess is None else encode_path(preprocess, "the preprocessing config"),
-            plugins=plugin_paths,
-            converters=converters,
-            require_offload=require_offload,
-            keep_on_cpu=_names(keep_on_cpu, "keep_on_cpu"),
-            offload_reports=[] if offload_report is None else [encode_path(offload_report, "the offload report")],
-        )
-        compiled = Model(library)
-        compiled._hold_file()
-    if output is None:
-        compiled.path = None
-    return compiled
+    options = _compiler.Options()
+    add_plugins(options, plugins)
+    options.targets = name_list(target, "target")
+    options.shapes = _shapes(shapes)
+    options.inputs = name_list(inputs, "inputs")
+    options.outputs = name_list(outputs, "outputs")
+    options.disabled_passes = name_list(disabled_passes, "disabled_passes")
+    options.strict_resize = bool(strict_resize)
+    options.prefix = prefix
+    options.tuning_log = b"" if tuning_log is None else encode_path(tuning_log, "the tuning log")
+    options.schedules = b"" if schedules is None else encode_path(schedules, "the schedule file")
+    options.preprocess = b"" if preprocess is None else encode_path(preprocess, "the preprocessing config")
+    options.require_offload = bool(require_offload)
+    options.keep_on_cpu = name_list(keep_on_cpu, "keep_on_cpu")
+    options.offload_reports = [] if offload_report is None else [encode_path(offload_report, "the offload report")]
+
+    def write(library: bytes) -> None:
+        with ExitStack() as stack:
+            messages, _ = _compiler.compile(*source_of(model, stack), library, options, False)
+        for message in messages:
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+    return built_by(write, output)

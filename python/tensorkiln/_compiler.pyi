@@ -1,29 +1,36 @@
-from typing import TypeAlias
+# kiln::CompileOptions.
+class Options:
+    targets: list[str]
+    shapes: dict[str, list[list[int]]]
+    inputs: list[str]
+    outputs: list[str]
+    disabled_passes: list[str]
+    strict_resize: bool
+    prefix: str
+    schedules: bytes
+    tuning_log: bytes
+    require_offload: bool
+    keep_on_cpu: list[str]
+    offload_reports: list[bytes]
+    preprocess: bytes
+    plugins: list[bytes]
 
-# The name, the element type as in TensorProto, and the shape if there is one.
-DeclaredValue: TypeAlias = tuple[str, str, list[int | str | None] | None]
+class DeclaredValue:
+    name: str
+    # As in TensorProto.
+    element_type: str
+    shape: list[int | str | None] | None
 
-# The inputs that need a value, those that have an initializer, and the outputs.
-def signature(
-    model: bytes, is_path: bool, /
-) -> tuple[list[DeclaredValue], list[DeclaredValue], list[DeclaredValue]]: ...
+# `defaulted` are the inputs that have an initializer, and `inputs` the others.
+class Signature:
+    inputs: list[DeclaredValue]
+    defaulted: list[DeclaredValue]
+    outputs: list[DeclaredValue]
+
+def signature(model: bytes, is_path: bool, /) -> Signature: ...
+def passes() -> list[str]: ...
+
+# Gives the warnings, and the offload report as JSON if that is asked for and the target has one.
 def compile(
-    model: bytes,
-    is_path: bool,
-    output: bytes,
-    targets: list[str],
-    shapes: dict[str, list[list[int]]],
-    inputs: list[str],
-    outputs: list[str],
-    disabled_passes: list[str],
-    strict_resize: bool,
-    prefix: str,
-    tuning_log: bytes,
-    preprocess: bytes,
-    plugins: list[str],
-    converters: object,
-    require_offload: bool,
-    keep_on_cpu: list[str],
-    offload_reports: list[bytes],
-    schedules: bytes,
-) -> None: ...
+    model: bytes, is_path: bool, output: bytes, options: Options, reports_offload: bool, /
+) -> tuple[list[str], str]: ...

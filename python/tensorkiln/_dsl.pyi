@@ -1,4 +1,4 @@
 from typing import Any
 
-# Only tensorkiln.dsl calls these. native/dsl_module.cc lists them, and each takes what its C++ function does.
+# native/dsl_module.cc lists them, and each takes what its C++ function does.
 def __getattr__(name: str) -> Any: ...

@@ -2,7 +2,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -29,6 +30,21 @@ def encode_path(path: StrPath, what: str) -> bytes:
     if b"\0" in encoded:
         raise Error(f"{what} {os.fspath(path)!r} is not a path: it holds a null character")
     return encoded
+
+
+def name_list(names: str | Iterable[str] | None, what: str) -> list[str]:
+    if names is None:
+        return []
+    result = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in result):
+        raise Error(f"{what} must be a name or a list of names, but is {names!r}")
+    return result
+
+
+def temporary_folder(stack: ExitStack) -> str:
+    import tempfile  # Not at the top, where it would slow `import tensorkiln`.
+
+    return stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorkiln-"))
 
 
 def thread_count(threads: int | None) -> int:
@@ -62,9 +78,9 @@ class _Library:
 
     def __init__(self, path: bytes, threads: int, on: str, gpu: int) -> None:
         self.handle = _runtime.open_library(path, threads, on, gpu)
-        inputs, outputs, targets = _runtime.describe(self.handle)
-        takes_cuda = "+cuda" in targets and not on
-        self.inputs, self.outputs = ([Codec(port, takes_cuda) for port in side] for side in (inputs, outputs))
+        takes_cuda = "+cuda" in self.handle.targets() and not on
+        self.inputs = [Codec(port, takes_cuda) for port in self.handle.inputs()]
+        self.outputs = [Codec(port, takes_cuda) for port in self.handle.outputs()]
         self.output_names = [codec.port.name for codec in self.outputs]
         self.output_dtypes = [dtype for codec in self.outputs for dtype in codec.dtypes]
         self.has_plain_outputs = len(self.output_dtypes) == len(self.outputs)
@@ -72,7 +88,7 @@ class _Library:
         self.has_plain_inputs = len(self.plain_inputs) == len(self.inputs)
 
     def run(self, feeds: Mapping[str, Any], stop: bytearray | None) -> dict[str, Any]:
-        tensors = _runtime.run(self.handle, self.encode(feeds), self.output_dtypes, stop)
+        tensors = self.handle.run(self.encode(feeds), self.output_dtypes, stop)
         if self.has_plain_outputs:
             return dict(zip(self.output_names, tensors))  # noqa: B905 (a keyword argument makes zip slow)
         rest = iter(tensors)
@@ -120,11 +136,6 @@ class Model:
         self._gpu = gpu_number(gpu)
         self._file: int | None = None
 
-    def _hold_file(self) -> None:
-        """Makes sure that what is at the path now is what gets loaded, even if it is replaced or removed by then."""
-        self._file = os.open(self._location, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._file)
-
     @cached_property
     def _library(self) -> _Library:
         location = self._location
@@ -144,7 +155,7 @@ class Model:
     @property
     def gpu_name(self) -> str | None:
         """The driver's name for the GPU that the model runs on; None if it uses the CPU alone."""
-        return _runtime.gpu_name(self._library.handle) or None
+        return self._library.handle.gpu_name() or None
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the outputs by name, in the graph's order, as new arrays.
@@ -163,6 +174,20 @@ class Model:
         return f"<tensorkiln.Model {self.path or 'with no file'}>"
 
 
+def built_by(write: Callable[[bytes], object], output: StrPath | None, threads: int | None = None) -> Model:
+    """The model that `write` puts at the path that it is given: `output`, or else one that does not last."""
+    with ExitStack() as stack:
+        library = os.path.join(temporary_folder(stack), "model.so") if output is None else output
+        write(encode_path(library, "the output"))
+        model = Model(library, threads)
+        # So that this is what gets loaded, even if the file is replaced or removed by then.
+        model._file = os.open(library, os.O_RDONLY)
+        weakref.finalize(model, os.close, model._file)
+    if output is None:
+        model.path = None
+    return model
+
+
 def load(path: StrPath, threads: int | None = None, on: str | None = None, gpu: int = 0) -> Model:
     """Loads a library that `compile` or `kiln compile` wrote, and checks that this machine can run it.
 
@@ -172,5 +197,5 @@ def load(path: StrPath, threads: int | None = None, on: str | None = None, gpu: 
     """
     encode_path(path, "the library")
     model = Model(path, threads, on, gpu)
-    _runtime.reserve(model._library.handle)
+    model._library.handle.reserve()
     return model

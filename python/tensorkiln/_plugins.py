@@ -10,6 +10,7 @@ from ._error import Error
 from ._model import StrPath, encode_path
 
 if TYPE_CHECKING:
+    from ._compiler import Options
     from .dsl import Node, Tensor
 
 Convert: TypeAlias = "Callable[[Node], Tensor | Sequence[Tensor]]"
@@ -28,7 +29,7 @@ class Converter:
     def __repr__(self) -> str:
         return f"<tensorkiln converter for {self.op}>"
 
-    def _convert(self, handle: object) -> list[Tensor]:
+    def _convert(self, handle: object) -> list[object]:
         import traceback
 
         from .dsl import Node, Tensor
@@ -46,7 +47,7 @@ class Converter:
         tensors = list(result) if isinstance(result, list | tuple) else [result]
         if not all(isinstance(tensor, Tensor) for tensor in tensors):
             raise Error(f"a converter must return a tensor or a list of them, and this one returned {result!r}")
-        return [tensor for tensor in tensors if isinstance(tensor, Tensor)]
+        return [tensor._handle for tensor in tensors if isinstance(tensor, Tensor)]
 
 
 Plugin: TypeAlias = StrPath | Converter
@@ -62,22 +63,20 @@ def converter(op: str) -> Callable[[Convert], Converter]:
     return lambda function: Converter(op, function)
 
 
-def split_plugins(plugins: Plugin | Iterable[Plugin] | None) -> tuple[list[str], object]:
-    """Gives the paths, and the converters as `_compiler` takes them."""
+def add_plugins(options: Options, plugins: Plugin | Iterable[Plugin] | None) -> None:
     if plugins is None:
-        return [], None
+        return
     given = list(plugins) if isinstance(plugins, Iterable) and not isinstance(plugins, str | bytes) else [plugins]
     paths, converters = [], []
     for plugin in given:
         if isinstance(plugin, Converter):
             converters.append(plugin)
         elif isinstance(plugin, str | os.PathLike):
-            paths.append(os.fsdecode(encode_path(plugin, "a plugin")))
+            paths.append(encode_path(plugin, "a plugin"))
         else:
             raise Error(f"a plugin must be a path, or a function marked with @tensorkiln.converter, but is {plugin!r}")
-    if not converters:
-        return paths, None
-    from . import _dsl
+    options.plugins = paths
+    if converters:
+        from . import _dsl
 
-    distinct = list(dict.fromkeys(converters))
-    return paths, _dsl.converters([each.op for each in distinct], [each._convert for each in distinct])
+        _dsl.add_converters(options, [(each.op, each._convert) for each in dict.fromkeys(converters)])

@@ -37,7 +37,7 @@ def _node_arg(port: Port, shape: Sequence[Size]) -> NodeArg:
 
 
 def _shapes(values: Sequence[DeclaredValue]) -> dict[str, list[Size]]:
-    return {name: shape for name, _, shape in values if shape is not None}
+    return {value.name: value.shape for value in values if value.shape is not None}
 
 
 class Signature:
@@ -47,12 +47,12 @@ class Signature:
         from . import _compiler  # This loads Halide and LLVM.
 
         with ExitStack() as stack:
-            inputs, defaulted, outputs = _compiler.signature(*source_of(model, stack))
-        self._inputs, self._outputs = _shapes(inputs), _shapes(outputs)
+            declared = _compiler.signature(*source_of(model, stack))
+        self._inputs, self._outputs = _shapes(declared.inputs), _shapes(declared.outputs)
         self._size_names = {size for shape in self._inputs.values() for size in shape if isinstance(size, str)}
         #: The inputs that have an initializer.
         self.defaulted = {
-            name: NodeArg(name, f"tensor({kind.lower()})", shape or []) for name, kind, shape in defaulted
+            v.name: NodeArg(v.name, f"tensor({v.element_type.lower()})", v.shape or []) for v in declared.defaulted
         }
 
     def input(self, port: Port) -> NodeArg:

@@ -1,5 +1,8 @@
 """Holds the source tree to its own rules."""
 
+import ast
+import graphlib
+import importlib.util
 import re
 import subprocess
 from collections.abc import Iterator
@@ -82,6 +85,26 @@ def test_halide_and_llvm_stay_in_the_back_end() -> None:
         if layer_of(path) in WITHOUT_HALIDE_OR_LLVM and name.startswith(("Halide", "llvm/", "lld/"))
     ]
     assert strays == []
+
+
+def test_python_has_no_import_circle() -> None:
+    """An import counts wherever it stands: in a function, or for type checkers alone."""
+    files = {
+        ".".join(path.relative_to(ROOT / "python").with_suffix("").parts): path
+        for path in (ROOT / "python/tensorkiln").rglob("*")
+        if path.suffix in (".py", ".pyi")
+    }
+    imports: dict[str, set[str]] = {name.removesuffix(".__init__"): set() for name in files}
+    for name, path in files.items():
+        found = imports[name.removesuffix(".__init__")]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                source = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+                found |= {inner if (inner := f"{source}.{alias.name}") in imports else source for alias in node.names}
+    assert {"tensorkiln._compile", "tensorkiln.dsl"} <= imports["tensorkiln"]
+    graphlib.TopologicalSorter(imports).prepare()  # Raises a CycleError that names the modules.
 
 
 def kiln_output(*arguments: str) -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from .. import _dsl
 from .._error import Error
+from . import _native
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -32,7 +33,7 @@ class Value:
 
     @property
     def dtype(self) -> str:
-        return str(_dsl.value_dtype(self))
+        return str(_native.value_dtype(self))
 
     __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
@@ -66,7 +67,7 @@ class Value:
         return call("not", self)
 
     def __bool__(self) -> bool:
-        known = _dsl.value_known(self)
+        known = _native.value_known(self)
         if known is None:
             raise Error(
                 "this value is not known until the operator runs, so Python cannot branch on it\n"
@@ -83,12 +84,28 @@ class Axis(Value):
     """An index with a name, by which a schedule knows its loop."""
 
     def __init__(self, name: str, extent: Size) -> None:
-        super().__init__(_dsl.axis(name, extent))
+        super().__init__(_native.axis(name, as_value(extent)))
         self.name = name
 
 
+def as_value(given: Any) -> Value:
+    if isinstance(given, Value):
+        return given
+    if isinstance(given, Tensor):
+        raise Error("expected a value, but got a whole tensor\n  help: index it, as in A[i, j]")
+    if hasattr(given, "__len__") or not isinstance(given, SupportsIndex | SupportsFloat):
+        raise Error(f"expected a number or a dsl.Value, but got an object of type {type(given).__name__}")
+    if isinstance(given, SupportsIndex) and not -(2**63) <= operator.index(given) < 2**63:
+        raise Error("a number does not fit 64 bits")
+    return Value(_native.Value(operator.index(given) if isinstance(given, SupportsIndex) else float(given)))
+
+
+def as_values(given: Any) -> list[Value]:
+    return [as_value(each) for each in listed(given)]
+
+
 def as_size(handle: object) -> Size:
-    known: int | None = _dsl.value_known(handle)
+    known: int | None = _native.value_known(handle)
     return Value(handle) if known is None else known
 
 
@@ -102,23 +119,23 @@ class Tensor:
 
     @property
     def name(self) -> str:
-        return str(_dsl.tensor_name(self))
+        return str(_native.tensor_name(self))
 
     @property
     def dtype(self) -> str:
-        return str(_dsl.tensor_dtype(self))
+        return str(_native.tensor_dtype(self))
 
     @property
     def shape(self) -> tuple[Size, ...]:
         """An int for each size that is known when compiling."""
-        return tuple(as_size(each) for each in _dsl.tensor_shape(self))
+        return tuple(as_size(each) for each in _native.tensor_shape(self))
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
     def __getitem__(self, indices: Size | Sequence[Size]) -> Value:
-        return Value(_dsl.tensor_at(self, listed(indices)))
+        return Value(_native.tensor_at(self, as_values(indices)))
 
     def __repr__(self) -> str:
         sizes = ", ".join(str(each) if isinstance(each, int) else "?" for each in self.shape)
@@ -139,7 +156,7 @@ def dtype_name(dtype: DTypeLike) -> str:
 
 def size(name: str) -> Value:
     """A size that is left open until the operator is called. Sizes of one name are equal."""
-    return Value(_dsl.size(name))
+    return Value(_native.size(name))
 
 
 def axis(name: str, extent: Size) -> Axis:
@@ -148,7 +165,7 @@ def axis(name: str, extent: Size) -> Axis:
 
 
 def placeholder(name: str, shape: Size | Sequence[Size], dtype: DTypeLike = "float32") -> Tensor:
-    return Tensor(_dsl.placeholder(name, listed(shape), dtype_name(dtype)))
+    return Tensor(_native.placeholder(name, as_values(shape), dtype_name(dtype)))
 
 
 def _axis_names(name: str, element: Callable[..., Scalar], rank: int) -> list[str]:
@@ -170,32 +187,32 @@ def compute(name: str, shape: Size | Sequence[Size], element: Callable[..., Scal
     """The tensor that holds `element(*indices)`. Its loops are named as the function's parameters are."""
     sizes = listed(shape)
     axes = [Axis(*each) for each in zip(_axis_names(name, element, len(sizes)), sizes, strict=True)]
-    return Tensor(_dsl.compute(name, axes, element(*axes)))
+    return Tensor(_native.compute(name, axes, as_value(element(*axes))))
 
 
 def sum(term: Scalar, axes: Value | Sequence[Value]) -> Value:
-    return Value(_dsl.sum(term, listed(axes)))
+    return Value(_native.sum(as_value(term), as_values(axes)))
 
 
 def product(term: Scalar, axes: Value | Sequence[Value]) -> Value:
-    return Value(_dsl.product(term, listed(axes)))
+    return Value(_native.product(as_value(term), as_values(axes)))
 
 
 def max_over(term: Scalar, axes: Value | Sequence[Value]) -> Value:
-    return Value(_dsl.max_over(term, listed(axes)))
+    return Value(_native.max_over(as_value(term), as_values(axes)))
 
 
 def min_over(term: Scalar, axes: Value | Sequence[Value]) -> Value:
-    return Value(_dsl.min_over(term, listed(axes)))
+    return Value(_native.min_over(as_value(term), as_values(axes)))
 
 
 def cast(x: Scalar, dtype: DTypeLike) -> Value:
-    return Value(_dsl.cast(x, dtype_name(dtype)))
+    return Value(_native.cast(as_value(x), dtype_name(dtype)))
 
 
 def call(function: str, *operands: Scalar) -> Value:
     """Any elementwise operator of the IR, such as "erf" or "sigmoid"."""
-    return Value(_dsl.call(function, operands))
+    return Value(_native.call(function, as_values(operands)))
 
 
 def where(condition: Scalar, a: Scalar, b: Scalar) -> Value:

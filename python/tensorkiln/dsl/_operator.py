@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import _dsl
-from .._compile import _names, _temporary_folder
 from .._error import Error
-from .._model import Model, StrPath, encode_path, quoted, thread_count
+from .._model import Model, StrPath, built_by, encode_path, name_list, quoted, thread_count
+from . import _native
 from ._compute import Tensor, listed
 from ._schedule import Schedule
 
@@ -64,27 +62,22 @@ def build(
     `output`, `target` and `prefix` are as for `tensorkiln.compile`, and `threads` as for `tensorkiln.load`.
     """
     thread_count(threads)
-    with ExitStack() as stack:
-        library = os.path.join(_temporary_folder(stack), "operator.so") if output is None else output
-        path = os.fsdecode(encode_path(library, "the output"))
-        _dsl.build(schedule, listed(inputs), path, _names(target, "target"), prefix)
-        model = Model(library, threads)
-        model._hold_file()
-    if output is None:
-        model.path = None
-    return Operator(model)
+    targets = name_list(target, "target")
+    return Operator(
+        built_by(lambda path: _native.build(schedule, listed(inputs), path, targets, prefix), output, threads)
+    )
 
 
 def peak_flops(threads: int = 1) -> float:
     """Measures the float32 operations a second of threads that do nothing but multiply and add."""
-    return float(_dsl.peak_flops(thread_count(threads) or len(os.sched_getaffinity(0))))
+    return float(_native.peak_flops(thread_count(threads) or len(os.sched_getaffinity(0))))
 
 
 class Knobs:
     """The numbers that a schedule leaves open."""
 
     def __init__(self, values: Mapping[str, int] | None = None) -> None:
-        self._handle = _dsl.knobs(dict(values or {}))
+        self._handle = _native.knobs(dict(values or {}))
 
     @classmethod
     def _around(cls, handle: object) -> Knobs:
@@ -94,11 +87,11 @@ class Knobs:
 
     def choose(self, name: str, choices: Sequence[int]) -> int:
         """The knob's value if it is one of `choices`, and else the first of them."""
-        return int(_dsl.choose(self, name, listed(choices)))
+        return int(_native.choose(self, name, listed(choices)))
 
     @property
     def values(self) -> dict[str, int]:
-        return dict(_dsl.knob_values(self))
+        return dict(_native.knob_values(self))
 
     def __repr__(self) -> str:
         return f"Knobs({self.values})"
@@ -129,8 +122,12 @@ def tune(
     """
     if not callable(make):
         raise Error(f"tune takes a function from knobs to a schedule, but is given {make!r}")
-    log_path = "" if log is None else os.fsdecode(encode_path(log, "the log"))
-    best, (count, before, after) = _dsl.tune(
-        lambda knobs: make(Knobs._around(knobs)), target, log_path, budget_seconds, trials or 0, thread_count(threads)
-    )
-    return Tuned(Knobs._around(best), int(count), before, after)
+
+    def make_from(knobs: object) -> tuple[object, object]:
+        if not isinstance(schedule := make(Knobs._around(knobs)), Schedule):
+            raise Error(f"expected a dsl.Schedule, but got an object of type {type(schedule).__name__}")
+        return schedule._handle, knobs
+
+    path = b"" if log is None else encode_path(log, "the log")
+    best, *measures = _native.tune(make_from, target, path, budget_seconds, trials or 0, thread_count(threads))
+    return Tuned(Knobs._around(best), *measures)

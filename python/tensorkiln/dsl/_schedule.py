@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from .. import _dsl
 from .._error import Error
+from . import _native
 from ._compute import Axis, Tensor, listed
 
 Loop: TypeAlias = str | Axis
@@ -26,68 +26,68 @@ class Stage:
 
     @property
     def name(self) -> str:
-        return str(_dsl.stage_name(self))
+        return str(_native.stage_name(self))
 
     def initial(self) -> Stage:
         """The loops that clear a reduction. Unless they are given steps, they follow those of the reduction."""
-        return Stage(_dsl.initial(self))
+        return Stage(_native.initial(self))
 
     def split(self, loop: Loop, factor: int, tail: str = "auto") -> tuple[str, ...]:
         """Gives LOOP_outer and LOOP_inner. `tail` may also be "none", "shift" or "guard"."""
-        return tuple(_dsl.split(self, _name(loop), factor, tail))
+        return tuple(_native.split(self, _name(loop), factor, tail))
 
     def tile(self, first: Loop, second: Loop, first_factor: int, second_factor: int) -> tuple[str, ...]:
         """Splits both, and gives the four loops in their new order: the outer two, then the inner two."""
-        return tuple(_dsl.tile(self, _name(first), _name(second), first_factor, second_factor))
+        return tuple(_native.tile(self, _name(first), _name(second), first_factor, second_factor))
 
     def fuse(self, outer: Loop, inner: Loop) -> str:
-        return str(_dsl.fuse(self, _name(outer), _name(inner)))
+        return str(_native.fuse(self, _name(outer), _name(inner)))
 
     def reorder(self, *loops: Loop) -> Stage:
         """Outermost first."""
-        return Stage(_dsl.reorder(self, [_name(loop) for loop in loops]))
+        return Stage(_native.reorder(self, [_name(loop) for loop in loops]))
 
     def vectorize(self, loop: Loop) -> Stage:
-        return Stage(_dsl.vectorize(self, _name(loop)))
+        return Stage(_native.vectorize(self, _name(loop)))
 
     def vectorize_reduction(self, loop: Loop) -> Stage:
-        return Stage(_dsl.vectorize_reduction(self, _name(loop)))
+        return Stage(_native.vectorize_reduction(self, _name(loop)))
 
     def unroll(self, *loops: Loop) -> Stage:
-        return Stage(_dsl.unroll(self, [_name(loop) for loop in loops]))
+        return Stage(_native.unroll(self, [_name(loop) for loop in loops]))
 
     def parallel(self, loop: Loop) -> Stage:
-        return Stage(_dsl.parallel(self, _name(loop)))
+        return Stage(_native.parallel(self, _name(loop)))
 
     def bind(self, loop: Loop, unit: str) -> Stage:
         """For a GPU: gives each iteration to a "block", or to a "thread" of one."""
-        return Stage(_dsl.bind(self, _name(loop), unit))
+        return Stage(_native.bind(self, _name(loop), unit))
 
     def tensorize(self, loop: Loop, intrinsic: str) -> Stage:
-        return Stage(_dsl.tensorize(self, _name(loop), intrinsic))
+        return Stage(_native.tensorize(self, _name(loop), intrinsic))
 
     def prefetch(self, input: Tensor, loop: Loop, step: int, ahead: int, over: Loop, turns: int) -> Stage:
         """Asks for `input` at `ahead` elements past the reads of `loop`, which advance by `step`.
 
         The asking is spread over the first `turns` iterations of the loop `over`.
         """
-        return Stage(_dsl.prefetch(self, input, _name(loop), step, ahead, _name(over), turns))
+        return Stage(_native.prefetch(self, input, _name(loop), step, ahead, _name(over), turns))
 
     def compute_at(self, consumer: Stage, loop: Loop) -> Stage:
-        return Stage(_dsl.compute_at(self, consumer, _name(loop)))
+        return Stage(_native.compute_at(self, consumer, _name(loop)))
 
     def compute_tile_at(self, consumer: Stage, loop: Loop, points: int) -> Stage:
-        return Stage(_dsl.compute_tile_at(self, consumer, _name(loop), points))
+        return Stage(_native.compute_tile_at(self, consumer, _name(loop), points))
 
     def compute_inline(self) -> Stage:
-        return Stage(_dsl.compute_inline(self))
+        return Stage(_native.compute_inline(self))
 
     def store_in(self, space: str) -> Stage:
         """`space` is "stack" or "heap"; on a GPU, "shared" or "registers"."""
-        return Stage(_dsl.store_in(self, space))
+        return Stage(_native.store_in(self, space))
 
     def pad_storage(self, axis: Loop, extent: int) -> Stage:
-        return Stage(_dsl.pad_storage(self, _name(axis), extent))
+        return Stage(_native.pad_storage(self, _name(axis), extent))
 
     def __repr__(self) -> str:
         return f"<dsl.Stage {self.name}>"
@@ -102,27 +102,30 @@ class Schedule:
     __iter__ = None
 
     def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
-        self._handle = _dsl.schedule(listed(outputs))
+        self._handle = _native.schedule(listed(outputs))
 
     def __getitem__(self, stage: Tensor | str) -> Stage:
-        return Stage(_dsl.stage_named(self, stage) if isinstance(stage, str) else _dsl.stage_of(self, stage))
+        return Stage(_native.stage(self, stage))
 
     def cache_read(self, tensor: Tensor) -> Stage:
         """Has everything read `tensor` through a copy. Computed at a loop, that packs what one iteration reads."""
-        return Stage(_dsl.cache_read(self, tensor))
+        return Stage(_native.cache_read(self, tensor))
 
     def cache_write(self, compute: Tensor) -> Stage:
         """Gives the stage that accumulates the reduction in `compute`, whose own stage then only stores the result."""
-        return Stage(_dsl.cache_write(self, compute))
+        return Stage(_native.cache_write(self, compute))
 
     def trace(self) -> str:
         """The steps, in the format of docs/reference/schedules.md."""
-        return str(_dsl.trace(self))
+        return str(_native.trace(self))
 
     def replay(self, trace: str) -> None:
         """Adds steps in that format."""
-        _dsl.replay(self, trace)
+        _native.replay(self, trace)
 
     def show(self, view: str = "loops", target: str = "native") -> str:
         """`view` may also be "compute", "llvm" or "assembly"."""
-        return str(_dsl.show(self, view, target))
+        return str(_native.show(self, view, target))
+
+    def __repr__(self) -> str:
+        return "<dsl.Schedule>"
