@@ -14,18 +14,20 @@ void run_check(const Command& command, const fs::path& model, const CompileOptio
   const Paths inputs = files_to_check_with(model, options, check);
   const fs::path reproducer = choose_reproducer(check.reproducer, model, inputs);
   const auto if_given = [](double limit) { return limit < 0 ? Json() : Json(limit); };
-  Json request = compile_request(command, model, options);
-  request.update({{"feeds", check.feeds},
-                  {"expected", check.expected},
-                  {"data", check.data.string()},
-                  {"reproducer", reproducer.string()},
-                  {"may_write_reproducer", may_write_to(reproducer)},
-                  {"reference", check.reference},
-                  {"on", check.on},
-                  {"rtol", if_given(check.rtol)},
-                  {"atol", if_given(check.atol)},
-                  {"gpu", check.gpu < 0 ? Json() : Json(check.gpu)},
-                  {"threads", check.threads}});
+  Json request{{"model", model.string()},
+               {"flags", command.compiler_flags()},
+               {"shapes", options.shapes},
+               {"feeds", check.feeds},
+               {"expected", check.expected},
+               {"data", check.data.string()},
+               {"reproducer", reproducer.string()},
+               {"may_write_reproducer", may_write_to(reproducer)},
+               {"reference", check.reference},
+               {"on", check.on},
+               {"rtol", if_given(check.rtol)},
+               {"atol", if_given(check.atol)},
+               {"gpu", check.gpu < 0 ? Json() : Json(check.gpu)},
+               {"threads", check.threads}};
   request.update(manner);
   const TemporaryFolder scratch;
   const int status = run_in_python("check", std::move(request), scratch);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/command.h"
 #include "cli/python.h"
 #include "entry/input_files.h"
 #include "frontends/onnx/summary.h"
@@ -26,15 +27,20 @@ void write_weights(const fs::path& draft, const fs::path& part, const Paths& inp
 
 }  // namespace
 
-void extract_part(const Command& command, const fs::path& model, const fs::path& output, const CompileOptions& options,
-                  bool json) {
+void extract_part(const fs::path& model, const fs::path& output, const CompileOptions& options,
+                  const std::function<Json()>& describe, bool json) {
   const Destination destination{output, FileKind::kModelPart};
   const Paths inputs = input_files(model, options);
   check_destinations({destination}, inputs);
   const auto part = onnx_frontend::summarize(*onnx_frontend::read_model(model), options.inputs, options.outputs);
-  Json request = compile_request(command, model, options);
-  request.update(
-      {{"destination", output.string()}, {"inputs", part.inputs}, {"outputs", part.outputs}, {"json", json}});
+  Json request{{"model", model.string()}, {"shapes", options.shapes}, {"destination", output.string()},
+               {"inputs", part.inputs},   {"outputs", part.outputs},  {"json", json}};
+  try {
+    const Json described = describe();
+    request["described"] = {{"inputs", described["inputs"]}, {"outputs", described["outputs"]}};
+  } catch (const std::exception&) {
+    request["described"] = nullptr;  // A part that does not compile is just what a bug report needs.
+  }
   const TemporaryFolder scratch;
   if (const int status = run_in_python("extract", std::move(request), scratch); status != 0) throw Exit(status);
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "support/child.h"
+#include "support/diagnostic.h"
 #include "support/janitor.h"
 
 namespace kiln::cli {
@@ -89,9 +90,10 @@ int run_in_python(const std::string& name, Json request, const TemporaryFolder& 
   request["scratch"] = scratch.path().string();
   request["command"] = name;
   request["version"] = KILN_VERSION;
-  request["kiln"] = own_path().string();
   const std::string python = find_python();
-  const int status = run(in_environment({python, "-m", "tensorkiln._explain", encoded(request).dump(-1, ' ', true)}), [] {});
+  const Words command = {python, "-m", "tensorkiln._explain", encoded(request).dump(-1, ' ', true)};
+  // The compiler's own temporary files go in the scratch folder too, which is removed even if Python is killed.
+  const int status = run(in_environment(command, {"TMPDIR=" + scratch.path().string()}), [] {});
   if (WIFSIGNALED(status)) {
     throw error("{} was ended by a signal: {}", quote(python), strsignal(WTERMSIG(status)))
         .help("if memory ran out, give smaller inputs; otherwise narrow the crash down with --outputs");
@@ -102,11 +104,5 @@ int run_in_python(const std::string& name, Json request, const TemporaryFolder& 
 }
 
 Words python_command(const std::string& module) { return in_environment({find_python(), "-m", module}); }
-
-Json compile_request(const Command& command, const std::filesystem::path& model, const CompileOptions& options) {
-  Json flags = Json::array();
-  for (const std::vector<std::string>& flag : command.compiler_flags()) flags.push_back(flag);
-  return {{"model", model.string()}, {"flags", flags}, {"shapes", options.shapes}};
-}
 
 }  // namespace kiln::cli

@@ -1,11 +1,9 @@
 #pragma once
 // What needs ONNX Runtime or the onnx package is done by the Python package, in python/tensorkiln/_explain.
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "cli/command.h"
 #include "cli/report.h"
 #include "support/temporary_folder.h"
 
@@ -17,8 +15,5 @@ namespace kiln::cli {
 
 /// The words that run a module of the package as a program.
 std::vector<std::string> python_command(const std::string& module);
-
-/// What a module needs to compile `model`, or parts of it, as the command line says.
-Json compile_request(const Command& command, const std::filesystem::path& model, const CompileOptions& options);
 
 }  // namespace kiln::cli

@@ -1,5 +1,6 @@
 """`kiln check` and `kiln compile --verify`."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from command import ROOT, report, run, saved
 from small_models import adder, parse, scaler
 from stand_ins import detector, named
 from tensorkiln._explain.compare import Tolerance, compare
+from tensorkiln._explain.compiler import OPTIONS
 
 FAULTS = f"--plugin={ROOT / 'build/planted_faults.so'}"
 CHAIN = """(float[n, 8] x) => (float[n, 8] y) {
@@ -112,6 +114,11 @@ def test_the_reference_does_not_saturate_on_integer_products() -> None:
 
 def test_the_model_runs_where_on_says() -> None:
     assert report("check", saved(adder()), "--target", "aarch64", "--on", "qemu")["agrees"]
+
+
+def test_every_compiler_flag_reaches_the_compiler() -> None:
+    listing = run("compile", "--help").stdout.split("Compiler options")[1].split("Example")[0]
+    assert set(re.findall(r"^  (--[a-z-]+)", listing, re.MULTILINE)) == set(OPTIONS)
 
 
 def test_mistakes_are_refused_clearly() -> None:

@@ -46,9 +46,9 @@ def wait_until(condition: Callable[[], object]) -> None:
 @pytest.mark.parametrize(
     ("line", "processes", "stop"),
     [
-        # Beside the janitor: Python, and the compile that it calls back.
-        ("check m.onnx --plugin ./stuck.so", 3, signal.SIGTERM),
-        ("check m.onnx --plugin ./stuck.so", 3, signal.SIGKILL),
+        # Beside the janitor, Python. With that flag it is stuck in the compiler.
+        ("check m.onnx --schedules stuck.txt", 2, signal.SIGTERM),
+        ("check m.onnx --schedules stuck.txt", 2, signal.SIGKILL),
         ("compile m.onnx -o m.so --verify", 2, signal.SIGHUP),
         ("diff m.onnx m.onnx", 2, signal.SIGINT),
         ("inspect m.onnx --html m.html", 1, signal.SIGTERM),
@@ -57,7 +57,7 @@ def wait_until(condition: Callable[[], object]) -> None:
 )
 def test_nothing_is_left(tmp_path: Path, line: str, processes: int, stop: signal.Signals) -> None:
     onnx.save(parse(ENDLESS, trips=np.array(10**15), go=np.array(True)), tmp_path / "m.onnx")
-    os.mkfifo(tmp_path / "stuck.so")  # Opening it waits for ever.
+    os.mkfifo(tmp_path / "stuck.txt")  # Opening it waits for ever.
     (temporary := tmp_path / "temporary").mkdir()
     environment = os.environ | {"TMPDIR": str(temporary)}
     with subprocess.Popen([KILN, *line.split()], cwd=tmp_path, env=environment, stderr=subprocess.PIPE) as process:
@@ -68,7 +68,7 @@ def test_nothing_is_left(tmp_path: Path, line: str, processes: int, stop: signal
             process.send_signal(stop)
             assert process.wait(PATIENCE) == -stop
             wait_until(lambda: not any(map(is_running, family)) and not any(temporary.iterdir()))
-            wait_until(lambda: {path.name for path in tmp_path.iterdir()} == {"m.onnx", "stuck.so", "temporary"})
+            wait_until(lambda: {path.name for path in tmp_path.iterdir()} == {"m.onnx", "stuck.txt", "temporary"})
             assert process.communicate()[1] == b""
         finally:
             for survivor in filter(is_running, family):

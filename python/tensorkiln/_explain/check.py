@@ -42,9 +42,9 @@ class Check:
         self.compiler = Compiler(request, scratch)
         self.library = self.compiler.compile_file(request["model"], self.compiler.flags)
         if not request["verify"]:  # The compile that follows gives them again.
-            sys.stderr.write(self.compiler.warnings)
+            sys.stderr.writelines(f"warning: {warning}\n" for warning in self.compiler.warnings)
         # An accelerator may round float32 operands, as AMX does to bfloat16.
-        layers = self.compiler.report.get("offload", {}).get("layers", [])
+        layers = self.compiler.offload.get("layers", [])
         self.is_offloaded = any(layer["device"] == "accelerator" for layer in layers)
         self.given = values.read_named(request["feeds"], self.library.inputs, "input")
         self.saved = values.read_named(request["expected"], self.library.outputs, "output")

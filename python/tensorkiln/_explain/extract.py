@@ -10,7 +10,6 @@ import onnx
 from .._error import Error
 from .._ports import Port
 from . import graph, values
-from .compiler import Compiler, words
 from .text import counted, print_json, printable, quote
 
 
@@ -47,14 +46,11 @@ def _inferred_ports(model: onnx.ModelProto, request: dict[str, Any]) -> list[lis
 
 
 def main(request: dict[str, Any], scratch: Path) -> int:
-    compiler = Compiler(request, scratch)
     destination = Path(request["destination"])
     model = graph.load(request["model"])
-    try:
-        described = compiler.kiln("inspect", *words(compiler.flags), "--", request["model"])
+    if described := request["described"]:
         inputs, outputs = ([_declaration(port) for port in described[side]] for side in ("inputs", "outputs"))
-    except Error:
-        # A part that does not compile is just what a bug report needs.
+    else:
         inputs, outputs = _inferred_ports(model, request)
     nodes = graph.needed_nodes(model.graph, [value.name for value in outputs], {value.name for value in inputs})
     (scratch / "part").mkdir()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from .. import _compiler
 from .._error import Error
 from .._ports import Port
 from . import graph
@@ -97,7 +98,7 @@ class Search:
 
         influences = [flag for flag in flags if flag[0] in OUTSIDE_INFLUENCES]
         return (
-            [name for name in self.compiler.passes() if is_right([*flags, ("--disable-pass", name)])],
+            [name for name in _compiler.passes() if is_right([*flags, ("--disable-pass", name)])],
             [flag for flag in influences if is_right([other for other in flags if other != flag])],
         )
 

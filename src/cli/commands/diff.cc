@@ -19,7 +19,6 @@ void diff_command(const DiffArguments& arguments) {
   const Json request{{"first", arguments.first.string()},
                      {"second", arguments.second.string()},
                      {"feeds", arguments.feeds},
-                     {"flags", Json::array()},
                      {"json", arguments.json}};
   if (const int status = run_in_python("diff", request, TemporaryFolder()); status != 0) throw Exit(status);
 }

@@ -232,8 +232,10 @@ void describe_inspect(Command& command) {
     if (!model.is_given() && !arguments.passes && !arguments.operators && !arguments.ir_operators) {
       throw UsageError("a model, --passes, --operators or --ir-operators is required");
     }
-    if (extract.is_given())
-      return extract_part(command, arguments.model, arguments.extract, arguments.options, arguments.json);
+    if (extract.is_given()) {
+      const auto describe = [&] { return describe_onnx(arguments); };
+      return extract_part(arguments.model, arguments.extract, arguments.options, describe, arguments.json);
+    }
     if (html.is_given()) return write_page(arguments.model, arguments.html, arguments.options, arguments.json);
     arguments.compiler_flag = command.first_compiler_flag();
     inspect_command(arguments);
