@@ -9,7 +9,7 @@ import numpy as np
 
 from . import spelling
 from .compare import is_float, widened
-from .terms import ABSENT, COMMUTATIVE, INPUT, WEIGHT, Term
+from .terms import ABSENT, COMMUTATIVE, INPUT, WEIGHT, GraphValue
 from .text import printable, type_text
 
 # How far likeness looks towards the inputs.
@@ -17,7 +17,7 @@ HORIZON = 12
 # Unrelated graphs could pair every node with every other.
 MOST_DIFFERENCES = 5000
 
-Pair = tuple[Term, Term]
+Pair = tuple[GraphValue, GraphValue]
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,15 @@ class Difference:
     order: int = -1
 
 
-def _weights(term: Term) -> list[bytes]:
+def _weights(term: GraphValue) -> list[bytes]:
     return [operand.digest for operand in term.operands if operand.op == WEIGHT]
 
 
-def _computed(term: Term) -> list[Term]:
+def _computed(term: GraphValue) -> list[GraphValue]:
     return [operand for operand in term.operands if operand.op not in (WEIGHT, ABSENT)]
 
 
-def _likeness(a: Term, b: Term) -> int:
+def _likeness(a: GraphValue, b: GraphValue) -> int:
     """How well the two chains of first operands match; 0 if not even the operators do."""
     score = 0
     for step in range(HORIZON):
@@ -58,7 +58,7 @@ def _match(pair: Pair) -> tuple[bool, bool]:
     return pair[0].digest == pair[1].digest, pair[0].op == pair[1].op
 
 
-def _paired_operands(a: Term, b: Term) -> list[Pair]:
+def _paired_operands(a: GraphValue, b: GraphValue) -> list[Pair]:
     """Where the order does not count, or an operand has come or gone, the most alike go together."""
     if a.op not in COMMUTATIVE and len(a.operands) == len(b.operands):
         return list(zip(a.operands, b.operands, strict=True))
@@ -93,11 +93,11 @@ def _value_text(value: Any) -> str:
     return "the default" if value is None else printable(str(np.float32(value) if isinstance(value, float) else value))
 
 
-def _between(kind: str, a: Term, b: Term, text: str) -> Difference:
+def _between(kind: str, a: GraphValue, b: GraphValue, text: str) -> Difference:
     return Difference(kind, (a.name, b.name), (a.place, b.place), text, a.order)
 
 
-def _own_differences(a: Term, b: Term) -> Iterator[Difference]:
+def _own_differences(a: GraphValue, b: GraphValue) -> Iterator[Difference]:
     """Of two nodes with one operator, apart from their operands."""
     first = spelling.with_rank(a.op, a.attributes, b.rank if a.rank is None else a.rank)
     second = spelling.with_rank(b.op, b.attributes, a.rank if b.rank is None else b.rank)
@@ -117,7 +117,7 @@ def _own_differences(a: Term, b: Term) -> Iterator[Difference]:
         )
 
 
-def _realign(a: Term, b: Term, reader: Term) -> tuple[Difference, list[Pair]]:
+def _realign(a: GraphValue, b: GraphValue, reader: GraphValue) -> tuple[Difference, list[Pair]]:
     """Of two terms with different operators, decides whether a node was replaced, removed or added."""
     pairs = list(zip(a.operands, b.operands, strict=False))
     replaced = Difference(

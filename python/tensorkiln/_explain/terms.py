@@ -18,7 +18,7 @@ INPUT, WEIGHT, ABSENT = "an input", "a constant", "nothing"
 
 
 @dataclass(eq=False)
-class Term:
+class GraphValue:
     #: An operator, or one of INPUT, WEIGHT and ABSENT.
     op: str
     #: For the user: `node "stem" (Conv)`.
@@ -28,7 +28,7 @@ class Term:
     order: int = -1
     attributes: spelling.Attributes = field(default_factory=dict)
     #: The node's inputs, then its subgraphs' outputs.
-    operands: list["Term"] = field(default_factory=list)
+    operands: list["GraphValue"] = field(default_factory=list)
     #: Which of the node's outputs, or of the graph's inputs.
     index: int = 0
     value: NDArray[Any] | None = None
@@ -63,8 +63,8 @@ def _constant_value(node: onnx.NodeProto) -> NDArray[Any]:
     return np.array(value, np.float32 if "float" in node.attribute[0].name else None)
 
 
-def _weight(name: str, value: NDArray[Any]) -> Term:
-    return Term(WEIGHT, f"the weight {quote(name)}", name, value=value)
+def _weight(name: str, value: NDArray[Any]) -> GraphValue:
+    return GraphValue(WEIGHT, f"the weight {quote(name)}", name, value=value)
 
 
 class Expression:
@@ -74,11 +74,11 @@ class Expression:
         self._versions = {opset.domain: opset.version for opset in model.opset_import}
         self._types = graph.inferred_types(model)
         self.node_count = 0
-        names = {name: Term(INPUT, f"the input {quote(name)}", name, index=i) for i, name in enumerate(inputs)}
+        names = {name: GraphValue(INPUT, f"the input {quote(name)}", name, index=i) for i, name in enumerate(inputs)}
         self.terms = ChainMap(names)
         self._add_graph(model.graph, self.terms, 0)
 
-    def _add_graph(self, body: onnx.GraphProto, terms: ChainMap[str, Term], depth: int) -> None:
+    def _add_graph(self, body: onnx.GraphProto, terms: ChainMap[str, GraphValue], depth: int) -> None:
         for tensor in body.initializer:
             terms[tensor.name] = _weight(tensor.name, numpy_helper.to_array(tensor))
         for sparse in body.sparse_initializer:
@@ -89,11 +89,13 @@ class Expression:
             else:
                 self._add_node(node, terms, depth)
 
-    def _subgraph_outputs(self, body: onnx.GraphProto, outer: ChainMap[str, Term], depth: int) -> list[Term]:
+    def _subgraph_outputs(
+        self, body: onnx.GraphProto, outer: ChainMap[str, GraphValue], depth: int
+    ) -> list[GraphValue]:
         terms = outer.new_child()
         for index, value in enumerate(body.input):
             place = f"the subgraph's input {quote(value.name)}"
-            terms[value.name] = Term(INPUT, place, value.name, attributes={"depth": depth}, index=index)
+            terms[value.name] = GraphValue(INPUT, place, value.name, attributes={"depth": depth}, index=index)
         self._add_graph(body, terms, depth)
         return [terms[value.name] for value in body.output]
 
@@ -101,7 +103,7 @@ class Expression:
         tensor = self._types[name].tensor_type if name in self._types else None
         return len(tensor.shape.dim) if tensor is not None and tensor.HasField("shape") else None
 
-    def _add_node(self, node: onnx.NodeProto, terms: ChainMap[str, Term], depth: int) -> None:
+    def _add_node(self, node: onnx.NodeProto, terms: ChainMap[str, GraphValue], depth: int) -> None:
         version = self._versions.get(node.domain, 1)
         op = (
             f"{node.domain}::{node.op_type}"
@@ -110,7 +112,7 @@ class Expression:
         )
         operands, from_inputs = [], {}
         for index, name in enumerate(node.input):
-            term = terms[name] if name else Term(ABSENT, ABSENT, "")
+            term = terms[name] if name else GraphValue(ABSENT, ABSENT, "")
             formal = spelling.input_name(node, version, index)
             if not spelling.was_attribute(op, formal):
                 operands.append(term)
@@ -131,5 +133,5 @@ class Expression:
         rank = self._rank(node.input[0]) if node.input else None
         for index, name in enumerate(node.output):
             place = graph.describe(node)
-            term = Term(op, place, graph.node_name(node), self.node_count, attributes, operands, index, rank=rank)
+            term = GraphValue(op, place, graph.node_name(node), self.node_count, attributes, operands, index, rank=rank)
             terms[name] = operands[0] if passes_on and index == 0 else term
