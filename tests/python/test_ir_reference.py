@@ -9,8 +9,8 @@ PAGE = "docs/reference/ir-operators.md"
 
 
 def test_it_is_current() -> None:
-    command = [ROOT / "build/kiln", "inspect", "--ir-operators"]
-    is_current = subprocess.check_output(command, text=True) == (ROOT / PAGE).read_text()
+    text = subprocess.check_output([ROOT / "build/kiln", "inspect", "--ir-operators"], text=True)
+    is_current = text == (ROOT / PAGE).read_text()
     assert is_current, f"run: build/kiln inspect --ir-operators > {PAGE}"
 
 
