@@ -1,6 +1,6 @@
 #pragma once
-// Describes a matrix accelerator to the compiler. docs/accelerators.md is the guide, and examples/scratchpad a whole
-// description.
+// Describes a matrix accelerator to the compiler. docs/guide/adding-an-accelerator.md is the guide, and
+// examples/scratchpad a whole description.
 
 #include <cstdint>
 #include <limits>

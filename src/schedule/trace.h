@@ -1,5 +1,5 @@
 #pragma once
-// A schedule as data, and its text. docs/schedules.md describes the format.
+// A schedule as data, and its text. docs/reference/schedules.md describes the format.
 
 #include <cstdint>
 #include <optional>

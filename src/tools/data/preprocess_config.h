@@ -1,5 +1,5 @@
 #pragma once
-// The file, YAML or JSON, that says how a picture becomes a model's input. docs/preprocessing.md describes it.
+// The YAML or JSON file that says how a picture becomes a model's input. docs/reference/preprocessing.md has its keys.
 
 #include <cstdint>
 #include <filesystem>

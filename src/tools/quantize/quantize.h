@@ -1,5 +1,5 @@
 #pragma once
-// Turns a float ONNX model into a QDQ one. docs/guide/quantization.md describes the method.
+// Turns a float ONNX model into a QDQ one. docs/reference/quantizer.md describes the method.
 
 #include <cstdint>
 #include <filesystem>

@@ -33,7 +33,7 @@ struct OffloadLayer {
 /// a GPU.
 std::vector<OffloadLayer> list_layers(const Version& version, const std::vector<Remark>& remarks, const Plan& plan);
 
-/// The report that docs/guide/accelerators.md describes.
+/// The report that docs/reference/offload-report.md describes.
 std::string offload_json(const LibrarySpec& spec, const Version& version, const std::vector<OffloadLayer>& layers);
 
 }  // namespace kiln

@@ -1,5 +1,5 @@
 #pragma once
-// The file that `kiln tune` writes and `--tuning-log` reads. docs/guide/tuning.md describes the format.
+// The file that `kiln tune` writes and `--tuning-log` reads. docs/reference/tuning-log.md describes the format.
 
 #include <cstdint>
 #include <filesystem>
