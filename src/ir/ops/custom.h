@@ -1,8 +1,5 @@
 #pragma once
 // Operators whose compute a user wrote in the DSL (kiln/dsl.h).
-//
-//   custom(inputs...)             scheduled as any reference compute is, with elementwise readers fused
-//   custom_scheduled(inputs...)   a kernel by itself, with the user's schedule
 
 #include <string>
 

@@ -1,15 +1,5 @@
 #pragma once
 // Elementwise operators. Each operand has rank 0 or the result's rank, and each of its axes has size 1 or the result's.
-//
-//   numbers            neg abs sign relu, add sub mul div mod rem pow min max, equal less less_equal
-//   floats             sqrt exp expm1 log log1p erf tanh sigmoid floor ceil round is_nan is_inf,
-//                      sin cos tan asin acos atan sinh cosh asinh acosh atanh
-//   integers           shift_left shift_right
-//   integers and bool  not and or xor (bit by bit); bool also takes equal, min and max
-//   every type         where(condition, a, b), cast(x), bitcast(x), copy(x)
-//
-// Integers wrap. Their div truncates, and div, mod and rem by zero give zero. The sign of mod is the divisor's, and
-// that of rem the dividend's. `round` takes halves to even. `copy` is the identity.
 
 #include "ir/builder.h"
 

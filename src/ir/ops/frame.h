@@ -4,8 +4,6 @@
 
 namespace kiln {
 
-/// `prepare_frame(u8[height, width, 3])` resizes an RGB frame, centres it on a canvas, cuts or pads it to fit, and
-/// gives (level - mean) * scale as f32[canvas height, canvas width, channels]. One channel is grey.
 struct FrameAttrs : dmlc::Parameter<FrameAttrs> {
   List<Dim> resized, canvas, shape;
   int64_t filter = 1;

@@ -1,17 +1,5 @@
 #pragma once
-// Operators that the host program carries out.
-//
-//   guard()                    stops the run with a message unless a condition holds
-//   read_dims(x)               defines one symbol for each element of an integer or bool tensor; no results
-//   from_dims()                a small tensor whose elements are Dims (this one is a kernel)
-//   kernel(args) {body}        a fused group, which becomes one Halide pipeline
-//   if(c, args) {then} {else}  c is bool[]; both bodies take `args`. An axis on which the branches' results differ, or
-//                              whose size a branch defines, gets a fresh symbol.
-//   loop(trips, go, carried..., invariant...) {body}
-//       trips is i64[] and go is bool[]. The body takes (i: i64[], go, carried..., invariant...) and gives
-//       (go, carried..., scanned...). An axis of a carried value that changes between trips is a fresh symbol in the
-//       body's parameter and another in the loop's result. The results are the carried values, then each scanned value
-//       stacked on a new first axis, whose size is a fresh symbol.
+// Operators that the host program carries out, and `from_dims` and `kernel`, which it launches.
 
 #include "ir/builder.h"
 

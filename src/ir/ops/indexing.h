@@ -1,12 +1,6 @@
 #pragma once
 // Operators whose indices are data, as in ONNX. A negative index counts from the end. Kernels clamp indices, and the
 // functions below put a `check_indices` before them, which makes one out of range an error.
-//
-//   gather(x, indices)                      declared in movement.h
-//   gather_elements(x, indices)
-//   gather_nd(x, indices)                   `axis` is the number of batch axes
-//   scatter_elements(x, indices, updates)
-//   scatter_nd(x, indices, updates)         `axis` is 0
 
 #include "ir/builder.h"
 

@@ -1,12 +1,6 @@
 #pragma once
 // Matrix products, convolutions and pooling. Images are channels-last here: [N, spatial..., C]. Converters wrap them in
 // transposes, which the layout pass cancels. A bias is a separate `add`.
-//
-//   matmul(a, b)          [batch..., M, K] x [batch..., K, N]. Either b has rank 2, or the ranks are equal and each
-//                         batch axis has size 1 or the result's.
-//   conv(x, w)            w is [O, C / groups, kernel...], as in ONNX
-//   conv_transpose(x, w)  w is [C, O / groups, kernel...], as in ONNX
-//   pool(x)
 
 #include "ir/builder.h"
 

@@ -1,9 +1,5 @@
 #pragma once
 // Numerical algorithms that are a sequence of dependent steps, which the runtime carries out in float64.
-//
-//   fourier(x)       x is f64[outer, n, inner, 2], of complex numbers; the discrete Fourier transform along axis 1,
-//                    with no scaling
-//   determinant(x)   x is f64[batch..., n, n]
 
 #include "ir/builder.h"
 

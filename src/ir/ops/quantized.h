@@ -1,14 +1,5 @@
 #pragma once
 // Operators on 8-bit tensors, whose element q stands for (q - zero) * scale.
-//
-//   quantize(x, scale, zero)     round(x / scale) + zero, saturated to the type of zero (u8 or i8). Elementwise.
-//   dequantize(q, scale, zero)   (q - zero) * scale, as f32. Elementwise.
-//   integer_conv(x, w, zero)     conv(x - zero, w), as i32, with conv's attributes. Padding adds nothing to a sum.
-//   integer_matmul(x, w, zero)   matmul(x - zero, w), as i32
-//   integer_sum(x, zero)         The sum of x - zero, as i32, with reduce's attributes
-//
-// In the last three, x is u8 or i8, and zero has its type and rank 0. Weights have no zero point: they are i8, or i16
-// from -255 to 255 where subtracting theirs took them out of that range.
 
 #include "ir/builder.h"
 

@@ -4,8 +4,6 @@
 
 namespace kiln {
 
-/// `random()` gives f64 numbers that are uniform between 0 and 1, and never either. Every call draws new ones. Seeded
-/// calls draw the same series each time that the library is loaded.
 struct RandomAttrs : dmlc::Parameter<RandomAttrs> {
   List<Dim> shape;
   bool seeded = false;

@@ -1,11 +1,5 @@
 #pragma once
 // Operators that resample a tensor on a regular grid.
-//
-//   upsampling(x)                 x is [N, H, W, C], with one constant scale for H and W; nearest or bilinear
-//   resize(x, scale)              along one axis of any tensor; scale is a float of rank 0
-//   resize(x, scale, start, end)  for Coordinates::kCrop, with the region's bounds as fractions of the axis
-//
-// Every method is separable, so a resize of several axes is one `resize` after another.
 
 #include "ir/builder.h"
 

@@ -1,17 +1,5 @@
 #pragma once
-// Operators that read an image at positions given as data. Images are channels-last, and positions are in pixels, with
-// the centre of the first at 0.
-//
-//   sample(x, positions)   x is [N, spatial..., C] and positions [N, P, spatial rank], in the order of the axes;
-//                          gives [N, P, C]
-//   roi_align(x, images, corners, bins, counts)
-//       x is [N, H, W, C], and images is i64[R]. The others are [R, 2], with x before y: each region's first corner,
-//       the size of one of its bins, and how many samples a bin takes. Gives [R, height, width, C].
-//   roi_pool(x, images, rows, columns)
-//       As roi_align, with its attributes, but each bin is the maximum of whole pixels, or 0 if it has none. rows is
-//       i32[R, 2, height] and columns i32[R, 2, width]: where each bin starts, then where it ends.
-//   fold_patches(x)        x is [N, C, taps..., windows...]; adds each window back where a convolution would read it,
-//                          and gives [N, C, sizes...]
+// Operators that read a channels-last image at positions given as data.
 
 #include "ir/builder.h"
 #include "ir/ops/resize.h"

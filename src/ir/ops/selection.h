@@ -1,14 +1,6 @@
 #pragma once
 // Operators that search and sort, which the runtime carries out. NaN sorts after every number, and of equal elements
 // the earlier comes first.
-//
-//   nonzero(x)    the positions of a bool tensor's true elements, as i64[rank, found]
-//   top_k(x)      gives (values, positions) along an axis, best first
-//   unique(x)     for the distinct rows of a matrix, gives (each one's first position, each row's number among them,
-//                 each one's count)
-//   non_max_suppression(boxes, scores, limit, iou_threshold[, score_threshold])
-//                 boxes is f32[batch, n, 4], scores is f32[batch, classes, n] and the rest have rank 0; gives
-//                 i64[kept, 3], with the batch, class and box of each
 
 #include "ir/builder.h"
 

@@ -1,7 +1,5 @@
 #pragma once
 // Copies between the host's memory and a GPU's, which placement adds and the host program carries out.
-//
-//   to_gpu(x), to_host(x)   the same elements, in the other memory
 
 #include "ir/expr.h"
 
