@@ -139,6 +139,9 @@ def test_a_frame_goes_in_as_decoded(tmp_path: Path) -> None:
         ("RGBA", "alpha.webp", {"lossless": True}),
         ("RGB", "a.tif", {"compression": "tiff_lzw"}),
         ("RGBA", "alpha.tiff", {}),
+        ("RGB", "big.tiff", {"big_tiff": True}),
+        ("YCbCr", "luma.tiff", {"compression": "tiff_lzw"}),
+        ("RGB", "x=a.png", {}),
         ("CMYK", "cmyk.tiff", {}),
         ("L", "pages.tiff", {"save_all": True, "append_images": [Image.new("L", (3, 3))]}),
         ("P", "a.gif", {}),
@@ -146,7 +149,9 @@ def test_a_frame_goes_in_as_decoded(tmp_path: Path) -> None:
     ],
 )
 def test_kinds_of_picture(any_size: Path, tmp_path: Path, mode: str, name: str, options: dict[str, Any]) -> None:
-    path = saved(noise(21, 35).convert(mode) if mode in "1P" else noise(21, 35, mode), tmp_path / name, **options)
+    path = saved(
+        noise(21, 35).convert(mode) if mode in ("1", "P", "YCbCr") else noise(21, 35, mode), tmp_path / name, **options
+    )
     assert_within_a_level(model_input(any_size, path), Image.open(path).convert("RGB"))
 
 
@@ -172,6 +177,71 @@ def test_sixteen_bits_survive_a_resize(tmp_path: Path, name: str) -> None:
     got = model_input(library, saved(Image.fromarray(depth), tmp_path / name), "scale: 257")
     want = Image.fromarray(depth.astype(np.float32)).resize((8, 9), FILTERS["bilinear"])
     np.testing.assert_allclose(got[0, 0], np.asarray(want), atol=0.01)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("white", [1, 15, 100, 256, 1023, 16383])
+def test_netpbm_levels_end_where_the_header_says(any_size: Path, tmp_path: Path, channels: int, white: int) -> None:
+    levels = np.random.default_rng(0).integers(0, white + 1, (130, 140, channels)).astype(">u2" if white > 255 else "B")
+    header = f"P{5 if channels == 1 else 6}\n# 7 cameras\n140 130 #255\n{white}\n".encode()
+    (tmp_path / "a.pnm").write_bytes(header + levels.tobytes())
+    want = np.broadcast_to(levels / white * 255, (130, 140, 3))
+    np.testing.assert_allclose(model_input(any_size, tmp_path / "a.pnm")[0], want, rtol=1e-6)
+    (tmp_path / "a.pnm").write_bytes(header + b"\xff" * levels.nbytes)
+    assert f"gives {white} as the most" in run(any_size, tmp_path / "a.pnm", "scale: 1").stderr
+
+
+def write_tiff(path: Path, levels: Any, bits: int, tags: dict[int, int]) -> Path:
+    """Pillow writes few depths and colour spaces."""
+    height, width, channels = levels.shape
+    pixels = np.packbits((levels[..., None] >> np.arange(bits)[::-1] & 1).reshape(height, -1), axis=1).tobytes()
+    tags = tags | {256: width, 257: height, 258: bits, 273: 8, 277: channels, 279: len(pixels)}
+    entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in sorted(tags.items()))
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    path.write_bytes(b"II*\0" + struct.pack("<I", 8 + len(pixels)) + pixels + directory)
+    return path
+
+
+@pytest.mark.parametrize("photometric", [0, 1, 2])
+@pytest.mark.parametrize("bits", [3, 4, 6, 10, 12, 14])
+def test_tiff_of_any_depth(any_size: Path, tmp_path: Path, photometric: int, bits: int) -> None:
+    white = 2**bits - 1
+    levels = np.random.default_rng(0).integers(0, white + 1, (40, 50, 3 if photometric == 2 else 1))
+    got = model_input(any_size, write_tiff(tmp_path / "a.tif", levels, bits, {262: photometric}))
+    want = (levels if photometric else white - levels) / white * 255
+    np.testing.assert_allclose(got[0], np.broadcast_to(want, (40, 50, 3)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("masks", [(), (0xF800, 0x7E0, 0x1F)])
+def test_bmp_of_sixteen_bits_a_pixel(any_size: Path, tmp_path: Path, masks: tuple[int, ...]) -> None:
+    pixels, start = np.random.default_rng(0).integers(0, 1 << 16, (20, 20), "<u2"), 54 + 4 * len(masks)
+    fields = (start + 800, 0, start, 40, 20, 20, 1, 16, 3 if masks else 0, 800, 0, 0, 0, 0, *masks)
+    (tmp_path / "a.bmp").write_bytes(b"BM" + struct.pack(f"<6I2H{6 + len(masks)}I", *fields) + pixels.tobytes())
+    assert_within_a_level(model_input(any_size, tmp_path / "a.bmp"), Image.open(tmp_path / "a.bmp").convert("RGB"))
+
+
+@pytest.mark.parametrize(
+    ("channels", "tags", "name"),
+    [
+        (3, {262: 8}, "CIELab"),
+        (3, {262: 9}, "ICCLab"),
+        (1, {262: 32803}, "raw mosaic"),
+        (3, {262: 77}, "number 77"),
+        (6, {262: 5}, "other than CMYK"),
+        (4, {262: 5, 332: 2}, "other than CMYK"),
+        (3, {262: 2, 254: 1, 330: 8}, "preview"),
+    ],
+)
+def test_other_colour_spaces_are_refused_by_name(
+    any_size: Path, tmp_path: Path, channels: int, tags: dict[int, int], name: str
+) -> None:
+    result = run(any_size, write_tiff(tmp_path / "a.tif", np.full((4, 4, channels), 100), 8, tags), "scale: 1")
+    assert result.returncode == 1 and name in result.stderr
+
+
+def test_a_bigtiff_is_checked_too(any_size: Path, tmp_path: Path) -> None:
+    picture = saved(noise(4, 4, "LAB"), tmp_path / "a.tif", big_tiff=True)
+    assert "CIELab" in run(any_size, picture, "scale: 1").stderr
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])

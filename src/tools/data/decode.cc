@@ -4,6 +4,7 @@
 #include <endian.h>
 #include <magick/api.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -11,6 +12,8 @@
 
 #include "support/diagnostic.h"
 #include "support/lower_case.h"
+#include "tools/data/level_scale.h"
+#include "tools/data/tiff_tags.h"
 
 namespace kiln {
 namespace {
@@ -138,13 +141,26 @@ std::vector<Level> levels_of(const ::Image& image, StorageType type) {
   return levels;
 }
 
+/// Unset if the levels are bytes as they are.
+std::optional<LevelScales> scales_of(const ::Image& image, std::string_view format, std::string_view file) {
+  if (format == "BMP") return bmp_scales(file);
+  const int depth = std::clamp(static_cast<int>(image.depth), 1, 16);
+  if (format == "TIFF" ? 8 % depth == 0 : depth <= 8) return std::nullopt;
+  const LevelScale scale = format == "TIFF" ? LevelScale::of_depth(depth) : LevelScale{};
+  return LevelScales{scale, scale, scale};
+}
+
 }  // namespace
 
 Image decode_as(std::string_view format, std::string_view file) {
   static std::once_flag started;
   std::call_once(started, start_library);
-  Owned<::Image> image = read(format, file);
-  const bool is_deep = image->depth > 8;
+  if (format == "TIFF") check_tiff_colours(file);
+  const std::optional<FullRangeFile> widened = format == "PNM" ? with_full_range(file) : std::nullopt;
+  Owned<::Image> image = read(format, widened ? std::string_view(widened->file) : file);
+  const std::optional<LevelScales> scales = widened && widened->scale.white != UINT8_MAX
+                                                ? LevelScales{widened->scale, widened->scale, widened->scale}
+                                                : scales_of(*image, format, file);
   const int orientation = orientation_of(*image, format, file);
   if (KILN_MAGICK(TransformColorspace)(image.get(), RGBColorspace) == 0) throw std::bad_alloc();
   if (orientation > TopLeftOrientation && orientation <= LeftBottomOrientation) {
@@ -154,10 +170,10 @@ Image decode_as(std::string_view format, std::string_view file) {
   }
 
   const ImageSize size{static_cast<int64_t>(image->rows), static_cast<int64_t>(image->columns)};
-  if (!is_deep) return {size, levels_of<uint8_t>(*image, CharPixel)};
+  if (!scales) return {size, levels_of<uint8_t>(*image, CharPixel)};
   const std::vector<uint16_t> deep = levels_of<uint16_t>(*image, ShortPixel);
-  std::vector<float> levels(deep.begin(), deep.end());
-  for (float& level : levels) level /= UINT16_MAX / float{UINT8_MAX};
+  std::vector<float> levels(deep.size());
+  for (size_t i = 0; i < deep.size(); ++i) levels[i] = (*scales)[i % Image::kChannels].level(deep[i]);
   return {size, std::move(levels)};
 }
 

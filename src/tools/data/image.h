@@ -17,7 +17,7 @@ struct ImageSize {
 struct Image {
   static constexpr int kChannels = 3;
   ImageSize size;
-  /// From 0 to 255. Those of a file with more than 8 bits have fractions.
+  /// From 0 to 255. Those of a file of another depth than 8 bits may have fractions.
   std::variant<std::vector<uint8_t>, std::vector<float>> levels;
 };
 
@@ -33,5 +33,8 @@ bool has_image_extension(const std::filesystem::path& path);
 
 /// Whether the bytes start as those of a format that can be decoded.
 bool has_image_signature(std::string_view file);
+
+/// The same of a file, and strict enough for one that may be text.
+bool starts_as_image(const std::filesystem::path& path);
 
 }  // namespace kiln

@@ -20,6 +20,11 @@ bool has_array_extension(const fs::path& path) {
   return extension == ".npy" || extension == ".npz";
 }
 
+/// Downloads often have no extension, or a meaningless one. But "a.jpg.bak" and "a.jpg~" would count a picture twice.
+bool is_unnamed_picture(const fs::path& path) {
+  return !has_image_extension(path.stem()) && !path.native().ends_with('~') && starts_as_image(path);
+}
+
 /// Follows links, since data sets are often made of them, but enters no folder twice.
 void collect_files(const fs::path& folder, std::set<fs::path>& entered, std::vector<fs::path>& files) {
   std::error_code code;
@@ -34,7 +39,7 @@ void collect_files(const fs::path& folder, std::set<fs::path>& entered, std::vec
     if (path.filename().string().starts_with('.')) continue;
     if (fs::is_directory(path, code)) {
       collect_files(path, entered, files);
-    } else if (is_data_file(path)) {
+    } else if (is_data_file(path) || is_unnamed_picture(path)) {
       files.push_back(path);
     }
   }

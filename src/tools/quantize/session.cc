@@ -16,12 +16,11 @@ void settle_picture_size(const std::vector<fs::path>& files, const Preprocessing
   constexpr int64_t kMultiple = 32, kLongest = 640;
   if (fit.resize != Preprocessing::Resize::kNone || fit.canvas) return;
   for (const fs::path& file : files) {
-    if (!has_image_extension(file)) continue;
     ImageSize size;
     try {
       size = load_image(file).size;
     } catch (const Error&) {
-      continue;  // The reader names it.
+      continue;  // An array, or a picture that the reader will name.
     }
     const int64_t longest = std::max({size.height, size.width, kLongest});
     const auto settled = [&](int64_t side) {
