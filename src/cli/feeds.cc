@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 /// For a dynamic axis other than the batch. It suits image models that halve their input five times, and text models.
 constexpr int64_t kGuessedSize = 224;
 
-/// Names and paths may both hold "=", so the longest name that fits wins.
+/// Names and paths may both hold "=", so the longest name that fits wins, unless only the whole is a file.
 std::pair<const KilnPort*, fs::path> split_argument(const Model& model, const std::string& argument) {
   const auto inputs = ports(model.info().inputs);
   const KilnPort* named = nullptr;
@@ -25,10 +25,16 @@ std::pair<const KilnPort*, fs::path> split_argument(const Model& model, const st
     const bool is_longer = named == nullptr || std::strlen(port.name) > std::strlen(named->name);
     if (is_longer && argument.starts_with(std::string(port.name) + "=")) named = &port;
   }
-  if (named != nullptr) return {named, argument.substr(std::strlen(named->name) + 1)};
+  std::error_code ignored;
+  const bool is_file = fs::exists(argument, ignored);
+  if (named != nullptr) {
+    const fs::path file = argument.substr(std::strlen(named->name) + 1);
+    if (!is_file || fs::exists(file, ignored)) return {named, file};
+  }
 
   const size_t equals = argument.find('=');
-  if (equals != std::string::npos) return {&model.input(argument.substr(0, equals)), argument.substr(equals + 1)};
+  if (equals != std::string::npos && !is_file)
+    return {&model.input(argument.substr(0, equals)), argument.substr(equals + 1)};
   if (inputs.size() == 1) return {&inputs.front(), argument};
   throw error("the model has {} inputs, and {} is not said to be for any", inputs.size(), quote(argument))
       .help("write --input NAME=FILE; `kiln inspect` lists the names");

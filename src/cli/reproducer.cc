@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 
 /// Holds the command that shows the fault again, and so marks the folder as ours.
 constexpr const char* kNote = "reproduce.txt";
+constexpr const char* kModel = "model.onnx";
 
 /// Relative to the folder, with each subfolder before what it holds.
 Paths entries_of(const fs::path& folder) {
@@ -35,7 +36,7 @@ bool is_free(const fs::path& folder, const Paths& inputs) try {
            std::ranges::none_of(inputs,
                                 [&](const auto& input) { return fs::equivalent(folder / entry, input, ignored); });
   };
-  return is_ours(folder / kNote, FileKind::kReproducerNote) && is_ours(folder / "model.onnx", FileKind::kModelPart) &&
+  return is_ours(folder / kNote, FileKind::kReproducerNote) && may_replace({folder / kModel, FileKind::kModelPart}) &&
          std::ranges::all_of(entries_of(folder), is_spare);
 } catch (const fs::filesystem_error&) {
   return false;
@@ -78,7 +79,8 @@ void publish_reproducer(const fs::path& draft, const fs::path& folder, const Pat
     if (fs::is_directory(draft / entry)) {
       fs::create_directory(folder / entry);
     } else {
-      write_file({folder / entry, FileKind::kAttachment}, {MappedFile(draft / entry).bytes()});
+      const FileKind kind = entry == kModel ? FileKind::kModelPart : FileKind::kAttachment;
+      write_file({folder / entry, kind}, {MappedFile(draft / entry).bytes()});
     }
   }
 } catch (const fs::filesystem_error& failure) {

@@ -25,10 +25,7 @@ bool may_be_earlier(const Result& result) try {
 }
 
 void set_aside(const fs::path& file) {
-  fs::path kept = file.string() + ".old";
-  for (int number = 2; fs::exists(fs::symlink_status(kept)); ++number)
-    kept = fmt::format("{}.old{}", file.string(), number);
-  fs::copy_file(file, kept);
+  const fs::path kept = keep_copy(file);
   fmt::print(stderr, "warning: {} may be yours and not an earlier output, so it is kept as {}\n", quote(file.string()),
              quote(kept.string()));
 }

@@ -4,6 +4,7 @@
 #include "driver/errors.h"
 #include "entry/compilation.h"
 #include "entry/input_files.h"
+#include "entry/seal.h"
 #include "support/lower_case.h"
 #include "support/output_file.h"
 #include "tools/report/offload.h"
@@ -39,7 +40,8 @@ void compile(const std::function<Modules(const Compilation&)>& import, const fs:
 
   // Both files are complete before either replaces an earlier one.
   OutputFile header(header_path(output), kDataPermissions);
-  const std::string declarations = header_text(spec);
+  std::string declarations = header_text(spec);
+  declarations += seal_for(FileKind::kHeader, {declarations});
   header.write(0, std::as_bytes(std::span(declarations)));
   build_library(spec, output);
   header.commit();

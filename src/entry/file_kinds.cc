@@ -34,10 +34,10 @@ constexpr FileFormat kFormats[] = {
      "give --detections another name, which ends in .json"},
     {"the output", "a NumPy array", ".npy ", R"([^]NUMPY[^]{4}\{'descr': .+\),   \})", "give --output another folder"},
     {"the output", "a NumPy array", ".npy ", "", "give --output another folder"},
-    // The field producer_name, which only ir_version comes before.
+    // The field producer_name, which only ir_version comes before. Only the seal tells a part from a quantized model.
     {"the part", "an ONNX model", ".onnx .pb ", R"(\x08[^]\x12\x0atensorkiln)",
      "give --extract another name, which ends in .onnx"},
-    {"the reproducer", "text", ".txt ", "kiln check ", "give --reproducer a folder that is new or empty"},
+    {"the reproducer", "text", ".txt ", R"(kiln check .*\n?$)", "give --reproducer a folder that is new or empty"},
     {"the data", "a model or its tensors", ".onnx .pb ", "", "choose another name"},
 };
 static_assert(std::size(kFormats) == static_cast<size_t>(FileKind::kAttachment) + 1);

@@ -5,6 +5,7 @@
 #include <span>
 #include <system_error>
 
+#include "entry/seal.h"
 #include "support/diagnostic.h"
 #include "support/output_file.h"
 
@@ -60,13 +61,32 @@ void check_not_foreign(const Destination& destination) {
   const auto& [path, kind] = destination;
   std::error_code ignored;
   if (format_of(kind).mark.empty() || !fs::exists(fs::symlink_status(path, ignored))) return;
-  if (fs::file_size(path, ignored) == 0 || is_ours(path, kind)) return;
-  throw cannot_write(destination, "it would replace a file that tensorkiln did not write for that purpose")
-      .help(remedy_for(destination))
-      .help("or move that file away");
+  if (fs::file_size(path, ignored) == 0 || may_replace(destination)) return;
+  const bool is_edited = is_ours(path, kind) && find_seal(path, kind) == Seal::kBroken;
+  Error fault =
+      cannot_write(destination, is_edited ? "it has been edited since tensorkiln wrote it"
+                                          : "it would replace a file that tensorkiln did not write for that purpose");
+  if (is_edited && kind == FileKind::kCalibration)
+    fault = std::move(fault).note("to quantize with its ranges, give it with --calibration");
+  throw std::move(fault).help(remedy_for(destination)).help("or move that file away");
 }
 
 }  // namespace
+
+bool may_replace(const Destination& destination) {
+  const auto& [path, kind] = destination;
+  if (!is_ours(path, kind)) return false;
+  const Seal seal = find_seal(path, kind);
+  return seal == Seal::kIntact || (seal == Seal::kAbsent && kind != FileKind::kModelPart);
+}
+
+fs::path keep_copy(const fs::path& file) {
+  fs::path kept = file.string() + ".old";
+  for (int number = 2; fs::exists(fs::symlink_status(kept)); ++number)
+    kept = fmt::format("{}.old{}", file.string(), number);
+  fs::copy_file(file, kept);
+  return kept;
+}
 
 void check_destinations(const std::vector<Destination>& destinations, const Paths& inputs) {
   std::map<fs::path, FileKind> taken;
@@ -92,6 +112,8 @@ void write_file(const Destination& destination, std::initializer_list<std::strin
     file.write(offset, std::as_bytes(std::span(part)));
     offset += std::ssize(part);
   }
+  const std::string seal = seal_for(destination.kind, parts);
+  file.write(offset, std::as_bytes(std::span(seal)));
   check_not_foreign(destination);  // Tuning may have taken hours since the first check.
   file.commit();
 }

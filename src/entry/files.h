@@ -22,11 +22,18 @@ struct Destination {
   FileKind kind;
 };
 
+/// Whether the file there is an earlier one of its kind, with no sign of having been edited.
+bool may_replace(const Destination& destination);
+
+/// Copies a file to a free name that ends in .old, .old2 or the like, and gives that name.
+std::filesystem::path keep_copy(const std::filesystem::path& file);
+
 /// Throws an Error unless each can be written, under a name that suits its format, and replaces neither one of
-/// `inputs`, nor another of them, nor, if its kind has a mark, a file without that mark.
+/// `inputs`, nor another of them, nor, if its kind has a mark, a file that may_replace denies.
 void check_destinations(const std::vector<Destination>& destinations, const Paths& inputs);
 
-/// Writes `parts` end to end. An earlier file is replaced only by a complete one, and only if it still may be.
+/// Writes `parts`, and the kind's seal. An earlier file is replaced only by a complete one, and only if it still may
+/// be.
 void write_file(const Destination& destination, std::initializer_list<std::string_view> parts);
 
 }  // namespace kiln

@@ -117,6 +117,31 @@ def test_classes_come_from_numbers_names_or_a_list(tmp_path: Path) -> None:
     assert "not the model's 12 classes" in refusal(model, *class_folders(tmp_path / "few", list("aabbccddeeff")))
 
 
+def test_lists_with_row_numbers_repeats_or_gaps(tmp_path: Path) -> None:
+    model, path = lookup_model(tmp_path / "model.onnx", scores=SCORES), tmp_path / "list.csv"
+    arguments = [model, *class_folders(tmp_path, list("abcdefghijkl")), "--labels", path]
+    rows = [f"{level},{level}.png,{label}\n" for level, label in enumerate(LABELS)]
+    path.write_text("".join([",file,label\n", *rows, rows[3]]))
+    found = report(*arguments)
+    assert (found["samples"], found["models"][0]["top1"]) == (25, top(SCORES, 1))
+    path.write_text("".join([*rows, "25,./3.png,4\n"]))
+    assert '"3.png" is listed more than once' in refusal(*arguments)
+    path.write_text("".join(rows[1:]))
+    assert "data/a/0.png" in kiln_eval(*arguments).stderr
+
+
+def test_a_picture_needs_no_extension(tmp_path: Path) -> None:
+    arguments = class_folders(tmp_path, list("abcdefghijkl"))
+    data = tmp_path / "data"
+    (data / "a/0.png").rename(data / "a/download")
+    (data / "b/1.png").rename(data / "b/shot.2024")
+    (data / "c/2.png.bak").write_bytes((data / "c/2.png").read_bytes())
+    (data / "makes.txt").write_text("BMW\n")
+    (data / "README").write_text("P5 and P6 are the cameras.\n")
+    found = report(lookup_model(tmp_path / "model.onnx", scores=SCORES), *arguments)
+    assert (found["samples"], found["skipped"], found["models"][0]["top1"]) == (25, [], top(SCORES, 1))
+
+
 def test_an_array_of_labels(tmp_path: Path) -> None:
     digits = ROOT / "scripts/digits"
     arguments: list[str | Path] = [digits / "model.onnx", "--data", digits / "images.npy"]
@@ -124,6 +149,7 @@ def test_an_array_of_labels(tmp_path: Path) -> None:
     np.save(tmp_path / "short.npy", np.arange(3))
     assert "there are 3 labels" in refusal(*arguments, "--labels", tmp_path / "short.npy")
     assert "no second model" in refusal(*arguments)
+    assert "no picture is given" in refusal(*arguments, "--labels", digits / "labels.npy", "--preprocess", "unit")
 
 
 class Scene:

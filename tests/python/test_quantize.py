@@ -460,11 +460,24 @@ def test_samples_that_would_ruin_the_rest_are_named(tmp_path: Path, rows: list[i
     assert not job.output.exists()
 
 
-def test_a_minority_that_is_lost_shows_in_the_report(tmp_path: Path) -> None:
+@pytest.mark.parametrize("clean", [40, 200])
+def test_a_majority_cannot_ruin_the_rest_either(tmp_path: Path, clean: int) -> None:
     x = normal(500, 16)
-    x[100:, 3] = -9999
-    cost = Job(tmp_path, make_model(LINEAR, {"w": (16, 4)}), {"x": x}).quantize()["cost"]
+    x[clean:, 3] = -9999
+    job = Job(tmp_path, make_model(LINEAR, {"w": (16, 4)}), {"x": x})
+    assert f"-9999 for row {clean} of" in job.call(status=1).stderr
+    assert not job.output.exists()
+
+
+def test_lost_samples_show_in_the_error_though_each_batch_has_large_ones(tmp_path: Path) -> None:
+    x = normal(500, 16)
+    x[np.arange(500) % 5 < 3, 3] = -9999
+    result = Job(tmp_path, make_model(LINEAR.replace("[n,", "[10,"), {"w": (16, 4)}), {"x": x}).call("--json")
+    cost = json.loads(result.stdout)["cost"]
+    assert cost["lost_percent"] == pytest.approx(40, abs=2)
+    assert cost["outputs"][0]["error_percent"] == pytest.approx(40, abs=4)
     assert cost["typical_error_percent"] < 3 < 50 < cost["tail_error_percent"]
+    assert "unfit for use" in result.stderr
 
 
 def test_real_outliers_can_be_clamped(tmp_path: Path) -> None:

@@ -1,5 +1,6 @@
 """No command loses a file of the user's, or writes one whose name promises another format."""
 
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx.numpy_helper import to_array
 from PIL import Image
 
 import tensorkiln
@@ -77,6 +79,57 @@ def test_a_side_file_replaces_only_its_like_and_keeps_its_mode(line: str, name: 
     for _ in range(2):
         run(*line.split())
     assert Path(name).stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "old", "new"),
+    [
+        (COMPILE, "net.h", " */\n#ifndef", " */\n#define MINE 1\n#ifndef"),
+        (f"{TUNE} net.jsonl", "net.svg", "</svg>", "<text>Mine</text></svg>"),
+        ("inspect net.onnx --html index.html", "index.html", "</title>", "</title><!-- Mine -->"),
+        ("quantize net.onnx --data x.npy -o q.onnx", "q.calibration.json", '"mse":[', '"mse":[-1,2],"was":['),
+    ],
+)
+def test_an_edited_side_file_is_not_replaced(line: str, name: str, old: str, new: str) -> None:
+    run(*line.split())
+    text = Path(name).read_text()
+    for edited in (text + "\n", text.replace(old, new, 1)):
+        Path(name).write_text(edited)
+        assert "has been edited" in refusal(line)
+
+
+def test_an_edited_calibration_serves_and_one_without_a_seal_is_kept() -> None:
+    line, path = "quantize net.onnx --data x.npy -o q.onnx", Path("q.calibration.json")
+    run(*line.split())
+    calibration = json.loads(path.read_text())
+    calibration["ranges"]["h"]["mse"] = [0, 255]
+    path.write_text(json.dumps(calibration))
+    run(*line.split(), "--calibration", path)
+    assert [to_array(t) for t in onnx.load("q.onnx").graph.initializer if t.name == "h_scale"] == [1]
+    del calibration["seal"]
+    path.write_text(json.dumps(calibration))
+    assert "q.calibration.json.old" in run(*line.split()).stderr
+    assert json.loads(Path("q.calibration.json.old").read_text()) == calibration
+    assert run(*line.split()).stderr == ""
+
+
+def test_a_part_replaces_neither_a_quantized_model_nor_an_edited_part() -> None:
+    run("inspect", "net.onnx", "--extract", "part.onnx")
+    run("quantize", "part.onnx", "--data", "x.npy", "-o", "q.onnx")
+    assert "did not write for that purpose" in refusal("inspect net.onnx --extract q.onnx")
+    part = onnx.load("part.onnx")
+    onnx.checker.check_model(part)
+    part.graph.node[0].name = "mine"
+    onnx.save(part, "part.onnx")
+    assert "has been edited" in refusal("inspect net.onnx --extract part.onnx")
+
+
+@pytest.mark.parametrize("line", ["run ready.so", "check net.onnx"])
+def test_an_input_file_may_have_an_equals_sign(line: str) -> None:
+    for name in ("lr=3.npy", "x=3.npy"):
+        shutil.copy("x.npy", name)
+        run(*line.split(), "--input", name)
+    assert "also an input" in refusal("compile net.onnx --verify --input lr=3.npy -o lr=3.npy")
 
 
 def test_the_python_package_spares_a_header_too() -> None:
@@ -171,6 +224,12 @@ def test_a_reproducer_replaces_only_an_untouched_reproducer() -> None:
     Path("model-reproducer/model.onnx").chmod(0o600)
     assert folder() == "model-reproducer"
     assert Path("model-reproducer/model.onnx").stat().st_mode & 0o777 == 0o600
+    for name in ("model.onnx", "reproduce.txt"):
+        path = Path("model-reproducer", name)
+        written = path.read_bytes()
+        path.write_bytes(written + b"\x32\x04mine")
+        assert "would replace other files" in refusal("check model.onnx --reproducer model-reproducer")
+        path.write_bytes(written)
     assert folder("--data", "model-reproducer/test_data_set_0") == "model-reproducer-2"
     Path("model-reproducer/test_data_set_0/notes.txt").write_text("mine")
     assert "would replace other files" in refusal("check model.onnx --reproducer model-reproducer")

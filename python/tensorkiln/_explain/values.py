@@ -1,5 +1,6 @@
 """Inputs and expected outputs: read from files, made up, or saved in the layout of ONNX's tests."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -66,8 +67,10 @@ def read_named(arguments: Sequence[str], ports: Sequence[Port], side: str) -> di
     """Each argument is NAME=FILE, or FILE if there is one port. Both may hold "=", so the longest name wins."""
     values: dict[str, Any] = {}
     for argument in arguments:
+        is_file = os.path.exists(argument)
         named = [port for port in ports if argument.startswith(port.name + "=")]
-        if not named and (len(ports) != 1 or "=" in argument):
+        named = [port for port in named if not is_file or os.path.exists(argument[len(port.name) + 1 :])]
+        if not named and (len(ports) != 1 or ("=" in argument and not is_file)):
             raise Error(
                 f"{quote(argument)} does not name an {side} of the model"
                 f"\n  help: write NAME=FILE, with a name from {listed(port.name for port in ports)}"

@@ -46,6 +46,7 @@ void print_cost(const quantize::Cost& cost) {
   if (cost.agreement) fmt::print("  top-1 agreement: {:.2f}%\n", *cost.agreement);
   for (const auto& [name, error] : cost.outputs) fmt::print("  error of {}: {:.3g}%\n", printable(name), error);
   fmt::print("  error of a typical sample: {:.3g}%, and of one in ten: {:.3g}%\n", cost.typical_error, cost.tail_error);
+  if (cost.lost > 0) fmt::print("  samples lost, with an error of over 50%: {:.3g}%\n", cost.lost);
 }
 
 void print_report(const Report& report, const QuantizeArguments& arguments) {
@@ -84,6 +85,7 @@ Json cost_json(const quantize::Cost& cost) {
           {"outputs", outputs},
           {"typical_error_percent", cost.typical_error},
           {"tail_error_percent", cost.tail_error},
+          {"lost_percent", cost.lost},
           {"drop", cost.drop()}};
 }
 

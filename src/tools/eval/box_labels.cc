@@ -105,7 +105,7 @@ BoxLabels BoxLabels::read_coco(const fs::path& path, const Files& files, std::ve
   }
   const TruthsById truths = read_annotations(coco, labels.categories_, path, warnings);
   const json& images = coco.at("images");
-  FileIndex index;
+  FileIndex index(path);
   for (size_t i = 0; i < images.size(); ++i) index.add(images.at(i).at("file_name").get<std::string>(), i);
   for (const fs::path& file : files) {
     const std::optional<size_t> found = index.find(file);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "support/diagnostic.h"
 #include "support/lower_case.h"
@@ -35,7 +36,13 @@ std::vector<int64_t> read_label_array(const fs::path& path) {
   return labels;
 }
 
-/// As spreadsheets save a table, too: with a heading, quotes, semicolons and empty cells.
+bool starts_with_number_cell(const std::string& text) {
+  const size_t end = text.find_first_not_of("0123456789\"");
+  return end != 0 && end != text.npos && text.find_first_of(",;\t") == end;
+}
+
+/// As spreadsheets save a table, too: with a heading, quotes, semicolons and empty cells. And as pandas
+/// does, with the rows' numbers in front.
 std::map<fs::path, int64_t> read_label_list(const fs::path& path, const Files& files) {
   constexpr std::string_view kAround = " \t,;\"";
   const auto trimmed = [&](std::string text) {
@@ -48,13 +55,17 @@ std::map<fs::path, int64_t> read_label_list(const fs::path& path, const Files& f
         .at(fmt::format("{}, line {}", path.string(), i + 1))
         .help("for a list of class names use --classes, and for YOLO labels give their folder");
   };
-  FileIndex index;
+  FileIndex index(path);
+  std::set<fs::path> file_names;
+  for (const fs::path& file : files) file_names.insert(file.filename());
   bool has_entries = false;
   for (size_t i = 0; i < lines.size(); ++i) {
     const std::string line = trimmed(lines[i]);
     if (line.empty()) continue;
     const size_t gap = line.find_last_of(kAround);
-    const std::string name = trimmed(line.substr(0, gap));
+    std::string name = trimmed(line.substr(0, gap));
+    while (starts_with_number_cell(name) && !file_names.contains(name))
+      name = trimmed(name.substr(name.find_first_of(kAround)));
     const std::optional<int64_t> label = gap == line.npos ? std::nullopt : to_index(line.substr(gap + 1));
     const bool names_data = is_data_file(name);
     if (!label && (has_entries || names_data)) throw not_an_entry(i);

@@ -53,15 +53,20 @@ struct Evaluation::State {
     } else {
       class_labels = ClassLabels::read(path, files);
     }
-    const size_t unlabelled = std::erase_if(files, [&](const fs::path& file) {
+    const auto is_unlabelled = [&](const fs::path& file) {
       return !(box_labels ? box_labels->covers(file) : class_labels->covers(file));
-    });
+    };
+    const auto first = std::ranges::find_if(files, is_unlabelled);
+    const std::string example = first == files.end() ? "" : quote(first->string());
+    const size_t unlabelled = std::erase_if(files, is_unlabelled);
     if (files.empty()) {
       throw error("{} names none of the {} files in {}", quote(path.string()), unlabelled, quote(options.data.string()))
           .help("check that they are this data's labels");
     }
-    if (unlabelled > 0)
-      report.warnings.push_back(fmt::format("{} files are left out, since the labels do not name them", unlabelled));
+    if (unlabelled > 0) {
+      report.warnings.push_back(
+          fmt::format("{} files are left out, since the labels do not name them, such as {}", unlabelled, example));
+    }
   }
 
   /// Empty unless every model has the outputs of a detector.
@@ -179,6 +184,10 @@ Report Evaluation::run(const std::vector<Subject>& subjects) {
     throw error("{} has its preprocessing built in", quote(subjects.front().name)).help("leave --preprocess out");
   }
   SampleReader reader(state_->files, inputs, options.preprocess);
+  if (options.preprocess && !reader.preprocessing()) {
+    throw error("no picture is given for {} to apply to", quote(options.preprocess->source))
+        .help("leave --preprocess out: arrays are taken as they are");
+  }
   if (reader.preprocessing())
     report.preprocessing = inputs[0].is_frame ? "built in" : to_string(*reader.preprocessing());
   while (const std::optional<Batch> batch = reader.next()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <set>
 #include <sstream>
 #include <system_error>
 
@@ -93,15 +94,21 @@ void FileIndex::add(std::string name, size_t entry) {
 
 std::optional<size_t> FileIndex::find(const fs::path& file) const {
   const fs::path path = fs::absolute(file).lexically_normal();
-  std::optional<size_t> best;
+  std::set<std::pair<fs::path, size_t>> best;
   int64_t longest = 0;
   for (auto [next, end] = by_file_name_.equal_range(file.filename().string()); next != end; ++next) {
     const int64_t length = shared_tail(next->second.first, path);
-    if (length == longest) best.reset();  // Two entries suit it equally well.
-    if (length > longest) best = next->second.second;
+    if (length > longest) best.clear();
     longest = std::max(longest, length);
+    if (length == longest) best.insert(next->second);
   }
-  return best;
+  if (best.size() > 1 && best.begin()->first == best.rbegin()->first) {
+    throw error("{} is listed more than once, with different labels", quote(best.begin()->first.string()))
+        .at(list_.string())
+        .help("keep one entry for each file");
+  }
+  // Several that suit it equally well are of files in other folders.
+  return best.size() == 1 ? std::optional(best.begin()->second) : std::nullopt;
 }
 
 }  // namespace kiln::eval

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace kiln::eval {
@@ -44,10 +45,14 @@ class ClassNames {
 /// Finds what a list says of a data file, whether it names the file by its path from any folder or by its name alone.
 class FileIndex {
  public:
+  explicit FileIndex(std::filesystem::path list) : list_(std::move(list)) {}
+
   void add(std::string name, size_t entry);
+  /// Throws an Error if the list has two different entries under the name that suits the file best.
   [[nodiscard]] std::optional<size_t> find(const std::filesystem::path& file) const;
 
  private:
+  std::filesystem::path list_;
   std::multimap<std::string, std::pair<std::filesystem::path, size_t>> by_file_name_;
 };
 

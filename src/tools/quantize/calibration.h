@@ -37,6 +37,7 @@ struct Calibration {
 /// Runs the float model on the data. `plan` must exclude nothing, and `reference` observe its quantized tensors.
 Calibration calibrate(Session& session, Reference& reference, const Plan& plan);
 
+/// Leaves the object open, for the seal that write_file adds.
 std::string calibration_text(const Calibration& calibration);
 
 /// Throws an Error unless the file is for these layers, and has all that `plan` needs.

@@ -89,9 +89,7 @@ std::string calibration_text(const Calibration& calibration) {
   }},
   "inputs": {{
     {}
-  }}
-}}
-)",
+  }})",
                      kFormat, kVersion, calibration.model, calibration.samples, text_of(calibration.preprocessing),
                      calibration.percentile, fmt::join(ranges, ",\n    "), fmt::join(inputs, ",\n    "));
 }

@@ -7,6 +7,8 @@ namespace {
 
 /// The errors of layers differ by orders of magnitude, so a few samples rank them.
 constexpr int kSensitivitySamples = 8;
+/// The error, in percent, above which a sample is lost.
+constexpr double kLost = 50;
 
 double percent(double noise, double signal) {
   return noise == 0 ? 0 : 100 * std::sqrt(noise / (signal > 0 ? signal : noise));
@@ -15,25 +17,21 @@ double percent(double noise, double signal) {
 /// Sums up the differences between two models' outputs.
 class Tally {
  public:
-  explicit Tally(size_t outputs) : signal_(outputs), noise_(outputs) {}
+  explicit Tally(size_t outputs) : signal_(outputs), noise_(outputs), losses_(outputs) {}
 
   void add(const std::vector<DLTensor>& wanted, const std::vector<DLTensor>& got, const Batch& batch) {
-    double worst = 0;
+    std::vector<double> worst(batch.samples.size());
     for (size_t i = 0; i < signal_.size(); ++i) {
-      double signal = 0, noise = 0;
       const std::span<const float> reference = floats_of(wanted[i]), values = floats_of(got[i]);
-      for (size_t at = 0; at < reference.size(); ++at) {
-        if (!std::isfinite(reference[at])) continue;
-        // A value that is lost counts as wholly wrong.
-        const double difference = reference[at] - (at < values.size() && std::isfinite(values[at]) ? values[at] : 0.0);
-        signal += double{reference[at]} * reference[at];
-        noise += difference * difference;
+      // An output without the batch's axis counts for each of its samples.
+      const bool has_rows = wanted[i].ndim > 0 && wanted[i].shape[0] == batch.rows;
+      const size_t size = reference.size() / (has_rows ? batch.rows : 1);
+      for (size_t row = 0; row < worst.size(); ++row) {
+        const double error = add_sample(i, reference, values, has_rows ? row * size : 0, size);
+        worst[row] = std::max(worst[row], error);
       }
-      signal_[i] += signal;
-      noise_[i] += noise;
-      worst = std::max(worst, percent(noise, signal));
     }
-    run_errors_.push_back(worst);
+    sample_errors_.insert(sample_errors_.end(), worst.begin(), worst.end());
     is_classifier_ &=
         wanted.size() == 1 && holds_scores(wanted[0]) && floats_of(wanted[0]).size() == floats_of(got[0]).size();
     if (!is_classifier_) return;
@@ -51,8 +49,11 @@ class Tally {
 
   [[nodiscard]] Cost cost(const std::vector<std::string>& names, int samples) const {
     Cost result{samples};
-    for (size_t i = 0; i < names.size(); ++i) result.outputs.push_back({names[i], percent(noise_[i], signal_[i])});
-    std::vector<double> errors = run_errors_;
+    std::vector<double> errors = sample_errors_;
+    const auto count = static_cast<double>(std::max<size_t>(errors.size(), 1));
+    for (size_t i = 0; i < names.size(); ++i)
+      result.outputs.push_back({names[i], std::max(percent(noise_[i], signal_[i]), losses_[i] / count)});
+    result.lost = 100 * static_cast<double>(std::ranges::count_if(errors, [](double e) { return e > kLost; })) / count;
     std::ranges::sort(errors);
     if (!errors.empty()) {
       result.typical_error = errors[errors.size() / 2];
@@ -63,13 +64,31 @@ class Tally {
   }
 
  private:
+  /// Gives the error of `size` values from `first` on.
+  double add_sample(size_t output, std::span<const float> reference, std::span<const float> values, size_t first,
+                    size_t size) {
+    double signal = 0, noise = 0;
+    for (size_t at = first; at < first + size; ++at) {
+      if (!std::isfinite(reference[at])) continue;
+      // A value that is missing counts as wholly wrong.
+      const double difference = reference[at] - (at < values.size() && std::isfinite(values[at]) ? values[at] : 0.0);
+      signal += double{reference[at]} * reference[at];
+      noise += difference * difference;
+    }
+    signal_[output] += signal;
+    noise_[output] += noise;
+    const double error = percent(noise, signal);
+    if (error > kLost) losses_[output] += std::min(error, 100.0);
+    return error;
+  }
+
   /// [batch, classes], perhaps with further axes of 1.
   static bool holds_scores(const DLTensor& tensor) {
     return tensor.ndim >= 2 && tensor.shape[1] > 1 &&
            std::ssize(floats_of(tensor)) == tensor.shape[0] * tensor.shape[1];
   }
 
-  std::vector<double> signal_, noise_, run_errors_;
+  std::vector<double> signal_, noise_, losses_, sample_errors_;
   bool is_classifier_ = true;
   int64_t rows_ = 0, agreed_ = 0;
 };

@@ -35,23 +35,26 @@ void Peaks::add(Range extremes, const Batch& batch) {
 std::optional<Outliers> Peaks::outliers() const {
   int64_t below = 0;
   float usual = 0;
+  std::optional<Outliers> found;
   for (const auto& [exponent, octave] : octaves_) {
-    if (2 * below >= runs_ && octave.least > kGap * usual)
-      return Outliers{runs_ - below, runs_, usual, extreme_, place_};
+    if (below > 0 && octave.least > kGap * usual) found = Outliers{runs_ - below, runs_, usual, extreme_, place_};
+    if (found && found->are_few()) break;
     below += octave.count;
     usual = octave.most;
   }
-  return std::nullopt;
+  return found;
 }
 
-Error outlier_error(const Outliers& outliers, const std::string& tensor, double typical_error) {
+Error outlier_error(const Outliers& outliers, const std::string& tensor, const Cost& cost) {
   return error("outliers in {} of {} runs stretch the range of {} until the rest are lost in rounding", outliers.count,
                outliers.runs, quote(tensor))
       .note(fmt::format("it reaches {:.6g} for {}, and the others stay within {:.3g}", outliers.extreme, outliers.place,
                         outliers.usual))
-      .note(fmt::format("a typical sample would have an error of {:.3g}%", typical_error))
+      .note(fmt::format("{:.3g}% of the samples would be lost, and a typical one would have an error of {:.3g}%",
+                        cost.lost, cost.typical_error))
       .help("correct or remove those samples, if such values stand for missing ones or are on another scale")
-      .help("or if they are real, clamp them with --percentile, or keep layers in float with --exclude");
+      .help(fmt::format("or if they are real, {}keep layers in float with --exclude",
+                        outliers.are_few() ? "clamp them with --percentile, or " : ""));
 }
 
 }  // namespace kiln::quantize

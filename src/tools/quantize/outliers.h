@@ -8,10 +8,11 @@
 #include "kiln/error.h"
 #include "tools/data/samples.h"
 #include "tools/quantize/histogram.h"
+#include "tools/quantize/quantize.h"
 
 namespace kiln::quantize {
 
-/// A minority of the runs, with a wide gap between their largest magnitudes in a tensor and those of all others.
+/// Some of the runs, with a wide gap between their largest magnitudes in a tensor and those of all others.
 struct Outliers {
   int64_t count = 0, runs = 0;
   /// The largest magnitude of the others, and the most extreme value of all.
@@ -19,6 +20,7 @@ struct Outliers {
   /// The run that has that value.
   std::string place;
 
+  [[nodiscard]] bool are_few() const { return 2 * count <= runs; }
   /// Whether a range of this width is far more than the others need.
   [[nodiscard]] bool stretch(float width) const;
 };
@@ -27,6 +29,7 @@ struct Outliers {
 class Peaks {
  public:
   void add(Range extremes, const Batch& batch);
+  /// Those above the first gap past the median, or failing that above the last one before it.
   [[nodiscard]] std::optional<Outliers> outliers() const;
 
  private:
@@ -42,7 +45,6 @@ class Peaks {
   std::string place_;
 };
 
-/// `typical_error` is as in Cost.
-Error outlier_error(const Outliers& outliers, const std::string& tensor, double typical_error);
+Error outlier_error(const Outliers& outliers, const std::string& tensor, const Cost& cost);
 
 }  // namespace kiln::quantize

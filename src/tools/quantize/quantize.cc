@@ -2,6 +2,7 @@
 
 #include "driver/errors.h"
 #include "entry/input_files.h"
+#include "entry/seal.h"
 #include "support/diagnostic.h"
 #include "tools/quantize/comparable.h"
 #include "tools/quantize/measure.h"
@@ -12,6 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using Exclusions = std::map<int, std::string>;
+
+/// In percent: of an error, a drop, or the samples that are lost.
+constexpr double kHarmful = 5;
 
 fs::path calibration_path(const Options& options) {
   return options.calibration.empty() ? fs::path(options.output).replace_extension(".calibration.json")
@@ -125,16 +129,28 @@ Recipe meet_target(Session& session, Meter& meter, const Calibration& calibratio
 
 /// Samples that dwarf the rest stretch the ranges, and also hide the harm in the error of all samples together.
 void refuse_if_ruined(const Session& session, const Calibration& calibration, const Recipe& recipe, const Cost& cost) {
-  constexpr double kHarmful = 5;
-  if (std::max(cost.typical_error, cost.drop()) <= kHarmful) return;
   for (const std::vector<std::string>& reads : session.graph.reads) {
     for (const std::string& name : reads) {
       const auto found = calibration.outliers.find(name);
       if (found == calibration.outliers.end() || !recipe.scales.contains(name)) continue;
-      if (found->second.stretch(recipe.scales.at(name).step * UINT8_MAX))
-        throw outlier_error(found->second, name, cost.typical_error);
+      const Outliers& outliers = found->second;
+      // Where they are the majority, the typical sample is one of them, and a drop may have any cause.
+      const double others = 100 - 100 * static_cast<double>(outliers.count) / static_cast<double>(outliers.runs);
+      const double harm =
+          outliers.are_few() ? std::max({cost.typical_error, cost.drop(), cost.lost}) : std::min(cost.lost, others);
+      if (harm > kHarmful && outliers.stretch(recipe.scales.at(name).step * UINT8_MAX))
+        throw outlier_error(outliers, name, cost);
     }
   }
+}
+
+void warn_of_harm(Report& report, const Cost& cost) {
+  constexpr double kLargeDrop = 25;
+  if (cost.lost <= kHarmful && cost.drop() <= kLargeDrop) return;
+  const std::string harm = cost.lost > kHarmful ? fmt::format("{:.3g}% of the samples are lost in rounding", cost.lost)
+                                                : fmt::format("the drop is {:.3g}%", cost.drop());
+  report.warnings.push_back("the model may be unfit for use: " + harm +
+                            "; look in the data for values such as -9999, or keep layers in float with --max-error");
 }
 
 void warn_of_unmeasured_layers(Session& session, const Recipe& recipe, const std::vector<std::string>& compared) {
@@ -157,6 +173,15 @@ void describe(Session& session, const Recipe& recipe) {
   report.in_float = recipe.plan.in_float;
   report.opset_before = session.graph.opset;
   report.opset_after = default_opset(session.graph.file->proto());
+}
+
+void write_calibration(Report& report, const Calibration& calibration) {
+  const Destination file{report.calibration, FileKind::kCalibration};
+  if (is_ours(file.path, file.kind) && find_seal(file.path, file.kind) == Seal::kAbsent) {
+    report.warnings.push_back(fmt::format("{} has no seal and may have been edited, so it is kept as {}",
+                                          quote(file.path.string()), quote(keep_copy(file.path).string())));
+  }
+  write_file(file, {calibration_text(calibration)});
 }
 
 }  // namespace
@@ -185,12 +210,12 @@ Report quantize_model(const Options& options) try {
     if (!meets_targets(*session.report.cost, options))
       recipe = meet_target(session, meter, calibration, excluded, ranking);
     refuse_if_ruined(session, calibration, recipe, *session.report.cost);
+    warn_of_harm(session.report, *session.report.cost);
     warn_of_unmeasured_layers(session, recipe, reference->compared());
   }
   describe(session, recipe);
   const std::string model = write_qdq_model(session.graph, session.layers, recipe);
-  if (options.calibration.empty())
-    write_file({session.report.calibration, FileKind::kCalibration}, {calibration_text(calibration)});
+  if (options.calibration.empty()) write_calibration(session.report, calibration);
   write_file({options.output, FileKind::kQuantizedModel}, {model});
   return std::move(session.report);
 } catch (...) {

@@ -48,7 +48,8 @@ struct Options {
 struct Cost {
   struct Output {
     std::string name;
-    /// The root mean square of the difference over that of the float values, in percent.
+    /// The root mean square of the difference over that of the float values, in percent. Or, if that is more,
+    /// the mean error of a sample with only the lost ones counted, which large values elsewhere cannot hide.
     double error = 0;
   };
 
@@ -61,6 +62,8 @@ struct Cost {
   /// What the error of the worst output reaches in half of the samples, and in a tenth. A few samples with large values
   /// can decide the error of all together, but not these.
   double typical_error = 0, tail_error = 0;
+  /// The percentage of samples that are lost: an output of theirs has an error of over 50%.
+  double lost = 0;
 
   /// That of the worst output.
   [[nodiscard]] double error() const;
