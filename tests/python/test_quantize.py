@@ -420,6 +420,16 @@ def test_several_inputs_functions_and_computed_external_weights(tmp_path: Path) 
     assert (readers["b"], readers["b_dequantized"], readers["w"]) == (2, 1, 0), "the residual stream stays in float"
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_no_sample_of_a_damaged_archive_is_used(tmp_path: Path, save: Any) -> None:
+    job = Job(tmp_path, make_model(LINEAR, {"w": (16, 4)}))
+    save(path := job.data / "samples.npz", x=normal(4000, 16))
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    assert "damaged" in job.call(status=1).stderr
+
+
 def test_pictures_of_any_size_with_unreadable_ones_skipped(tmp_path: Path) -> None:
     job = Job(
         tmp_path, make_model("g (float[n, 3, h, w] x) => (float[n, 8, h, w] y) { y = Conv(x, k) }", {"k": (8, 3, 1, 1)})

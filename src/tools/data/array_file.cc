@@ -28,14 +28,26 @@ ArrayStream::Source file_source(const std::shared_ptr<const MappedFile>& file) {
   };
 }
 
+std::shared_ptr<zip_file_t> open_bytes(const std::shared_ptr<zip_t>& archive, int64_t index) {
+  zip_file_t* const opened = zip_fopen_index(archive.get(), index, 0);
+  if (opened == nullptr) throw damaged_archive();
+  return {opened, [archive](zip_file_t* file) { zip_fclose(file); }};
+}
+
+/// libzip compares the checksum only at a member's end, by when damaged samples would have been used.
+void verify(const std::shared_ptr<zip_file_t>& member) {
+  std::string block(kLongestHeader, '\0');
+  int64_t count = 1;
+  while (count > 0) count = zip_fread(member.get(), block.data(), block.size());
+  if (count < 0) throw damaged_archive();
+}
+
 ArrayStream open_member(const std::shared_ptr<zip_t>& archive, int64_t index) {
   zip_stat_t facts;
-  zip_file_t* const opened = zip_stat_index(archive.get(), index, ZIP_FL_ENC_RAW, &facts) == 0
-                                 ? zip_fopen_index(archive.get(), index, 0)
-                                 : nullptr;
-  if (opened == nullptr) throw damaged_archive();
-  const std::shared_ptr<zip_file_t> member(opened, [archive](zip_file_t* file) { zip_fclose(file); });
-  const auto source = [member](size_t count) {
+  if (zip_stat_index(archive.get(), index, ZIP_FL_ENC_RAW, &facts) != 0) throw damaged_archive();
+  const auto source = [=, member = open_bytes(archive, index), calls = 0](size_t count) mutable {
+    if (++calls == 2)
+      verify(open_bytes(archive, index));  // The first is for the header, which may be all that is wanted.
     constexpr size_t kBlock = 1 << 20;
     std::string taken;
     while (taken.size() < count) {

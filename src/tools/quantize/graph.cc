@@ -135,10 +135,14 @@ void refuse_if_quantized(const Graph& graph) {
   }
 }
 
-pb::ModelProto read_checked(const fs::path& path, const CompileOptions& options) {
-  const std::shared_ptr<const ModelFile> file = onnx_frontend::read_model(path);
-  import_open(*file, options);
-  return file->proto();
+Graph read_graph(const fs::path& path, const CompileOptions& options) {
+  std::shared_ptr<const ModelFile> file = onnx_frontend::read_model(path);
+  // Inlining assumes that the functions and their calls are valid.
+  if (file->proto().functions_size() > 0) import_open(*file, options);
+  pb::ModelProto model = file->proto();
+  file.reset();
+  inline_functions(model);
+  return analyse(std::move(model), path, options);
 }
 
 }  // namespace
@@ -155,10 +159,8 @@ int Graph::only_reader(const std::string& name) const {
 }
 
 Graph load_graph(const fs::path& path, const CompileOptions& options) {
-  pb::ModelProto model = read_checked(path, options);
-  inline_functions(model);
-  const int opset = default_opset(model);
-  Graph graph = analyse(std::move(model), path, options);
+  Graph graph = read_graph(path, options);
+  const int opset = default_opset(graph.file->proto());
   refuse_if_quantized(graph);
   if (opset < kPerChannelOpset) {
     pb::ModelProto upgraded = copy_model(graph);
