@@ -75,7 +75,6 @@ struct Kernel {
   std::function<KernelObject()> compile;
 };
 
-
 /// Whether the partition has given this `kernel` call to the target's GPU.
 bool runs_on_gpu(const Binding& call, const Target& target);
 

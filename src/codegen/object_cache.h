@@ -9,8 +9,8 @@
 
 namespace kiln {
 
-/// Compiled kernels on disk, one file for each symbol and build of the compiler. Processes may share a folder. A damaged
-/// or foreign entry is a miss, and a folder that cannot be written keeps nothing.
+/// Compiled kernels on disk, one file for each symbol and build of the compiler. Processes may share a folder. A
+/// damaged or foreign entry is a miss, and a folder that cannot be written keeps nothing.
 class ObjectCache {
  public:
   /// An empty path keeps nothing, and so does an empty `build`.

@@ -71,7 +71,8 @@ Notice next_notice(Relay& relay, int seconds) {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Connection>> connect_to_ray(std::vector<std::string> relay, const std::string& address, bool uses_gpu,
+std::vector<std::unique_ptr<Connection>> connect_to_ray(std::vector<std::string> relay, const std::string& address,
+                                                        bool uses_gpu,
                                                         const std::function<void(const std::string&)>& warn) {
   const int patience = timeout_seconds(kRayPatienceSeconds);
   relay.insert(relay.end(), {address, kBootstrapScript, std::to_string(patience), uses_gpu ? "gpu" : "cpu"});
@@ -95,7 +96,8 @@ std::vector<std::unique_ptr<Connection>> connect_to_ray(std::vector<std::string>
       warn(error.what());
     }
   }
-  if (connections.empty()) throw Error("no node of the Ray cluster can be used").help("see `ray status` for free CPUs and GPUs");
+  if (connections.empty())
+    throw Error("no node of the Ray cluster can be used").help("see `ray status` for free CPUs and GPUs");
   return connections;
 }
 

@@ -13,7 +13,8 @@ namespace kiln::remote {
 ///
 /// `relay` is the command that runs the Python module tensorkiln._ray, which carries the bytes. `address` is "ray" for
 /// the cluster that Ray finds by itself, or a Ray Client address.
-std::vector<std::unique_ptr<Connection>> connect_to_ray(std::vector<std::string> relay, const std::string& address, bool uses_gpu,
+std::vector<std::unique_ptr<Connection>> connect_to_ray(std::vector<std::string> relay, const std::string& address,
+                                                        bool uses_gpu,
                                                         const std::function<void(const std::string&)>& warn);
 
 }  // namespace kiln::remote

@@ -32,9 +32,13 @@ class RemoteContext final : public ContextProxy {
  public:
   RemoteContext(const Held& model, const KilnOptions& options)
       : held_(model.connection(), model.connection()->new_id()), cancel_(options.cancel) {
-    Reader reply =
-        ask(Frame::kCreate,
-            Writer().put(model.id()).put(held_.id()).put(options.threads).put(options.profile).put(options.gpu).put(options.random_series));
+    Reader reply = ask(Frame::kCreate, Writer()
+                                           .put(model.id())
+                                           .put(held_.id())
+                                           .put(options.threads)
+                                           .put(options.profile)
+                                           .put(options.gpu)
+                                           .put(options.random_series));
     gpu_name_ = reply.text();
   }
 

@@ -19,18 +19,20 @@
 #endif
 
 // These got new versions when glibc 2.34 moved them into libc, which keeps the first ones too.
-__asm__(
-    ".macro use_first name, version=" KILN_FIRST_VERSION "\n"
-    ".symver first_\\name, \\name@\\version\n"
-    ".text\n.globl \\name\n.hidden \\name\n.type \\name, @function\n"
-    "\\name: " KILN_JUMP "\n"
-    ".endm\n"
-    ".irp name, dlclose dlerror dlopen dlsym pthread_create pthread_detach pthread_join pthread_once "
-    "__pthread_key_create\n"
-    "use_first \\name\n"
-    ".endr\n"
-    "use_first dlinfo, " KILN_DLINFO_VERSION "\n"
-    ".symver first_start_main, __libc_start_main@" KILN_FIRST_VERSION);
+__asm__(".macro use_first name, version=" KILN_FIRST_VERSION
+        "\n"
+        ".symver first_\\name, \\name@\\version\n"
+        ".text\n.globl \\name\n.hidden \\name\n.type \\name, @function\n"
+        "\\name: " KILN_JUMP
+        "\n"
+        ".endm\n"
+        ".irp name, dlclose dlerror dlopen dlsym pthread_create pthread_detach pthread_join pthread_once "
+        "__pthread_key_create\n"
+        "use_first \\name\n"
+        ".endr\n"
+        "use_first dlinfo, " KILN_DLINFO_VERSION
+        "\n"
+        ".symver first_start_main, __libc_start_main@" KILN_FIRST_VERSION);
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {

@@ -76,8 +76,8 @@ struct GpuDriver {
   /// failure.
   bool (*connect)(GpuQueue& queue, const Resident* residents);
   void (*disconnect)(GpuQueue& queue);
-  /// Where the `data` of a caller's tensor starts, in terms that are the same for every handle of that memory. If it has
-  /// an address in this process, that is the offset, from no memory.
+  /// Where the `data` of a caller's tensor starts, in terms that are the same for every handle of that memory. If it
+  /// has an address in this process, that is the offset, from no memory.
   GpuPlace (*start_of)(const DLTensor& tensor);
   /// Bracket a series of calls on one thread.
   bool (*enter)(GpuQueue& queue);
