@@ -216,3 +216,34 @@ def test_a_bug_in_a_converter_keeps_its_exception_and_a_kept_node_is_harmless() 
         check_converter(buggy, buggy.op, [IMAGE], lambda x: x)
     with pytest.raises(Error, match="after its converter has returned"):
         kept[0].input(0)
+
+
+def through(convert: Callable[[dsl.Node, dsl.Tensor], dsl.Tensor]) -> np.ndarray:
+    plugin = tensorkiln.converter("com.example::Call")(lambda node: convert(node, node.input(0)))
+    graph = model("(uint8[n, m] x) => (y)", "y = com.example.Call(x)")
+    return tensorkiln.compile(graph, plugins=[plugin]).run({"x": np.arange(6, dtype=np.uint8).reshape(2, 3)})["y"]
+
+
+@pytest.mark.parametrize(
+    ("convert", "message"),
+    [
+        (
+            lambda node, x: node.call("slice", x, starts=[0, 2], steps=[1, 1], sizes=[2, 3]),
+            "indices 2 to 4 from axis 1",
+        ),
+        (lambda node, x: node.call("to_gpu", x), "no operator"),
+        (lambda node, x: node.call("min", x, 256), "256 does not fit uint8"),
+        (lambda node, x: node.call("max", x, -1), "-1 does not fit uint8"),
+        (lambda node, x: node.call("add", x, [1, 2, 3]), "node.constant"),
+        (lambda node, x: node.call("transpose", x), "perm is required"),
+        (lambda node, x: node.call("reduce", x, reducer="avg", reduced=[1, 0]), "(?s)reducer cannot be 'avg'.*`mean`"),
+    ],
+)
+def test_a_wrong_call_is_refused(convert: Any, message: str) -> None:
+    with pytest.raises(Error, match=message):
+        through(convert)
+
+
+@pytest.mark.parametrize("name", ["float64", "f64", np.float64, np.dtype(np.float64)])
+def test_a_cast_takes_any_name_of_a_type(name: Any) -> None:
+    assert through(lambda node, x: node.call("cast", x, to=name)).dtype == np.float64

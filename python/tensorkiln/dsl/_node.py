@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 def _attributes(given: dict[str, Any]) -> dict[str, object]:
     def parts(value: Any) -> object:
-        if isinstance(value, str):
-            return value
+        if isinstance(value, str | type | np.dtype):
+            return dtype_name(value)
         return as_values(value) if hasattr(value, "__len__") else as_value(value)
 
     return {name: _native.Attribute(parts(value)) for name, value in given.items()}
@@ -102,8 +102,16 @@ class Node:
 
     def _operands(self, operands: Sequence[Tensor | float]) -> list[Tensor]:
         dtype = next((x.dtype for x in reversed(operands) if isinstance(x, Tensor) and x.dtype != "bool"), "float32")
+        if strays := [x for x in operands if not isinstance(x, Tensor | int | float | np.number)]:
+            raise Error(
+                f"an operand must be a tensor or a number, not a {type(strays[0]).__name__}"
+                "\n  help: make a tensor of an array with node.constant"
+            )
         if "int" in dtype and any(isinstance(x, float) and not x.is_integer() for x in operands):
-            raise Error(f"a fraction cannot be an operand beside a tensor of {dtype}\n  help: cast the tensor first")
+            raise Error(
+                f"a fraction cannot be an operand beside a tensor of {dtype}"
+                "\n  help: cast the tensor first, or give the number a type with node.constant"
+            )
         return [self.constant(x, dtype) if isinstance(x, int | float | np.number) else x for x in operands]
 
     def call(self, op: str, /, *operands: Tensor | float, **attributes: Any) -> Tensor:

@@ -4,12 +4,16 @@
 #include "api/plugin/node.h"
 
 #include <algorithm>
+#include <cmath>
+#include <regex>
 #include <set>
 #include <sstream>
 
 #include "api/dsl/schedule.h"
 #include "frontends/onnx/extension.h"
 #include "ir/ops/elementwise.h"
+#include "ir/ops/movement.h"
+#include "ir/reference.h"
 
 namespace kiln {
 
@@ -98,18 +102,11 @@ class Node::State {
 
 namespace {
 
-/// The others are the compiler's own, or need bodies.
-bool is_offered(const Op& op) {
-  static const std::set<std::string_view> withheld = {"kernel",    "if",        "loop",   "guard",
-                                                      "read_dims", "from_dims", "custom", "custom_scheduled"};
-  return !withheld.contains(op.name);
-}
-
 const Op& find_op(const std::string& name) {
-  if (const Op* op = Op::find(name); op != nullptr && is_offered(*op)) return *op;
+  if (const Op* op = Op::find(name); op != nullptr && is_for_converters(*op)) return *op;
   std::set<std::string> names;
   for (const Op* op : dmlc::Registry<Op>::List()) {
-    if (is_offered(*op)) names.insert(op->name);
+    if (is_for_converters(*op)) names.insert(op->name);
   }
   throw error("the IR has no operator {}", quote(name)).help(fmt::format("choose from {}", fmt::join(names, ", ")));
 }
@@ -117,6 +114,10 @@ const Op& find_op(const std::string& name) {
 Attrs parse_attributes(const Op& op, const Attributes& attributes) {
   AttrFields fields;
   for (const auto& [name, attribute] : attributes) fields[name] = attribute.text();
+  // An element type may have the name that it has everywhere else, or the IR's short one.
+  if (const auto type = fields.find("to");
+      type != fields.end() && !std::regex_match(type->second, std::regex(R"(b?[fiu]\d.*)")))
+    type->second = to_string(dsl::parse_dtype(type->second));
   if (!op.parse_attrs) {
     if (fields.empty()) return {};
     throw error("{} takes no attributes, and is given {}", op.name, quote(fields.begin()->first));
@@ -124,13 +125,28 @@ Attrs parse_attributes(const Op& op, const Attributes& attributes) {
   try {
     return op.parse_attrs(fields);
   } catch (const dmlc::ParamError& failure) {
-    const std::string reason = failure.what();
+    // dmlc leaves gaps in these two where it would name a C++ type.
+    std::string reason =
+        std::regex_replace(failure.what(), std::regex(R"(Required parameter (\w+) of.*)"), "$1 is required");
+    reason = std::regex_replace(reason, std::regex(R"(Invalid Parameter format for (\w+) expect.* but value=)"),
+                                "$1 cannot be ");
     Error fault = error("the attributes of {} are wrong: {}", op.name,
                         reason.substr(0, std::min(reason.find('\n'), reason.find(", Possible"))));
     for (const dmlc::ParamFieldInfo& field : op.arguments) {
-      fault = std::move(fault).note(fmt::format("{}: {}", field.name, field.description));
+      fault = std::move(fault).note(fmt::format("{}: {}", field.name, describe_attribute(field)));
     }
     throw std::move(fault).help("correct the converter");
+  }
+}
+
+/// The IR leaves this to the caller, since a frontend usually clamps the bounds.
+void require_slice_inside(Builder& b, const Expr& x, const SliceAttrs& attrs) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim &first = attrs.starts[axis], &size = attrs.sizes[axis];
+    const Dim last = first + (size - 1) * attrs.steps[axis];
+    b.require(either(less(size, 1), both(less_equal(0, min(first, last)), less(max(first, last), x.dim(axis)))),
+              "cannot take indices {} to {} from axis {}, of size {}", {first, last, axis, x.dim(axis)},
+              "correct the converter, or give inputs of sizes that fit it");
   }
 }
 
@@ -234,6 +250,11 @@ dsl::Tensor Node::constant(const std::vector<double>& elements, const std::vecto
     throw error("a constant of shape [{}] cannot hold {} elements", fmt::join(shape, ", "), elements.size());
   }
   const DType type = dsl::parse_dtype(dtype);
+  for (const double element : is_integer(type) ? std::span(elements) : std::span<const double>()) {
+    const double end = std::ldexp(1.0, bit_width(type) - (is_signed_integer(type) ? 1 : 0));
+    if (std::trunc(element) >= (is_signed_integer(type) ? -end : 0) && element < end) continue;
+    throw error("{} does not fit {}", element, dtype).help("use a wider type");
+  }
   const Expr value = type == DType::kF32
                          ? Expr::constant(type, shape, std::vector<float>(elements.begin(), elements.end()))
                          : Expr::constant(DType::kF64, shape, elements);
@@ -249,7 +270,9 @@ dsl::Tensors Node::call_multi(const std::string& op, const dsl::Tensors& operand
   }
   Builder& builder = state_->builder();
   if (found.fusion_class != Fusion::kElementwise || args.empty()) {
-    return state_->expose(builder.call_multi(op, std::move(args), std::move(attrs)), op);
+    const std::vector<Expr> results = builder.call_multi(op, args, attrs);
+    if (op == "slice") require_slice_inside(builder, args[0], attrs.as<SliceAttrs>());
+    return state_->expose(results, op);
   }
   return {state_->expose(op::elementwise(builder, op, std::move(args), std::move(attrs)), op)};
 }
