@@ -20,6 +20,8 @@ def check_libraries() -> None:
     assert PACKAGE.is_relative_to(sys.prefix), PACKAGE
     for binary in [PACKAGE / "bin/kiln", *PACKAGE.rglob("*.so*")]:
         for line in subprocess.check_output(["ldd", binary], text=True).splitlines():
+            if line.strip() == "statically linked":  # It needs no library, like ICU's tables.
+                continue
             name = Path(line.split()[0]).name
             assert SYSTEM.match(name) or f"=> {sys.prefix}/" in line, f"{binary} loads {line.strip()}"
 
@@ -47,6 +49,9 @@ def check_command() -> None:
     kiln("compile", "model.onnx", "-o", "model.so")
     report = json.loads(kiln("run", "model.so", "--input", "input.npy", "--output", "results", "--json").stdout)
     check_result(np.load(report["outputs"][0]["file"]))
+    Path("grey.pgm").write_bytes(b"P5 8 8 255\n" + bytes(range(64)))  # For GraphicsMagick.
+    kiln("compile", "digits.onnx", "-o", "grey.so")
+    kiln("run", "grey.so", "--input", "grey.pgm", "--preprocess", "unit")
     # One needs XGBoost, and the other this environment's Python.
     tuned = kiln("tune", "digits.onnx", "--shape", "image=1x1x8x8", "--tuning-log", "log.jsonl", "--trials", "2")
     assert "without a cost model" not in tuned.stderr, tuned.stderr
