@@ -9,10 +9,10 @@
 #include <atomic>
 #include <filesystem>
 #include <future>
+#include <thread>
 #include <vector>
 
 #include "loader/elf.h"
-#include "runtime/cpu.h"
 
 namespace kiln {
 namespace {
@@ -20,7 +20,7 @@ namespace {
 /// A whole number of huge pages.
 constexpr uint64_t kPartBytes = 8 << 20;
 /// More do not copy faster.
-constexpr int kMostThreads = 8;
+constexpr unsigned kMostThreads = 8;
 
 struct stat status_of(int file) {
   struct stat status{};
@@ -74,7 +74,7 @@ class Original {
     };
     std::vector<std::future<void>> others;
     if (const uint64_t parts = weights.size / kPartBytes; parts > 1) {
-      others.resize(std::min<uint64_t>(parts, std::min(runtime::available_cpus(), kMostThreads)) - 1);
+      others.resize(std::min<uint64_t>(parts, std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads)) - 1);
       for (auto& other : others) other = std::async(std::launch::async | std::launch::deferred, copy_parts);
     }
     copy_parts();

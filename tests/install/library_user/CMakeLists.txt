@@ -6,3 +6,7 @@ find_package(tensorkiln REQUIRED)
 
 add_executable(library_user main.cc)
 target_link_libraries(library_user PRIVATE tensorkiln::compiler tensorkiln::loader)
+
+# The loader needs nothing of the compiler's.
+add_executable(loader_user loader_user.cc)
+target_link_libraries(loader_user PRIVATE tensorkiln::loader)
