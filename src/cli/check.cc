@@ -80,8 +80,8 @@ void check_model(const Command& command, const std::filesystem::path& model, con
 }
 
 void verify_model(const Command& command, const std::filesystem::path& model, const CompileOptions& options,
-                  const CheckOptions& check) {
-  run_check(command, model, options, check, {{"verify", true}, {"json", false}});
+                  const CheckOptions& check, const fs::path& built) {
+  run_check(command, model, options, check, {{"verify", true}, {"json", false}, {"built", built.string()}});
 }
 
 }  // namespace kiln::cli

@@ -30,8 +30,9 @@ Paths files_to_check_with(const std::filesystem::path& model, const CompileOptio
 /// Prints the comparison, and throws Exit unless the outputs agree.
 void check_model(const Command& command, const std::filesystem::path& model, const CompileOptions& options,
                  const CheckOptions& check, bool json);
-/// As check_model, but prints only warnings and faults.
+/// As check_model, but prints only warnings and faults. It checks the model.so and offload.json in the folder
+/// `built`, or if that is empty, compiles the model.
 void verify_model(const Command& command, const std::filesystem::path& model, const CompileOptions& options,
-                  const CheckOptions& check);
+                  const CheckOptions& check, const std::filesystem::path& built = {});
 
 }  // namespace kiln::cli

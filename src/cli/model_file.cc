@@ -27,10 +27,10 @@ bool is_library(const std::filesystem::path& path, const std::string& compiler_f
 }
 
 void compile_with_progress(const std::filesystem::path& model, const std::filesystem::path& output,
-                           CompileOptions options) {
+                           CompileOptions options, const Approval& approve) {
   ProgressBar bar;
   options.progress = [&bar](std::string_view phase, int done, int total) { bar.show(phase, done, total); };
-  compile_file(model, output, options);
+  compile_approved(model, output, options, approve);
 }
 
 void build_with_progress(LibrarySpec spec, const fs::path& output) {

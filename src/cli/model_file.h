@@ -5,6 +5,7 @@
 #include <string>
 
 #include "codegen/library.h"
+#include "entry/compilation.h"
 #include "kiln/compile.h"
 #include "remote/host.h"
 
@@ -14,9 +15,9 @@ namespace kiln::cli {
 /// one, is not empty.
 bool is_library(const std::filesystem::path& path, const std::string& compiler_flag);
 
-/// compile_file, with a progress bar.
+/// compile_approved, with a progress bar.
 void compile_with_progress(const std::filesystem::path& model, const std::filesystem::path& output,
-                           CompileOptions options);
+                           CompileOptions options, const Approval& approve = {});
 
 /// Writes the library with a progress bar. It gives no warnings, since a report on the kernels gives the same.
 void build_with_progress(LibrarySpec spec, const std::filesystem::path& output);

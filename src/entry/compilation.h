@@ -46,6 +46,13 @@ struct Compilation {
   std::optional<PreprocessConfig> preprocess;
 };
 
+/// Sees what is about to be written, with its offload report, and throws to prevent that.
+using Approval = std::function<void(const LibrarySpec& spec, const std::string& offload)>;
+
+/// compile_file, once `approve` has returned. That may be empty.
+void compile_approved(const std::filesystem::path& model, const std::filesystem::path& output,
+                      const CompileOptions& options, const Approval& approve);
+
 /// The usual case of the model with the inputs in `shapes` fixed, cut and checked as `options` say.
 Module import_version(const onnx_frontend::ModelFile& file, const ShapeSet& shapes, const CompileOptions& options);
 

@@ -31,12 +31,13 @@ void publish_offload_report(const LibrarySpec& spec, const Plan& plan, const Com
 
 /// `input` is the model's path, if it has one.
 void compile(const std::function<Modules(const Compilation&)>& import, const fs::path& input, const fs::path& output,
-             const CompileOptions& options) try {
+             const CompileOptions& options, const Approval& approve = {}) try {
   const Compilation compilation(options);
   Paths inputs = option_files(options);
   inputs.push_back(input);
   check_destinations(compile_destinations(output, options), inputs);  // Before a large model is read.
   const LibrarySpec spec = compilation.prepare(import(compilation));
+  if (approve) approve(spec, offload_report(spec, compilation.plan));
 
   // Both files are complete before either replaces an earlier one.
   OutputFile header(header_path(output), kDataPermissions);
@@ -52,10 +53,15 @@ void compile(const std::function<Modules(const Compilation&)>& import, const fs:
 
 }  // namespace
 
-void compile_file(const fs::path& model, const fs::path& output, const CompileOptions& options) {
+void compile_approved(const fs::path& model, const fs::path& output, const CompileOptions& options,
+                      const Approval& approve) {
   const std::vector<Destination> destinations = compile_destinations(output, options);
   compile([&](const Compilation& steps) { return steps.import(steps.read(model, destinations)); }, model, output,
-          options);
+          options, approve);
+}
+
+void compile_file(const fs::path& model, const fs::path& output, const CompileOptions& options) {
+  compile_approved(model, output, options, {});
 }
 
 void compile_bytes(std::string_view model, const fs::path& output, const CompileOptions& options) {

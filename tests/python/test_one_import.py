@@ -22,7 +22,8 @@ def in_a_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 def conversions(arguments: str, last: str = "Relu(counted)", status: int = 0) -> int:
     model = onnx.parser.parse_model(
         f"""<ir_version: 9, opset_import: ["": 18, "com.example": 1]>
-        g (float[1, 3, h, w] x) => (float[1, 3, h, w] y) {{ counted = com.example.Counted(x)  y = {last} }}"""
+        g (float[1, 3, h, w] x) => (float[1, 3, h, w] y) {{ counted = com.example.Counted(x)  y = {last} }}
+        <domain: "com.example", opset_import: ["": 18]> Counted (a) => (b) {{ b = Identity(a) }}"""
     )
     command, *flags = arguments.split()
     result = run(command, saved(model), *flags, "--plugin", ROOT / "build/counting_plugin.so", status=status)
@@ -35,6 +36,10 @@ def conversions(arguments: str, last: str = "Relu(counted)", status: int = 0) ->
         "compile -o model.so",
         "compile -o model.so --preprocess fixed.yaml",
         "compile -o model.so --target amx-sim --target x86-64-v3 --offload-report report.json",
+        "compile -o model.a --verify",
+        "compile -o model.so --verify --target amx-sim",
+        "check",
+        "bench --runs 1",
         "inspect",
         "inspect --target amx-sim --tuning-log log.jsonl --after fuse",
         "inspect --html page.html",

@@ -40,7 +40,10 @@ class Check:
         self.folder = Path(request["reproducer"])
         self.reference = Reference(request["reference"], scratch)
         self.compiler = Compiler(request, scratch)
-        self.library = self.compiler.compile_file(request["model"], self.compiler.flags)
+        if built := request.get("built"):
+            self.library = self.compiler.open(Path(built, "model.so"), Path(built, "offload.json").read_bytes())
+        else:
+            self.library = self.compiler.compile_file(request["model"], self.compiler.flags)
         if not request["verify"]:  # The compile that follows gives them again.
             sys.stderr.writelines(f"warning: {warning}\n" for warning in self.compiler.warnings)
         # An accelerator may round float32 operands, as AMX does to bfloat16.

@@ -78,6 +78,9 @@ class Compiler:
             )
         except (RuntimeError, MemoryError) as failure:  # On a part, it must not end a search that has its verdict.
             raise Error("there is not enough memory" if isinstance(failure, MemoryError) else str(failure)) from None
+        return self.open(library, offload)
+
+    def open(self, library: Path, offload: str | bytes) -> Model:
         self.offload = json.loads(offload or "{}")
         model = load(library, **self._place)
         if self.offload.get("is_gpu") and model.gpu_name is None:

@@ -1,12 +1,14 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <fstream>
 
 #include "cli/check.h"
 #include "cli/command.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
 #include "entry/input_files.h"
+#include "support/temporary_folder.h"
 #include "tools/report/offload_text.h"
 
 namespace kiln::cli {
@@ -21,12 +23,27 @@ struct CompileArguments {
   bool json = false;
 };
 
-void compile_command(const CompileArguments& arguments) {
+void compile_command(const Command& command, const CompileArguments& arguments) {
+  Approval approve;
+  if (arguments.verify) {
+    check_destinations(compile_destinations(arguments.output, arguments.options),
+                       files_to_check_with(arguments.model, arguments.options, arguments.check));
+    if (arguments.options.preprocess.empty()) {
+      approve = [&](const LibrarySpec& spec, const std::string& offload) {
+        const TemporaryFolder folder;
+        build_with_progress(spec, folder.path() / "model.so");
+        std::ofstream(folder.path() / "offload.json") << offload;
+        verify_model(command, arguments.model, arguments.options, arguments.check, folder.path());
+      };
+    } else {  // The reference takes no frames, so the check needs a library without the preprocessing.
+      verify_model(command, arguments.model, arguments.options, arguments.check);
+    }
+  }
   const auto start = std::chrono::steady_clock::now();
   std::string offload;
   CompileOptions options = arguments.options;
   options.offloaded = [&](std::string_view json) { offload = json; };
-  compile_with_progress(arguments.model, arguments.output, options);
+  compile_with_progress(arguments.model, arguments.output, options, approve);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
   const std::string library = arguments.output.string();
@@ -64,12 +81,7 @@ void describe_compile(Command& command) {
   command.json(arguments.json);
   command.action([&] {
     arguments.options.offload_reports = {arguments.offload_reports.begin(), arguments.offload_reports.end()};
-    if (arguments.verify) {
-      check_destinations(compile_destinations(arguments.output, arguments.options),
-                         files_to_check_with(arguments.model, arguments.options, arguments.check));
-      verify_model(command, arguments.model, arguments.options, arguments.check);
-    }
-    compile_command(arguments);
+    compile_command(command, arguments);
   });
 }
 
