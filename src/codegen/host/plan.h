@@ -12,8 +12,6 @@
 
 namespace kiln::host {
 
-using Placements = std::unordered_map<Expr, Placement>;
-
 /// The memory of a base: a binding's result that has no Placement.
 struct Storage {
   enum class Kind : uint8_t {
