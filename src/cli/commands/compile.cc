@@ -24,6 +24,8 @@ struct CompileArguments {
 };
 
 void compile_command(const Command& command, const CompileArguments& arguments) {
+  using Clock = std::chrono::steady_clock;
+  Clock::duration checking{};
   Approval approve;
   if (arguments.verify) {
     check_destinations(compile_destinations(arguments.output, arguments.options),
@@ -33,18 +35,20 @@ void compile_command(const Command& command, const CompileArguments& arguments) 
         const TemporaryFolder folder;
         build_with_progress(spec, folder.path() / "model.so");
         std::ofstream(folder.path() / "offload.json") << offload;
+        const auto built = Clock::now();
         verify_model(command, arguments.model, arguments.options, arguments.check, folder.path());
+        checking = Clock::now() - built;
       };
     } else {  // The reference takes no frames, so the check needs a library without the preprocessing.
       verify_model(command, arguments.model, arguments.options, arguments.check);
     }
   }
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   std::string offload;
   CompileOptions options = arguments.options;
   options.offloaded = [&](std::string_view json) { offload = json; };
   compile_with_progress(arguments.model, arguments.output, options, approve);
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const std::chrono::duration<double> elapsed = Clock::now() - start - checking;
 
   const std::string library = arguments.output.string();
   const std::string header = header_path(library).string();
