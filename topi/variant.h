@@ -39,7 +39,8 @@ class FusedCall {
   [[nodiscard]] virtual bool axes_merge(int first, int last) const = 0;
   /// The kernel's result at `at`, given the head's.
   virtual Value epilogue(const Value& head_value, const Indices& at) = 0;
-  /// Defines the stage "out", as Pipeline::tiled_output does. The value of `write` is the head's.
+  /// Defines the stage "out", as Pipeline::tiled_output does. The value of `write` is the head's. A second call defines
+  /// "out_2", another path to the same result: for any sizes, the domain of one of the two must be empty.
   virtual void tiled_output(const Axes& domain, const std::function<Write(const Indices&)>& write) = 0;
 };
 

@@ -103,6 +103,8 @@ Tensor KernelBuilder::packed_bytes(int index, const std::string& format, const T
 std::vector<KernelBuffer> KernelBuilder::buffers() const {
   std::vector<KernelBuffer> all = input_buffers_;
   for (const Expr& result : call_.results) all.push_back({.value = result});
+  // A variant with several paths has an output stage for each, and all write its one result.
+  all.resize(input_buffers_.size() + pipeline_.outputs().size(), KernelBuffer(all.back()));
   return all;
 }
 

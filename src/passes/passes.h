@@ -13,10 +13,13 @@ namespace kiln {
 // Each is described at the head of its file.
 Function keep_quantized(const Function& function, const Target& target);
 Function find_integer_kernels(const Function& function, const Target& target);
+Function find_narrow_weights(const Function& function, const Target& target);
 Function fold_constants(const Function& function, const Target& target);
 Function simplify(const Function& function, const Target& target);
 Function eliminate_common_subexpressions(const Function& function, const Target& target);
 Function recognize_normalize(const Function& function, const Target& target);
+Function recognize_attention(const Function& function, const Target& target);
+Function narrow_exact_weights(const Function& function, const Target& target);
 Function choose_layout(const Function& function, const Target& target);
 Function rejoin_slices(const Function& function, const Target& target);
 Function fold_scale(const Function& function, const Target& target);
