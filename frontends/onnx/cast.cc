@@ -1,5 +1,6 @@
 // Changes of element type, with or without a scale.
 #include "frontends/onnx/axes.h"
+#include "frontends/onnx/blocks.h"
 #include "frontends/onnx/graph/importer.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/quantized.h"
@@ -58,24 +59,6 @@ Expr convert_bit_cast(Node& node) {
 }
 KILN_ONNX_CONVERTER("BitCast", convert_bit_cast).since(26).keeps_narrow_floats().limits("No complex numbers.");
 
-/// One entry for each block along `axis`, repeated for each element of its block.
-Expr repeat_blocks(Builder& b, const Expr& entries, const Expr& x, int axis, int64_t block_size,
-                   std::string_view name) {
-  if (entries.rank() != x.rank())
-    throw error("the blocked {} {} must have the rank of the input {}", name, entries.type(), x.type())
-        .help("give one for each block, or leave block_size out");
-  const int64_t block = std::min(block_size, Dim::kMaxExtent);
-  for (int k = 0; k < x.rank(); ++k) {
-    const Dim needed = k == axis ? ceil_div(x.dim(k), block) : x.dim(k);
-    b.require(equal(entries.dim(k), needed),
-              fmt::format("the {} has size {{}} on axis {{}}, but blocks of {{}} along axis {{}} need {{}}", name),
-              {entries.dim(k), k, block_size, axis, needed}, "give one for each block");
-  }
-  AxisAttrs attrs;
-  attrs.axis = axis;
-  return b.call("gather", {entries, Elementwise(b, op::iota(b, x.dim(axis))) / static_cast<double>(block)}, attrs);
-}
-
 /// The scale or the zero point, shaped to broadcast over the first input.
 Elementwise quantization_parameter(Node& node, int input, std::string_view name) {
   Builder& b = node.builder();
@@ -85,7 +68,7 @@ Elementwise quantization_parameter(Node& node, int input, std::string_view name)
   if (block_size < 0) throw error("block_size is {}", block_size).help("give a positive size, or 0 for no blocks");
   if (volume(entries.shape()).is(1)) return {b, op::reshape(b, entries, {})};
   const int axis = node.axis(node.integer("axis", 1), x.rank());
-  if (block_size > 0) return {b, repeat_blocks(b, entries, x, axis, block_size, name)};
+  if (block_size > 0) return {b, repeat_blocks(b, entries, x, {axis, block_size}, name)};
   if (entries.rank() != 1)
     throw error("the {} is {}", name, entries.type()).help("give a scalar or a vector, or set block_size");
   b.require(either(equal(entries.dim(0), x.dim(axis)), equal(entries.dim(0), 1)),
@@ -140,14 +123,28 @@ Expr convert_quantize_linear(Node& node) {
 }
 KILN_ONNX_CONVERTER("QuantizeLinear", convert_quantize_linear).since(10).keeps_narrow_floats();
 
+/// For integers of up to 8 bits.
+Expr dequantize_integers(Node& node) {
+  Builder& b = node.builder();
+  const Expr q = node.input(0);
+  const DType bytes = is_signed_integer(q.dtype()) ? DType::kI8 : DType::kU8;
+  const int64_t block_size = node.integer("block_size", 0);
+  if (block_size <= 0 || !q.is_constant() || volume(node.input(1).shape()).is(1)) {
+    const Expr scale = quantization_parameter(node, 1, "scale").cast(DType::kF32);
+    return op::dequantize(b, as_bytes(b, q), scale, as_bytes(b, zero_point(node, bytes)));
+  }
+  const Expr zero = node.has_input(2) && !volume(node.input(2).shape()).is(1) ? node.input(2) : zero_point(node, bytes);
+  return dequantize_blocks(b, q, op::cast(b, node.input(1), DType::kF32), zero,
+                           {node.axis(node.integer("axis", 1), q.rank()), block_size});
+}
+
 Expr convert_dequantize_linear(Node& node) {
   const DType scale_type = node.input(1).dtype();
   const DType to = optional_type(node, "output_dtype", scale_type == DType::kF8E8M0 ? DType::kF32 : scale_type);
   const Expr q = node.input(0);
-  if (is_byte(q.dtype()) && (!node.has_input(2) || node.input(2).dtype() == q.dtype())) {
-    const Expr scale = quantization_parameter(node, 1, "scale").cast(DType::kF32);
-    return op::cast(node.builder(), op::dequantize(node.builder(), q, scale, zero_point(node, q.dtype())), to);
-  }
+  const bool are_narrow_weights = q.is_constant() && is_integer(q.dtype()) && bit_width(q.dtype()) <= 8;
+  if ((is_byte(q.dtype()) || are_narrow_weights) && (!node.has_input(2) || node.input(2).dtype() == q.dtype()))
+    return op::cast(node.builder(), dequantize_integers(node), to);
   Elementwise y = Elementwise(node.builder(), q).cast(DType::kF32);
   if (node.has_input(2)) y = y - quantization_parameter(node, 2, "zero point").cast(DType::kF32);
   return (y * quantization_parameter(node, 1, "scale").cast(DType::kF32)).cast(to);

@@ -9,16 +9,19 @@ namespace {
 
 std::vector<Pass>& pass_list() {
   static std::vector<Pass> list = {
-      // These two come before folding, which would turn quantized weights into floats.
+      // These come before folding, which would turn quantized weights into floats.
       {"keep-quantized", keep_quantized, "Has max pools, concatenations, resizes and views work on 8-bit tensors."},
       {"integer-kernels", find_integer_kernels,
        "Turns convolutions, matrix products and averages of dequantized tensors into integer ones."},
+      {"narrow-weights", find_narrow_weights, "Has products and embeddings read quantized and 16-bit weights as they are."},
       // Clean-ups, which expose the weights and patterns that later passes look for.
       {"fold-constants", fold_constants, "Computes the calls whose operands are all constants."},
       {"simplify", simplify, "Removes calls that change nothing, and makes others cheaper."},
       {"eliminate-common-subexpressions", eliminate_common_subexpressions, "Computes equal calls once."},
       {"recognize-normalize", recognize_normalize, "Turns a spelt-out layer normalization into one operator."},
       // Rewrites for speed.
+      {"narrow-exact-weights", narrow_exact_weights,
+       "Stores float32 weights in 16 bits where that is exact, and a tied embedding once."},
       {"layout", choose_layout, "Cancels transposes, so that a network stays channels-last throughout."},
       {"rejoin-slices", rejoin_slices, "Concatenates a tensor itself instead of all its pieces."},
       {"fold-scale", fold_scale, "Folds batch norms and other scales into the weights before them."},

@@ -6,6 +6,16 @@
 #include "runtime/context.h"
 
 namespace kiln::runtime {
+namespace {
+
+/// Where sizes are fixed, the schedule has decided whether to use threads. Where they are open, it assumed large ones.
+bool is_too_small_to_share(const int64_t* frame, const StepCost& cost) {
+  constexpr int64_t kLeastWork = 48'000;
+  const bool is_open = cost.bytes.first != kZeroSlot;
+  return is_open && evaluate(frame, cost.bytes) < kLeastWork && evaluate(frame, cost.flops) < kLeastWork;
+}
+
+}  // namespace
 
 int64_t now_in_nanoseconds() {
   timespec time{};
@@ -39,6 +49,7 @@ int64_t kiln_host_run_kernels(int64_t* frame, const KernelStep* steps, int64_t c
     for (int32_t i = 0; i < step->buffer_count + step->scalar_count; ++i) {
       arguments[i] = evaluate(frame, step->arguments[i]);
     }
+    context->caller.works_alone = is_too_small_to_share(frame, step->cost);
     const StepTimer timer(frame, step->cost);
     const int64_t status =
         step->function(context, reinterpret_cast<void* const*>(arguments), arguments + step->buffer_count);

@@ -31,8 +31,8 @@ extern "C" {
 
 int halide_do_par_for(Worker* worker, Pool::Task task, int first, int count, uint8_t* closure) {
   Context& context = *worker->context;
-  const bool is_nested = worker != &context.caller;
-  if ((is_nested ? run_in_order(worker, task, first, count, closure) : context.pool.run(task, first, count, closure)) !=
+  const bool is_alone = worker != &context.caller || worker->works_alone;
+  if ((is_alone ? run_in_order(worker, task, first, count, closure) : context.pool.run(task, first, count, closure)) !=
       0)
     worker->abandon();
   return 0;

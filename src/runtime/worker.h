@@ -14,6 +14,8 @@ struct alignas(kAlignment) Worker {
   Context* context = nullptr;
   ScratchStack scratch;
   std::jmp_buf escape;
+  /// Set while the caller is in a kernel that is too small to share.
+  bool works_alone = false;
 
   /// Gives the result of `body`, which calls kernels, or 1 if one is abandoned.
   template <typename Body>

@@ -20,6 +20,9 @@ struct Tile {
   [[nodiscard]] double step_cycles() const;
 };
 
+/// Up to so many rows, a product waits for its weights to arrive from memory, and takes the rows one at a time.
+inline constexpr int64_t kFewRows = 4;
+
 inline int64_t ceil_divide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The tiles that fit the target's registers.
