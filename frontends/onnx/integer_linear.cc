@@ -141,6 +141,12 @@ Expr convert_matmul_integer_to_float(Node& node) {
   return node.has_input(6) ? op::add(b, y, node.input(6)) : y;
 }
 
+std::vector<Expr> convert_dynamic_quantize_linear(Node& node) {
+  const auto [bytes, scale, zero] = op::quantize_dynamically(node.builder(), node.input(0));
+  return {bytes, scale, zero};
+}
+
+KILN_ONNX_CONVERTER("DynamicQuantizeLinear", convert_dynamic_quantize_linear).since(11);
 KILN_ONNX_CONVERTER("com.microsoft::QGemm", convert_qgemm);
 KILN_ONNX_CONVERTER("com.microsoft::MatMulIntegerToFloat", convert_matmul_integer_to_float);
 KILN_ONNX_CONVERTER("MatMulInteger", convert_matmul_integer).since(10);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/integer/bytes.h"
 #include "support/diagnostic.h"
 
 namespace kiln {
@@ -9,14 +10,17 @@ namespace {
 
 std::vector<Pass>& pass_list() {
   static std::vector<Pass> list = {
+      {"choose-signedness", choose_signedness, "Gives quantized activations the sign that the CPU's products take."},
       // These come before folding, which would turn quantized weights into floats.
       {"keep-quantized", keep_quantized, "Has max pools, concatenations, resizes and views work on 8-bit tensors."},
       {"integer-kernels", find_integer_kernels,
        "Turns convolutions, matrix products and averages of dequantized tensors into integer ones."},
-      {"narrow-weights", find_narrow_weights, "Has products and embeddings read quantized and 16-bit weights as they are."},
+      {"narrow-weights", find_narrow_weights,
+       "Has products and embeddings read quantized and 16-bit weights as they are."},
       // Clean-ups, which expose the weights and patterns that later passes look for.
       {"fold-constants", fold_constants, "Computes the calls whose operands are all constants."},
       {"simplify", simplify, "Removes calls that change nothing, and makes others cheaper."},
+      {"offset-weights", offset_weights, "Takes an offset out of asymmetric 8-bit weights, so that they fit int8."},
       {"eliminate-common-subexpressions", eliminate_common_subexpressions, "Computes equal calls once."},
       {"recognize-normalize", recognize_normalize, "Turns a spelt-out layer normalization into one operator."},
       // Rewrites for speed.

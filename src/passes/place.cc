@@ -48,6 +48,7 @@ bool needs_contiguous_rows(const Binding& kernel, size_t argument) {
   if (anchor == nullptr || anchor->args[0] != kernel.bodies[0]->params[argument]) return false;
   if (anchor->is("matmul") || anchor->is("integer_matmul") || anchor->is("reduce") || anchor->is("softmax"))
     return false;
+  if (anchor->is("quantization_grid")) return false;
   // A first convolution reads its few planes as they are.
   constexpr int64_t kFewChannels = 16;
   const bool convolves = anchor->is("conv") || anchor->is("integer_conv");

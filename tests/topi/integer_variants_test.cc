@@ -48,7 +48,7 @@ class IntegerVariants : public VariantTest {};
 
 TEST_P(IntegerVariants, Products) {
   check({dense(kUnsigned, {-1, 37}, 3), dense(kSigned, {-2, -13, 24}, 29), dense(kAsymmetricWeights, {-53, 301}, 259),
-         dense(kAfterRelu, {-3, 1}, 70),
+         dense(kAfterRelu, {-3, 1}, 70), dense(kUnsigned, {-1, -2, 64}, 200), dense(kUnsigned, {-4, 40}, 33),
          conv("pointwise", kUnsigned, {-2, -17, -5, 19}, 21, {.taps = 1, .before = 0, .after = 0})});
 }
 

@@ -89,8 +89,7 @@ Value IntegerProduct::padded(const Value& converted, const Value& inside) const 
 void IntegerProduct::pack(const std::string& format, const Ints& shape, Fill fill) {
   const int64_t words = volume(to_shape(shape)).value() / (shape.front() * shape.back());
   const Panels panels{shape.front(), words, shape.back(), arithmetic().members, std::move(fill)};
-  const DType dtype = keeps_narrow_ ? call().head().args[1].dtype() : arithmetic().weight;
-  define_weights(format, dtype, shape, [panels, dtype](std::byte* packed) {
+  define_weights(format, stored_, shape, [panels, dtype = stored_](std::byte* packed) {
     dtype == DType::kI8 ? panels.write<int8_t>(packed) : panels.write<int16_t>(packed);
   });
 

@@ -18,10 +18,14 @@ Arithmetic arithmetic_for(const Target& target, DType weights, const Dim& rows, 
 /// product with the sum of the weights.
 class IntegerProduct final : public Product {
  public:
-  IntegerProduct(FusedCall& call, Arithmetic arithmetic) : Product(call, std::move(arithmetic)) {}
+  /// Weights are stored at their own width, and widened as they are loaded if the instruction needs that.
+  IntegerProduct(FusedCall& call, Arithmetic arithmetic)
+      : IntegerProduct(call, std::move(arithmetic), call.head().args[1].dtype()) {}
+  /// For weights that are transformed, and then need the type `stored`.
+  IntegerProduct(FusedCall& call, Arithmetic arithmetic, DType stored)
+      : Product(call, std::move(arithmetic)), stored_(stored) {}
 
-  /// Stores i8 weights as they are, and widens each as it is loaded. That pays where each is used only a few times.
-  void keep_weights_narrow() { keeps_narrow_ = true; }
+  [[nodiscard]] bool widens() const { return arithmetic().input == DType::kI16; }
 
   /// One vector of several registers, which the epilogue narrows to bytes together.
   [[nodiscard]] Tile staged(const Tile& tile) const override { return {.rows = tile.rows, .lanes = tile.width()}; }
@@ -32,10 +36,9 @@ class IntegerProduct final : public Product {
   [[nodiscard]] Value result(const Value& sum, const Value& panel, const Value& position) const override;
 
  private:
-  [[nodiscard]] bool widens() const { return arithmetic().input == DType::kI16; }
   [[nodiscard]] Value zero_point() const { return call().operand(2)({}); }
 
-  bool keeps_narrow_ = false;
+  DType stored_;
   /// The sum of each column's weights, as [panel, position], if the result needs it.
   std::optional<Tensor> totals_;
 };

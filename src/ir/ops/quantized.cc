@@ -6,6 +6,7 @@
 #include "ir/ops/checks.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/linear.h"
+#include "ir/ops/movement.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/result_shapes.h"
 
@@ -68,6 +69,18 @@ TensorType integer_sum_relation(Relation& rel) {
   return {DType::kI32, shape};
 }
 
+TensorType quantization_grid_relation(Relation& rel) {
+  require_operands(rel, 1);
+  expect_dtype(rel.tensor(0), DType::kF32, "the input");
+  expect_rank_at_least(rel.tensor(0), 1, "the input");
+  return {DType::kF32, {2}};
+}
+
+KILN_OP("quantization_grid", quantization_grid_relation)
+    .fusion(Fusion::kAnchor)
+    .describe(
+        "quantization_grid(x): The scale and the zero point with which u8 spans 0 and all of x, as f32[2]. The scale "
+        "is 1 if x holds only zeros.");
 KILN_OP("quantize", quantize_relation)
     .fusion(Fusion::kElementwise)
     .describe("quantize(x, scale, zero): `round(x / scale) + zero`, saturated to the type of zero, which is u8 or i8.");
@@ -128,6 +141,14 @@ Expr centered_weights(const Expr& weights, const Expr& zero) {
 
 Expr op::quantize(Builder& b, const Expr& x, const Expr& scale, const Expr& zero) {
   return elementwise(b, "quantize", {x, scale, zero});
+}
+
+op::DynamicallyQuantized op::quantize_dynamically(Builder& b, const Expr& x) {
+  const Expr grid = b.call("quantization_grid", {x.rank() == 0 ? reshape(b, x, {1}) : x});
+  const auto number = [&](int index) { return reshape(b, slice_axis(b, grid, 0, index, 1), {}); };
+  const Expr scale = number(0);
+  const Expr zero = cast(b, number(1), DType::kU8);
+  return {quantize(b, x, scale, zero), scale, zero};
 }
 
 Expr op::dequantize(Builder& b, const Expr& q, const Expr& scale, const Expr& zero) {

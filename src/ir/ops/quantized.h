@@ -17,6 +17,11 @@ namespace op {
 /// These broadcast as numpy does.
 Expr quantize(Builder& b, const Expr& x, const Expr& scale, const Expr& zero);
 Expr dequantize(Builder& b, const Expr& q, const Expr& scale, const Expr& zero);
+struct DynamicallyQuantized {
+  Expr bytes, scale, zero;
+};
+/// To u8, with the one scale and zero point that span 0 and all of `x`.
+DynamicallyQuantized quantize_dynamically(Builder& b, const Expr& x);
 /// With the vectors and broadcasting of op::matmul.
 Expr integer_matmul(Builder& b, const Expr& x, const Expr& w, const Expr& zero);
 
