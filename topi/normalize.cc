@@ -66,8 +66,22 @@ Tensor normalize(const Compute& c) {
   });
 }
 
+Tensor normalize_rms(const Compute& c) {
+  const Tensor x = c.input(0);
+  const int axis = x.rank() - 1;
+  const Value zero = zero_of(x.dtype());
+  const Value count = Halide::cast(zero.type(), c.index(x.dim(axis)));
+  const Value epsilon = constant_like(zero, c.attrs<NormalizeAttrs>().epsilon);
+  const Tensor squares =
+      reduce_rows(c, "squares", axis, zero,
+                  [](const Value& so_far, const Value& element, const Indices&) { return so_far + element * element; });
+  return c.result(
+      [=](const Indices& at) { return x(at) * (1 / Halide::sqrt(squares(without(at, axis)) / count + epsilon)); });
+}
+
 KILN_COMPUTE("softmax", softmax);
 KILN_COMPUTE("normalize", normalize);
+KILN_COMPUTE("normalize_rms", normalize_rms);
 
 }  // namespace
 }  // namespace kiln::topi

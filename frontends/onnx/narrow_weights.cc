@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "frontends/onnx/blocks.h"
+#include "frontends/onnx/operands.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/indexing.h"
 #include "ir/ops/linear.h"
@@ -85,6 +86,7 @@ Expr product_by_groups(const Node& node, const NarrowWeights& weights) {
 }
 
 Expr convert_matmul_nbits(Node& node) {
+  refuse_unless(node, "weight_prepacked", 0, "export the model for a CPU, whose weights are not packed for one GPU");
   Builder& b = node.builder();
   NarrowAttrs attrs;
   attrs.coding = integer_coding(node);

@@ -108,11 +108,11 @@ std::vector<Expr> convert_layer_normalization(Node& node) {
 std::vector<Expr> convert_simplified_layer_normalization(Node& node) {
   Builder& b = node.builder();
   const Expr x = node.input(0);
-  const Ints axes = axes_from(node.axis(node.integer("axis", -1), x.rank()), x.rank());
-  const Expr inverse = inverse_root_mean_square(b, x, axes, read_epsilon(node));
-  std::vector<Expr> results = {scale_normalized(node, op::mul(b, x, inverse))};
-  if (node.wants_output(1)) results.push_back(op::cast(b, inverse, node.dtype("stash_type", DType::kF32)));
-  return results;
+  const int axis = node.axis(node.integer("axis", -1), x.rank());
+  const Expr y = scale_normalized(node, normalize_rms(b, x, flattened_from(x.shape(), axis), read_epsilon(node)));
+  if (!node.wants_output(1)) return {y};
+  const Expr inverse = inverse_root_mean_square(b, x, axes_from(axis, x.rank()), read_epsilon(node));
+  return {y, op::cast(b, inverse, node.dtype("stash_type", DType::kF32))};
 }
 
 /// The default takes in the batch, also before opset 9, and like ONNX Runtime leaves out the axes that `rank` lacks.

@@ -1,12 +1,13 @@
 // RNN, GRU and LSTM.
+#include "frontends/onnx/recurrent.h"
+
 #include <algorithm>
 #include <cctype>
 #include <optional>
 
-#include "frontends/onnx/converter.h"
+#include "frontends/onnx/operands.h"
 #include "ir/compose/activation.h"
 #include "ir/compose/packing.h"
-#include "ir/compose/recurrent.h"
 #include "ir/ops/movement.h"
 
 namespace kiln::onnx_frontend {
@@ -87,23 +88,9 @@ std::vector<Activation> read_activations(const Node& node, const std::vector<std
   return activations;
 }
 
-/// Input `index`, checked to have `shape`; null if it is left out.
-Expr shaped_input(const Node& node, int index, std::string_view name, const Shape& shape, std::string_view meaning) {
-  if (!node.has_input(index)) return {};
-  const Expr x = node.input(index);
-  if (x.rank() != std::ssize(shape)) throw error("{} must have shape {}, and is {}", name, meaning, x.type());
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    node.builder().require(
-        equal(x.dim(axis), shape[axis]),
-        fmt::format("{} must have shape {}, so size {{}} on axis {}, and has {{}}", name, meaning, axis),
-        {shape[axis], x.dim(axis)});
-  }
-  return op::reshape(node.builder(), x, shape);
-}
-
 /// sequence_lens as i64[batch, 1], or null.
 Expr read_lengths(const Node& node, const Dim& steps, const Dim& batch) {
-  const Expr given = shaped_input(node, kLengths, "sequence_lens", {batch}, "[batch]");
+  const Expr given = shaped_input(node, kLengths, {batch}, "[batch]");
   if (!given) return {};
   Builder& b = node.builder();
   const Expr lengths = op::reshape(b, op::cast(b, given, DType::kI64), {batch, 1});
@@ -116,35 +103,41 @@ Expr read_lengths(const Node& node, const Dim& steps, const Dim& batch) {
 }
 
 /// Checks the inputs, and puts time and direction ahead of the batch whatever the layout.
-void read_operands(const Node& node, Recurrent& in) {
+void read_operands(const Node& node, Recurrent& in, bool gates_last) {
   const int directions = in.directions();
   Builder& b = node.builder();
   const auto time_first = [&](const Expr& x) { return in.batch_first ? op::transpose(b, x, {1, 0, 2}) : x; };
   for (const Input index : {kX, kR}) {
     if (node.input(index).rank() != 3) throw error("{} must have rank 3", index == kX ? "X" : "R");
   }
-  in.hidden = node.has("hidden_size") ? Dim(node.integer("hidden_size")) : node.input(kR).dim(2);
+  in.hidden = node.has("hidden_size") ? Dim(node.integer("hidden_size")) : node.input(kR).dim(gates_last ? 1 : 2);
   in.x = time_first(node.input(kX));
   const Dim batch = in.x.dim(1);
   const Dim columns = in.hidden * in.gates();
   const auto meaning = [&](int factor, std::string_view last) {
     return fmt::format("[directions, {} * hidden_size{}]", factor, last);
   };
-  in.r = shaped_input(node, kR, "R", {directions, columns, in.hidden}, meaning(in.gates(), ", hidden_size"));
-  in.w = shaped_input(node, kW, "W", {directions, columns, in.x.dim(2)}, meaning(in.gates(), ", input size"));
-  in.bias = shaped_input(node, kBias, "B", {directions, columns * 2}, meaning(2 * in.gates(), ""));
-  in.peepholes = shaped_input(node, kPeepholes, "P", {directions, in.hidden * 3}, meaning(3, ""));
+  const auto weights = [&](Input index, const Dim& depth, const std::string& name) {
+    if (!gates_last) return shaped_input(node, index, {directions, columns, depth}, meaning(in.gates(), ", " + name));
+    const std::string words = fmt::format("[directions, {}, {} * hidden_size]", name, in.gates());
+    return op::transpose(b, shaped_input(node, index, {directions, depth, columns}, words), {0, 2, 1});
+  };
+  in.r = weights(kR, in.hidden, "hidden_size");
+  in.w = weights(kW, in.x.dim(2), "input size");
+  in.bias = shaped_input(node, kBias, {directions, columns * 2}, meaning(2 * in.gates(), ""));
+  in.peepholes = shaped_input(node, kPeepholes, {directions, in.hidden * 3}, meaning(3, ""));
   in.lengths = read_lengths(node, in.x.dim(0), batch);
   const Shape shape = in.batch_first ? Shape{batch, directions, in.hidden} : Shape{directions, batch, in.hidden};
   for (int i = 0; i < (in.kind == Recurrent::Kind::kLstm ? 2 : 1); ++i) {
     const Expr state =
-        shaped_input(node, kFirstState + i, i == 0 ? "initial_h" : "initial_c", shape,
+        shaped_input(node, kFirstState + i, shape,
                      in.batch_first ? "[batch, directions, hidden_size]" : "[directions, batch, hidden_size]");
     in.states.push_back(time_first(state ? state : op::zeros(b, {in.x.dtype(), shape})));
   }
 }
 
-std::vector<Expr> convert_recurrent(const Node& node, Recurrent layer, const std::vector<std::string>& activations) {
+Recurrent read_layer(const Node& node, Recurrent layer, const std::vector<std::string>& activations,
+                     bool gates_last = false) {
   using enum Recurrent::Direction;
   layer.direction = node.choice<Recurrent::Direction>(
       "direction", {{"forward", kForward}, {"reverse", kReverse}, {"bidirectional", kBoth}}, kForward);
@@ -155,24 +148,27 @@ std::vector<Expr> convert_recurrent(const Node& node, Recurrent layer, const std
   if (node.has("clip")) layer.clip = node.real("clip");
   if (layer.clip && !(*layer.clip > 0)) throw error("clip is {}, and must be positive", *layer.clip);
   layer.activations = read_activations(node, activations, layer.directions());
-  read_operands(node, layer);
-  return recurrent(node.builder(), layer);
+  read_operands(node, layer, gates_last);
+  return layer;
 }
 
-std::vector<Expr> convert_rnn(Node& node) { return convert_recurrent(node, {}, {"Tanh"}); }
+std::vector<Expr> convert_rnn(Node& node) { return recurrent(node.builder(), read_layer(node, {}, {"Tanh"})); }
 KILN_ONNX_CONVERTER("RNN", convert_rnn);
 
 std::vector<Expr> convert_gru(Node& node) {
   const Recurrent layer{.kind = Recurrent::Kind::kGru, .resets_product = node.flag("linear_before_reset")};
-  return convert_recurrent(node, layer, {"Sigmoid", "Tanh"});
+  return recurrent(node.builder(), read_layer(node, layer, {"Sigmoid", "Tanh"}));
 }
 KILN_ONNX_CONVERTER("GRU", convert_gru);
 
-std::vector<Expr> convert_lstm(Node& node) {
-  const Recurrent layer{.kind = Recurrent::Kind::kLstm, .couples_gates = node.flag("input_forget")};
-  return convert_recurrent(node, layer, {"Sigmoid", "Tanh", "Tanh"});
-}
+std::vector<Expr> convert_lstm(Node& node) { return recurrent(node.builder(), read_lstm(node, /*gates_last=*/false)); }
 KILN_ONNX_CONVERTER("LSTM", convert_lstm);
 
 }  // namespace
+
+Recurrent read_lstm(const Node& node, bool gates_last) {
+  const Recurrent layer{.kind = Recurrent::Kind::kLstm, .couples_gates = node.flag("input_forget")};
+  return read_layer(node, layer, {"Sigmoid", "Tanh", "Tanh"}, gates_last);
+}
+
 }  // namespace kiln::onnx_frontend

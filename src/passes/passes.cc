@@ -22,7 +22,7 @@ std::vector<Pass>& pass_list() {
       {"simplify", simplify, "Removes calls that change nothing, and makes others cheaper."},
       {"offset-weights", offset_weights, "Takes an offset out of asymmetric 8-bit weights, so that they fit int8."},
       {"eliminate-common-subexpressions", eliminate_common_subexpressions, "Computes equal calls once."},
-      {"recognize-normalize", recognize_normalize, "Turns a spelt-out layer normalization into one operator."},
+      {"recognize-normalize", recognize_normalize, "Turns a spelt-out layer or RMS normalization into one operator."},
       // Rewrites for speed.
       {"narrow-exact-weights", narrow_exact_weights,
        "Stores float32 weights in 16 bits where that is exact, and a tied embedding once."},

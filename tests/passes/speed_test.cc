@@ -60,6 +60,22 @@ TEST_F(RecognizeNormalize, TakesTheLastAxisOnly) {
   expect_unchanged("%x: f32[8, 8]", spelt_out("[1, 0]"));
 }
 
+TEST_F(RecognizeNormalize, TakesRmsNormalizationAsAProductOrAQuotient) {
+  const std::string root = R"(
+    %one = const f32[] [1]
+    %epsilon = const f32[] [0.5]
+    %square = mul(%x, %x)
+    %mean = reduce(%square) {reducer=mean, reduced=[0, 1]}
+    %sum = add(%mean, %epsilon)
+    %root = sqrt(%sum)
+  )";
+  const std::string found = "%y = normalize_rms(%x) {epsilon=0.5}  return %y";
+  expect("%x: f32[8, 8]", root + "%y = div(%x, %root)  return %y", found);
+  expect("%x: f32[8, 8]", root + "%inverse = div(%one, %root)  %y = mul(%inverse, %x)  return %y", found);
+  expect_unchanged("%x: f32[8, 8]", root + "%other = div(%epsilon, %root)  %y = mul(%x, %other)  return %y");
+  expect_unchanged("%x: f32[8, 8], %z: f32[8, 8]", root + "%y = div(%z, %root)  return %y");
+}
+
 struct RejoinSlices : PassTest {
   RejoinSlices() : PassTest("rejoin-slices") {}
 

@@ -56,8 +56,10 @@ class NodeGraph:
 
     def model(self) -> onnx.ModelProto:
         model = helper.make_model(self.graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
+        domains = sorted({node.domain for node in self.graph.node} - {""})
+        model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in domains)
         read = {name for node in self.graph.node for name in node.input}
-        unread = [name for node in self.graph.node for name in node.output if name not in read]
+        unread = [name for node in self.graph.node for name in node.output if name and name not in read]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in unread)
         return model
 

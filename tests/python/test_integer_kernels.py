@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
@@ -223,12 +222,6 @@ def test_dynamically_quantized_layer(tmp_path: Path) -> None:
     assert any(name.endswith("integer_dense") for name in kernels_of(tmp_path / "model.so"))
 
 
-def microsoft_model(g: NodeGraph) -> onnx.ModelProto:
-    model = g.model()
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    return model
-
-
 def test_other_operators_of_onnx_runtime() -> None:
     random = np.random.default_rng(4)
     g = NodeGraph(opset=13)
@@ -246,7 +239,7 @@ def test_other_operators_of_onnx_runtime() -> None:
     g("QGemm", a, *grid, *b, np.array([-500, 0, 500], np.int32), alpha=0.5, transA=1, **ours)
     g("MatMulIntegerToFloat", a, b[0][:5], grid[0], b[1], grid[1], b[2], normal(random, 3), **ours)
 
-    model = microsoft_model(g)
+    model = g.model()
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, g.feeds)
     for (name, got), want in zip(tensorkiln.compile(model).run(g.feeds).items(), expected, strict=True):
         assert got.dtype == want.dtype, name
@@ -258,4 +251,4 @@ def test_a_scale_for_each_channel_is_refused_where_there_must_be_one() -> None:
     scales, zero = np.ones(3, np.float32), np.array(0, np.uint8)
     g("QLinearSigmoid", g.input("x", np.zeros(3, np.uint8)), scales, zero, scales[0], zero, domain="com.microsoft")
     with pytest.raises(tensorkiln.Error, match="input 1 has 3 scales"):
-        tensorkiln.compile(microsoft_model(g))
+        tensorkiln.compile(g.model())

@@ -160,8 +160,11 @@ bool normalize_rows(FusedCall& call) {
   RowKernel kernel(call);
   const float epsilon = call.head().attrs.as<NormalizeAttrs>().epsilon;
   const Element x = [&](const Value& row, const Value& column) { return kernel.input(row, column); };
-  const Tensor mean = kernel.fold("mean", 0, plus, x, [&](const Value& sum) { return sum / kernel.length(); });
-  const Element centred = [&](const Value& row, const Value& column) { return x(row, column) - mean({row}); };
+  Element centred = x;
+  if (call.head().is("normalize")) {
+    const Tensor mean = kernel.fold("mean", 0, plus, x, [&](const Value& sum) { return sum / kernel.length(); });
+    centred = [&x, mean](const Value& row, const Value& column) { return x(row, column) - mean({row}); };
+  }
   const Tensor scale = kernel.fold(
       "scale", 0, plus,
       [&](const Value& row, const Value& column) { return centred(row, column) * centred(row, column); },
@@ -189,6 +192,7 @@ bool reduce_rows(FusedCall& call) {
 
 KILN_VARIANT("softmax", "softmax_rows", 10, softmax_rows);
 KILN_VARIANT("normalize", "normalize_rows", 10, normalize_rows);
+KILN_VARIANT("normalize_rms", "normalize_rms_rows", 10, normalize_rows);
 KILN_VARIANT("reduce", "reduce_rows", 10, reduce_rows);
 
 }  // namespace

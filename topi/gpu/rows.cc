@@ -311,9 +311,12 @@ bool normalize(FusedCall& call) {
   const float epsilon = call.head().attrs.as<NormalizeAttrs>().epsilon;
   RowKernel kernel(call, [&](int axis) { return axis == call.head().result().rank() - 1; }, false);
   const Element x = [&](const Row& row, const Value& column) { return kernel.input(row, column); };
-  const Statistic mean =
-      kernel.fold("mean", operation_of(Reducer::kSum), x, [&](const Value& sum) { return sum / kernel.length(); });
-  const Element centred = [&](const Row& row, const Value& column) { return x(row, column) - mean(row); };
+  Element centred = x;
+  if (call.head().is("normalize")) {
+    const Statistic mean =
+        kernel.fold("mean", operation_of(Reducer::kSum), x, [&](const Value& sum) { return sum / kernel.length(); });
+    centred = [&x, mean](const Row& row, const Value& column) { return x(row, column) - mean(row); };
+  }
   const Statistic scale = kernel.fold(
       "scale", operation_of(Reducer::kSum),
       [&](const Row& row, const Value& column) { return centred(row, column) * centred(row, column); },
@@ -343,6 +346,7 @@ bool reduce(FusedCall& call) {
 
 KILN_VARIANT("softmax", "gpu_softmax", 10, softmax).on_gpu();
 KILN_VARIANT("normalize", "gpu_normalize", 10, normalize).on_gpu();
+KILN_VARIANT("normalize_rms", "gpu_normalize_rms", 10, normalize).on_gpu();
 KILN_VARIANT("reduce", "gpu_reduce", 10, reduce).on_gpu();
 KILN_VARIANT("integer_sum", "gpu_integer_sum", 10, reduce).on_gpu().of_any_type();
 

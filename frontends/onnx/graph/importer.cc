@@ -91,6 +91,10 @@ void define_outputs(Scope& scope, const pb::NodeProto& node, std::vector<Value> 
 
 }  // namespace
 
+std::vector<Value> convert(Node::State& node) {
+  return node.implementation.converter != nullptr ? run_converter(node) : expand_function(node);
+}
+
 std::vector<std::string> attribute_names(const Node& node) {
   std::vector<std::string> names;
   for (const auto& entry : node.state().attributes) names.emplace_back(entry.first);
@@ -103,7 +107,7 @@ std::vector<Expr> convert_standard(const Node& node) {
   if (!standard.obstacle.empty()) throw error("{} {}", own.proto.op_type(), standard.obstacle);
   Node::State state{own.importer, own.scope, own.proto, standard, own.opset, own.attributes, own.inputs};
   std::vector<Expr> tensors;
-  for (const Value& result : standard.converter != nullptr ? run_converter(state) : expand_function(state)) {
+  for (const Value& result : convert(state)) {
     if (result.sequence || result.present) throw error("a plugin's converter cannot give a sequence or an optional");
     tensors.push_back(result.tensor);
   }
@@ -155,7 +159,7 @@ void Importer::convert_node(Scope& scope, const pb::NodeProto& proto) {
     while (!node.inputs.empty() && !node.inputs.back()) node.inputs.pop_back();
     node.attributes = resolve_attributes(proto, frame);
     if (is_users && implementation.schema != nullptr) validate(node);
-    define_outputs(scope, proto, implementation.converter != nullptr ? run_converter(node) : expand_function(node));
+    define_outputs(scope, proto, convert(node));
   } catch (const ExplainedError&) {
     throw;
   } catch (Error& fault) {

@@ -69,6 +69,8 @@ class Importer {
   std::vector<Remark> remarks;
   /// Plans are kept by address, so generated functions live as long as the planner.
   std::deque<pb::FunctionProto> generated_functions;
+  /// What `read_once` has read, by source and subject.
+  std::unordered_map<Expr, std::map<std::string, std::vector<Dim>>> dims_read;
   /// Whether a loop's body is being tried with a sequence or optional that is empty only on the first trip.
   bool assumes_first_trip = false;
 
@@ -111,6 +113,8 @@ struct Node::State {
 
 inline bool is_narrow_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
+/// Imports the node by its converter, or else by `expand_function`.
+std::vector<Value> convert(Node::State& node);
 /// Imports the node as the body of a function of the model, or of the one in its schema.
 std::vector<Value> expand_function(Node::State& node);
 

@@ -18,6 +18,11 @@ std::string printable(const std::string& name) {
   return !name.empty() && std::ranges::all_of(name, is_plain) ? name : quote(name);
 }
 
+/// ONNX Runtime saves such operators at its highest level of optimisation.
+bool is_laid_out_for_one_machine(std::string_view domain) {
+  return domain == "com.microsoft.nchwc" || domain == "com.ms.internal.nhwc";
+}
+
 class OperatorCheck {
  public:
   OperatorCheck(const Operators& operators, Planner& planner) : operators_(operators), planner_(planner) {}
@@ -49,8 +54,15 @@ class OperatorCheck {
       lines += fmt::format("\n   | {} {}: node{} {}", printable(kind.first), kind.second, nodes.size() == 1 ? "" : "s",
                            fmt::join(names, ", "));
     }
-    throw error("the model has {} unsupported operator{}{}", unsupported_.size(), unsupported_.size() == 1 ? "" : "s",
-                lines)
+    Error fault = error("the model has {} unsupported operator{}{}", unsupported_.size(),
+                        unsupported_.size() == 1 ? "" : "s", lines);
+    const auto is_local = [](const auto& entry) { return is_laid_out_for_one_machine(entry.second[0]->domain()); };
+    if (std::ranges::any_of(unsupported_, is_local)) {
+      throw std::move(fault)
+          .help("compile the model as it was before ONNX Runtime optimised it")
+          .help("or save it again with graph_optimization_level = ORT_ENABLE_EXTENDED, which Optimum calls O2");
+    }
+    throw std::move(fault)
         .help("export again with standard operators in their place, or define them as functions in the model")
         .help("or give them converters with --plugin (see docs/guide/adding-a-converter.md)")
         .help("or cut the graph around them with --inputs and --outputs");
@@ -139,8 +151,11 @@ Implementation Operators::find_without_plugins(const pb::NodeProto& node, const 
   const int opset = opsets.version(domain);
   const Converter* converter = dmlc::Registry<Converter>::Find(qualified_name(node));
   if (!domain.empty()) {
-    if (converter != nullptr) return {.converter = converter};
-    if (const pb::OpSchema* schema = find_schema(qualified_name(node), opset)) return {.schema = schema};
+    const pb::OpSchema* schema = find_schema(qualified_name(node), std::max(opset, 1));
+    if (converter != nullptr) return {.converter = converter, .schema = schema};
+    if (schema != nullptr && has_function(*schema)) return {.schema = schema};
+    if (domain == kMicrosoftDomain) return {.obstacle = "is an operator of ONNX Runtime that is not implemented"};
+    if (is_laid_out_for_one_machine(domain)) return {.obstacle = "has its data laid out for the machine that saved it"};
     return {.obstacle = "is outside the standard domain, and the model does not define it"};
   }
   if (opset == 0) return {.obstacle = "is in the default domain, for which the model imports no opset"};

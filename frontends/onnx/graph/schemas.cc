@@ -44,13 +44,14 @@ struct Revision {
 };
 using History = std::vector<Revision>;
 
-const std::map<std::string_view, History>& histories() {
+const std::map<std::string, History, std::less<>>& histories() {
   static const auto by_name = [] {
-    std::map<std::string_view, History> result;
+    std::map<std::string, History, std::less<>> result;
     for (const pb::OpSchema& schema : unofficial_schemas()) {
       result[schema.Name()].push_back({1, [&schema] { return schema; }});
     }
     for (const auto& [name, version, build] : kDefinitions) result[name].push_back({version, build});
+    for (auto& [name, build] : microsoft_schemas()) result[name].push_back({1, std::move(build)});
     result["ai.onnx.preview::FlexAttention"].push_back(
         {1, &pb::GetOpSchema<pb::ONNX_PREVIEW_OPERATOR_SET_SCHEMA_CLASS_NAME(1, FlexAttention)>});
     return result;

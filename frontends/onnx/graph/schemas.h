@@ -2,6 +2,8 @@
 
 #include <onnx/defs/schema.h>
 
+#include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +29,9 @@ const pb::OpSchema* find_schema(std::string_view op_type, int opset);
 /// The operators that ONNX Runtime runs in the default domain although ONNX has dropped them, never had them, or added
 /// them only later. Each holds from opset 1 until ONNX's own definition, if there is one.
 const std::vector<pb::OpSchema>& unofficial_schemas();
+inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
+/// What builds the schema of each operator of that domain that has a converter, by its name with the domain.
+std::map<std::string, std::function<pb::OpSchema()>> microsoft_schemas();
 /// Whether ONNX defines the operator in terms of others.
 inline bool has_function(const pb::OpSchema& schema) {
   return schema.HasFunction() || schema.HasContextDependentFunction();

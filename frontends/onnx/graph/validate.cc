@@ -31,7 +31,9 @@ void check_attributes(const Node::State& node, const pb::OpSchema& schema) {
       for (const auto& entry : schema.attributes()) known.emplace_back(entry.first);
       throw error("{} has no attribute {} in opset {}", schema.Name(), quote(name), node.opset)
           .help(suggest(name, known))
-          .help("if the model's opset was changed by hand, convert it with onnx.version_converter instead");
+          .help(schema.domain() == kMicrosoftDomain
+                    ? "it may be from a newer ONNX Runtime: compile the model as it was before that one rewrote it"
+                    : "if the model's opset was changed by hand, convert it with onnx.version_converter instead");
     }
   }
   for (const auto& [name, declared] : schema.attributes()) {

@@ -33,6 +33,12 @@ Elementwise normalize_rows(Builder& b, const Expr& x, const Shape& rows, float e
   return {b, op::reshape(b, b.call("normalize", {op::reshape(b, x, rows)}, attrs), x.shape())};
 }
 
+Elementwise normalize_rms(Builder& b, const Expr& x, const Shape& rows, float epsilon) {
+  NormalizeAttrs attrs;
+  attrs.epsilon = epsilon;
+  return {b, op::reshape(b, b.call("normalize_rms", {op::reshape(b, x, rows)}, attrs), x.shape())};
+}
+
 Elementwise batch_normalize(Builder& b, const Expr& x, const Moments& statistics, const Expr& gamma, const Expr& beta,
                             double epsilon) {
   const Expr scale = op::div(b, gamma, standard_deviation(b, statistics.variance, epsilon));

@@ -17,6 +17,8 @@ Elementwise inverse_root_mean_square(Builder& b, const Expr& x, const Ints& axes
 Shape flattened_from(const Shape& shape, int axis);
 /// Gives mean 0 and variance 1 to each row of `x`, seen as having the shape `rows`.
 Elementwise normalize_rows(Builder& b, const Expr& x, const Shape& rows, float epsilon);
+/// Gives those rows a mean square of 1.
+Elementwise normalize_rms(Builder& b, const Expr& x, const Shape& rows, float epsilon);
 /// One multiplication and one addition of `x`, so that constant statistics fold into a convolution's weights.
 Elementwise batch_normalize(Builder& b, const Expr& x, const Moments& statistics, const Expr& gamma, const Expr& beta,
                             double epsilon);

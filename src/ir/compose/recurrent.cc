@@ -81,11 +81,12 @@ Cell prepare_gru(Builder& outer, const Layer& layer, bool resets_product) {
   return {step, resets_product ? layer.input_bias : both_biases(outer, layer)};
 }
 
-Cell prepare_lstm(Builder& outer, const Layer& layer, bool couples_gates) {
+Cell prepare_lstm(Builder& outer, const Layer& layer, const Recurrent& in, int direction) {
   enum Gate : uint8_t { kInput, kOutput, kForget, kCandidate };
-  const Step step = [=](Closure& body, const Expr& projected, const std::vector<Expr>& states) {
+  const Step step = [=, &in](Closure& body, const Expr& projected, const std::vector<Expr>& states) {
     Builder& b = body.builder();
-    const Expr sums = add_product(body, projected, states[0], layer.recurrence);
+    const Expr sums = in.multiply_state ? op::add(b, in.multiply_state(body, states[0], direction), projected)
+                                        : add_product(body, projected, states[0], layer.recurrence);
     const auto gate = [&](Gate index, const Expr& cell) {
       Expr sum = layer.gates(b, sums, index);
       if (layer.peepholes)
@@ -93,7 +94,7 @@ Cell prepare_lstm(Builder& outer, const Layer& layer, bool couples_gates) {
       return layer.activate(b, 0, sum);
     };
     const Expr input = gate(kInput, states[1]);
-    const Expr forget = couples_gates ? complement(b, input) : gate(kForget, states[1]);
+    const Expr forget = in.couples_gates ? complement(b, input) : gate(kForget, states[1]);
     const Expr candidate = layer.activate(b, 1, layer.gates(b, sums, kCandidate));
     const Expr cell = op::add(b, op::mul(b, forget, states[1]), op::mul(b, input, candidate));
     return std::vector{op::mul(b, gate(kOutput, cell), layer.activations[2]({b, cell})), cell};
@@ -153,10 +154,11 @@ std::vector<Expr> recurrent(Builder& b, const Recurrent& in) {
       layer.input_bias = layer.gates(b, bias, 0, in.gates());
       layer.recurrent_bias = layer.gates(b, bias, in.gates(), in.gates());
     }
-    const Cell cell = in.kind == kLstm  ? prepare_lstm(b, layer, in.couples_gates)
+    const Cell cell = in.kind == kLstm  ? prepare_lstm(b, layer, in, d)
                       : in.kind == kGru ? prepare_gru(b, layer, in.resets_product)
                                         : prepare_plain(b, layer);
-    Expr projected = op::matmul(b, in.x, op::transpose(b, own(in.w), {1, 0}));
+    Expr projected =
+        in.multiply_input ? in.multiply_input(d) : op::matmul(b, in.x, op::transpose(b, own(in.w), {1, 0}));
     if (cell.bias) projected = op::add(b, projected, cell.bias);
     std::vector<Value> initial;
     for (const Expr& state : in.states) initial.emplace_back(own(state));

@@ -4,6 +4,8 @@
 
 namespace kiln::compose {
 
+class Closure;
+
 using Activation = std::function<Elementwise(const Elementwise&)>;
 
 /// A recurrent layer, whose shapes the caller has checked.
@@ -29,6 +31,9 @@ struct Recurrent {
   Expr lengths;
   /// The first hidden state and an LSTM's first cell: [directions, batch, hidden].
   std::vector<Expr> states;
+  /// If set, these give an LSTM's products in place of `w` and `r`: that of `x`, and in the loop that of the state.
+  std::function<Expr(int direction)> multiply_input;
+  std::function<Expr(Closure&, const Expr& state, int direction)> multiply_state;
 
   [[nodiscard]] int directions() const { return direction == Direction::kBoth ? 2 : 1; }
   [[nodiscard]] int gates() const { return kind == Kind::kLstm ? 4 : kind == Kind::kGru ? 3 : 1; }

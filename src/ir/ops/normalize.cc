@@ -38,6 +38,10 @@ KILN_OP("normalize", normalize_relation)
     .attrs<NormalizeAttrs>()
     .fusion(Fusion::kAnchor)
     .describe("normalize(x): `(x - mean) / sqrt(variance + epsilon)` along the last axis.");
+KILN_OP("normalize_rms", normalize_relation)
+    .attrs<NormalizeAttrs>()
+    .fusion(Fusion::kAnchor)
+    .describe("normalize_rms(x): `x / sqrt(mean(x * x) + epsilon)` along the last axis.");
 
 }  // namespace
 }  // namespace kiln

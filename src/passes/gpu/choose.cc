@@ -198,7 +198,9 @@ std::optional<std::string> gpu_obstacle(const Binding& step, const Target& targe
 
 bool is_heavy(const Binding& kernel) {
   const Binding& call = main_call(kernel);
-  if (call.is("reduce") || call.is("integer_sum") || call.is("softmax") || call.is("normalize")) return false;
+  if (call.is("reduce") || call.is("integer_sum") || call.is("softmax") || call.is("normalize") ||
+      call.is("normalize_rms"))
+    return false;
   if (call.is("quantization_grid")) return false;
   return call.op->fusion_class == Fusion::kAnchor || is_custom(call);
 }
