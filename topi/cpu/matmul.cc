@@ -26,6 +26,34 @@ Tensor pack_panels(FusedCall& call, const Columns& columns, int64_t depth, int64
   return call.packed_operand(1, format, {columns.panels(), depth, width}, pack);
 }
 
+/// The path for an open number of rows that turns out to be 1, as in decoding. It runs if `is_taken`.
+void add_single_row(FusedCall& call, const Tensor& weights, Columns columns, const Dim& is_taken) {
+  const Tensor x = call.operand(0);
+  const auto in_row = [&](const Value& last) {
+    Indices at(x.rank(), 0);
+    at.back() = last;
+    return at;
+  };
+  const auto lanes = static_cast<int>(columns.tile.lanes);
+  Axes axes{{"panel", columns.panels()}, {"vector", columns.tile.vectors}, {"lane", lanes}};
+  const Tensor sum = call.pipeline().reduce(
+      "sum_2", DType::kF32, axes, {{"k", x.dim(-1)}}, 0, [&](const Value& so_far, const Indices& at, const Indices& k) {
+        return so_far + x(in_row(k[0])) * weights({at[0], k[0], at[1] * lanes + at[2]});
+      });
+  axes.front().extent = is_taken * columns.panels();
+  axes.back().extent = columns.stored_lanes();
+  call.tiled_output(axes, [&](const Indices& at) {
+    return Write{.at = in_row(columns.column(at[0], at[1], at[2])), .value = sum(at)};
+  });
+
+  Schedule& schedule = call.schedule();
+  Stage out = schedule.stage("out_2"), sums = schedule.stage("sum_2");
+  out.unroll({"vector"}).vectorize("lane").parallel("panel");
+  sums.compute_tile_at(out, "panel", 1).reorder({"k", "vector", "lane"}).unroll({"vector"}).vectorize("lane");
+  sums.initial().unroll({"vector"}).vectorize("lane");
+  schedule.supply_steps({"sum_2", "out_2"});
+}
+
 /// result[rows..., n] = sum over k of x[rows..., k] * w[k, n].
 void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   Pipeline& pipeline = call.pipeline();
@@ -44,7 +72,8 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   const int64_t cache = call.target().l2_bytes;
   const bool panels_outside =
       schedule.knob("panels_outside", depth * columns.count * 4 > cache / 2 ? 1 : 0, {0, 1}) != 0;
-  const Dim tiles = ceil_div(rows, tile.rows);
+  const Dim is_single_row = !rows.is_static() && call.head().is("matmul") ? equal(rows, 1) : 0;
+  const Dim tiles = select(is_single_row, 0, ceil_div(rows, tile.rows));
   int64_t block = 1;
   if (panels_outside) {
     block = std::max<int64_t>(cache / 2 / (tile.rows * depth * 4), 12);
@@ -96,6 +125,7 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   accumulator.unrolls = !tile.indexes_lanes || x_merges || call.operand_strides(0).back().is(1);
   schedule_accumulator(schedule, out, "tile", accumulator, panels_outside && block > 1 ? weight_buffer : "",
                        depth * tile.width());
+  if (!is_single_row.is(0)) add_single_row(call, weights, columns, is_single_row);
 }
 
 bool dense(FusedCall& call) {

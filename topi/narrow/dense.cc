@@ -115,7 +115,7 @@ class Dense {
         });
     Stage stage = newest_stage();
     keep_in_registers(stage, {"group", "word"});
-    if (layout_.members == 1) stage.unroll({"word"});
+    if (layout_.members <= 2) stage.unroll({"word"});
     return {sum, stage};
   }
 
@@ -139,7 +139,7 @@ class Dense {
     domain.back().extent = columns_.stored_lanes();
     const bool merges = call_.axes_merge(0, last_row_axis());
     call_.tiled_output(domain, [&](const Indices& at) {
-      const Value index = at[0] * pipeline_.index(block) + at[2];
+      const Value index = blocks.is(1) ? at[2] : at[0] * pipeline_.index(block) + at[2];
       const Value row = row_of(pipeline_, index, at[3], tile.rows, rows_);
       return Write{.at = position(row, columns_.column(at[1], at[4], at[5]), merges),
                    .value = sums({at[1], index, at[3], at[4], at[5]}),
@@ -170,7 +170,7 @@ class Dense {
     Stage widened = schedule_.stage("widened");
     widened.compute_tile_at(out, "task", 1).split("k", "word", "member", layout_.members, Tail::kNone);
     widened.reorder({"word", "vector", "member", "lane"}).unroll({"vector", "member"}).vectorize("lane");
-    prefetch(widened, "word", 1);
+    prefetch(widened, "word", 1, "task");
   }
 
   void add_few_rows(const Dim& panels) {
@@ -180,15 +180,16 @@ class Dense {
     Sums sums = rounded_ ? sum_bytes(outer, tile) : sum_words(outer, tile);
     Stage out = write(sums.values, tile, rows_, rows_, panels);
     sums.stage.compute_tile_at(out, "tile", 2);
-    prefetch(sums.stage, "group", layout_.words_in_group());
+    prefetch(sums.stage, "group", layout_.words_in_group(), "tile");
     if (columns_.count * layout_.depth >= kWeightsWorthThreads) out.parallel("panel");
   }
 
   /// `loop` reads so many words of each of a panel's columns.
-  void prefetch(Stage& stage, const std::string& loop, int64_t words) {
-    if (!ahead_) ahead_ = schedule_.step_knob("prefetch_bytes", 2048, {0, 1024, 4096, 8192});
+  void prefetch(Stage& stage, const std::string& loop, int64_t words, const std::string& outer_loop) {
+    if (!ahead_) ahead_ = schedule_.step_knob("prefetch_bytes", 1536, {0, 768, 3072, 6144});
     if (*ahead_ == 0) return;
-    stage.prefetch(panels_.buffer(), loop, words * columns_.tile.width(), *ahead_ / panels_.word_bytes(), loop, 1);
+    stage.prefetch(panels_.buffer(), loop, words * columns_.tile.width(), *ahead_ / panels_.word_bytes(), outer_loop,
+                   1);
   }
 
   static constexpr int64_t kWeightsWorthThreads = 50'000;

@@ -61,7 +61,7 @@ void deal_codes(const Expr& codes, const Columns& columns, const Layout& layout,
 
 Layout::Layout(const NarrowAttrs& attrs)
     : bits(bit_width(attrs.coding)),
-      members(is_float(attrs.coding) ? 1 : 32 / bits),
+      members(attrs.coding == Coding::kF16 ? 1 : 32 / bits),
       is_for_bytes(attrs.rounds_input),
       depth(static_cast<int>(attrs.depth)),
       block(is_float(attrs.coding) ? depth : static_cast<int>(std::min(attrs.block, attrs.depth))) {
@@ -69,7 +69,7 @@ Layout::Layout(const NarrowAttrs& attrs)
   const int unit = is_for_bytes ? kLeastByteGroup : members;
   padded_block = static_cast<int>(ceil_divide(block, unit)) * unit;
   blocks = static_cast<int>(ceil_divide(depth, block));
-  group = std::gcd(padded_block, members == 1 ? kLargestFloatGroup : kLargestGroup);
+  group = std::gcd(padded_block, is_float(attrs.coding) ? kLargestFloatGroup : kLargestGroup);
 }
 
 Tile usual_tile(const Target& target, int64_t columns) {
@@ -91,10 +91,10 @@ Panels::Panels(FusedCall& call, const Columns& columns)
 }
 
 void Panels::pack_words(const NarrowWeights& weights) {
-  const DType dtype = layout_.bits == 32 ? DType::kF32 : layout_.bits == 16 ? DType::kU16 : DType::kU32;
+  const DType dtype = coding_ == Coding::kF32 ? DType::kF32 : coding_ == Coding::kF16 ? DType::kU16 : DType::kU32;
   const TensorType type{dtype, {columns_.panels(), layout_.positions() / layout_.members, columns_.tile.width()}};
-  const std::string format = fmt::format("{} codes of {} bits in blocks of {} for {}, {} lanes", layout_.depth,
-                                         layout_.bits, layout_.block, layout_.is_for_bytes, columns_.tile.lanes);
+  const std::string format = fmt::format("{} of {} in blocks of {} for {}, {} lanes", layout_.depth, to_string(coding_),
+                                         layout_.block, layout_.is_for_bytes, columns_.tile.lanes);
   words_ = call_.packed_bytes(
       1, format, type, [codes = weights.codes(), columns = columns_, layout = layout_](std::byte* packed) {
         if (layout.members > 1) return deal_codes(codes, columns, layout, packed);
@@ -113,7 +113,8 @@ void Panels::pack_scales_and_zeros(const NarrowWeights& weights) {
       [scales = weights.scales(), columns = columns_, blocks, coding = scale_coding_](std::byte* packed) {
         const auto scale = [&, all = scales.elements<float>()](int64_t n, int64_t b) { return all[n * blocks + b]; };
         if (coding == Coding::kF32) return deal<float>(columns, blocks, packed, scale);
-        deal<uint16_t>(columns, blocks, packed, [&](int64_t n, int64_t b) { return encode_exactly(scale(n, b), coding); });
+        deal<uint16_t>(columns, blocks, packed,
+                       [&](int64_t n, int64_t b) { return encode_exactly(scale(n, b), coding); });
       });
 
   const std::vector<float> zeros = weights.zero_of_each_block();
@@ -166,6 +167,10 @@ Value Panels::centered(const Value& word, const Value& shift, const Value& zero,
 
 Value Panels::weight(const Column& column, const Value& position) const {
   const Value word = words_({column.panel, position / layout_.members, column.offset});
+  if (coding_ == Coding::kBF16) {
+    const Value moved = word << as_u32((1 - position % 2) * 16);
+    return Halide::reinterpret<float>(moved & Value(uint32_t{0xFFFF0000}));
+  }
   if (is_float(coding_)) return widened(word, coding_);
   const Value block = layout_.block_of(position);
   return centered(word, position % layout_.members * layout_.bits, zero(column, block), 0) * scale(column, block);
@@ -181,7 +186,10 @@ Value Panels::weight_by_index(const Column& column, const Value& k) const {
 Value Panels::word_product(const Column& column, const Value& word,
                            const std::function<Value(const Value&)>& input) const {
   const Value first = word * layout_.members;
-  if (is_float(coding_)) return input(first) * weight(column, first);
+  if (is_float(coding_)) {
+    const auto term = [&](const Value& position) { return input(position) * weight(column, position); };
+    return layout_.members == 1 ? term(first) : term(first) + term(first + 1);
+  }
   // The scale is applied to the sum. Until then the codes are made so small that it cannot overflow.
   const int halvings = layout_.bits + std::countr_zero(static_cast<unsigned>(layout_.members));
   const Value block = layout_.block_of(first);

@@ -1,8 +1,8 @@
 #pragma once
 // Narrow weights in the order in which a product reads them: [panel, word, column of the panel].
 //
-// A *word* is what one lane of a vector loads: 32 bits with several codes of one column, or a single float. A column's
-// weights are padded so that each block is a whole number of *groups*, and each group a whole number of words.
+// A *word* is what one lane of a vector loads: 32 bits with several codes of one column, or a single f16 or f32. A
+// column's weights are padded so that each block is a whole number of *groups*, and each group a whole number of words.
 // A *position* counts along that padded column.
 
 #include <optional>
@@ -35,7 +35,8 @@ struct Layout {
     if (!is_for_bytes) return {position / members, position % members * bits};
     const int quarter = group / 4, planes = 8 / bits;
     const Index within = position % quarter;
-    return {position / group * words_in_group() + within / planes, position % group / quarter * 8 + within % planes * bits};
+    return {position / group * words_in_group() + within / planes,
+            position % group / quarter * 8 + within % planes * bits};
   }
 };
 

@@ -5,9 +5,9 @@
 //
 //   w[n, k] = (code[n, k] - zeros[n, k / block]) * scales[n, k / block]
 //
-// `codes` is u8[rows, bytes], where each row's codes lie end to end from the low bits up, and may be followed by padding.
-// `scales` is f32[rows, blocks]. `zeros` is the same, or one f32 for all, or u8[rows, bytes] and packed as the codes are.
-// A float coding has `codes` alone.
+// `codes` is u8[rows, bytes], where each row's codes lie end to end from the low bits up, and may be followed by
+// padding. `scales` is f32[rows, blocks]. `zeros` is the same, or one f32 for all, or u8[rows, bytes] and packed as the
+// codes are. A float coding has `codes` alone.
 
 #include <array>
 #include <span>
@@ -60,8 +60,9 @@ struct NarrowWeights {
   [[nodiscard]] std::vector<float> zero_of_each_block() const;
 };
 
-/// The code `index` of a row, for codes of up to 8 bits.
+/// The code `index` of a row, for codes of up to 16 bits.
 inline uint32_t code_at(const uint8_t* row, int64_t index, int bits) {
+  if (bits == 16) return row[2 * index] | row[2 * index + 1] << 8;
   return row[index * bits / 8] >> (index * bits % 8) & ((1U << bits) - 1);
 }
 
