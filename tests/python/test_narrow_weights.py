@@ -78,7 +78,7 @@ def test_every_form_of_matmul_nbits(tmp_path):
 
 def test_blocks_in_any_order(tmp_path):
     g = Layers(64)
-    g.nbits(*g.blocks(9, block=16), g.bytes(9, 2), g.random.permutation(np.arange(64, dtype=np.int32) // 16))
+    g.nbits(*g.blocks(9, block=16), "", g.random.permutation(np.arange(64, dtype=np.int32) // 16))
     check(g, tmp_path / "model.so")
 
 
@@ -91,7 +91,8 @@ def test_bitsandbytes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "on"), [("native", None), ("x86-64-v3", None), ("aarch64", "qemu"), ("aarch64+dotprod", "qemu")]
+    ("target", "on"),
+    [("native", None), ("x86-64-v3", None), ("aarch64", "qemu"), ("aarch64+dotprod", "qemu"), ("opencl", None)],
 )
 def test_inputs_are_rounded_only_where_the_file_allows_it(target, on, tmp_path):
     g = Layers(128)

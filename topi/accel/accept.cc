@@ -128,7 +128,8 @@ std::string_view described_name(const Binding& call) {
 Acceptance accept(const Binding& call, const accel::Device& device) {
   const std::string& name = device.description.name;
   const std::string_view op = described_name(call);
-  Acceptance result{.is_eligible = family_of(call) == "matmul" || family_of(call) == "conv"};
+  Acceptance result{.is_eligible =
+                        family_of(call) == "matmul" || family_of(call) == "conv" || call.is("narrow_matmul")};
   std::vector<std::string> operators, signatures;
   for (const accel::Recipe& recipe : device.recipes) {
     if (std::ranges::count(operators, recipe.accepts.name) == 0) operators.push_back(recipe.accepts.name);

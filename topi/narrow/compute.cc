@@ -1,7 +1,6 @@
 #include "topi/narrow/compute.h"
 
 #include "topi/compute.h"
-#include "topi/math.h"
 #include "topi/narrow_float.h"
 
 namespace kiln::topi::narrow {
@@ -110,7 +109,7 @@ Value whole_steps(const Value& x, const Value& steps_in_one) {
   // Adding this rounds to an integer, which is then the sum's low bits.
   constexpr float kRounder = 0x1.8p23F;
   constexpr int32_t kRounderBits = 0x4B400000;
-  return Halide::reinterpret<int32_t>(rounded(x * steps_in_one) + kRounder) - kRounderBits;
+  return Halide::reinterpret<int32_t>(x * steps_in_one + kRounder) - kRounderBits;
 }
 
 }  // namespace kiln::topi::narrow

@@ -163,7 +163,8 @@ std::vector<accel::Traffic> traffic_of(const LibrarySpec& spec, const Version& v
 
 bool is_matrix_product(const Binding& call) {
   const std::string_view op = topi::described_name(call);
-  return op == "matmul" || ((op == "conv" || op == "conv_transpose") && call.attrs.as<ConvAttrs>().groups == 1);
+  return op == "matmul" || op == "narrow_matmul" ||
+         ((op == "conv" || op == "conv_transpose") && call.attrs.as<ConvAttrs>().groups == 1);
 }
 
 struct Share {
