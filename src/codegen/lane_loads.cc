@@ -33,7 +33,8 @@ struct Family {
 };
 
 llvm::ShuffleVectorInst* splat_of(llvm::LoadInst& load) {
-  if (!load.isSimple() || !load.getType()->isFloatTy() || !load.hasOneUse()) return nullptr;
+  const bool is_word = load.getType()->isFloatTy() || load.getType()->isIntegerTy(8 * kElementBytes);
+  if (!load.isSimple() || !is_word || !load.hasOneUse()) return nullptr;
   auto* insert = llvm::dyn_cast<llvm::InsertElementInst>(load.user_back());
   if (insert == nullptr || !insert->hasOneUse()) return nullptr;
   auto* splat = llvm::dyn_cast<llvm::ShuffleVectorInst>(insert->user_back());
@@ -62,6 +63,7 @@ class LaneLoads {
   void add(const Broadcast& broadcast) {
     const llvm::SCEV* address = addresses_.getSCEV(broadcast.load->getPointerOperand());
     for (Family& family : families_) {
+      if (family.members.begin()->second.load->getType() != broadcast.load->getType()) continue;
       if (const auto distance = addresses_.computeConstantDifference(address, family.origin)) {
         family.members.emplace(distance->getSExtValue(), broadcast);
         return;
@@ -92,8 +94,8 @@ class LaneLoads {
     llvm::IRBuilder<> ir(first->load);
     llvm::Value* address =
         ir.CreatePtrAdd(first->load->getPointerOperand(), ir.getInt64((run.begin() - first) * kElementBytes));
-    llvm::Value* elements = ir.CreateAlignedLoad(llvm::FixedVectorType::get(ir.getFloatTy(), run.size()), address,
-                                                 llvm::Align(kElementBytes));
+    llvm::Value* elements = ir.CreateAlignedLoad(llvm::FixedVectorType::get(first->load->getType(), run.size()),
+                                                 address, llvm::Align(kElementBytes));
     for (int lane = 0; const Broadcast& broadcast : run) {
       ir.SetInsertPoint(broadcast.splat);
       const std::vector<int> mask(broadcast.splat->getShuffleMask().size(), lane++);

@@ -101,7 +101,10 @@ class Dense {
     Stage sum_stage = newest_stage();
     keep_in_registers(sum_stage, {"group"});
     keep_in_registers(dots_stage.compute_tile_at(sum_stage, "group", 3), {"word"});
-    dots_stage.unroll({"word"});
+    // Where registers are few, LLVM would order a longer body so that it spills.
+    const int least = std::max(8 / layout_.bits, tile.indexes_lanes ? 4 : 2);
+    const int unrolled = tile.rows == 1 || &call_.target().registers() == &kX86V4 ? words : least;
+    dots_stage.split("word", "steps", "step", unrolled, Tail::kNone).unroll({"step"});
     return {sum, sum_stage};
   }
 

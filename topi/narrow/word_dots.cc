@@ -37,9 +37,11 @@ class Lowering : public hi::IRMutator {
                              Halide::reinterpret(bytes, mutate(call->args[2])));
     if (call->name == kAddBytes || !sums_pairs_)
       return hi::VectorReduce::make(hi::VectorReduce::Add, Halide::cast(bytes.with_bits(32), products), lanes) + so_far;
-    // Nothing saturates, but that is what x86's instruction is known by.
+    // Nothing saturates. But x86's instruction is known by that, and LLVM would regroup plain additions until they
+    // spill.
     const auto add = is_arm_ ? hi::VectorReduce::Add : hi::VectorReduce::SaturatingAdd;
-    return Halide::reinterpret(call->type, pairs() + hi::VectorReduce::make(add, products, 2 * lanes));
+    return Halide::reinterpret(call->type,
+                               Halide::saturating_add(pairs(), hi::VectorReduce::make(add, products, 2 * lanes)));
   }
 
   bool is_arm_, sums_pairs_;
