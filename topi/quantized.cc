@@ -1,6 +1,6 @@
-#include "ir/ops/quantized.h"
+#include "topi/quantized.h"
 
-#include "topi/compute.h"
+#include "ir/ops/quantized.h"
 
 namespace kiln::topi {
 namespace {
@@ -11,11 +11,16 @@ constexpr int32_t kRounderBits = 0x4B400000;
 
 Value as_i32(const Value& x) { return Halide::cast<int32_t>(x); }
 
+/// What `quantize` rounds.
+Value steps_at(const Compute& c, const Indices& at) {
+  const Value x = broadcast_read(c.input(0), at);
+  const Value scale = broadcast_read(c.input(1), at);
+  return Halide::Internal::is_const_one(scale) ? x : x / scale;
+}
+
 Tensor quantize(const Compute& c) {
   return c.result([c](const Indices& at) {
-    const Value x = broadcast_read(c.input(0), at);
-    const Value scale = broadcast_read(c.input(1), at);
-    const Value steps = Halide::Internal::is_const_one(scale) ? x : x / scale;
+    const Value steps = steps_at(c, at);
     // The bits of a positive float rise with it, so only the lower end needs a bound before the narrowing saturates.
     // NaN takes that bound.
     constexpr float kFarBelow = -512;
@@ -57,4 +62,17 @@ KILN_COMPUTE("integer_matmul", integer_matmul);
 KILN_COMPUTE("integer_sum", integer_sum);
 
 }  // namespace
+
+Tensor quantize_by_truncating(const Compute& c) {
+  return c.result([c](const Indices& at) {
+    const DType dtype = c.result_type().dtype;
+    const Value steps = steps_at(c, at);
+    const Value zero = broadcast_read(c.input(2), at);
+    const Value lowest = lowest_byte(dtype) - as_i32(zero);
+    const Value bound = Halide::cast<float>(lowest);
+    const Value bits = Halide::reinterpret<int32_t>(Halide::select(bound < steps, steps, bound) + kRounder);
+    return Halide::cast(halide_type(dtype), Halide::min(bits, lowest + (kRounderBits + 255))) + zero;
+  });
+}
+
 }  // namespace kiln::topi

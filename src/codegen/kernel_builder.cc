@@ -12,6 +12,7 @@
 #include "topi/denormals.h"
 #include "topi/gpu/generic.h"
 #include "topi/math.h"
+#include "topi/quantized.h"
 
 namespace kiln {
 namespace {
@@ -134,11 +135,19 @@ std::vector<Tensor> KernelBuilder::evaluate(Tensors known) {
     for (const Expr& value : values) tensors.push_back(known.contains(value) ? known.at(value) : input(value));
     return tensors;
   };
+  const auto compute = [&](const Binding& call) -> std::vector<Tensor> {
+    if (!call.is("quantize") || target_.isa != &kX86V4 || is_on_gpu())
+      return topi::compute(pipeline_, call, tensors_of(call.args));
+    return {topi::quantize_by_truncating({pipeline_, call, tensors_of(call.args)})};
+  };
+  // Between integer sums and their rounding to bytes, a scale and a bias are one multiply-add.
+  const bool requantizes =
+      head_ != nullptr && head_->op->name.starts_with("integer_") && body_.bindings.back().is("quantize");
   for (const Binding& call : body_.bindings) {
-    const std::vector<Tensor> results = known.contains(call.result())
-                                            ? std::vector{known.at(call.result())}
-                                            : topi::compute(pipeline_, call, tensors_of(call.args));
-    const bool is_added_to = std::any_of(&call + 1, body_.bindings.data() + body_.bindings.size(), is_addition);
+    const std::vector<Tensor> results =
+        known.contains(call.result()) ? std::vector{known.at(call.result())} : compute(call);
+    const bool is_added_to =
+        !requantizes && std::any_of(&call + 1, body_.bindings.data() + body_.bindings.size(), is_addition);
     for (size_t i = 0; i < results.size(); ++i)
       known[call.results[i]] = is_added_to ? rounding(results[i]) : results[i];
   }

@@ -61,6 +61,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, llvm::Co
   for (const Extension& extension : kExtensions) {
     if (target.has(extension.feature)) features.emplace_back(extension.llvm);
   }
+  // LLVM would split vpdpwssd into a product and a sum, to shorten a chain that is no limit in a register tile.
+  if (target.has(runtime::kAvx512Vnni) || target.has(runtime::kAvxVnni)) features.emplace_back("+fast-dpwssd");
   const accel::Device* device = accel::find_device(target.accelerator);
   if (device != nullptr && !device->description.llvm_features.empty()) {
     features.emplace_back(device->description.llvm_features);

@@ -38,6 +38,37 @@ TEST_F(KeepQuantized, LeavesAMaximumWhoseScaleMayBeNegative) {
     return %y)");
 }
 
+struct ChooseSignedness : PassTest {
+  ChooseSignedness() : PassTest("choose-signedness") {}
+};
+
+TEST_F(ChooseSignedness, MovesTheZeroPointsOfBytesThatNothingElseSees) {
+  const std::string pair = "%q = quantize(%x, %s, %zero)  %y = dequantize(%q, %t, %zero)  return %y";
+  expect("%x: f32[4]", kGrids + "%zero = const i8[] [-125]" + pair, kGrids + "%zero = const u8[] [3]" + pair);
+  expect_unchanged("%x: f32[4]", kGrids + "%zero = const i8[] [-125]" + pair + ", %q");
+}
+
+struct OffsetWeights : PassTest {
+  OffsetWeights() : PassTest("offset-weights") {}
+};
+
+TEST_F(OffsetWeights, GivesEachColumnItsOwnOffsetIfOneWillNotDo) {
+  expect("%q: u8[5, 2]", kGrids + "%w = const i16[2, 2] [-1, -255, 254, 0]  %y = integer_matmul(%q, %w, %z)  return %y",
+         kGrids + R"(
+    %w = const i8[2, 2] [-128, -128, 127, 127]
+    %offsets = const i32[1, 2] [127, -127]
+    %sums = integer_sum(%q, %z) {reducer=sum, reduced=[0, 1]}
+    %products = integer_matmul(%q, %w, %z)
+    %correction = mul(%sums, %offsets)
+    %y = add(%products, %correction)
+    return %y)");
+}
+
+TEST_F(OffsetWeights, LeavesAColumnThatNoOffsetFitsIntoBytes) {
+  expect_unchanged("%q: u8[5, 2]",
+                   kGrids + "%w = const i16[2, 1] [-1, 255]  %y = integer_matmul(%q, %w, %z)  return %y");
+}
+
 struct IntegerKernels : PassTest {
   IntegerKernels() : PassTest("integer-kernels") {}
 };

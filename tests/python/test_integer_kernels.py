@@ -52,6 +52,14 @@ def integer_products() -> NodeGraph:
     zero = np.array(-3, np.int8)
     g("ConvInteger", planes, extremes(random, np.int8, 21, 19, 2, 3), zero, pads=[1, 0, 0, 2])
     g("ConvInteger", planes, extremes(random, np.int8, 19, 1, 3, 3), zero, pads=[1] * 4, group=19)
+    g("ConvInteger", planes, extremes(random, np.int8, 19, 1, 3, 3), zero, pads=[1, 1, 1, 2], group=19)
+    # Unsigned weights, with one zero point and with one for each channel.
+    signal = g.input("signal", extremes(random, np.uint8, 2, 24, 11))
+    zeros = (np.array(9, np.uint8), np.array(77, np.uint8))
+    g("ConvInteger", signal, extremes(random, np.uint8, 5, 24, 3), *zeros, pads=[2, 1], strides=[2])
+    for count in (1, 3, 4):
+        tokens = g.input(f"tokens{count}", extremes(random, np.uint8, 1, count, 48), [1, f"count{count}", 48])
+        g("MatMulInteger", tokens, extremes(random, np.uint8, 48, 35), zeros[0], extremes(random, np.uint8, 35))
     return g
 
 
@@ -220,6 +228,37 @@ def test_dynamically_quantized_layer(tmp_path: Path) -> None:
     (want,) = ReferenceEvaluator(str(tmp_path / "model.onnx")).run(None, g.feeds)
     assert_same(got, np.asarray(want), "y", rtol=1e-5, atol=1e-5)
     assert any(name.endswith("integer_dense") for name in kernels_of(tmp_path / "model.so"))
+
+
+@pytest.mark.parametrize("target", ["native", "x86-64-v2"])
+def test_dynamic_quantization_finds_both_ends_wherever_they_are(target: str) -> None:
+    g = NodeGraph()
+    x = g.input("x", np.zeros((1, 1), np.float32), ["rows", "columns"])
+    for view in (x, g("Transpose", x), g("Slice", x, ints(0), ints(2**31), ints(1), ints(2))):
+        g.multi("DynamicQuantizeLinear", 3, view)
+    model = tensorkiln.compile(g.model(), target=target)
+    peer = onnxruntime.InferenceSession(g.model().SerializeToString())
+    random = np.random.default_rng(5)
+    for shape in [(1, 1), (3, 7), (4, 32), (131, 401)]:
+        plain = random.standard_normal(shape, np.float32)
+        peaked = plain.copy()
+        peaked[0, 0], peaked[-1, -1] = -9, 11
+        for values in (plain, peaked, -peaked, abs(plain), -abs(plain), 0 * plain):
+            for (name, got), want in zip(model.run({"x": values}).items(), peer.run(None, {"x": values}), strict=True):
+                assert_same(got, want, f"{name} of {shape}")
+    plain[70, 2] = np.nan
+    assert all(np.isnan(scale) for scale in list(model.run({"x": plain}).values())[1::3])
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4+vnni", "aarch64"])
+def test_weights_take_one_byte_each(target: str, tmp_path: Path) -> None:
+    random = np.random.default_rng(6)
+    g = NodeGraph()
+    x = g.input("x", np.zeros((1, 1024), np.uint8), ["rows", 1024])
+    g("MatMulInteger", x, extremes(random, np.uint8, 1024, 4096), np.array(3, np.uint8), np.array(100, np.uint8))
+    onnx.save(g.model(), tmp_path / "model.onnx")
+    subprocess.run([KILN, "compile", "model.onnx", "--target", target, "-o", "model.so"], cwd=tmp_path, check=True)
+    assert (tmp_path / "model.so").stat().st_size < 1.1 * 1024 * 4096
 
 
 def test_other_operators_of_onnx_runtime() -> None:

@@ -61,10 +61,14 @@ TEST_P(IntegerVariants, DirectConvolutions) {
 }
 
 TEST_P(IntegerVariants, DepthwiseConvolutions) {
-  check({conv("depthwise", kUnsigned, {-2, -19, -23, 21}, 21, {.groups = 21}),
-         conv("depthwise", kSigned, {-1, -9, -4, 3}, 3, {.taps = 5, .stride = 2, .before = 1, .after = 2, .groups = 3}),
-         conv("depthwise", kAsymmetricWeights, {-1, -5, -17, 32}, 32,
-              {.before = 4, .after = 4, .dilation = 2, .groups = 32})});
+  check(
+      {conv("depthwise", kUnsigned, {-2, -19, -23, 21}, 21, {.groups = 21}),
+       conv("depthwise", kSigned, {-1, -9, -4, 3}, 3, {.taps = 5, .stride = 2, .before = 1, .after = 2, .groups = 3}),
+       conv("depthwise", kUnsigned, {-1, -7, 14, 19}, 19, {.groups = 19}),
+       conv("depthwise", kSigned, {-1, -6, 24, 16}, 16, {.taps = 5, .before = 2, .after = 2, .groups = 16}),
+       conv("depthwise", kUnsigned, {-1, -6, 19, 5}, 5, {.taps = 5, .stride = 2, .before = 2, .after = 2, .groups = 5}),
+       conv("depthwise", kAsymmetricWeights, {-1, -5, -17, 32}, 32,
+            {.before = 4, .after = 4, .dilation = 2, .groups = 32})});
 }
 
 TEST_P(IntegerVariants, MaxPool) {

@@ -12,12 +12,25 @@ namespace {
 
 /// Pixels in a tile: enough to share each load of weights, and few enough for the registers.
 int64_t usual_pixels(const Dim& width, int64_t most) {
-  const auto cost = [&](int64_t pixels) { return ceil_divide(width.value_or(64), pixels) * (pixels + 1); };
+  const auto cost = [&](int64_t pixels) {
+    // In an odd number, none can share words.
+    return ceil_divide(width.value_or(64), pixels) * (pixels + 1) *
+           (pixels % 2 == 0 && width.value_or(1) % 2 == 0 ? 3 : 4);
+  };
   int64_t best = 1;
   for (int64_t pixels = 2; pixels <= std::min(most, width.value_or(most)); ++pixels) {
     if (cost(pixels) <= cost(best)) best = pixels;
   }
   return best;
+}
+
+/// Words may have room to spare, as one of four members has for three taps. Then neighbouring pixels read the same
+/// words, each with its own shifted copy of the weights. Gives how many do.
+int64_t count_sharers(const WindowAxis& x, int64_t room, int64_t pixels) {
+  if (x.dilation > 1 || !x.output.is_static()) return 1;
+  int64_t sharers = (room - x.taps) / x.stride + 1;
+  while (pixels % sharers != 0 || x.output.value() % sharers != 0) --sharers;
+  return sharers;
 }
 
 /// Rows in a strip: enough that few are copied twice, and as many more as the first-level cache holds.
@@ -39,11 +52,6 @@ bool depthwise(FusedCall& call) {
   IntegerProduct product(call, arithmetic_for(call.target(), call.head().args[1].dtype()));
   const int64_t members = product.arithmetic().members;
   const int64_t words = ceil_divide(conv.x.taps, members);
-  // Only the columns at which some word starts are copied.
-  const int64_t pitch = words == 1 ? conv.x.stride : std::gcd(conv.x.stride, members * conv.x.dilation);
-  const int64_t pixel_step = conv.x.stride / pitch;
-  const int64_t word_step = members * conv.x.dilation / pitch;
-  const auto starts = [&](const Dim& pixels) { return (pixels - 1) * pixel_step + (words - 1) * word_step + 1; };
 
   const int64_t float_lanes = call.target().float_lanes();
   // Sixteen channels narrow to a whole register of bytes.
@@ -52,15 +60,27 @@ bool depthwise(FusedCall& call) {
   const int64_t lanes = vectors * float_lanes;
   const int64_t most_pixels = std::clamp<int64_t>((call.target().vector_registers() - 2) / vectors - 2, 2, 8);
   const int64_t pixels = schedule.knob("pixels", usual_pixels(conv.x.output, most_pixels), {1, 2, 3, 4, most_pixels});
+  const int64_t sharers = count_sharers(conv.x, words * members, pixels);
+  // Only the columns at which some word starts are copied.
+  const int64_t stride = sharers * conv.x.stride;
+  const int64_t pitch = words == 1 ? stride : std::gcd(stride, members * conv.x.dilation);
+  const int64_t pixel_step = stride / pitch;
+  const int64_t word_step = members * conv.x.dilation / pitch;
+  const auto starts = [&](const Dim& width) {
+    return (ceil_div(width, sharers) - 1) * pixel_step + (words - 1) * word_step + 1;
+  };
   const int64_t usual = usual_rows(conv, starts(conv.likely(conv.x.output)).value() * lanes * 4, call.target());
   const int64_t rows = schedule.knob("strip_rows", usual, piece_sizes(conv.likely(conv.y.output), usual));
   const Columns channels{conv.channels, {pixels, 1, lanes}};
 
   WeightLayout layout{.columns = channels, .column_stride = conv.y.taps * conv.x.taps};
-  for (int64_t ky = 0; ky < conv.y.taps; ++ky) {
-    for (int64_t kx = 0; kx < words * members; ++kx)
-      layout.offsets.push_back(kx < conv.x.taps ? ky * conv.x.taps + kx : kNoWeight);
+  for (int64_t shift = 0; shift < stride; shift += conv.x.stride) {
+    for (int64_t ky = 0; ky < conv.y.taps; ++ky) {
+      for (int64_t kx = -shift; kx < words * members - shift; ++kx)
+        layout.offsets.push_back(kx >= 0 && kx < conv.x.taps ? ky * conv.x.taps + kx : kNoWeight);
+    }
   }
+  product.expect_copies(sharers);
   product.pack_layout(layout);
 
   const Tensor input = call.operand(0);
@@ -81,6 +101,10 @@ bool depthwise(FusedCall& call) {
         if (conv.channels < lanes) channel = Halide::min(channel, static_cast<int>(conv.channels) - 1);
         std::vector<Value> word;
         for (int64_t member = 0; member < members; ++member) {
+          if (member >= conv.x.taps + stride - conv.x.stride) {
+            word.push_back(Halide::cast(product.padding().type(), 0));
+            continue;
+          }
           const Value x = at[4] * static_cast<int>(pitch) + pipeline.index(member * conv.x.dilation - conv.x.before);
           const Value element =
               input({at[0], conv.y.clamped(pipeline, y), conv.x.clamped(pipeline, Halide::likely(x)), channel});
@@ -96,10 +120,13 @@ bool depthwise(FusedCall& call) {
   const auto column = [&](const Indices& at) { return row_of(pipeline, at[4], at[5], pixels, conv.x.output); };
   const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
     const Value y = at[3] * static_cast<int>(conv.y.stride) + step[0] * static_cast<int>(conv.y.dilation);
-    const Value x = column(at) * static_cast<int>(pixel_step) + step[1] * static_cast<int>(word_step);
+    const auto shared = static_cast<int>(sharers);
+    const Value start = row_of(pipeline, at[4], at[5] / shared, pixels / sharers, ceil_div(conv.x.output, sharers));
+    const Value x = start * static_cast<int>(pixel_step) + step[1] * static_cast<int>(word_step);
+    const Value weight_row = at[5] % shared * static_cast<int>(conv.y.taps) + step[0];
     const Value member = product.member_of(step);
     return so_far + product.term(padded({at[0], at[1], at[2], y, x, at[6], member}),
-                                 {at[2], step[0] * static_cast<int>(words) + step[1], at[6]}, member);
+                                 {at[2], weight_row * static_cast<int>(words) + step[1], at[6]}, member);
   };
   const Tensor sum =
       pipeline.reduce("sum", DType::kI32, axes, product.with_members({{"ky", conv.y.taps}, {"kx", words}}), 0, step_of);
@@ -119,6 +146,7 @@ bool depthwise(FusedCall& call) {
   sums.compute_tile_at(out, "tile", 5).reorder({"ky", "kx", "pixel", "lane"}).unroll({"pixel"}).vectorize("lane");
   if (members > 1) sums.reorder({"ky", "kx", "pixel", "lane", "member"}).vectorize_reduction("member");
   if (words <= kMostUnrolledWords) sums.unroll({"kx"});
+  if (words * conv.y.taps <= 3) sums.unroll({"ky"});
   sums.initial().unroll({"pixel"}).vectorize("lane");
   return true;
 }

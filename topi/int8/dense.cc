@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kFewRows = 3;
 /// Covers the latency of memory and of a walk of the page tables. Weights lie in the order of their use, so what is
 /// asked for past the end of a matrix is the start of the next.
-constexpr int64_t kBytesAhead = 4096;
+constexpr int64_t kBytesAhead = 3072;
 /// An open number of rows is often a multiple of this.
 constexpr int64_t kLikelyRows = 32;
 

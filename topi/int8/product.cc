@@ -94,10 +94,11 @@ void IntegerProduct::pack(const std::string& format, const Ints& shape, Fill fil
   });
 
   if (Halide::Internal::is_const_zero(Halide::Internal::simplify(padding()))) return;
-  const auto add_up = [panels](std::byte* packed) {
+  const auto add_up = [panels, copies = static_cast<int32_t>(copies_)](std::byte* packed) {
     auto* totals = reinterpret_cast<int32_t*>(packed);
     std::fill_n(totals, panels.count * panels.width, 0);
     panels.for_each([&](int64_t column, int weight) { totals[column] += weight; });
+    for (int32_t& total : std::span(totals, panels.count * panels.width)) total /= copies;
   };
   totals_ = call().packed_bytes(1, "totals of " + format, {DType::kI32, {panels.count, panels.width}}, add_up);
 }

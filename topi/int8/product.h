@@ -25,6 +25,8 @@ class IntegerProduct final : public Product {
   IntegerProduct(FusedCall& call, Arithmetic arithmetic, DType stored)
       : Product(call, std::move(arithmetic)), stored_(stored) {}
 
+  /// Says that what is packed holds each weight so many times, of which a sum takes one.
+  void expect_copies(int64_t copies) { copies_ = copies; }
   [[nodiscard]] bool widens() const { return arithmetic().input == DType::kI16; }
 
   /// One vector of several registers, which the epilogue narrows to bytes together.
@@ -39,6 +41,7 @@ class IntegerProduct final : public Product {
   [[nodiscard]] Value zero_point() const { return call().operand(2)({}); }
 
   DType stored_;
+  int64_t copies_ = 1;
   /// The sum of each column's weights, as [panel, position], if the result needs it.
   std::optional<Tensor> totals_;
 };
