@@ -4,6 +4,7 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include "frontends/onnx/file/diagnose.h"
+#include "frontends/onnx/file/read_proto.h"
 #include "frontends/onnx/import.h"
 #include "frontends/onnx/model_limits.h"
 #include "support/mapped_file.h"
@@ -32,8 +33,7 @@ class ReleasingStream : public io::ArrayInputStream {
   int64_t released_ = 0;
 };
 
-std::shared_ptr<const pb::ModelProto> parse(std::string_view bytes, const MappedFile* file,
-                                            const std::string& subject) {
+std::shared_ptr<pb::ModelProto> parse(std::string_view bytes, const MappedFile* file, const std::string& subject) {
   if (bytes.empty() || std::ssize(bytes) > kMaxFileBytes) throw diagnose(bytes, subject);
   ReleasingStream stream(bytes, file);
   io::CodedInputStream input(&stream);
@@ -53,9 +53,13 @@ std::shared_ptr<const pb::ModelProto> parse(std::string_view bytes, const Mapped
 
 }  // namespace
 
-std::shared_ptr<const ModelFile> read_model(const std::filesystem::path& path) {
+std::shared_ptr<pb::ModelProto> read_proto(const std::filesystem::path& path) {
   const MappedFile file(path);
-  return std::make_shared<const ModelFile>(parse(file.bytes(), &file, quote(path.string())), path);
+  return parse(file.bytes(), &file, quote(path.string()));
+}
+
+std::shared_ptr<const ModelFile> read_model(const std::filesystem::path& path) {
+  return std::make_shared<const ModelFile>(read_proto(path), path);
 }
 
 std::shared_ptr<const ModelFile> parse_model(std::string_view bytes) {

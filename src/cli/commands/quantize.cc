@@ -7,6 +7,7 @@
 #include "cli/feeds.h"
 #include "cli/progress.h"
 #include "cli/report.h"
+#include "tools/quantize/weights/weights.h"
 
 namespace kiln::cli {
 namespace {
@@ -21,7 +22,9 @@ struct QuantizeArguments {
   std::string method = quantize::kMethodNames.front();
   /// Negative for none.
   double max_drop = -1, max_error = -1;
-  bool per_tensor = false, no_bias_correction = false, json = false;
+  /// Empty to calibrate.
+  std::string weights;
+  bool float_activations = false, per_tensor = false, no_bias_correction = false, json = false;
 
   [[nodiscard]] bool has_target() const { return max_drop >= 0 || max_error >= 0; }
 };
@@ -41,6 +44,11 @@ std::string summary(const std::vector<NodeName>& nodes) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
+void print_in_float(const std::vector<quantize::FloatNodes>& in_float) {
+  if (!in_float.empty()) fmt::print("in float:\n");
+  for (const auto& [reason, nodes] : in_float) fmt::print("  {}: {}\n", reason, summary(nodes));
+}
+
 void print_cost(const quantize::Cost& cost) {
   fmt::print("against the float model, on {} samples of the data:\n", cost.samples);
   if (cost.agreement) fmt::print("  top-1 agreement: {:.2f}%\n", *cost.agreement);
@@ -54,8 +62,7 @@ void print_report(const Report& report, const QuantizeArguments& arguments) {
              report.samples, arguments.method);
   if (!report.preprocessing.empty()) fmt::print("pictures: {}\n", report.preprocessing);
   fmt::print("{} of {} layers are in int8\n", report.quantized_layers.size(), report.layers);
-  if (!report.in_float.empty()) fmt::print("in float:\n");
-  for (const auto& [reason, nodes] : report.in_float) fmt::print("  {}: {}\n", reason, summary(nodes));
+  print_in_float(report.in_float);
   if (!report.sensitivity.empty()) {
     fmt::print("sensitivity, as the error with one layer in int8:\n");
     std::vector<std::vector<std::string>> rows;
@@ -77,6 +84,12 @@ Json nodes_json(const std::vector<NodeName>& nodes) {
   return list;
 }
 
+Json in_float_json(const std::vector<quantize::FloatNodes>& in_float) {
+  Json list = Json::array();
+  for (const auto& [reason, nodes] : in_float) list.push_back({{"reason", reason}, {"nodes", nodes_json(nodes)}});
+  return list;
+}
+
 Json cost_json(const quantize::Cost& cost) {
   Json outputs = Json::array();
   for (const auto& [name, error] : cost.outputs) outputs.push_back({{"name", name}, {"error_percent", error}});
@@ -90,9 +103,7 @@ Json cost_json(const quantize::Cost& cost) {
 }
 
 Json report_json(const Report& report, const QuantizeArguments& arguments) {
-  Json in_float = Json::array(), skipped = Json::array(), sensitivity = Json::array();
-  for (const auto& [reason, nodes] : report.in_float)
-    in_float.push_back({{"reason", reason}, {"nodes", nodes_json(nodes)}});
+  Json skipped = Json::array(), sensitivity = Json::array();
   for (const auto& [file, reason] : report.skipped) skipped.push_back({{"file", file.string()}, {"reason", reason}});
   for (const auto& [layer, error, is_kept] : report.sensitivity) {
     sensitivity.push_back(
@@ -106,7 +117,7 @@ Json report_json(const Report& report, const QuantizeArguments& arguments) {
           {"skipped", skipped},
           {"preprocessing", report.preprocessing.empty() ? Json() : Json(report.preprocessing)},
           {"int8_layers", nodes_json(report.quantized_layers)},
-          {"in_float", in_float},
+          {"in_float", in_float_json(report.in_float)},
           {"sensitivity", sensitivity},
           {"cost", report.cost ? cost_json(*report.cost) : Json()}};
 }
@@ -128,7 +139,7 @@ Report quantize_with_progress(const QuantizeArguments& arguments) {
 void quantize_command(const QuantizeArguments& arguments) {
   const quantize::Options& options = arguments.options;
   if (options.data.empty() && (options.calibration.empty() || options.sensitivity || arguments.has_target())) {
-    throw UsageError(options.calibration.empty() ? "--data is required, unless --calibration is given"
+    throw UsageError(options.calibration.empty() ? "--data is required, unless --calibration or --weights is given"
                                                  : "--sensitivity, --max-drop and --max-error need --data");
   }
   const Report report = quantize_with_progress(arguments);
@@ -142,43 +153,114 @@ void quantize_command(const QuantizeArguments& arguments) {
   }
 }
 
+void print_weight_report(const quantize::WeightReport& report, const fs::path& output) {
+  using quantize::RoundedMatrix;
+  std::map<int, std::vector<RoundedMatrix>> by_bits;
+  for (const RoundedMatrix& matrix : report.matrices) by_bits[matrix.bits].push_back(matrix);
+  for (auto& [bits, matrices] : by_bits) {
+    std::ranges::sort(matrices, {}, &RoundedMatrix::error);
+    int64_t weights = 0;
+    for (const RoundedMatrix& matrix : matrices) weights += matrix.weights;
+    fmt::print("int{}: {} {} of {} weights\n", bits, matrices.size(), matrices.size() == 1 ? "matrix" : "matrices",
+               with_separators(weights));
+    if (matrices.size() > 1) fmt::print("  typical error: {:.3g}%\n", matrices[matrices.size() / 2].error);
+    fmt::print("  {}error: {:.3g}%, in {}\n", matrices.size() > 1 ? "largest " : "", matrices.back().error,
+               summary(matrices.back().nodes));
+  }
+  print_in_float(report.in_float);
+  fmt::print("wrote {}{} ({:.2f} MB, from {:.2f} MB)\n", printable(output.string()),
+             report.data_file.empty() ? "" : " and " + printable(report.data_file.string()),
+             static_cast<double>(report.bytes_after) / 1e6, static_cast<double>(report.bytes_before) / 1e6);
+}
+
+Json weight_report_json(const quantize::WeightReport& report, const fs::path& output) {
+  Json matrices = Json::array();
+  for (const auto& [nodes, bits, weights, error] : report.matrices)
+    matrices.push_back({{"nodes", nodes_json(nodes)}, {"bits", bits}, {"weights", weights}, {"error_percent", error}});
+  return {{"model", output.string()},
+          {"data", report.data_file.empty() ? Json() : Json(report.data_file.string())},
+          {"bytes_before", report.bytes_before},
+          {"bytes_after", report.bytes_after},
+          {"matrices", matrices},
+          {"in_float", in_float_json(report.in_float)}};
+}
+
+void weights_command(const QuantizeArguments& arguments) {
+  const quantize::Options& given = arguments.options;
+  const quantize::WeightReport report = [&] {
+    ProgressBar bar;
+    return quantize::quantize_weights({.model = given.model,
+                                       .output = given.output,
+                                       .bits = arguments.weights == "int4" ? 4 : 8,
+                                       .rounds_activations = !arguments.float_activations,
+                                       .exclude = given.exclude,
+                                       .threads = given.threads,
+                                       .progress = [&bar](int done, int total) { bar.show("rounding", done, total); }});
+  }();
+  if (arguments.json) {
+    print_json(weight_report_json(report, given.output));
+  } else {
+    print_weight_report(report, given.output);
+  }
+}
+
 void describe_quantize(Command& command) {
   constexpr int kMostSamples = 100'000'000;
   auto& arguments = command.keep<QuantizeArguments>();
   quantize::Options& options = arguments.options;
-  command.example("kiln quantize model.onnx --data photos --preprocess imagenet -o model.int8.onnx");
+  command.example(
+      "kiln quantize model.onnx --data photos --preprocess imagenet -o model.int8.onnx\n"
+      "kiln quantize decoder.onnx --weights int4 -o decoder.int4.onnx");
   command.path("model", options.model, "FILE", "The float ONNX file").required();
-  command.path("-o,--output", options.output, "FILE", "The QDQ ONNX file to write; the calibration goes beside it")
+  command.path("-o,--output", options.output, "FILE", "The ONNX file to write; a calibration goes beside it")
       .required();
-  command.path("--data", options.data, "DIR", "A folder of pictures, or of .npy or .npz files");
-  command.path("--preprocess", arguments.preprocess, "CONFIG",
-               "How pictures become inputs: imagenet, yolo, unit or a config file");
-  command.path("--calibration", options.calibration, "FILE",
-               "Reuse this file of an earlier run instead of calibrating");
-  command.integer("--samples", options.samples, 1, kMostSamples, "Calibrate on at most this many (default: all)");
-  const Option check_samples =
-      command.integer("--check-samples", options.check_samples, 1, kMostSamples,
-                      "Measure the cost on at most this many (default: 1000, or fewer with --samples)");
-  const Option method = command.text("--method", arguments.method, "NAME", "How ranges are chosen (default: mse)")
-                            .one_of(quantize::kMethodNames);
-  const Option percentile = command.number("--percentile", options.percentile, 50, 100,
-                                           "The share of values that the percentile method keeps (default: 99.999)");
-  command.flag("--per-tensor", arguments.per_tensor, "Give a layer's weights one scale, not one for each channel");
-  command.flag("--no-bias-correction", arguments.no_bias_correction, "Leave the biases as they are");
+  const Option weights =
+      command.text("--weights", arguments.weights, "TYPE", "Round only the weights, in blocks and with no data")
+          .one_of({"int4", "int8"});
+  command
+      .flag("--float-activations", arguments.float_activations, "With --weights, let no engine round the activations")
+      .needs(weights);
   command
       .repeated("--exclude", options.exclude, "NAMES", "Keep these nodes or operators in float; * stands for any text")
       .comma_separated();
-  command.flag("--sensitivity", options.sensitivity, "Rank the layers by the error that they add");
-  command.number(
+
+  const auto calibrating = [&](Option option) { return option.excludes(weights); };
+  calibrating(command.path("--data", options.data, "DIR", "A folder of pictures, or of .npy or .npz files"));
+  calibrating(command.path("--preprocess", arguments.preprocess, "CONFIG",
+                           "How pictures become inputs: imagenet, yolo, unit or a config file"));
+  calibrating(command.path("--calibration", options.calibration, "FILE",
+                           "Reuse this file of an earlier run instead of calibrating"));
+  calibrating(
+      command.integer("--samples", options.samples, 1, kMostSamples, "Calibrate on at most this many (default: all)"));
+  const Option check_samples =
+      calibrating(command.integer("--check-samples", options.check_samples, 1, kMostSamples,
+                                  "Measure the cost on at most this many (default: 1000, or fewer with --samples)"));
+  const Option method =
+      calibrating(command.text("--method", arguments.method, "NAME", "How ranges are chosen (default: mse)")
+                      .one_of(quantize::kMethodNames));
+  const Option percentile =
+      calibrating(command.number("--percentile", options.percentile, 50, 100,
+                                 "The share of values that the percentile method keeps (default: 99.999)"));
+  calibrating(
+      command.flag("--per-tensor", arguments.per_tensor, "Give a layer's weights one scale, not one for each channel"));
+  calibrating(command.flag("--no-bias-correction", arguments.no_bias_correction, "Leave the biases as they are"));
+  calibrating(command.flag("--sensitivity", options.sensitivity, "Rank the layers by the error that they add"));
+  calibrating(command.number(
       "--max-drop", arguments.max_drop, 0, 100,
-      "Keep the worst layers in float until at most this percentage of classes change, or the error is no larger");
-  command.number("--max-error", arguments.max_error, 0, 100,
-                 "Likewise, until the error of every output is at most this percentage");
+      "Keep the worst layers in float until at most this percentage of classes change, or the error is no larger"));
+  calibrating(command.number("--max-error", arguments.max_error, 0, 100,
+                             "Likewise, until the error of every output is at most this percentage"));
   command.shapes(options.compile);
   command.plugins(options.compile);
   command.threads(options.threads);
   command.json(arguments.json);
-  command.action([&arguments, method, percentile, check_samples] {
+  command.action([&arguments, weights, method, percentile, check_samples] {
+    if (weights.is_given()) {
+      const CompileOptions& compile = arguments.options.compile;
+      if (compile.shapes.empty() && compile.plugins.empty()) return weights_command(arguments);
+      throw UsageError(fmt::format("--weights excludes {}, since it never runs the model; give that to `kiln compile`",
+                                   compile.shapes.empty() ? "--plugin" : "--shape"));
+    }
     // Who limits the calibration wants an answer soon. But a drop of half a point cannot be seen in a few dozen
     // samples.
     constexpr int kFewest = 64;
@@ -190,7 +272,8 @@ void describe_quantize(Command& command) {
   });
 }
 
-KILN_COMMAND("quantize", 90, "Quantize an ONNX model to int8, calibrated on pictures or arrays", describe_quantize);
+KILN_COMMAND("quantize", 90, "Quantize an ONNX model to int8 with data, or only its weights to int4 or int8",
+             describe_quantize);
 
 }  // namespace
 }  // namespace kiln::cli

@@ -124,20 +124,9 @@ pb::ModelProto copy_model(const Graph& graph) {
   return model;
 }
 
-void refuse_if_quantized(const Graph& graph) {
-  for (const Node* node : graph.nodes) {
-    if (is(*node, {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "ConvInteger",
-                   "MatMulInteger"})) {
-      throw error("the model is quantized already")
-          .at(onnx_frontend::describe(*node))
-          .help("compile it as it is, or quantize the float model that it came from");
-    }
-  }
-}
-
 Graph read_graph(const fs::path& path, const CompileOptions& options) {
   std::shared_ptr<const ModelFile> file = onnx_frontend::read_model(path);
-  // Inlining assumes that the functions and their calls are valid.
+  // A fault in a function is better explained before it is inlined.
   if (file->proto().functions_size() > 0) import_open(*file, options);
   pb::ModelProto model = file->proto();
   file.reset();
@@ -161,7 +150,7 @@ int Graph::only_reader(const std::string& name) const {
 Graph load_graph(const fs::path& path, const CompileOptions& options) {
   Graph graph = read_graph(path, options);
   const int opset = default_opset(graph.file->proto());
-  refuse_if_quantized(graph);
+  refuse_if_quantized(graph.nodes);
   if (opset < kPerChannelOpset) {
     pb::ModelProto upgraded = copy_model(graph);
     upgrade_opset(upgraded, graph.tensors);

@@ -104,23 +104,28 @@ void merge_opsets(const pb::FunctionProto& function, pb::ModelProto& model) {
   }
 }
 
-void expand_calls(Nodes& nodes, pb::ModelProto& model, Names& names, int depth) {
+void expand_calls(Nodes& nodes, pb::ModelProto& model, Names& names, int depth, int64_t& count) {
   if (depth > 2 * onnx_frontend::kMaxNesting) throw onnx_frontend::nesting_too_deep();
   Nodes result;
   for (Node& node : nodes) {
+    if (++count > onnx_frontend::kMaxNodes) {
+      throw error("the model has over {} nodes once its functions are expanded",
+                  with_separators(onnx_frontend::kMaxNodes))
+          .help("export it with a Loop in place of the repeated calls");
+    }
     const auto function = std::ranges::find_if(model.functions(), [&](const pb::FunctionProto& candidate) {
       return candidate.name() == node.op_type() && candidate.overload() == node.overload() &&
              canonical_domain(candidate.domain()) == canonical_domain(node.domain());
     });
     if (function == model.functions().end()) {
-      for_each_subgraph(node,
-                        [&](pb::GraphProto& graph) { expand_calls(*graph.mutable_node(), model, names, depth + 1); });
+      for_each_subgraph(
+          node, [&](pb::GraphProto& graph) { expand_calls(*graph.mutable_node(), model, names, depth + 1, count); });
       *result.Add() = std::move(node);
       continue;
     }
     merge_opsets(*function, model);
     Nodes body = Call(node, *function, names).expand();
-    expand_calls(body, model, names, depth + 1);
+    expand_calls(body, model, names, depth + 1, count);
     for (Node& inner : body) *result.Add() = std::move(inner);
   }
   nodes.Swap(&result);
@@ -131,7 +136,8 @@ void expand_calls(Nodes& nodes, pb::ModelProto& model, Names& names, int depth) 
 void inline_functions(pb::ModelProto& model) {
   if (model.functions().empty()) return;
   Names names(model.graph());
-  expand_calls(*model.mutable_graph()->mutable_node(), model, names, 0);
+  int64_t count = 0;
+  expand_calls(*model.mutable_graph()->mutable_node(), model, names, 0, count);
   model.clear_functions();
 }
 

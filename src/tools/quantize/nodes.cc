@@ -1,6 +1,23 @@
 #include "tools/quantize/nodes.h"
 
+#include "frontends/onnx/graph/plan.h"
+#include "support/diagnostic.h"
+#include "support/suggest.h"
+
 namespace kiln::quantize {
+namespace {
+
+bool matches(std::string_view pattern, std::string_view text) {
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == text;
+  if (!text.starts_with(pattern.substr(0, star))) return false;
+  for (size_t skip = star; skip <= text.size(); ++skip) {
+    if (matches(pattern.substr(star + 1), text.substr(skip))) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 bool is(const Node& node, std::initializer_list<std::string_view> op_types) {
   return onnx_frontend::canonical_domain(node.domain()).empty() && std::ranges::count(op_types, node.op_type()) > 0;
@@ -65,6 +82,50 @@ bool contains(const Node& node, const std::function<bool(const Node&)>& test) {
   return test(node) || std::ranges::any_of(node.attribute(), [&](const pb::AttributeProto& attribute) {
            return std::ranges::any_of(attribute.g().node(), [&](const Node& inner) { return contains(inner, test); });
          });
+}
+
+std::vector<const Node*> all_nodes(const pb::GraphProto& graph) {
+  std::vector<const Node*> nodes;
+  for (const Node& node : graph.node()) {
+    nodes.push_back(&node);
+    for (const pb::AttributeProto& attribute : node.attribute())
+      std::ranges::copy(all_nodes(attribute.g()), std::back_inserter(nodes));
+  }
+  return nodes;
+}
+
+std::set<int> match_nodes(const std::vector<const Node*>& nodes, const std::vector<std::string>& patterns) {
+  std::set<int> matched;
+  for (const std::string& pattern : patterns) {
+    std::set<std::string> known;
+    bool is_used = false;
+    for (int index = 0; index < std::ssize(nodes); ++index) {
+      const Node& node = *nodes[index];
+      const std::string name = onnx_frontend::node_name(node);
+      known.insert({name, node.op_type()});
+      if (!matches(pattern, name) && pattern != node.op_type()) continue;
+      matched.insert(index);
+      is_used = true;
+    }
+    if (is_used) continue;
+    throw error("--exclude names {}, which is no node or operator of the model", quote(pattern))
+        .help(suggest(pattern, {known.begin(), known.end()}));
+  }
+  return matched;
+}
+
+void refuse_if_quantized(const std::vector<const Node*>& nodes, std::initializer_list<std::string_view> more_signs) {
+  // Of any domain: ONNX Runtime has its own versions of some.
+  static const std::set<std::string> signs{
+      "QuantizeLinear",       "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul",        "ConvInteger",
+      "MatMulInteger",        "MatMulNBits",           "MatMulBnb4",  "GatherBlockQuantized", "DynamicQuantizeMatMul",
+      "MatMulIntegerToFloat", "DynamicQuantizeLSTM",   "QAttention"};
+  for (const Node* node : nodes) {
+    if (!signs.contains(node->op_type()) && std::ranges::count(more_signs, node->op_type()) == 0) continue;
+    throw error("the model is quantized already")
+        .at(onnx_frontend::describe(*node))
+        .help("compile it as it is, or quantize the float model that it came from");
+  }
 }
 
 void Names::take(const pb::GraphProto& graph) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <initializer_list>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -38,6 +39,14 @@ pb::AttributeProto& set_attribute(Node& node, const std::string& name, pb::Attri
 void for_each_subgraph(Node& node, const std::function<void(pb::GraphProto&)>& visit);
 /// Whether the node, or one in its subgraphs at any depth, passes the test.
 bool contains(const Node& node, const std::function<bool(const Node&)>& test);
+
+/// Those of the graph and of its subgraphs.
+std::vector<const Node*> all_nodes(const pb::GraphProto& graph);
+/// The indices of the nodes that `patterns` name. Throws an Error for one that names none.
+std::set<int> match_nodes(const std::vector<const Node*>& nodes, const std::vector<std::string>& patterns);
+/// Throws an Error if a node works on quantized tensors, or is one of the operators in `more_signs`.
+void refuse_if_quantized(const std::vector<const Node*>& nodes,
+                         std::initializer_list<std::string_view> more_signs = {});
 
 template <typename T>
 pb::TensorProto make_tensor(DType dtype, const Ints& shape, const std::vector<T>& values) {

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "support/diagnostic.h"
-#include "support/suggest.h"
 
 namespace kiln::quantize {
 namespace {
@@ -50,16 +49,6 @@ bool is_move(const Graph& graph, const Node& node) {
 int combined_inputs(const Node& node) {
   if (is(node, {"Add", "Mul", "Concat"})) return node.input_size();
   return is(node, {"AveragePool", "GlobalAveragePool", "Resize"}) ? 1 : 0;
-}
-
-bool matches(std::string_view pattern, std::string_view text) {
-  const size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == text;
-  if (!text.starts_with(pattern.substr(0, star))) return false;
-  for (size_t skip = star; skip <= text.size(); ++skip) {
-    if (matches(pattern.substr(star + 1), text.substr(skip))) return true;
-  }
-  return false;
 }
 
 class Planner {
@@ -239,25 +228,6 @@ class Planner {
 bool Plan::reads_quantized(int node, const std::string& tensor) const {
   return quantized.contains(tensor) && !is_excluded[node] &&
          (roles[node] == Role::kLayer || made_in_integers.contains(tensor));
-}
-
-std::set<int> match_nodes(const Graph& graph, const std::vector<std::string>& patterns) {
-  std::set<int> matched;
-  for (const std::string& pattern : patterns) {
-    std::set<std::string_view> known;
-    bool is_used = false;
-    for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-      const Node& node = *graph.nodes[index];
-      known.insert({node.name(), node.op_type()});
-      if (!matches(pattern, node.name()) && pattern != node.op_type()) continue;
-      matched.insert(index);
-      is_used = true;
-    }
-    if (is_used) continue;
-    throw error("--exclude names {}, which is no node or operator of the model", quote(pattern))
-        .help(suggest(pattern, {known.begin(), known.end()}));
-  }
-  return matched;
 }
 
 Plan make_plan(const Graph& graph, const std::vector<Layer>& layers, const std::map<int, std::string>& excluded) {

@@ -40,9 +40,6 @@ struct Plan {
   [[nodiscard]] bool reads_quantized(int node, const std::string& tensor) const;
 };
 
-/// The nodes that `patterns` name. Throws an Error for one that names none.
-std::set<int> match_nodes(const Graph& graph, const std::vector<std::string>& patterns);
-
 /// `excluded` gives the reason for each node that must stay in float. Whatever it holds, the quantized tensors are
 /// among those of the plan without it, so one calibration serves all.
 Plan make_plan(const Graph& graph, const std::vector<Layer>& layers, const std::map<int, std::string>& excluded);

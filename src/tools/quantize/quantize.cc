@@ -190,7 +190,7 @@ Report quantize_model(const Options& options) try {
   check_outputs(options);
   Session session(options);
   Exclusions excluded;
-  for (const int index : match_nodes(session.graph, options.exclude)) excluded[index] = "named by --exclude";
+  for (const int index : match_nodes(session.graph.nodes, options.exclude)) excluded[index] = "named by --exclude";
   require_layers(make_plan(session.graph, session.layers, excluded));
 
   const Plan whole = make_plan(session.graph, session.layers, {});

@@ -187,13 +187,17 @@ int default_opset(const pb::ModelProto& model) {
   return 1;
 }
 
-void upgrade_opset(pb::ModelProto& model, const Tensors& tensors) {
+void require_usable_opset(const pb::ModelProto& model) {
   const int opset = default_opset(model);
   if (opset < kOldestOpset) {
     throw error("the model has opset {}, and quantizing needs {} or later", opset, kOldestOpset).help(kExportAgain);
   }
+}
+
+void upgrade_opset(pb::ModelProto& model, const Tensors& tensors) {
+  require_usable_opset(model);
   Names names(model.graph());
-  Upgrader(opset, tensors, names).run(*model.mutable_graph());
+  Upgrader(default_opset(model), tensors, names).run(*model.mutable_graph());
   for (pb::OperatorSetIdProto& set : *model.mutable_opset_import()) {
     if (onnx_frontend::canonical_domain(set.domain()).empty()) set.set_version(kPerChannelOpset);
   }
