@@ -37,6 +37,19 @@ TEST_F(Layout, FollowsTheNewestOperand) {
                    "%a = transpose(%x) {perm=[1, 0]}  %b = matmul(%x, %x)  %y = add(%a, %b)  return %y");
 }
 
+TEST_F(Layout, KeepsTheRowOfAOneDimensionalConvolution) {
+  const std::string conv = R"(
+    %w = const f32[1, 1, 1, 2] [1, 2]
+    %c = conv(%x, %w) {strides=[1, 1], dilations=[1, 1], before=[0, 0], after=[0, 1], groups=1})";
+  expect("%x: f32[2, 1, 5, 1]", conv + R"(
+    %a = reshape(%x) {shape=[2, 5, 1]}
+    %b = reshape(%c) {shape=[2, 5, 1]}
+    %s = add(%a, %b)
+    %y = relu(%s)
+    return %y)",
+         conv + "  %s = add(%x, %c)  %r = relu(%s)  %y = reshape(%r) {shape=[2, 5, 1]}  return %y");
+}
+
 struct RecognizeNormalize : PassTest {
   RecognizeNormalize() : PassTest("recognize-normalize") {}
 

@@ -69,6 +69,26 @@ def test_a_convolutions_output_depends_only_on_its_window(channels: int, taps: i
         assert_error_is_the_windows_own(compiled.run({"x": x})["y"], x, w, stride)
 
 
+@pytest.mark.parametrize(("taps", "dilation", "size"), [(2, 1, "n"), (3, 1, "900"), (10, 5, "n")])
+def test_a_signals_output_depends_only_on_its_window(taps: int, dilation: int, size: str, tmp_path: Path) -> None:
+    w, before = normal(96, 48, taps) / 16, taps * dilation // 2
+    graph = f"""(float[1,{size},48] x) => (float[1,96,?] y) {{
+        t = Transpose<perm=[0,2,1]>(x)  y = Conv<pads=[{before},{before}], dilations=[{dilation}]>(t, w) }}"""
+    path = saved(text_model(graph, w=w), str(tmp_path / "m.onnx"))
+    assert "algorithm winograd_1d" in run("schedule", path, "--all").stdout
+    compiled = tensorkiln.compile(path)
+    for image in hostile_images(48, 30):
+        x = image.reshape(48, 900)[:, : 900 if size == "900" else 701]
+        got = compiled.run({"x": x.T[None]})["y"][0]
+        padded = np.pad(x.astype(f64), [(0, 0), (before, before)])
+        windows = sliding_window_view(padded, (taps - 1) * dilation + 1, 1)[..., ::dilation]
+        with np.errstate(invalid="ignore"):
+            want, terms = np.einsum("fck,cxk->fx", w, windows), abs(w).mean() * abs(windows).sum((0, 2))
+            finite = np.isfinite(want)
+            assert np.all((abs(got - want) <= 1e-4 * terms)[finite])
+        assert_array_equal(got[~finite], want[~finite])
+
+
 def test_one_strong_channel_hides_no_outlier() -> None:
     w, x = normal(64, 64, 3, 3) / 24, normal(1, 64, 30, 30, seed=1)
     w[5, 0], x[0, 0] = 0, 1e6

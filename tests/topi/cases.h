@@ -22,6 +22,18 @@ inline Case conv(std::string variant, const Ints& input, int64_t filters, const 
           }};
 }
 
+/// Of one dimension, on [batch, 1, length, channels].
+inline Case conv_1d(std::string variant, const Ints& input, int64_t filters, const Window& w) {
+  return {std::move(variant), {input}, [=](Builder& b, const std::vector<Expr>& args) {
+            const float scale = 2 / std::sqrt(static_cast<float>(input.back() * w.taps));
+            return b.call("conv", {args[0], random_tensor({filters, input.back(), 1, w.taps}, scale, 3)},
+                          ConvAttrs{.strides = {1, w.stride},
+                                    .dilations = {1, w.dilation},
+                                    .before = {0, w.before},
+                                    .after = {0, w.after}});
+          }};
+}
+
 inline Case dense(const Ints& input, int64_t columns) {
   return {"dense", {input}, [=](Builder& b, const std::vector<Expr>& args) {
             return op::matmul(

@@ -34,6 +34,16 @@ TEST_P(Variants, WinogradConvolutions) {
          conv("winograd", {-1, -121, -118, 17}, 128, {.stride = 2})});
 }
 
+TEST_P(Variants, ConvolutionsOfSignals) {
+  check({conv_1d("winograd_1d", {-2, 1, -1013, 37}, 45, {.taps = 7, .before = 9, .after = 4, .dilation = 3}),
+         conv_1d("winograd_1d", {1, 1, -103, 64}, 350, {.taps = 5, .before = 0, .after = 2})});
+}
+
+TEST_P(Variants, FewFilters) {
+  check({conv_1d("few_filters", {-2, 1, -61, 48}, 1, {.taps = 7, .before = 3, .after = 3}),
+         conv("few_filters", {-1, -9, -13, 32}, 1, {.stride = 2, .before = 2, .dilation = 2})});
+}
+
 TEST_P(Variants, PoolsAndRows) {
   check({max_pool({-2, -11, -14, 19}, {.stride = 2, .after = 2}),
          max_pool({-1, -3, -2, 3}, {.taps = 5, .before = 2, .after = 2}),

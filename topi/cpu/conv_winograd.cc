@@ -11,7 +11,6 @@
 #include "topi/cpu/conv.h"
 #include "topi/cpu/winograd_guard.h"
 #include "topi/cpu/winograd_transform.h"
-#include "topi/cpu/winograd_weights.h"
 
 namespace kiln::topi {
 namespace {
@@ -99,7 +98,7 @@ class WinogradConv {
     // The integer form is exact, so only floats need the guard against inaccurate tiles.
     if (is_float(product_.arithmetic().sum)) {
       guard_.emplace(call_, conv_,
-                     WinogradTiles{blocks_, plan_.groups, filters_, plan_.size,
+                     WinogradTiles{blocks_, plan_.groups, filters_, plan_.size, plan_.size,
                                    [this](const Value& block, const Value& tile) { return origin_of(block, tile); }});
     }
     define_output(products);
@@ -303,11 +302,7 @@ class WinogradConv {
 bool winograd(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
   if (!conv || !call.operand_strides(0)[3].is(1) || !suits_winograd(*conv, call.target())) return false;
-  if (!filters_are_mixed(call.head().args[1])) {
-    // A stored trace is found by shape alone. One that asks for Winograd on weights that do not suit it is ignored.
-    if (call.is_named_by_trace()) call.schedule().set_aside_wanted();
-    return false;
-  }
+  if (!has_mixed_filters(call)) return false;
   Product product(call);
   const std::optional<WinogradPlan> plan =
       plan_winograd(*conv, call, winograd_sizes(*conv), product.arithmetic(), product.arithmetic());

@@ -29,7 +29,16 @@ Value fold(int64_t first, int64_t count, Value (*combine)(const Value&, const Va
   return combine(fold(first, half, combine, element), fold(first + half, count - half, combine, element));
 }
 
+/// The inputs that a tile with `outputs` along an axis reads there.
+int64_t count_inputs(const WindowAxis& axis, int64_t outputs) { return (outputs - 1) * axis.stride + axis.taps; }
+
 }  // namespace
+
+bool has_mixed_filters(FusedCall& call) {
+  if (filters_are_mixed(call.head().args[1])) return true;
+  if (call.is_named_by_trace()) call.schedule().set_aside_wanted();
+  return false;
+}
 
 WinogradGuard::WinogradGuard(FusedCall& call, const Conv2d& conv, WinogradTiles tiles)
     : call_(call),
@@ -39,6 +48,7 @@ WinogradGuard::WinogradGuard(FusedCall& call, const Conv2d& conv, WinogradTiles 
       lanes_(static_cast<int>(tiles_.filters.tile.lanes)),
       tile_{"tile", tiles_.groups * tiles_.filters.tile.rows} {
   verdicts_ = define_verdicts(define_extremes(define_magnitudes()));
+  weights_ = pack_filters();
   direct_sums_ = define_direct_sums();
 }
 
@@ -60,40 +70,46 @@ Tensor WinogradGuard::define_magnitudes() {
   const auto may_miss_image = [](const WindowAxis& axis) {
     return axis.before.upper_bound() >= axis.taps || axis.after.upper_bound() >= axis.taps;
   };
-  const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+  const auto from_image = [&](const Indices& at) {
     const Indices origin = tiles_.origin_of(at[0], at[1]);
     const Value y = conv_.y.source(pipeline_, origin[1], at[2]);
     const Value x = conv_.x.source(pipeline_, origin[2], at[3]);
-    Value element = input(
-        {origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), channels.column(step[0], 0, at[4])});
-    if (may_miss_image(conv_.y) || may_miss_image(conv_.x))
-      element = masked(element, conv_.y.inside(pipeline_, y) && conv_.x.inside(pipeline_, x));
+    Value element = input({origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), at[4]});
+    if (!may_miss_image(conv_.y) && !may_miss_image(conv_.x)) return element;
+    return masked(element, conv_.y.inside(pipeline_, y) && conv_.x.inside(pipeline_, x));
+  };
+  const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+    const Indices position{at[0], at[1], at[2], at[3], channels.column(step[0], 0, at[4])};
+    const Value element = tiles_.inputs ? tiles_.inputs(position) : from_image(position);
     return so_far + Halide::abs(element) * importance({step[0], at[4]});
   };
-  const Axes axes{
-      tiles_.blocks, tile_, {"y", conv_.y.span(tiles_.size)}, {"x", conv_.x.span(tiles_.size)}, {"lane", lanes_}};
+  const Axes axes{tiles_.blocks,
+                  tile_,
+                  {"y", count_inputs(conv_.y, tiles_.height)},
+                  {"x", count_inputs(conv_.x, tiles_.width)},
+                  {"lane", lanes_}};
   return pipeline_.reduce("magnitudes", DType::kF32, axes, {{"vector", channels.panels()}}, 0, step_of);
 }
 
 /// The largest magnitude of the weakest window, then that of the whole tile, as [block, tile, end, lane]. They are
 /// compared as bits, by which NaN is the largest of all.
 Tensor WinogradGuard::define_extremes(const Tensor& magnitudes) {
-  const int64_t size = tiles_.size, taps = conv_.x.taps, stride = conv_.x.stride;
   const Axes axes{tiles_.blocks, tile_, {"end", 2}, {"lane", lanes_}};
   return pipeline_.map("extremes", DType::kU32, axes, [&](const Indices& at) {
     Values windows;
-    for (int64_t column = 0; column < size; ++column) {
+    for (int64_t column = 0; column < tiles_.width; ++column) {
       Values rows;
       for (int y = 0; y < magnitudes.dim(2).value(); ++y) {
-        rows.push_back(fold(column * stride, taps, greater, [&](int x) {
+        rows.push_back(fold(column * conv_.x.stride, conv_.x.taps, greater, [&](int x) {
           return Halide::reinterpret<uint32_t>(magnitudes({at[0], at[1], y, x, at[3]}));
         }));
       }
-      for (int64_t row = 0; row < size; ++row)
-        windows.push_back(fold(row * stride, taps, greater, [&](int y) { return rows[y]; }));
+      for (int64_t row = 0; row < tiles_.height; ++row)
+        windows.push_back(fold(row * conv_.y.stride, conv_.y.taps, greater, [&](int y) { return rows[y]; }));
     }
     const auto window = [&](int i) { return windows[i]; };
-    return Halide::mux(at[2], {fold(0, size * size, lesser, window), fold(0, size * size, greater, window)});
+    return Halide::mux(at[2],
+                       {fold(0, std::ssize(windows), lesser, window), fold(0, std::ssize(windows), greater, window)});
   });
 }
 
@@ -120,7 +136,6 @@ Value WinogradGuard::is_uneven(const Indices& at) const {
   return verdicts_({at[0], at[2] * static_cast<int>(tiles_.filters.tile.rows) + at[3]}) != 0;
 }
 
-/// The weights as they are, in the order [panel, vector, ky, kx, channel, lane].
 Tensor WinogradGuard::pack_filters() {
   const auto pack = [filters = tiles_.filters, channels = conv_.channels, taps = conv_.y.taps * conv_.x.taps](
                         const float* source, float* packed) {
@@ -140,29 +155,32 @@ Tensor WinogradGuard::pack_filters() {
 }
 
 Tensor WinogradGuard::define_direct_sums() {
-  const Tensor weights = pack_filters();
   const Tensor input = call_.operand(0);
   const Tile& tile = tiles_.filters.tile;
   // Zeroing the sums first would cost a store even for the tiles that are not redone, which are most. So the first term
   // overwrites instead. A long sum does start at zero, since long_sums.cc looks for the form `so_far + term`.
   const bool starts_at_zero = conv_.channels * conv_.y.taps * conv_.x.taps > kMostPlainProducts;
-  const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
-    const Indices origin = tiles_.origin_of(at[0], at[2] * static_cast<int>(tile.rows) + at[3]);
+  const auto element = [&](const Indices& at, const Indices& step) {
+    const Value number = at[2] * static_cast<int>(tile.rows) + at[3];
+    if (tiles_.inputs) return tiles_.inputs({at[0], number, at[5] + step[0], at[6] + step[1], step[2]});
+    const Indices origin = tiles_.origin_of(at[0], number);
     const Value y = conv_.y.source(pipeline_, origin[1] + at[5], step[0]);
     const Value x = conv_.x.source(pipeline_, origin[2] + at[6], step[1]);
-    const Value element = input({origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), step[2]});
+    return masked(input({origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), step[2]}),
+                  conv_.x.inside(pipeline_, x) && conv_.y.inside(pipeline_, y));
+  };
+  const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
     const Value is_first = step[0] == 0 && step[1] == 0 && step[2] == 0;
     return (starts_at_zero ? so_far : Halide::select(is_first, 0.0F, so_far)) +
-           masked(element, conv_.x.inside(pipeline_, x) && conv_.y.inside(pipeline_, y)) *
-               weights({at[1], at[4], step[0], step[1], step[2], at[7]});
+           element(at, step) * weights_({at[1], at[4], step[0], step[1], step[2], at[7]});
   };
   const Axes axes{tiles_.blocks,
                   {"panel", tiles_.filters.panels()},
                   {"group", tiles_.groups},
                   {"row", tile.rows},
                   {"vector", tile.vectors},
-                  {"y", tiles_.size},
-                  {"x", tiles_.size},
+                  {"y", tiles_.height},
+                  {"x", tiles_.width},
                   {"lane", lanes_}};
   const Axes domain{{"ky", conv_.y.taps}, {"kx", conv_.x.taps}, {"k", conv_.channels}};
   // Halide orders independent stages by name. This name sorts after "output_columns", so the input is still in cache

@@ -13,22 +13,31 @@
 
 namespace kiln::topi {
 
-/// How a convolution's outputs are dealt into square tiles, and the tiles into blocks.
+/// How a convolution's outputs are dealt into tiles, and the tiles into blocks.
 struct WinogradTiles {
   Axis blocks;
   /// A block has `groups` register tiles, each of `filters.tile.rows` tiles.
   int64_t groups;
   Columns filters;
-  /// The side of a tile.
-  int64_t size;
+  /// A tile's outputs along each axis.
+  int64_t height, width;
   /// The image, and the first output row and column, of a block's tile.
   std::function<Indices(const Value& block, const Value& tile)> origin_of;
+  /// Optional, and only with a stride of 1: a tile's inputs with their padding and without a dilation's gaps, at
+  /// [block, tile, y, x, channel]. Without it they are read from the image, and there must be no dilation.
+  Tensor::Body inputs = {};
 };
+
+/// filters_are_mixed for the call's weights. If they are not, a stored trace that asks for Winograd is set aside, since
+/// it is found by shape alone.
+bool has_mixed_filters(FusedCall& call);
 
 class WinogradGuard {
  public:
   WinogradGuard(FusedCall& call, const Conv2d& conv, WinogradTiles tiles);
 
+  /// The weights as they are, in the order [panel, vector, ky, kx, channel, lane].
+  [[nodiscard]] const Tensor& weights() const { return weights_; }
   /// `transformed`, or the direct sum in its place, at [block, panel, group, row, vector, y, x, lane].
   [[nodiscard]] Value checked(const Value& transformed, const Indices& at) const;
   /// Measures a block's tiles inside `block_loop` of the output, or if that is empty, all of them beforehand.
@@ -48,7 +57,7 @@ class WinogradGuard {
   WinogradTiles tiles_;
   int lanes_;
   Axis tile_;
-  Tensor verdicts_, direct_sums_;
+  Tensor verdicts_, weights_, direct_sums_;
 };
 
 }  // namespace kiln::topi

@@ -62,6 +62,17 @@ WinogradTransform::WinogradTransform(int64_t outputs, int64_t taps) : output_(ou
   }
 }
 
+std::vector<Value> WinogradTransform::transform_weights(const std::vector<Value>& taps) const {
+  std::vector<Value> result;
+  for (Row row : weight_) {
+    // Each row is whole numbers times its first that is not zero.
+    const double scale = *std::ranges::find_if(row, [](double factor) { return factor != 0; });
+    for (double& factor : row) factor = std::round(factor / scale);
+    result.push_back(combine(row, taps) * static_cast<float>(scale));
+  }
+  return result;
+}
+
 std::vector<Value> WinogradTransform::transform_input(const std::vector<Value>& inputs) const {
   std::vector<Value> result;
   while (std::ssize(result) < points()) {

@@ -18,6 +18,8 @@ class WinogradTransform {
   [[nodiscard]] int64_t points() const { return std::ssize(input_); }
   /// G, as [point][tap].
   [[nodiscard]] const std::vector<std::vector<double>>& weight_matrix() const { return weight_; }
+  /// For floats only.
+  [[nodiscard]] std::vector<Value> transform_weights(const std::vector<Value>& taps) const;
   [[nodiscard]] std::vector<Value> transform_input(const std::vector<Value>& inputs) const;
   [[nodiscard]] std::vector<Value> transform_output(const std::vector<Value>& products) const;
 
