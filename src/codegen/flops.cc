@@ -15,6 +15,7 @@ Dim flops_of(const Binding& call) {
     return 2 * elements * volume({call.args[1].shape().begin() + 1, call.args[1].shape().end()});
   if (call.is("conv_transpose"))
     return 2 * volume(call.args[0].shape()) * volume({call.args[1].shape().begin() + 1, call.args[1].shape().end()});
+  if (call.is("attention")) return 2 * (volume(call.args[0].shape()) + elements) * call.args[1].dim(2);
   if (call.is("pool")) return elements * volume(to_shape(call.attrs.as<PoolAttrs>().window));
   if (call.op->fusion_class == Fusion::kAnchor) return volume(call.args[0].shape());
   return call.op->fusion_class == Fusion::kElementwise && !call.is("copy") ? elements : Dim(0);

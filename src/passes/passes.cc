@@ -23,6 +23,8 @@ std::vector<Pass>& pass_list() {
       {"offset-weights", offset_weights, "Takes an offset out of asymmetric 8-bit weights, so that they fit int8."},
       {"eliminate-common-subexpressions", eliminate_common_subexpressions, "Computes equal calls once."},
       {"recognize-normalize", recognize_normalize, "Turns a spelt-out layer or RMS normalization into one operator."},
+      {"recognize-attention", recognize_attention,
+       "Turns spelt-out attention into one operator, and its masks into ranges of keys."},
       // Rewrites for speed.
       {"narrow-exact-weights", narrow_exact_weights,
        "Stores float32 weights in 16 bits where that is exact, and a tied embedding once."},

@@ -45,6 +45,9 @@ const Binding* anchor_of(const Binding& kernel) {
 /// Whether the kernel's heavy operator loads vectors along the last axis of this argument.
 bool needs_contiguous_rows(const Binding& kernel, size_t argument) {
   const Binding* anchor = anchor_of(kernel);
+  if (anchor != nullptr && anchor->is("attention"))
+    return std::ranges::count(anchor->args, kernel.bodies[0]->params[argument]) > 0 &&
+           kernel.args[argument].rank() == 4;
   if (anchor == nullptr || anchor->args[0] != kernel.bodies[0]->params[argument]) return false;
   if (anchor->is("matmul") || anchor->is("integer_matmul") || anchor->is("reduce") || anchor->is("softmax"))
     return false;

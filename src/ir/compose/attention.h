@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/builder.h"
+#include "ir/ops/attention.h"
 
 namespace kiln::compose {
 
@@ -15,8 +15,8 @@ struct Attention {
   /// Unless it is 0, a score s becomes softcap * tanh(s / softcap), before the mask.
   double softcap = 0;
   /// A query sees the keys from `first_key` up to, and without, `end_key`. Each holds integers that broadcast to
-  /// [batch, queries], may lie outside the keys, and must not fall from one query to the next. Causality, windows and
-  /// the lengths of sequences belong here rather than in the mask, since they then take no memory.
+  /// [batch, queries], and may lie outside the keys. Causality, windows and the lengths of sequences belong here rather
+  /// than in the mask, since they then take no memory.
   Expr first_key, end_key;
   /// Broadcasts to [batch, heads, queries, keys]. Floats are added to the scores, and a false hides a key.
   Expr mask;
@@ -32,6 +32,9 @@ Expr attend(Builder& b, const Attention& attention);
 enum class Scores : uint8_t { kScaled, kCapped, kMasked, kProbabilities };
 /// [batch, heads, queries, keys], as they are after that step. Unlike `attend`, this stores all of them.
 Expr attention_scores(Builder& b, const Attention& attention, Scores step);
+
+/// The same as the call, in matrix products and a softmax.
+Expr spell_out(Builder& b, const AttentionCall& call);
 
 /// [batch, sequence, heads * size] as [batch, heads, sequence, size], and back.
 Expr split_heads(Builder& b, const Expr& x, int64_t heads);

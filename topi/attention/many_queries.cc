@@ -1,0 +1,183 @@
+// The path for a prompt or an encoder, which is bound by arithmetic. A task has a tile of one head's queries, which lie
+// across the lanes. So a maximum or a sum takes no step within a vector, and the keys are broadcast from where they
+// are.
+#include <algorithm>
+#include <bit>
+
+#include "topi/attention/path.h"
+#include "topi/attention/score.h"
+
+namespace kiln::topi::attention {
+namespace {
+
+using enum AttentionCall::Operand;
+
+Division divide(FusedCall& call, const Dim& is_taken) {
+  const AttentionCall operands = AttentionCall::of(call.head());
+  // Each key of a tile takes an address register. A sequence of unknown length may well be short.
+  constexpr int64_t kMostMembers = 8, kMostStrips = 4, kUsualLength = 128;
+  std::vector<Tile> tiles = possible_tiles(call.target());
+  std::erase_if(tiles, [](const Tile& tile) { return tile.rows > kMostMembers || tile.vectors > kMostStrips; });
+  const Dim keys = operands.key.dim(2).value_or(kUsualLength);
+  const Dim queries = operands.query.dim(2).value_or(kUsualLength);
+  const Tile tile = tile_knobs(call.schedule(), tiles, choose_tile(tiles, keys, queries), keys, queries);
+  return {.tasks = {operands.query.dim(0), operands.query.dim(1),
+                    select(is_taken, ceil_div(operands.query.dim(2), tile.width()), 0)},
+          .strips = tile.vectors,
+          .places = tile.lanes,
+          .members = tile.rows,
+          .block_keys = call.schedule().knob("block", 96, {48, 64, 128, 192, 256})};
+}
+
+class ManyQueries : public Path {
+ public:
+  ManyQueries(FusedCall& call, const Dim& is_taken) : Path(call, divide(call, is_taken)) {}
+
+ private:
+  [[nodiscard]] bool is_ragged() const {
+    return !floor_mod(operands_.query.dim(2), division_.strips * division_.places).is(0);
+  }
+  [[nodiscard]] Value first_query(const Indices& task) const {
+    return task_of(task)[2] * static_cast<int>(division_.strips * division_.places);
+  }
+
+  /// A strip that would overrun the queries is moved back.
+  [[nodiscard]] Indices row(const Indices& task, const Value& strip, const Value& place) const override {
+    const auto places = static_cast<int>(division_.places);
+    Value first = first_query(task) + strip * places;
+    if (is_ragged()) first = Halide::min(first, pipeline_.index(operands_.query.dim(2)) - places);
+    return {task_of(task)[0], task_of(task)[1], first + place};
+  }
+  [[nodiscard]] Value key_head(const Indices& task) const override {
+    return task_of(task)[1] / pipeline_.index(operands_.heads_in_group());
+  }
+  [[nodiscard]] Value owns(const Indices& task, const Value& query) const override {
+    return is_ragged() ? query >= first_query(task) : Value();
+  }
+  [[nodiscard]] Value start(const Indices& task) const override {
+    return operands_.first ? Halide::unsafe_promise_clamped(start_({task[0]}), 0, keys_) : 0;
+  }
+  [[nodiscard]] Value stop(const Indices& task) const override {
+    return operands_.end ? Halide::unsafe_promise_clamped(stop_({task[0]}), 0, keys_) : keys_;
+  }
+
+  [[nodiscard]] Value span(const Indices& task) const override {
+    return outermost(kEnd, task) - outermost(kFirst, task);
+  }
+
+  [[nodiscard]] Axes row_axes() const { return {{"strip", division_.strips}, {"lane", division_.places}}; }
+
+  /// The least `kFirst` or the greatest `kEnd` of a task's rows.
+  [[nodiscard]] Value outermost(AttentionCall::Operand which, const Indices& task) const {
+    const Expr& bounds = which == kFirst ? operands_.first : operands_.end;
+    if (!bounds || bounds.dim(1).is(1)) return bound(which, row(task, 0, 0));
+    const auto outer = [=](const Value& a, const Value& b) {
+      return which == kFirst ? Halide::min(a, b) : Halide::max(a, b);
+    };
+    const auto in_strip = [&](int strip) {
+      const Indices first = row(task, strip, 0);
+      return tree(division_.places, outer,
+                  [&](int place) { return call_.operand(which)({first[0], first[2] + place}); });
+    };
+    return key_bound(tree(division_.strips, outer, in_strip), keys_);
+  }
+
+  /// Gives a bound for each row, and the outermost of them.
+  std::pair<Tensor, Tensor> define_bound(AttentionCall::Operand which) {
+    return {pipeline_.map(which == kFirst ? "first" : "end", DType::kI32, task_axes(row_axes()),
+                          [&](const Indices& at) { return bound(which, row(at, at[1], at[2])); }),
+            pipeline_.map(which == kFirst ? "start" : "stop", DType::kI32, task_axes({}),
+                          [&](const Indices& at) { return outermost(which, at); })};
+  }
+
+  Tensor define_scores(const Axes& axes) {
+    Tensor first, end;
+    if (operands_.first) std::tie(first, start_) = define_bound(kFirst);
+    if (operands_.end) std::tie(end, stop_) = define_bound(kEnd);
+    const Axis size{"k", operands_.query.dim(3)};
+    const Tensor queries =
+        pipeline_.map("queries", DType::kF32, task_axes({row_axes()[0], size, row_axes()[1]}),
+                      [&](const Indices& at) { return query_element(row(at, at[1], at[3]), at[2]); });
+
+    enum : uint8_t { kGroup = kBlockAxes, kMember, kStrip, kLane };
+    const auto key_at = [&](const Indices& at) { return key(at, at[kGroup], at[kMember]); };
+    const Tensor keys = call_.operand(kKey);
+    const Tensor product = pipeline_.reduce(
+        "product", DType::kF32, axes, {size}, 0, [&](const Value& so_far, const Indices& at, const Indices& k) {
+          return so_far + keys({task_of(at)[0], key_head(at), readable(at, key_at(at)), k[0]}) *
+                              queries(in_task(at, {at[kStrip], k[0], at[kLane]}));
+        });
+    return pipeline_.map("scores", DType::kF32, axes, [&](const Indices& at) {
+      const Indices own = in_task(at, {at[kStrip], at[kLane]});
+      Value bias;
+      const Indices position = row(at, at[kStrip], at[kLane]);
+      if (operands_.bias)
+        bias = call_.operand(kBias)({position[0], position[1], readable(at, key_at(at)), position[2]});
+      return score(product(at), bias, key_at(at), operands_.first ? first(own) : 0, operands_.end ? end(own) : keys_);
+    });
+  }
+
+  Softmax define_softmax() override {
+    const Axes axes = block_axes({groups_, {"member", division_.members}, row_axes()[0], row_axes()[1]});
+    const auto fold = [&](const std::string& name, const Tensor& terms, const Value& initial, const auto& combine) {
+      return pipeline_.reduce(name, DType::kF32, block_axes(row_axes()), {groups_}, initial,
+                              [&](const Value& so_far, const Indices& at, const Indices& group) {
+                                return combine(so_far, tree(division_.members, combine, [&](int member) {
+                                                 return terms(in_block(at, {group[0], member, at[2], at[3]}));
+                                               }));
+                              });
+    };
+    const Tensor scores = define_scores(axes);
+    const Tensor highest = fold("highest", scores, lowest_score(DType::kF32), higher_score);
+    const auto peak = [=, this](const Indices& at, const Value& strip, const Value& place) {
+      return with_headroom(highest(in_block(at, {strip, place})));
+    };
+    const Tensor weights = pipeline_.map("weights", DType::kF32, axes, [&](const Indices& at) {
+      return exp_of_nonpositive(scores(at) - peak(at, at[4], at[5]), /*flushes=*/true);
+    });
+    const Tensor sum = fold("sum", weights, 0, std::plus<Value>());
+    return {.weight = [=](const Indices& at, const auto&... rest) { return weights(in_block(at, {rest...})); },
+            .peak = peak,
+            .sum = [=](const Indices& at, const auto&... rest) { return sum(in_block(at, {rest...})); }};
+  }
+
+  std::string schedule_softmax(Stage& out, Stage& partial) override {
+    if (is_worth_threads()) out.parallel("task");
+    partial.compute_tile_at(out, "task", kTaskAxes);
+    for (const auto& [each, outer] : {std::pair("first", "start"), std::pair("end", "stop")}) {
+      if (pipeline_.find_stage(each) == nullptr) continue;
+      stage(each).compute_tile_at(out, "task", kTaskAxes).vectorize("lane");
+      stage(outer).compute_tile_at(out, "task", kTaskAxes);
+    }
+
+    // Halide turns the unrolled stores of a square into a transposition in registers.
+    const Dim size = operands_.query.dim(3);
+    const int64_t side = std::min(division_.places, static_cast<int64_t>(std::bit_floor<uint64_t>(size.value())));
+    Stage queries = stage("queries");
+    queries.compute_tile_at(out, "task", kTaskAxes).split("k", "square", "column", side, safe_tail(size, side, true));
+    queries.reorder({"lane", "column"}).unroll({"lane"}).vectorize("column");
+
+    for (const char* name : {"scores", "highest", "weights", "sum"})
+      stage(name).compute_tile_at(partial, inside("block"), kBlockAxes).unroll({"strip"}).vectorize("lane");
+    for (const char* name : {"highest", "sum"})
+      stage(name).reorder({"group", "strip", "lane"}).initial().unroll({"strip"}).vectorize("lane");
+    Stage scores = stage("scores");
+    scores.unroll({"member"});
+
+    Stage product = stage("product");
+    product.compute_tile_at(scores, "group", kBlockAxes + 1).reorder({"k", "member", "strip", "lane"});
+    for (Stage loops : {product, product.initial()}) loops.unroll({"member", "strip"}).vectorize("lane");
+    constexpr int64_t kUnrolled = 4;
+    if (size.value() % kUnrolled == 0) product.split("k", "steps", "step", kUnrolled, Tail::kNone).unroll({"step"});
+    stage("mixed").unroll({"member"});
+    return "task";
+  }
+
+  Tensor start_, stop_;
+};
+
+}  // namespace
+
+void build_for_many_queries(FusedCall& call, const Dim& is_taken) { ManyQueries(call, is_taken).build(); }
+
+}  // namespace kiln::topi::attention
