@@ -116,15 +116,29 @@ Function rewrite_with_ages(const Function& function, const Rule& rule) {
   });
 }
 
+void gather_results(const Function& function, std::unordered_set<Expr>& results) {
+  results.insert(function.results.begin(), function.results.end());
+  for (const Binding& call : function.bindings) {
+    for (const FunctionPtr& body : call.bodies) gather_results(*body, results);
+  }
+}
+
 }  // namespace
 
 Function choose_layout(const Function& function, const Target& target) {
-  std::unordered_set<Expr> convolved;
+  std::unordered_set<Expr> leaving, convolved;
+  gather_results(function, leaving);
+  const auto sink_unless_cached = [&](const Binding& call, Rewriter& rewriter, const Ages& ages) {
+    // A cache comes in and goes out in the model's layout, and can grow in place only while it keeps that.
+    const bool extends_cache =
+        call.is("concat") && leaving.contains(call.result()) && rewriter.producer(call.args[0]) == nullptr;
+    return extends_cache ? std::nullopt : sink_transpose(call, rewriter, ages);
+  };
   const auto sink_reshape = [&](const Binding& call, Rewriter& rewriter, const Ages& ages) {
     return sink_row_reshape(call, rewriter, ages, convolved);
   };
   // Constants that have been rearranged to match their readers are folded again.
-  return fold_constants(rewrite_with_ages(rewrite_with_ages(function, sink_transpose), sink_reshape), target);
+  return fold_constants(rewrite_with_ages(rewrite_with_ages(function, sink_unless_cached), sink_reshape), target);
 }
 
 }  // namespace kiln

@@ -22,6 +22,13 @@ TEST_F(Layout, CancelsTransposesAroundElementwiseCallsAndConcatenations) {
          "%b = relu(%x)  %y = concat(%x, %b) {axis=3}  return %y");
 }
 
+TEST_F(Layout, LeavesACacheInItsOwnLayout) {
+  expect_unchanged("%past: f32[2, 5, 4], %x: f32[3, 2, 4]", R"(
+    %new = transpose(%x) {perm=[1, 0, 2]}
+    %present = concat(%past, %new) {axis=1}
+    return %present)");
+}
+
 TEST_F(Layout, TransposesConstantsToMatch) {
   expect("%x: f32[2, 2]", R"(
     %w = const f32[2, 2] [1, 2, 3, 4]
