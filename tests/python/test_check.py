@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from command import ROOT, report, run, saved
+from microsoft_graph import MicrosoftGraph
 from small_models import adder, parse, scaler
 from stand_ins import detector, named
 from tensorkiln._explain.compare import Tolerance, compare
@@ -93,6 +94,21 @@ def test_scores_that_tie_may_come_in_either_order(choice: str) -> None:
     assert report("check", model)["runs"][0]["has_ties"]
     fault = report("check", model, FAULTS, status=1, FAULTY_OPERATOR="Mul")["fault"]
     assert (fault["op"], fault["passes"]) == ("Mul", [])
+
+
+def test_a_value_between_two_steps_may_round_either_way() -> None:
+    random = np.random.default_rng(0)
+    g = MicrosoftGraph()
+    # The first column fixes a scale of 2, for which each other lies at a half step but for the rounding of its sum.
+    w = random.random((512, 200), np.float32)
+    w *= np.float32([510, *range(1, 399, 2)]) / w.sum(0)
+    sums = g("MatMul", g.input("x", np.ones((1, 512), np.float32)), w)
+    (rounded,) = g.own("DynamicQuantizeMatMul", sums, np.eye(200, dtype=np.uint8), np.array(1, np.float32))
+    g("Sin", rounded)
+    np.save("x.npy", g.feeds["x"])
+    command = ("check", saved(g.model()), "--input", "x.npy", "--rtol", "0.001")
+    assert report(*command)["runs"][0]["has_ties"]
+    assert report(*command, FAULTS, status=1, FAULTY_OPERATOR="Sin")["fault"]["op"] == "Sin"
 
 
 def test_a_nan_is_traced_to_the_infinity_before_it_and_not_to_a_mask() -> None:

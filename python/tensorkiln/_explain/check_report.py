@@ -14,7 +14,7 @@ def print_report(report: dict[str, Any]) -> None:
         for output in run["outputs"]:
             print(f"  {printable(output['name'])} {output['type']} {output['text']}")
         if run["has_ties"]:
-            print("  some scores are equal but for rounding, so the reference chose among them by ours")
+            print("  some values are tied but for rounding, so the reference chose or rounded by ours")
     if report["agrees"]:
         print(f"every output agrees with {report['reference']} (rtol {report['rtol']:g})")
 

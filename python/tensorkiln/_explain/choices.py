@@ -1,7 +1,8 @@
 """Lets the reference make each choice among near-equal scores on the scores that we computed.
 
 Two right runtimes round differently, so a TopK may order two close scores either way, and all that follows then
-differs. Cut at such a node's operands, the model can be held to the usual tolerance on both sides of it.
+differs. Rounding an activation to 8 or 16 bits is such a choice too, between two steps. Cut at such a node's operands,
+the model can be held to the usual tolerance on both sides of it.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,13 @@ from .values import declaration
 CHOOSING = {
     *("TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression"),
     *("Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    "DynamicQuantizeLinear",
 }
+
+
+def _chooses(node: onnx.NodeProto) -> bool:
+    """Many of ONNX Runtime's own operators quantize their input, and all take float16 rounded."""
+    return node.op_type in CHOOSING or node.domain == "com.microsoft"
 
 
 @dataclass
@@ -34,7 +41,7 @@ def cut_at_choices(model: onnx.ModelProto, feeds: Values, compiler: Compiler) ->
     """None if the model chooses by no floats that it computes."""
     inputs = graph.input_names(model)
     computed = graph.value_dependent(model.graph.node, inputs).difference(inputs)
-    operands = {name for node in model.graph.node if node.op_type in CHOOSING for name in node.input} & computed
+    operands = {name for node in model.graph.node if _chooses(node) for name in node.input} & computed
     if not operands:
         return None
 
@@ -53,6 +60,6 @@ def cut_at_choices(model: onnx.ModelProto, feeds: Values, compiler: Compiler) ->
         if port.name in scores:
             cut.graph.input.append(declaration(port._replace(name=stand_ins[port.name], shape=got[port.name].shape)))
     for node in cut.graph.node:
-        if node.op_type in CHOOSING:
+        if _chooses(node):
             node.input[:] = [stand_ins.get(name, name) for name in node.input]
     return Cut(cut, {**feeds, **{stand_ins[name]: value for name, value in scores.items()}}, scores)

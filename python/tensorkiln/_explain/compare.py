@@ -15,8 +15,17 @@ Values = Mapping[str, Any]
 # For a model that computes in float32, in a narrower float, and in 8-bit integers. In the last, one value that rounds
 # the other way moves a whole step, and every layer after it passes that on.
 FLOAT32_RTOL, FLOAT16_RTOL, COARSE_RTOL = 1e-3, 1e-2, 5e-2
-QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
+QUANTIZING = {
+    *("QuantizeLinear", "QLinearConv", "QLinearMatMul"),
+    *("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"),
+}
+INT8_ACCURACY_LEVEL = 4
 MOST_SAMPLED = 100_000
+
+
+def _quantizes(node: onnx.NodeProto) -> bool:
+    levels = (attribute.i for attribute in node.attribute if attribute.name == "accuracy_level")
+    return node.op_type in QUANTIZING or INT8_ACCURACY_LEVEL in levels
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class Tolerance:
         graph = model.graph
         types = {t.data_type for t in graph.initializer} | {v.type.tensor_type.elem_type for v in graph.input}
         types |= {a.i for node in graph.node if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
-        is_quantized = any(node.op_type in QUANTIZING for node in graph.node)
+        is_quantized = any(map(_quantizes, graph.node))
         if rtol is None and (is_quantized or is_offloaded or onnx.TensorProto.BFLOAT16 in types):
             rtol = COARSE_RTOL
         elif rtol is None:

@@ -16,7 +16,12 @@ from .text import first_line
 
 TITLES = {"onnxruntime": "ONNX Runtime", "onnx": "ONNX's reference evaluator"}
 # The positions of the weight and of its zero point.
-INTEGER_PRODUCTS = {"QLinearConv": (3, 5), "QLinearMatMul": (3, 5), "QGemm": (3, 5), "MatMulInteger": (1, 3)}
+INTEGER_PRODUCTS = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (3, 5)),
+    **dict.fromkeys(("MatMulInteger", "DynamicQuantizeMatMul"), (1, 3)),
+    "MatMulIntegerToFloat": (1, 5),
+    "QAttention": (1, 7),
+}
 
 
 class Refusal(Error):
@@ -29,12 +34,15 @@ def _with_unsigned_weights(original: onnx.ModelProto) -> onnx.ModelProto:
     types = {name: kind.tensor_type.elem_type for name, kind in graph.inferred_types(model).items()}
     types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    # ONNX infers no types past an operator of ONNX Runtime's.
+    dynamically_quantized = {node.output[0] for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"}
     for index, node in enumerate(model.graph.node):
         if (positions := INTEGER_PRODUCTS.get(node.op_type)) is None:
             continue
         names = [*node.input, *[""] * (positions[1] + 1 - len(node.input))]
         weight, zero = (names[position] for position in positions)
         is_mixed = onnx.TensorProto.UINT8 in (types.get(names[0]), types.get(names[2]))
+        is_mixed |= node.op_type == "DynamicQuantizeMatMul" or names[0] in dynamically_quantized
         if not is_mixed or types.get(weight) != onnx.TensorProto.INT8 or not {weight, zero} <= {"", *weights}:
             continue
         for position in positions:
