@@ -3,17 +3,28 @@
 #include <unordered_map>
 
 #include "codegen/kernel.h"
+#include "codegen/twin_workload.h"
 #include "ir/op.h"
+#include "ir/ops/quantized.h"
 
 namespace kiln {
+namespace {
 
-std::string workload_of(const Binding& call, const Placements& placements) {
+TensorType own_type(const Expr& value) { return value.type(); }
+
+TensorType twin_type(const Expr& value) {
+  const bool is_weights = value.is_constant() && value.rank() > 0;
+  if (!is_byte(value.dtype()) || is_weights) return value.type();
+  return {value.dtype() == DType::kU8 ? DType::kI8 : DType::kU8, value.shape()};
+}
+
+std::string hash_of(const Binding& call, const Placements& placements, TensorType (*type_of)(const Expr&)) {
   const Function& body = *call.bodies.at(0);
   std::unordered_map<Expr, size_t> numbers;
   std::string text;
   const auto add_value = [&](const Expr& value) {
     text += fmt::format(" {}{}:{}", value.is_constant() ? "c" : "v",
-                        numbers.try_emplace(value, numbers.size()).first->second, value.type());
+                        numbers.try_emplace(value, numbers.size()).first->second, type_of(value));
   };
   const auto add_buffer = [&](const Expr& inner, const Expr& outer) {
     add_value(inner);
@@ -36,6 +47,16 @@ std::string workload_of(const Binding& call, const Placements& placements) {
   text += "\n";
   for (size_t i = 0; i < body.results.size(); ++i) add_buffer(body.results[i], call.results.at(i));
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
+
+}  // namespace
+
+std::string workload_of(const Binding& call, const Placements& placements) {
+  return hash_of(call, placements, own_type);
+}
+
+std::string twin_workload_of(const Binding& call, const Placements& placements) {
+  return hash_of(call, placements, twin_type);
 }
 
 }  // namespace kiln

@@ -58,7 +58,11 @@ def integer_products() -> NodeGraph:
     zeros = (np.array(9, np.uint8), np.array(77, np.uint8))
     g("ConvInteger", signal, extremes(random, np.uint8, 5, 24, 3), *zeros, pads=[2, 1], strides=[2])
     for count in (1, 3, 4):
-        tokens = g.input(f"tokens{count}", extremes(random, np.uint8, 1, count, 48), [1, f"count{count}", 48])
+        tokens = g.input(
+            f"tokens{count}",
+            extremes(random, np.uint8, 1, count, 48),
+            [1, f"count{count}", 48 if count < 4 else "depth"],
+        )
         g("MatMulInteger", tokens, extremes(random, np.uint8, 48, 35), zeros[0], extremes(random, np.uint8, 35))
     return g
 
@@ -191,6 +195,28 @@ def test_onnx_runtimes_quantized_models(
     kernels = kernels_of(tmp_path / "model.so")
     assert sum(name.startswith(("integer_conv", "integer_matmul")) for name in kernels) == 6, kernels
     assert not any(name.startswith(("conv", "matmul", "reduce")) or name == "dequantize" for name in kernels), kernels
+
+
+def test_traces_serve_without_the_later_path_and_for_either_sign(tmp_path: Path) -> None:
+    g = NodeGraph()
+    random = np.random.default_rng(7)
+    x = g.input("x", random.standard_normal((2, 32), np.float32), ["rows", 32])
+    grid = (np.array(1 / 32, np.float32), np.array(5, np.int8))
+    w = g("DequantizeLinear", extremes(random, np.int8, 32, 48), grid[0])
+    g("MatMul", g("DequantizeLinear", g("QuantizeLinear", x, *grid), *grid), w)
+    onnx.save(g.model(), tmp_path / "model.onnx")
+    listing: list[str | Path] = [KILN, "schedule", "model.onnx", "--all", "--show", "trace"]
+    traces = subprocess.check_output([*listing, "--disable-pass", "choose-signedness"], cwd=tmp_path, text=True)
+    assert "out_2:" in traces
+    (tmp_path / "traces").write_text(
+        "\n".join(line for line in traces.splitlines() if "_2:" not in line and "_2." not in line)
+    )
+    command: list[str | Path] = [KILN, "compile", "model.onnx", "--schedules", "traces", "-o", "model.so"]
+    assert "warning" not in subprocess.run(command, cwd=tmp_path, check=True, text=True, capture_output=True).stderr
+    for rows in (2, 9):
+        feeds = {"x": random.standard_normal((rows, 32), np.float32)}
+        (got,) = tensorkiln.load(tmp_path / "model.so").run(feeds).values()
+        assert_same(got, in_floats(tmp_path / "model.onnx", feeds)[0], f"{rows} rows")
 
 
 def test_weights_are_found_behind_quantize_and_rearrangement(tmp_path: Path) -> None:

@@ -67,7 +67,9 @@ class IntegerDense {
   }
 
  private:
-  [[nodiscard]] int64_t depth() const { return call_.head().args[0].dim(-1).value(); }
+  [[nodiscard]] int64_t depth() const {
+    return call_.head().args[1].dim(call_.head().is("integer_conv") ? 1 : 0).value();
+  }
   [[nodiscard]] int last_row_axis() const { return static_cast<int>(row_shape_.size()) - 1; }
   [[nodiscard]] int64_t weight_bytes() const { return depth() * columns_.count * byte_size(weight_type()); }
   [[nodiscard]] DType weight_type() const { return call_.head().args[1].dtype(); }
@@ -203,7 +205,7 @@ class IntegerDense {
 
 bool dense(FusedCall& call) {
   const Expr& weights = call.head().args[1];
-  if (!weights.is_constant() || weights.rank() != 2 || !call.head().args[0].dim(-1).is_static()) return false;
+  if (!weights.is_constant() || weights.rank() != 2) return false;
   IntegerDense(call).build(weights.dim(1).value(), 1);
   return true;
 }

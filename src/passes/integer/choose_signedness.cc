@@ -3,6 +3,7 @@
 //   dequantize(quantize(x, s, i8 z), s, i8 z)  =>  dequantize(quantize(x, s, u8 z + 128), s, u8 z + 128)
 //
 // Every float is exactly as before, and no product has to flip the top bits in a copy of its input.
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/rewrite.h"
@@ -36,8 +37,11 @@ std::unordered_set<Expr> private_bytes(const Function& function, DType wanted) {
 Function choose_signedness(const Function& function, const Target& target) {
   if (target.has_gpu() || !target.accelerator.empty() || !mentions(function, "quantize")) return function;
   const DType wanted = target.is_arm() ? DType::kI8 : DType::kU8;
+  // A zero point that calls share stays shared, which is part of a kernel's workload.
+  std::unordered_map<Expr, Expr> zeros;
   const auto moved = [&](const Expr& zero) {
-    return Expr::scalar(wanted, zero.to_doubles()[0] - lowest_byte(zero.dtype()) + lowest_byte(wanted));
+    const double value = zero.to_doubles()[0] - lowest_byte(zero.dtype()) + lowest_byte(wanted);
+    return zeros.try_emplace(zero, Expr::scalar(wanted, value)).first->second;
   };
   std::unordered_map<Expr, Expr> flipped;
   for (const Expr& bytes : private_bytes(function, wanted)) flipped[bytes] = Expr::variable({wanted, bytes.shape()});

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "codegen/twin_workload.h"
 #include "driver/workloads.h"
 #include "support/read_file.h"
 
@@ -32,9 +33,15 @@ std::map<Key, Trace> match_entries(const LibrarySpec& spec, const std::filesyste
   std::map<std::string, Names> targets;
   for (const Workload& workload : list_workloads(spec)) {
     const Key key{workload.key, workload.version->target.name()};
-    targets[key.first].push_back(key.second);
-    const auto entry = given.contains(key) ? given.find(key) : given.find({key.first, ""});
-    if (entry != given.end()) traces[key] = entry->second->trace;
+    const Key twin{twin_workload_of(*workload.calls.front(), workload.version->code.placements), key.second};
+    // The kernel's own entry comes last, so that it wins.
+    for (const Key& name : twin == key ? std::vector{key} : std::vector{twin, key}) {
+      targets[name.first].push_back(name.second);
+      const auto entry = given.contains(name) ? given.find(name) : given.find({name.first, ""});
+      if (entry == given.end()) continue;
+      traces.try_emplace(name, entry->second->trace);
+      traces[key] = entry->second->trace;
+    }
   }
   for (const KernelTrace& entry : entries) {
     const auto unused = [&](const std::string& reason) {

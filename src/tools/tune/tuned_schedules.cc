@@ -4,6 +4,7 @@
 #include <set>
 #include <tuple>
 
+#include "codegen/twin_workload.h"
 #include "driver/workloads.h"
 #include "ir/ops/offload.h"
 #include "loader/cpu_name.h"
@@ -33,7 +34,9 @@ class Chooser {
   }
 
   const LogEntry* choose(const Binding& kernel, const Version& version) {
-    const std::string workload = workload_of(kernel, version.code.placements), target = version.target.name();
+    const std::string target = version.target.name();
+    std::string workload = workload_of(kernel, version.code.placements);
+    if (!workloads_.contains(workload)) workload = twin_workload_of(kernel, version.code.placements);
     has_trials_ = has_trials_ || workloads_.contains(workload);
     const auto found = winners_.find(workload);
     if (found == winners_.end()) return nullptr;
