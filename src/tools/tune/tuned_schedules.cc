@@ -123,7 +123,7 @@ std::vector<TunedKernel> use_tuning_log(LibrarySpec& spec, const std::filesystem
       const std::optional<Trace>& trace = parsed[winner];
       if (!trace) continue;
       // By the version's target, whose CPU may differ from the winner's if the kernel is on a GPU.
-      traces.try_emplace({winner->workload, version.target.name()}, *trace);
+      traces.try_emplace({workload_of(*call, version.code.placements), version.target.name()}, *trace);
       tuned.push_back({call->span, *winner});
     }
   }
