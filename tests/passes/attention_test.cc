@@ -57,6 +57,14 @@ TEST_F(RecognizeAttention, ReadsRepeatedHeadsWhereTheyAreAndZeroesNan) {
          all_keys_ + "%y = attention(%q, %k, %k, %first, %end) {zeroes=undefined}  return %y");
 }
 
+TEST_F(RecognizeAttention, ReadsA16BitCacheAsItIs) {
+  const std::string params = "%q: f32[2, 4, s, 8], %k16: f16[2, 4, t, 8], %v16: bf16[2, 4, t, 8]";
+  const std::string casts = "%k = cast(%k16) {to=f32}  %v = cast(%v16) {to=f32}";
+  const std::string narrow = all_keys_ + "%y = attention(%q, %k16, %v16, %first, %end)  return %y";
+  expect(params, {casts, kProduct, "%p = softmax(%s) {axis=3}  %y = matmul(%p, %v)  return %y"}, narrow);
+  expect(params, {casts, all_keys_, "%y = attention(%q, %k, %v, %first, %end)  return %y"}, narrow);
+}
+
 TEST_F(RecognizeAttention, TakesTheBatchOutOfAStackOfHeads) {
   expect(std::string(kOperands) + ", %mask: f32[2, 1, 1, t]", {R"(
     %q3 = reshape(%q) {shape=[8, s, 8]}  %k3 = reshape(%k) {shape=[8, t, 8]}  %v3 = reshape(%v) {shape=[8, t, 8]}
@@ -99,7 +107,7 @@ TEST_F(RecognizeAttention, DropsTheLimitOnTheSizeOfTheScores) {
     return fmt::format(R"(guard() {{condition=(2147000000 >= {}), message="too large", numbers=[]}})", elements);
   };
   const Function result = run(kOperands, {limit("8*s*t"), limit("64*s"), kProduct, "%m = tanh(%s)", kRest});
-  EXPECT_THAT(normalized(result), testing::AllOf(HasSubstr("64*s"), Not(HasSubstr("8*s*t"))));
+  EXPECT_THAT(normalized(result), testing::AllOf(HasSubstr("(s < "), Not(HasSubstr("8*s*t"))));
 }
 
 TEST_F(RecognizeAttention, LeavesScoresThatAreReadElsewhere) {

@@ -108,3 +108,13 @@ def test_extreme_numbers_reach_only_the_queries_that_see_them(queries: int) -> N
     best = np.argmax(feeds["k"][0, 3, :150].astype(np.float64) @ feeds["q"][0, 3, -1])
     np.testing.assert_allclose(result[0, 3, -1], feeds["v"][0, 3, best], 1e-6)
     assert not result[1].any()
+
+
+@pytest.mark.parametrize("queries", [2, 20])
+def test_a_float16_cache(queries: int, tmp_path: Path) -> None:
+    g = NodeGraph()
+    feeds = operands(queries, 150)
+    k, v = (g("Cast", g.input(name, feeds[name].astype(np.float16)), to=onnx.TensorProto.FLOAT) for name in "kv")
+    attend(g, g.input("q", feeds["q"]), k, v, lambda scores: scores)
+    assert "= cast(" not in fused_text(g, tmp_path)
+    g.check(peer=True, atol=1e-5)

@@ -23,7 +23,7 @@ Division divide(FusedCall& call, const Dim& is_taken) {
           .strips = 1,
           .places = operands.heads_in_group().value(),
           .members = call.target().float_lanes(),
-          .block_keys = call.schedule().knob("few_block", 128, {32, 64, 256, 512})};
+          .block_keys = call.schedule().knob("few_block", 64, {16, 32, 128, 256})};
 }
 
 class FewQueries : public Path {
@@ -52,14 +52,14 @@ class FewQueries : public Path {
   Tensor define_products() {
     const Tensor queries = pipeline_.map(named("queries"), DType::kF32, task_axes({places_, {"k", size_}}),
                                          [&](const Indices& at) { return query_element(row(at, 0, at[1]), at[2]); });
-    const Tensor keys = call_.operand(kKey);
+
     const auto axes = [&](int terms) { return block_axes({groups_, places_, {"term", division_.members * terms}}); };
     Tensor terms = pipeline_.map(named("terms"), DType::kF32, axes(width_), [&](const Indices& at) {
-      const Value own_key = readable(at, key(at, at[kGroup], at[kLane] / width_));
       Value sum;
       for (int first = 0; first < size_; first += width_) {
         const Value k = at[kLane] % width_ + first;
-        const Value product = queries(in_task(at, {at[kPlace], k})) * keys({task_of(at)[0], key_head(at), own_key, k});
+        const Value product =
+            queries(in_task(at, {at[kPlace], k})) * element(kKey, at, at[kGroup], at[kLane] / width_, k);
         sum = sum.defined() ? sum + product : product;
       }
       return sum;
@@ -123,8 +123,8 @@ class FewQueries : public Path {
   /// Has the loop over a group's keys ask for later rows of the operand, where those follow one another.
   void prefetch(Stage reader, AttentionCall::Operand operand, int64_t keys_ahead) {
     const int64_t size = call_.head().args[operand].dim(3).value();
-    const Value element = call_.operand(operand)({0, 0, 0, 0});
-    const auto* read = element.as<Halide::Internal::Call>();
+    const Value first = call_.operand(operand)({0, 0, 0, 0});
+    const auto* read = first.as<Halide::Internal::Call>();
     if (keys_ahead > 0 && read != nullptr && call_.operand_strides(operand)[2].is(size))
       reader.prefetch(read->name, "member", size, keys_ahead * size, "group", 1);
   }

@@ -3,6 +3,7 @@
 // are.
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "topi/attention/path.h"
 #include "topi/attention/score.h"
@@ -65,6 +66,25 @@ class ManyQueries : public Path {
     return outermost(kEnd, task) - outermost(kFirst, task);
   }
 
+  [[nodiscard]] Value element(AttentionCall::Operand which, const Indices& at, const Value& group, const Value& member,
+                              const Value& k) const override {
+    const auto copy = widened_.find(which);
+    return copy != widened_.end() ? copy->second(in_block(at, {group, member, k}))
+                                  : Path::element(which, at, group, member, k);
+  }
+
+  static const char* widened_name(AttentionCall::Operand which) { return which == kKey ? "keys" : "values"; }
+
+  /// Each element is read several times, so 16-bit ones are converted a block at a time.
+  void define_widened(AttentionCall::Operand which) {
+    const Expr& x = call_.head().args[which];
+    if (!is_16_bit_float(x.dtype())) return;
+    const Axes axes = block_axes({groups_, {"member", division_.members}, {"k", x.dim(3)}});
+    widened_.emplace(which, pipeline_.map(widened_name(which), DType::kF32, axes, [&](const Indices& at) {
+      return Path::element(which, at, at[2], at[3], at[4]);
+    }));
+  }
+
   [[nodiscard]] Axes row_axes() const { return {{"strip", division_.strips}, {"lane", division_.places}}; }
 
   /// The least `kFirst` or the greatest `kEnd` of a task's rows.
@@ -94,6 +114,8 @@ class ManyQueries : public Path {
     Tensor first, end;
     if (operands_.first) std::tie(first, start_) = define_bound(kFirst);
     if (operands_.end) std::tie(end, stop_) = define_bound(kEnd);
+    define_widened(kKey);
+    define_widened(kValue);
     const Axis size{"k", operands_.query.dim(3)};
     const Tensor queries =
         pipeline_.map("queries", DType::kF32, task_axes({row_axes()[0], size, row_axes()[1]}),
@@ -101,11 +123,11 @@ class ManyQueries : public Path {
 
     enum : uint8_t { kGroup = kBlockAxes, kMember, kStrip, kLane };
     const auto key_at = [&](const Indices& at) { return key(at, at[kGroup], at[kMember]); };
-    const Tensor keys = call_.operand(kKey);
+
     const Tensor product = pipeline_.reduce(
         "product", DType::kF32, axes, {size}, 0, [&](const Value& so_far, const Indices& at, const Indices& k) {
-          return so_far + keys({task_of(at)[0], key_head(at), readable(at, key_at(at)), k[0]}) *
-                              queries(in_task(at, {at[kStrip], k[0], at[kLane]}));
+          return so_far +
+                 element(kKey, at, at[kGroup], at[kMember], k[0]) * queries(in_task(at, {at[kStrip], k[0], at[kLane]}));
         });
     return pipeline_.map("scores", DType::kF32, axes, [&](const Indices& at) {
       const Indices own = in_task(at, {at[kStrip], at[kLane]});
@@ -150,6 +172,13 @@ class ManyQueries : public Path {
       stage(outer).compute_tile_at(out, "task", kTaskAxes);
     }
 
+    for (const auto& [which, copy] : widened_) {
+      const int64_t width = std::min(division_.places, copy.dim(-1).value());
+      Stage rows = stage(widened_name(which));
+      rows.compute_tile_at(partial, inside("block"), kBlockAxes);
+      rows.split("k", "vector", "lane", width, safe_tail(copy.dim(-1), width, true)).vectorize("lane");
+    }
+
     // Halide turns the unrolled stores of a square into a transposition in registers.
     const Dim size = operands_.query.dim(3);
     const int64_t side = std::min(division_.places, static_cast<int64_t>(std::bit_floor<uint64_t>(size.value())));
@@ -174,6 +203,7 @@ class ManyQueries : public Path {
   }
 
   Tensor start_, stop_;
+  std::map<AttentionCall::Operand, Tensor> widened_;
 };
 
 }  // namespace

@@ -73,6 +73,14 @@ Value Path::readable(const Indices& task, const Value& key) const {
   return overruns_ ? Halide::min(key, stop(task) - 1) : key;
 }
 
+Value Path::element(AttentionCall::Operand which, const Indices& at, const Value& group, const Value& member,
+                    const Value& k) const {
+  const Tensor x = call_.operand(which);
+  const Indices position = {task_of(at)[0], key_head(at), readable(at, key(at, group, member)), k};
+  if (x.dtype() != DType::kF16 || !call_.target().has(runtime::kX86V3)) return widened(x, position);
+  return Halide::cast<float>(Halide::reinterpret(Halide::Float(16), x(position)));
+}
+
 Value Path::bound(AttentionCall::Operand which, const Indices& row) const {
   if (which == kFirst && !operands_.first) return 0;
   if (which == kEnd && !operands_.end) return keys_;
@@ -119,15 +127,13 @@ Tensor Path::define_partial(const Softmax& softmax) {
   enum : uint8_t { kStrip = kBlockAxes, kBand, kPanel, kRow, kVector, kLane };
   const auto place = [&](const Indices& at) { return at[kBand] * static_cast<int>(tile.rows) + at[kRow]; };
 
-  const Tensor values = call_.operand(kValue);
   const Tensor mixed = pipeline_.reduce(
       named("mixed"), DType::kF32, block_axes(tile_axes(vectors)), {groups_, {"member", division_.members}}, 0,
       [&](const Value& so_far, const Indices& at, const Indices& step) {
         return so_far + softmax.weight(at, step[0], step[1], at[kStrip], place(at)) *
-                            values({task_of(at)[0], key_head(at), readable(at, key(at, step[0], step[1])),
-                                    columns_.column(at[kPanel], at[kVector], at[kLane])});
+                            element(kValue, at, step[0], step[1], columns_.column(at[kPanel], at[kVector], at[kLane]));
       });
-  const auto element = [&](const Indices& at) {
+  const auto stored = [&](const Indices& at) {
     Indices within = at;
     within[kVector] = Halide::min(at[kVector], vectors - 1);
     return choose(
@@ -135,11 +141,11 @@ Tensor Path::define_partial(const Softmax& softmax) {
         choose(at[kLane] == 0, softmax.peak(at, at[kStrip], place(at)), softmax.sum(at, at[kStrip], place(at))));
   };
   const Axes axes = block_axes(tile_axes(vectors + 1));
-  if (!skips_blocks_) return pipeline_.map(named("partial"), DType::kF32, axes, element);
+  if (!skips_blocks_) return pipeline_.map(named("partial"), DType::kF32, axes, stored);
   // The block's other stages are computed inside the loop "once", so they are skipped with it.
   return pipeline_.reduce(
       named("partial"), DType::kF32, axes, {{"once", 1}}, 0,
-      [&](const Value&, const Indices& at, const Indices&) { return element(at); },
+      [&](const Value&, const Indices& at, const Indices&) { return stored(at); },
       [&](const Indices& at, const Indices&) {
         return at[kTaskAxes] * pipeline_.index(groups_.extent * division_.members) < span(at);
       });
@@ -200,10 +206,10 @@ void Path::define_output(const Tensor& partial) {
     Indices position = row(at, at[kStrip], place(at));
     const Value is_owned = owns(at, position[2]);
     position.push_back(columns_.column(at[kPanel], at[kVector], at[kLane]));
-    Value element = merged(at);
+    Value result = merged(at);
     if (operands_.attrs.zeroes != ZeroedRows::kNone)
-      element = choose(is_zeroed(operands_.attrs, total(in_task(at, {at[kStrip], place(at)})), keys_), 0.0F, element);
-    return Write{.at = position, .value = element, .condition = is_owned};
+      result = choose(is_zeroed(operands_.attrs, total(in_task(at, {at[kStrip], place(at)})), keys_), 0.0F, result);
+    return Write{.at = position, .value = result, .condition = is_owned};
   });
 }
 

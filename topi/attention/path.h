@@ -59,6 +59,9 @@ class Path {
   [[nodiscard]] virtual Value stop(const Indices& task) const = 0;
   /// `stop - start`, from the operands alone: Halide tests a condition that reads a stage in the innermost loop.
   [[nodiscard]] virtual Value span(const Indices& task) const { return stop(task) - start(task); }
+  /// Element `k` of a block's key or value, for `kKey` or `kValue`.
+  [[nodiscard]] virtual Value element(AttentionCall::Operand which, const Indices& at, const Value& group,
+                                      const Value& member, const Value& k) const;
   virtual Softmax define_softmax() = 0;
   /// Arranges the tasks of `out` and `partial`, and the stages of `define_softmax`. Gives the loop of `out` that takes
   /// one task at a time.

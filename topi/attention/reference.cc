@@ -20,11 +20,12 @@ Tensor attention(const Compute& c) {
     return bound(kFirst) <= key && key < bound(kEnd);
   };
 
-  const Tensor product = pipeline.reduce("product", dtype, with(keys), {{"k", call.query.dim(3)}}, 0,
-                                         [&](const Value& so_far, const Indices& at, const Indices& k) {
-                                           return so_far + c.input(kQuery)({at[0], at[1], at[2], k[0]}) *
-                                                               c.input(kKey)({at[0], at[1] / group, at[3], k[0]});
-                                         });
+  const Tensor product =
+      pipeline.reduce("product", dtype, with(keys), {{"k", call.query.dim(3)}}, 0,
+                      [&](const Value& so_far, const Indices& at, const Indices& k) {
+                        return so_far + c.input(kQuery)({at[0], at[1], at[2], k[0]}) *
+                                            widened(c.input(kKey), {at[0], at[1] / group, at[3], k[0]});
+                      });
   const Tensor score = pipeline.map("score", dtype, with(keys), [&](const Indices& at) {
     const Value bias = call.bias ? c.input(kBias)({at[0], at[1], at[3], at[2]}) : Value();
     const Value seen = finished_score(call.attrs, product(at) * constant_like(product(at), call.attrs.scale), bias);
@@ -49,7 +50,8 @@ Tensor attention(const Compute& c) {
   });
   const Tensor mixed = pipeline.reduce("mixed", dtype, with({"column", call.value.dim(3)}), {keys}, 0,
                                        [&](const Value& so_far, const Indices& at, const Indices& key) {
-                                         const Value value = c.input(kValue)({at[0], at[1] / group, key[0], at[3]});
+                                         const Value value =
+                                             widened(c.input(kValue), {at[0], at[1] / group, key[0], at[3]});
                                          return so_far + weight({at[0], at[1], at[2], key[0]}) / total(row_of(at)) *
                                                              Halide::select(sees(at, key[0]), value, zero_of(dtype));
                                        });

@@ -5,12 +5,18 @@
 
 #include "ir/ops/attention.h"
 #include "topi/math.h"
+#include "topi/narrow_float.h"
 
 namespace kiln::topi {
 
 /// As `select`. Halide would try to skip a stage that only one side of that reads, and can fail on the loops here.
 inline Value choose(const Value& condition, const Value& if_true, const Value& if_false) {
   return Halide::mux(Halide::cast<int32_t>(condition), {if_false, if_true});
+}
+
+/// An element of the keys or the values, in the type of the queries.
+inline Value widened(const Tensor& x, const Indices& at) {
+  return is_16_bit_float(x.dtype()) ? decode_float(x(at), x.dtype()) : x(at);
 }
 
 inline Value hidden_score(const Value& like) { return constant_like(like, -std::numeric_limits<double>::infinity()); }

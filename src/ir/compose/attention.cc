@@ -15,7 +15,8 @@ namespace {
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 /// `x` . `y`, where each matrix of `y` serves a group of neighbouring heads of `x`.
-Expr multiply_groups(Builder& b, const Expr& x, const Expr& y) {
+Expr multiply_groups(Builder& b, const Expr& x, Expr y) {
+  y = op::cast(b, y, x.dtype());
   if (x.dim(1) == y.dim(1)) return op::matmul(b, x, y);
   const Dim rows = floor_div(x.dim(1), y.dim(1)) * x.dim(2);
   const Expr product = op::matmul(b, op::reshape(b, x, {x.dim(0), y.dim(1), rows, x.dim(3)}), y);

@@ -30,7 +30,7 @@ TensorType attention_relation(Relation& rel) {
   expect_float(q, "the query");
   expect_rank(q, 4, "the query");
   for (const auto& [type, role] : {std::pair(k, "the key"), std::pair(v, "the value")}) {
-    expect_dtype(type, q.dtype, role);
+    if (q.dtype != DType::kF32 || !is_16_bit_float(type.dtype)) expect_dtype(type, q.dtype, role);
     expect_rank(type, 4, role);
     if (type[0].is(1)) continue;
     rel.require(equal(type[0], q[0]), fmt::format("{} has a batch of {{}}, and the query one of {{}}", role),

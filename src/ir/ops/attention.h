@@ -32,6 +32,7 @@ struct AttentionCall {
   enum Operand : uint8_t { kQuery, kKey, kValue, kFirst, kEnd, kBias };
 
   /// [batch, heads, queries, size], [batch, key heads, keys, size] and [batch, key heads, keys, value size].
+  /// Beside a float32 query, the last two may be float16 or bfloat16.
   Expr query, key, value;
   /// i64 [batch, queries]: each query sees the keys from `first` up to, and without, `end`.
   Expr first, end;
@@ -49,6 +50,8 @@ struct AttentionCall {
     return query.dim(1) == key.dim(1) ? 1 : floor_div(query.dim(1), key.dim(1));
   }
 };
+
+inline bool is_16_bit_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
 namespace op {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/ops/attention.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/sizes.h"
 
@@ -20,6 +21,8 @@ Ints swapping_last_two(int rank) {
 Expr with_rank(Builder& b, const Expr& x, size_t rank) {
   return op::reshape(b, x, joined(Shape(rank - x.rank(), 1), x.shape()));
 }
+
+bool widens(const Binding& call) { return call.is("cast") && is_16_bit_float(call.args[0].dtype()); }
 
 /// The operand of an expand, grown along all but the axes where it is known to be 1.
 Expr unrepeated(Builder& b, const Binding& expand) {
@@ -72,9 +75,10 @@ Matrices origin_of(Rewriter& rewriter, const Expr& x, const Shape& stack, const 
     const bool expands = is_whole && call->is("expand") && matrix_of(call->args[0]) == matrix_of(origin.value);
     if (scaling) {
       origin.factor *= scaling->second;
-    } else if (call->is("transpose") && call->attrs.as<TransposeAttrs>().perm == swapping_last_two(origin.value.rank())) {
+    } else if (call->is("transpose") &&
+               call->attrs.as<TransposeAttrs>().perm == swapping_last_two(origin.value.rank())) {
       transposes = !transposes;
-    } else if (!(is_whole && restacks(*call)) && !(expands && keeps_heads(*call, heads))) {
+    } else if (!widens(*call) && !(is_whole && restacks(*call)) && !(expands && keeps_heads(*call, heads))) {
       repeat = expands ? call : nullptr;
       break;
     }
@@ -84,6 +88,17 @@ Matrices origin_of(Rewriter& rewriter, const Expr& x, const Shape& stack, const 
   if (repeat != nullptr) origin.value = unrepeated(rewriter, *repeat);
   if (transposes) origin.value = op::transpose(rewriter, origin.value, swapping_last_two(origin.value.rank()));
   return origin;
+}
+
+Expr before_widening(Builder& b, const Expr& x) {
+  std::vector<const Binding*> views;
+  const Binding* call = b.producer(x);
+  for (; call != nullptr && call->op->view_rule; call = b.producer(call->args[0])) views.push_back(call);
+  if (call == nullptr || !widens(*call)) return x;
+  Expr narrow = call->args[0];
+  for (auto view = views.rbegin(); view != views.rend(); ++view)
+    narrow = b.call((*view)->op->name, {narrow}, (*view)->attrs);
+  return narrow;
 }
 
 Expr by_heads(Builder& b, const Matrices& matrices, const Dim& heads, bool shares_heads) {

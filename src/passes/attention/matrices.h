@@ -26,10 +26,14 @@ struct Matrices {
   double factor = 1;
 };
 
-/// What a factor of a product with the leading axes `stack` was made from: before it was restacked, repeated for a group
-/// of heads and, if `may_scale`, scaled. If `transposes`, each matrix of the value is the transpose of one of `x`.
+/// What a factor of a product with the leading axes `stack` was made from: before it was restacked, repeated for a
+/// group of heads and, if `may_scale`, scaled. If `transposes`, each matrix of the value is the transpose of one of
+/// `x`.
 Matrices origin_of(Rewriter& rewriter, const Expr& x, const Shape& stack, const Dim& heads, bool may_scale,
                    bool transposes);
+
+/// If `x` is a view of 16-bit floats that were cast to float32, the same view of those. Otherwise `x`.
+Expr before_widening(Builder& b, const Expr& x);
 
 /// [batch or 1, heads or 1, rows, columns]. If `shares_heads`, neighbouring heads that are the same become one.
 Expr by_heads(Builder& b, const Matrices& matrices, const Dim& heads, bool shares_heads = false);

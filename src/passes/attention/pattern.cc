@@ -1,6 +1,7 @@
 // The steps between the two products, of which any but the softmax may be missing:
 //
-//   matmul(q, k) -> scale -> tanh -> scale -> add or where, each any number of times -> softmax -> NaN to 0 -> matmul(v)
+//   matmul(q, k) -> scale -> tanh -> scale -> add or where, each any number of times -> softmax -> NaN to 0 ->
+//   matmul(v)
 //
 // Reshapes of the leading axes, and round trips through a 16-bit float, may come anywhere.
 #include "passes/attention/pattern.h"
@@ -37,7 +38,7 @@ std::optional<float> fill_of(const Rewriter& rewriter, Expr x) {
 bool only_moves(const Binding& call) {
   if (!call.is("cast")) return restacks(call);
   const auto is_float_of_16_or_32 = [](const Expr& x) {
-    return x.dtype() == DType::kF32 || x.dtype() == DType::kF16 || x.dtype() == DType::kBF16;
+    return x.dtype() == DType::kF32 || is_16_bit_float(x.dtype());
   };
   return is_float_of_16_or_32(call.args[0]) && is_float_of_16_or_32(call.result());
 }
@@ -197,7 +198,8 @@ std::optional<AttentionCall> match_attention(const Binding& product, Rewriter& r
     span = merge(span, step->call->span);
     if (!step->call->is("expand")) continue;
     // Broadcasting against a mask adds these for sizes that may be 1. The second product rules that out for the keys.
-    const bool keeps_keys = step->call->args[0].dim(-1) == step->call->result().dim(-1) || first.result().dim(-1) == keys;
+    const bool keeps_keys =
+        step->call->args[0].dim(-1) == step->call->result().dim(-1) || first.result().dim(-1) == keys;
     if (!keeps_heads(*step->call, heads) || !keeps_keys) return std::nullopt;
   }
   rewriter.set_span(merge(span, product.span));
@@ -214,13 +216,15 @@ std::optional<AttentionCall> match_attention(const Binding& product, Rewriter& r
   for (auto step = steps.rbegin(); step->call != softmax; ++step) {
     if (!gatherer.take(*step)) return std::nullopt;
   }
-  if (!fits_float(call.attrs.scale) || (call.attrs.softcap != 0 && !fits_float(call.attrs.softcap))) return std::nullopt;
+  if (!fits_float(call.attrs.scale) || (call.attrs.softcap != 0 && !fits_float(call.attrs.softcap)))
+    return std::nullopt;
 
   const auto shared_by_heads = [&](const Matrices& matrices) {
     const Expr x = by_heads(rewriter, matrices, heads, /*shares_heads=*/true);
     return x.dim(0).is(1) ? x : op::expand(rewriter, x, {batch, x.dim(1), x.dim(2), x.dim(3)});
   };
-  call.query = op::expand(rewriter, by_heads(rewriter, query, heads), {batch, heads, queries, query.value.dim(-1)});
+  call.query = op::expand(rewriter, op::cast(rewriter, by_heads(rewriter, query, heads), DType::kF32),
+                          {batch, heads, queries, query.value.dim(-1)});
   call.key = shared_by_heads(key);
   call.value = shared_by_heads(value);
   if (call.key.dim(1) != call.value.dim(1)) return std::nullopt;

@@ -2,22 +2,30 @@
 //
 //   matmul(softmax(matmul(q, transpose(k)) * scale + mask), v)   =>   attention(q, k, v, first, end, bias)
 //
-// pattern.cc has the spellings, and key_ranges.cc turns masks into `first` and `end`. For a GPU or an accelerator, which
-// take matrix products, and for a call that the kernel does not suit, the pass goes the other way.
-#include <algorithm>
+// pattern.cc has the spellings, and key_ranges.cc turns masks into `first` and `end`. For a GPU or an accelerator,
+// which take matrix products, and for a call that the kernel does not suit, the pass goes the other way.
 #include <unordered_set>
+#include <utility>
 
 #include "ir/compose/attention.h"
 #include "ir/element_limit.h"
 #include "ir/ops/host.h"
 #include "ir/ops/movement.h"
 #include "passes/attention/key_ranges.h"
+#include "passes/attention/matrices.h"
 #include "passes/attention/pattern.h"
 #include "passes/passes.h"
 #include "topi/attention/blockwise.h"
 
 namespace kiln {
 namespace {
+
+/// Spares the call its mask and a float32 copy of its cache, as far as it can. Gives whether anything changed.
+bool streamline(Builder& b, AttentionCall& call) {
+  const Expr key = std::exchange(call.key, before_widening(b, call.key));
+  const Expr value = std::exchange(call.value, before_widening(b, call.value));
+  return bound_keys(b, call) || call.key != key || call.value != value;
+}
 
 Dim size_limit(const Shape& shape) { return less_equal(volume(shape), kMaxElements); }
 
@@ -60,7 +68,7 @@ Function recognize_attention(const Function& function, const Target& target) {
     if (!call) return std::nullopt;
     const bool is_kept = is_for_cpu && topi::has_blockwise_kernel(*call);
     if (!is_kept && !is_named) return std::nullopt;
-    if (is_kept && !bound_keys(rewriter, *call) && is_named) return std::nullopt;
+    if (is_kept && !streamline(rewriter, *call) && is_named) return std::nullopt;
     changes = true;
     const Expr result = is_kept ? op::attention(rewriter, *call) : compose::spell_out(rewriter, *call);
     return {{op::reshape(rewriter, result, binding.result().shape())}};
