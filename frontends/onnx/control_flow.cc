@@ -47,10 +47,33 @@ std::optional<size_t> first_rank_difference(const Branch& first, const Branch& s
   return std::nullopt;
 }
 
+bool has_name(const google::protobuf::RepeatedPtrField<pb::ValueInfoProto>& values, const std::string& name) {
+  return std::ranges::any_of(values, [&](const pb::ValueInfoProto& value) { return value.name() == name; });
+}
+
+/// Whether the node is a whole model, as in Optimum's merged decoders, and that branch appends to one of its inputs. A
+/// cache can grow in place only outside a branch.
+bool appends_to_model_input(const Node& node, bool side) {
+  const pb::GraphProto& model = node.state().importer.file.proto().graph();
+  const pb::NodeProto& proto = node.state().proto;
+  if (&proto != &*model.node().rbegin() || !has_name(model.input(), proto.input(0))) return false;
+  const pb::GraphProto& branch = branch_graph(node, side);
+  return std::ranges::any_of(branch.node(), [&](const pb::NodeProto& inner) {
+    // Attention operators take a past and give a present too.
+    const bool appends = inner.op_type() == "Concat" || inner.op_type().ends_with("Attention");
+    return appends && std::ranges::any_of(inner.input(), [&](const auto& x) { return has_name(model.input(), x); }) &&
+           std::ranges::any_of(inner.output(), [&](const auto& y) { return has_name(branch.output(), y); });
+  });
+}
+
 std::vector<Value> convert_if(Node& node) {
   Builder& b = node.builder();
   const Expr condition = single_element(b, node.input(0), DType::kBool, "the condition");
   if (const std::optional<bool> truth = known_truth(condition)) return inline_branch(node, *truth);
+  for (const bool side : {true, false}) {
+    if (appends_to_model_input(node, side))
+      return inline_branch(node, decide(node, b.to_dims(condition).at(0), side, "the If's condition holds"));
+  }
 
   // A test of sizes often protects a branch that is wrong for other sizes, or that gives another rank: PyTorch
   // writes x.squeeze(d) as If(x.shape[d] == 1).

@@ -39,7 +39,7 @@ typedef struct {
 #endif
 
 /* Rises when the interface grows. Fields and functions are only ever added, at the ends of their structs. */
-#define KILN_ABI_VERSION 3
+#define KILN_ABI_VERSION 4
 
 /* DLDataType.code, numbered as in DLPack 1.1. As there, elements of under 8 bits are packed, from the low bits up. */
 enum {
@@ -100,12 +100,25 @@ typedef struct {
   const KilnTensorInfo* tensors;
 } KilnSignature;
 
+/* An output that `step` keeps in the context, as an input of the next step. */
+typedef struct {
+  /* Among the tensors of the inputs and of the outputs. */
+  int32_t input;
+  int32_t output;
+  /* The axis along which steps make it longer, or -1. */
+  int32_t growing_axis;
+} KilnState;
+
 typedef struct {
   uint32_t abi_version;
   KilnSignature inputs;
   KilnSignature outputs;
   /* The machines that the library has code for, such as "x86-64-v4, x86-64-v3". */
   const char* targets;
+
+  /* Since version 4. */
+  int32_t state_count;
+  const KilnState* states;
 } KilnModelInfo;
 
 /* Both functions may be called from several threads at once, and `allocate` may give NULL. */
@@ -169,6 +182,35 @@ typedef struct {
   int64_t bytes;
 } KilnKernelProfile;
 
+/* What text to go on with, and how to choose its tokens. Start from kiln_default_generation(). */
+typedef struct {
+  /* sizeof(KilnGeneration), by which a library knows which fields the caller has. */
+  size_t size;
+  const int64_t* prompt;
+  int64_t prompt_length;
+  int64_t max_new_tokens;
+  /* Ids that end the text. The one that does is not given. */
+  const int64_t* stop;
+  int64_t stop_count;
+  /* Ids that are never chosen. */
+  const int64_t* suppress;
+  int64_t suppress_count;
+
+  /* 0 takes the likeliest token. Otherwise the logits are divided by it, and a token is drawn: from the `top_k`
+   * likeliest, and of those from the fewest whose probabilities add up to `top_p`. For those two, 0 is no limit. */
+  double temperature;
+  int64_t top_k;
+  double top_p;
+  uint64_t seed;
+
+  /* The inputs that generation cannot make, such as an encoder's result. Their data must last until it ends. */
+  const char* const* input_names;
+  const DLTensor* inputs;
+  int32_t input_count;
+  /* Nonzero to keep what the context's last generation computed, as far as its text starts as this prompt does. */
+  int32_t reuses_cache;
+} KilnGeneration;
+
 /* The memory and threads of one run at a time. Each thread that runs a model needs a context of its own. */
 typedef struct KilnContext KilnContext;
 
@@ -215,12 +257,42 @@ typedef struct {
   /* Since version 2. The driver's name for the GPU that the context runs on, or "" if it uses the CPU alone. Lasts as
    * long as the context. */
   const char* (*gpu_name)(const KilnContext* context);
+
+  /* Since version 4. As `run`, with the same arrays, but the entries of states are neither read nor written: the
+   * context supplies those inputs, and keeps those outputs. A step that fails leaves the states as they were. */
+  KilnStatus (*step)(KilnContext* context, const DLTensor* inputs, int32_t input_count, DLTensor* outputs,
+                     int32_t output_count);
+
+  /* Makes every state as it is in a new context: empty if it grows, and otherwise zeros. Keeps their memory. */
+  KilnStatus (*reset_states)(KilnContext* context);
+
+  /* Describes a dense copy of a state, numbered as in describe(), which lasts until this is next called. Before the
+   * first step, its sizes that are not fixed are 0. */
+  KilnStatus (*get_state)(KilnContext* context, int32_t index, DLTensor* value);
+
+  /* Copies a tensor in CPU memory to a state. An empty one resets it. */
+  KilnStatus (*set_state)(KilnContext* context, int32_t index, const DLTensor* value);
+
+  /* Calls `on_token` with each new token as it is made, until that gives nonzero or the text ends. It starts the states
+   * afresh, and leaves the text's cache in them. */
+  KilnStatus (*generate)(KilnContext* context, const KilnGeneration* generation,
+                         int (*on_token)(void* user, int64_t token), void* user);
+
+  /* The two halves of `generate`. The first checks its arguments and runs nothing. The second gives the next token, or
+   * -1 once the text has ended. A failure ends the generation, and so does any other change to the states. */
+  KilnStatus (*begin_generation)(KilnContext* context, const KilnGeneration* generation);
+  KilnStatus (*next_token)(KilnContext* context, int64_t* token);
 } KilnApi;
 
 /* NOLINTBEGIN(modernize-use-nullptr) */
 static inline KilnOptions kiln_default_options(void) {
   KilnOptions options = {sizeof(KilnOptions), 0, 0, {NULL, NULL, NULL}, {NULL, NULL}, 0, NULL, {NULL, NULL}, 0, 0};
   return options;
+}
+
+static inline KilnGeneration kiln_default_generation(void) {
+  KilnGeneration generation = {sizeof(KilnGeneration), NULL, 0, 64, NULL, 0, NULL, 0, 0, 0, 0, 0, NULL, NULL, 0, 0};
+  return generation;
 }
 
 /* Describes `data` to `run` as the tensor `info`. A NULL `shape` is the one in `info`, which must then be fixed. */

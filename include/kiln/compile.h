@@ -25,6 +25,9 @@ struct CompileOptions {
   std::map<std::string, std::vector<std::vector<int64_t>>> shapes;
   /// Tensors at which to cut the graph; empty for the model's own inputs and outputs.
   std::vector<std::string> inputs, outputs;
+  /// For an input, the output that is its value in the next step, beside the pairs that are found without being told.
+  /// An empty name says that the input is no state.
+  std::map<std::string, std::string> states;
   /// Passes to leave out, as `kiln inspect --passes` names them.
   std::vector<std::string> disabled_passes;
   /// Refuses a Resize or Upsample that needs the general, slower operator.

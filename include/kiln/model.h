@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -29,6 +30,9 @@ class Model {
 
   [[nodiscard]] const KilnApi& api() const { return *api_; }
   [[nodiscard]] const KilnModelInfo& info() const { return *info_; }
+
+  /// Empty for a library of before ABI version 4, whose `info` has no such fields.
+  [[nodiscard]] std::span<const KilnState> states() const;
 
   /// The input of that name. Throws an Error that lists the inputs if there is none.
   [[nodiscard]] const KilnPort& input(std::string_view name) const;
@@ -67,6 +71,15 @@ class Context {
   /// As KilnApi::output_shapes, but throws Error.
   void output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
 
+  /// Each as the function of KilnApi, but throws Error, as it does for a library that is too old to have them.
+  void step(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
+  void reset_states();
+  DLTensor get_state(int32_t index);
+  void set_state(int32_t index, const DLTensor& value);
+  void begin_generation(const KilnGeneration& generation);
+  /// Empty once the text has ended.
+  std::optional<int64_t> next_token();
+
   /// Totals over all runs; empty unless KilnOptions::profile was set.
   [[nodiscard]] std::span<const KilnKernelProfile> profile() const;
 
@@ -74,6 +87,9 @@ class Context {
   [[nodiscard]] std::string_view gpu_name() const;
 
  private:
+  void require_states() const;
+  void check(KilnStatus status) const;
+
   Model model_;
   std::unique_ptr<KilnContext, void (*)(KilnContext*)> context_;
   std::shared_ptr<ContextProxy> proxy_;

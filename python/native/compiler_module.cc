@@ -55,6 +55,7 @@ NB_MODULE(_compiler, module) {
       .def_rw("shapes", &CompileOptions::shapes)
       .def_rw("inputs", &CompileOptions::inputs)
       .def_rw("outputs", &CompileOptions::outputs)
+      .def_rw("states", &CompileOptions::states)
       .def_rw("disabled_passes", &CompileOptions::disabled_passes)
       .def_rw("strict_resize", &CompileOptions::strict_resize)
       .def_rw("prefix", &CompileOptions::prefix)

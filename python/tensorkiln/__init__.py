@@ -15,9 +15,10 @@ from ._session import RunOptions as RunOptions
 from ._session import get_available_providers as get_available_providers
 from ._session import get_device as get_device
 from ._session import set_default_logger_severity as set_default_logger_severity
+from ._stream import Stream
 
 __version__ = "0.1.0"
-__all__ = ["Error", "InferenceSession", "Model", "Port", "SessionOptions", "compile", "converter", "load"]
+__all__ = ["Error", "InferenceSession", "Model", "Port", "SessionOptions", "Stream", "compile", "converter", "load"]
 
 if TYPE_CHECKING:
     from . import backend as backend

@@ -37,6 +37,14 @@ def _shapes(shapes: Any) -> dict[str, list[list[int]]]:
     return {name: _shape_choices(name, shapes[name]) for name in name_list(shapes, "each key of shapes")}
 
 
+def _states(states: Any) -> dict[str, str]:
+    if states is None:
+        return {}
+    if not isinstance(states, Mapping) or not all(isinstance(output, str | None) for output in states.values()):
+        raise Error(f"states must be a dict of input name to output name, but is {states!r}")
+    return {name: states[name] or "" for name in name_list(states, "each key of states")}
+
+
 def source_of(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
     """Gives a serialized model and False, or a path and True."""
     if isinstance(model, str | os.PathLike):
@@ -69,6 +77,7 @@ def compile(
     shapes: Mapping[str, Shape | Sequence[Shape]] | None = None,
     inputs: Iterable[str] | None = None,
     outputs: Iterable[str] | None = None,
+    states: Mapping[str, str | None] | None = None,
     tuning_log: StrPath | None = None,
     schedules: StrPath | None = None,
     preprocess: StrPath | None = None,
@@ -89,6 +98,8 @@ def compile(
         shapes: By input name. One shape fixes the input; a list makes a version for each, beside the general one.
         inputs: Tensors at which the graph is to start, in place of its own inputs.
         outputs: Tensors at which it is to end.
+        states: For an input, the output that is its value in the next step, or None if it is no state. The usual
+            pairs, such as a language model's past and present, are found without this.
         tuning_log: A log that `kiln tune` wrote. Entries that cannot be used give a RuntimeWarning.
         schedules: A file of traces, as `kiln schedule` prints them.
         preprocess: "imagenet", "yolo", "unit" or a config to build in. The model then takes uint8 RGB frames.
@@ -111,6 +122,7 @@ def compile(
     options.shapes = _shapes(shapes)
     options.inputs = name_list(inputs, "inputs")
     options.outputs = name_list(outputs, "outputs")
+    options.states = _states(states)
     options.disabled_passes = name_list(disabled_passes, "disabled_passes")
     options.strict_resize = bool(strict_resize)
     options.prefix = prefix

@@ -4,6 +4,7 @@ class Options:
     shapes: dict[str, list[list[int]]]
     inputs: list[str]
     outputs: list[str]
+    states: dict[str, str]
     disabled_passes: list[str]
     strict_resize: bool
     prefix: str

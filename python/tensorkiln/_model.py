@@ -2,22 +2,19 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _runtime
 from ._error import Error
-from ._ports import Codec, Port
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ._device import CudaTensor
+from ._generation import Ids, generate, make_request
+from ._library import Library
+from ._ports import Port
+from ._stream import Stream
 
 StrPath: TypeAlias = str | os.PathLike[str]
 _MAX_THREADS = 1024
@@ -69,59 +66,6 @@ def _place(on: str | None) -> str:
     return on or ""
 
 
-def quoted(names: Any) -> str:
-    return ", ".join(f'"{name}"' for name in names)
-
-
-class _Library:
-    """A loaded library, with what a run needs to know about its ports."""
-
-    def __init__(self, path: bytes, threads: int, on: str, gpu: int) -> None:
-        self.handle = _runtime.open_library(path, threads, on, gpu)
-        takes_cuda = "+cuda" in self.handle.targets() and not on
-        self.inputs = [Codec(port, takes_cuda) for port in self.handle.inputs()]
-        self.outputs = [Codec(port, takes_cuda) for port in self.handle.outputs()]
-        self.output_names = [codec.port.name for codec in self.outputs]
-        self.output_dtypes = [dtype for codec in self.outputs for dtype in codec.dtypes]
-        self.has_plain_outputs = len(self.output_dtypes) == len(self.outputs)
-        self.plain_inputs = [(codec.port.name, codec.port.dtype) for codec in self.inputs if len(codec.dtypes) == 1]
-        self.has_plain_inputs = len(self.plain_inputs) == len(self.inputs)
-
-    def run(self, feeds: Mapping[str, Any], stop: bytearray | None) -> dict[str, Any]:
-        tensors = self.handle.run(self.encode(feeds), self.output_dtypes, stop)
-        if self.has_plain_outputs:
-            return dict(zip(self.output_names, tensors))  # noqa: B905 (a keyword argument makes zip slow)
-        rest = iter(tensors)
-        return {codec.port.name: codec.decode(rest) for codec in self.outputs}
-
-    def encode(self, feeds: Mapping[str, Any]) -> list[NDArray[Any] | CudaTensor]:
-        # The usual case takes a fraction of a microsecond, which counts for a small model.
-        if self.has_plain_inputs and type(feeds) is dict and len(feeds) == len(self.plain_inputs):
-            arrays: list[NDArray[Any] | CudaTensor] = []
-            for name, dtype in self.plain_inputs:
-                value = feeds.get(name)
-                if type(value) is not np.ndarray or value.dtype is not dtype:
-                    break
-                arrays.append(value)
-            else:
-                return arrays
-
-        self._check_names(feeds)
-        given = {c: c.encode(feeds[c.port.name]) for c in self.inputs if feeds.get(c.port.name) is not None}
-        sizes = {name: size for codec, tensors in given.items() for name, size in codec.named_sizes(tensors)}
-        return [tensor for codec in self.inputs for tensor in given.get(codec) or codec.encode_absent(sizes)]
-
-    def _check_names(self, feeds: Mapping[str, Any]) -> None:
-        ports = {codec.port.name: codec.port for codec in self.inputs}
-        remedy = f"\n  help: the model's inputs are {quoted(ports)}" if ports else "\n  help: the model takes no inputs"
-        if not isinstance(feeds, Mapping):
-            raise Error(f"inputs must be a dict of name to array, but are a {type(feeds).__name__}{remedy}")
-        if unknown := [name for name in feeds if name not in ports]:
-            raise Error(f"the model has no input named {quoted(unknown)}{remedy}")
-        if missing := [name for name, port in ports.items() if feeds.get(name) is None and not port.is_optional]:
-            raise Error(f"no value was given for input {quoted(missing)}{remedy}")
-
-
 class Model:
     """A compiled model, from `compile` or `load`. Any number of threads may run it at once."""
 
@@ -137,20 +81,25 @@ class Model:
         self._file: int | None = None
 
     @cached_property
-    def _library(self) -> _Library:
+    def _library(self) -> Library:
         location = self._location
         if self._file is not None:
             is_there = os.path.exists(location) and os.path.samestat(os.stat(location), os.fstat(self._file))
             location = location if is_there else f"/proc/self/fd/{self._file}"
-        return _Library(os.fsencode(location), self._threads, self._on, self._gpu)
+        return Library(os.fsencode(location), self._threads, self._on, self._gpu)
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        return tuple(codec.port for codec in self._library.inputs)
+        return tuple(codec.port for codec in self._library.ports.inputs)
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return tuple(codec.port for codec in self._library.outputs)
+        return tuple(codec.port for codec in self._library.ports.outputs)
+
+    @property
+    def states(self) -> dict[str, str]:
+        """For each input that is a state, the output that is its value in the next step."""
+        return {state.input.name: state.output.name for state in self._library.states.values()}
 
     @property
     def gpu_name(self) -> str | None:
@@ -164,6 +113,42 @@ class Model:
         tensors in its GPU's memory, such as PyTorch's and CuPy's.
         """
         return self._library.run(feeds, None)
+
+    def stream(self) -> Stream:
+        """A new set of the model's states, which `Stream.step` carries from one run to the next."""
+        return Stream(self._library)
+
+    def generate(
+        self,
+        prompt_ids: Ids,
+        max_new_tokens: int = 64,
+        stop: Ids | int = (),
+        temperature: float = 0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        *,
+        suppress: Ids | int = (),
+        inputs: Mapping[str, Any] | None = None,
+    ) -> Iterator[int]:
+        """Gives the ids of the tokens that follow the prompt, each as it is made.
+
+        Args:
+            prompt_ids: The ids of one text, from the model's tokenizer.
+            max_new_tokens: How many are given, unless one of `stop` comes first.
+            stop: Ids that end the text. The one that does is not given.
+            temperature: 0 takes the likeliest token. Otherwise the logits are divided by it, and a token is drawn.
+            top_k: Draws from only this many of the likeliest.
+            top_p: Of those, draws from the fewest whose probabilities add up to this.
+            seed: Makes the draws the same at each call.
+            suppress: Ids that are never chosen.
+            inputs: Those that generation cannot make, such as an encoder's result, by name.
+        """
+        library = self._library
+        request = make_request(
+            library, prompt_ids, max_new_tokens, stop, temperature, top_k, top_p, seed, suppress, inputs
+        )
+        return generate(library, request)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._compile import compile
 from ._error import Error
-from ._model import Model, StrPath, quoted, thread_count
+from ._library import quoted
+from ._model import Model, StrPath, thread_count
 from ._providers import CPU, Provider, ProviderOptions, Providers, choose_provider
 from ._signature import NodeArg, Signature
 

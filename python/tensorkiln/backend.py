@@ -12,7 +12,8 @@ from onnx.backend import base
 
 from ._compile import compile
 from ._error import Error
-from ._model import Model, quoted
+from ._library import quoted
+from ._model import Model
 from ._opsets import opset_imports
 from ._providers import device_number, why_unusable
 

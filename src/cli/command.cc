@@ -35,6 +35,14 @@ void add_shape(const std::string& text, CompileOptions& options) {
   options.shapes[text.substr(0, equals)].push_back(std::move(shape));
 }
 
+void add_state(const std::string& text, CompileOptions& options) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos || equals == 0)
+    throw CLI::ValidationError("--state", fmt::format("\"{}\" is not an input and an output, as in h=hn", text));
+  if (!options.states.emplace(text.substr(0, equals), text.substr(equals + 1)).second)
+    throw CLI::ValidationError("--state", fmt::format("\"{}\" is given twice", text.substr(0, equals)));
+}
+
 CLI::Option* add_each(CLI::App& app, const std::string& flag, const std::string& help,
                       const std::function<void(const std::string&)>& take) {
   const auto take_all = [take](const std::vector<std::string>& texts) { std::ranges::for_each(texts, take); };
@@ -162,6 +170,10 @@ void Command::compiler_options(CompileOptions& options) {
       .for_compiler();
   repeated("--inputs", options.inputs, "A,B", "Start the graph at these tensors").comma_separated().for_compiler();
   repeated("--outputs", options.outputs, "C,D", "End the graph at these tensors").comma_separated().for_compiler();
+  add_each(app_, "--state", "Keep this output as the next step's input, or with no output, do not. Repeat for several",
+           [&options](const std::string& text) { add_state(text, options); })
+      ->type_name("INPUT=OUTPUT")
+      ->group(kCompilerGroup);
   repeated("--disable-pass", options.disabled_passes, "NAME", "Leave out a pass; `kiln inspect --passes` lists them")
       .for_compiler();
   flag("--strict-resize", options.strict_resize, "Refuse a Resize that needs the general operator").for_compiler();

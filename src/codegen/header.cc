@@ -27,6 +27,15 @@ KilnStatus {0}_output_shapes(KilnContext* context, const DLTensor* inputs, int32
 size_t {0}_memory_needed(const KilnOptions* options, const DLTensor* inputs, int32_t input_count);
 const KilnKernelProfile* {0}_profile(KilnContext* context, int32_t* count);
 const char* {0}_gpu_name(const KilnContext* context);
+KilnStatus {0}_step(KilnContext* context, const DLTensor* inputs, int32_t input_count,
+    DLTensor* outputs, int32_t output_count);
+KilnStatus {0}_reset_states(KilnContext* context);
+KilnStatus {0}_get_state(KilnContext* context, int32_t index, DLTensor* value);
+KilnStatus {0}_set_state(KilnContext* context, int32_t index, const DLTensor* value);
+KilnStatus {0}_generate(KilnContext* context, const KilnGeneration* generation,
+    int (*on_token)(void* user, int64_t token), void* user);
+KilnStatus {0}_begin_generation(KilnContext* context, const KilnGeneration* generation);
+KilnStatus {0}_next_token(KilnContext* context, int64_t* token);
 const KilnApi* {0}_tensorkiln_api(void);
 )";
 

@@ -9,6 +9,7 @@
 
 #include "codegen/kernel.h"
 #include "ir/module.h"
+#include "ir/state.h"
 
 namespace kiln {
 
@@ -42,6 +43,8 @@ struct LibrarySpec {
   /// The schedule for a workload (see workload_of), or none for the default. Both may be empty.
   std::function<std::optional<ChosenSchedule>(const std::string& workload, const Target& target)> schedules;
   std::function<void(const std::string& message)> warn;
+  std::vector<State> states;
+  Decoder decoder;
 };
 
 /// Writes the shared library at `output`, which is replaced only by a complete file.

@@ -29,7 +29,7 @@ Signature signature_of(const LibrarySpec& spec) {
   for (size_t output = 0; output < usual->code.function.results.size(); ++output) {
     std::vector<TensorType> types;
     for (const Version& version : std::ranges::subrange(usual, spec.versions.end()))
-      types.push_back(version.code.function.results[output].type());
+      types.push_back(in_plain_run(version.code.function.results[output].type()));
     signature.outputs.push_back(common_type(types, output));
   }
   return signature;

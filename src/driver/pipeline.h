@@ -1,6 +1,8 @@
 #pragma once
 // The way through the compiler: `build_library(prepare_library(modules, plan), path)`.
 
+#include <span>
+
 #include "driver/plan.h"
 #include "ir/module.h"
 
@@ -15,6 +17,6 @@ LibrarySpec prepare_library(Modules modules, const Plan& plan);
 
 /// Runs the passes up to and with `last`, and calls `after_each`, if set. Only kViewsPass fills in the placements.
 PlacedFunction optimize(Function function, const Target& target, const Plan& plan, std::string_view last = kViewsPass,
-                        const std::function<void()>& after_each = {});
+                        const std::function<void()>& after_each = {}, std::span<const State> states = {});
 
 }  // namespace kiln

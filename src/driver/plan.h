@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,6 +21,8 @@ struct Plan {
   std::set<std::string, std::less<>> disabled_passes;
   /// Nodes that an accelerator or a GPU must not take.
   std::set<std::string> kept_on_cpu;
+  /// As CompileOptions::states.
+  std::map<std::string, std::string> states;
   /// These go into the LibrarySpec as they are.
   std::string prefix = "kiln";
   std::filesystem::path cache;

@@ -111,6 +111,7 @@ Plan make_plan(const CompileOptions& options) {
   return {.targets = best_first(options.targets),
           .disabled_passes = {options.disabled_passes.begin(), options.disabled_passes.end()},
           .kept_on_cpu = {options.keep_on_cpu.begin(), options.keep_on_cpu.end()},
+          .states = options.states,
           .prefix = options.prefix,
           .cache = options.cache ? *options.cache : default_cache(),
           .progress = options.progress,

@@ -36,6 +36,7 @@ void require_cpu_memory(std::span<const DLTensor> tensors) {
 
 /// The first that was released.
 constexpr uint32_t kOldestAbiVersion = 2;
+constexpr uint32_t kFirstAbiWithStates = 4;
 
 /// A library of version 2 should ignore the options that it lacks, not refuse them.
 KilnOptions options_for(const Model& model, KilnOptions options) {
@@ -75,6 +76,11 @@ Model::Model(const std::filesystem::path& path) {
 
 Model::Model(std::shared_ptr<ModelProxy> proxy) : proxy_(std::move(proxy)), info_(&proxy_->info()) {}
 
+std::span<const KilnState> Model::states() const {
+  if (info().abi_version < kFirstAbiWithStates) return {};
+  return {info().states, static_cast<size_t>(info().state_count)};
+}
+
 const KilnPort& Model::input(std::string_view name) const {
   const std::span ports(info().inputs.ports, info().inputs.port_count);
   for (const KilnPort& port : ports)
@@ -106,9 +112,8 @@ void Context::run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs)
     require_cpu_memory(outputs);
     return proxy_->run(inputs, outputs);
   }
-  const KilnStatus status = model_.api().run(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()),
-                                             outputs.data(), static_cast<int32_t>(outputs.size()));
-  if (status != KILN_OK) throw Error(model_.api().last_error(context_.get()));
+  check(model_.api().run(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()), outputs.data(),
+                         static_cast<int32_t>(outputs.size())));
 }
 
 std::vector<DLTensor> Context::run(std::span<const DLTensor> inputs) {
@@ -138,9 +143,72 @@ std::vector<double> Context::time(std::span<const DLTensor> inputs, int least, i
 
 void Context::output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
   if (proxy_) return proxy_->output_shapes(inputs, outputs);
-  const KilnStatus status =
-      model_.api().output_shapes(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()), outputs.data(),
-                                 static_cast<int32_t>(outputs.size()));
+  check(model_.api().output_shapes(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()), outputs.data(),
+                                   static_cast<int32_t>(outputs.size())));
+}
+
+void Context::step(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
+  require_states();
+  if (proxy_) {
+    // The states' entries may hold anything.
+    std::vector<DLTensor> given(inputs.begin(), inputs.end()), wanted(outputs.begin(), outputs.end());
+    for (const KilnState& state : model_.states()) {
+      if (state.input < std::ssize(given)) given[state.input] = {};
+      if (state.output < std::ssize(wanted)) wanted[state.output] = {};
+    }
+    require_cpu_memory(given);
+    require_cpu_memory(wanted);
+    proxy_->step(given, wanted);
+    for (const KilnState& state : model_.states()) wanted[state.output] = outputs[state.output];
+    std::ranges::copy(wanted, outputs.begin());
+    return;
+  }
+  check(model_.api().step(context_.get(), inputs.data(), static_cast<int32_t>(inputs.size()), outputs.data(),
+                          static_cast<int32_t>(outputs.size())));
+}
+
+void Context::reset_states() {
+  require_states();
+  proxy_ ? proxy_->reset_states() : check(model_.api().reset_states(context_.get()));
+}
+
+DLTensor Context::get_state(int32_t index) {
+  require_states();
+  if (proxy_) return proxy_->get_state(index);
+  DLTensor value{};
+  check(model_.api().get_state(context_.get(), index, &value));
+  return value;
+}
+
+void Context::set_state(int32_t index, const DLTensor& value) {
+  require_states();
+  if (!proxy_) return check(model_.api().set_state(context_.get(), index, &value));
+  require_cpu_memory({&value, 1});
+  proxy_->set_state(index, value);
+}
+
+void Context::begin_generation(const KilnGeneration& generation) {
+  require_states();
+  if (!proxy_) return check(model_.api().begin_generation(context_.get(), &generation));
+  require_cpu_memory({generation.inputs, static_cast<size_t>(generation.input_count)});
+  proxy_->begin_generation(generation);
+}
+
+std::optional<int64_t> Context::next_token() {
+  require_states();
+  int64_t token = proxy_ ? proxy_->next_token() : -1;
+  if (!proxy_) check(model_.api().next_token(context_.get(), &token));
+  return token < 0 ? std::nullopt : std::optional(token);
+}
+
+void Context::require_states() const {
+  if (const uint32_t version = model_.info().abi_version; version < kFirstAbiWithStates) {
+    throw Error("the library has ABI version " + std::to_string(version) + ", which has no states and cannot generate")
+        .help("compile the model again");
+  }
+}
+
+void Context::check(KilnStatus status) const {
   if (status != KILN_OK) throw Error(model_.api().last_error(context_.get()));
 }
 

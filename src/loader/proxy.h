@@ -18,6 +18,13 @@ class ContextProxy {
   virtual void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) = 0;
   virtual std::vector<double> time(std::span<const DLTensor> inputs, int least, int most, double seconds) = 0;
   virtual void output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) = 0;
+  virtual void step(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) = 0;
+  virtual void reset_states() = 0;
+  virtual DLTensor get_state(int32_t index) = 0;
+  virtual void set_state(int32_t index, const DLTensor& value) = 0;
+  virtual void begin_generation(const KilnGeneration& generation) = 0;
+  /// Gives -1 once the text has ended.
+  virtual int64_t next_token() = 0;
   virtual std::span<const KilnKernelProfile> profile() = 0;
   [[nodiscard]] virtual std::string_view gpu_name() const = 0;
 };

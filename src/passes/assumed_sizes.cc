@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/state.h"
 #include "support/diagnostic.h"
 
 namespace kiln {
@@ -30,7 +31,7 @@ int64_t AssumedSizes::operator()(const Dim& size) const {
     return found != of_inputs.end() ? found->second : within(symbol, 1);
   };
   try {
-    return std::max<int64_t>(size.substitute(value_of).value_or(0), 0);
+    return std::max<int64_t>(in_plain_run(size).substitute(value_of).value_or(0), 0);
   } catch (const Error&) {
     return Dim::kMaxExtent;
   }

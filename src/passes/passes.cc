@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/integer/bytes.h"
+#include "passes/state.h"
 #include "support/diagnostic.h"
 
 namespace kiln {
@@ -32,6 +33,7 @@ std::vector<Pass>& pass_list() {
       {"rejoin-slices", rejoin_slices, "Concatenates a tensor itself instead of all its pieces."},
       {"fold-scale", fold_scale, "Folds batch norms and other scales into the weights before them."},
       {"flush-softmax", flush_softmax, "Lets a softmax that only feeds matrix products give 0 for a denormal."},
+      {"last-rows", hoist_last_rows, "Lets generation compute only the last row of a prompt's logits."},
       // From here on, calls become kernels.
       {"repeat-dequantize", repeat_dequantize,
        "Has each kernel read a quantized tensor's bytes, rather than share a float copy."},

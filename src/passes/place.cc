@@ -6,6 +6,9 @@
 //
 // A forward sweep (`emit`) turns every other view into an offset and strides in its operand's storage, the base. It
 // adds a copy only where a reader needs an order that strides cannot give it.
+//
+// A state that is `concat(past, new)` lies in a base whose growing axis may be longer than its own. In a step the past
+// is there already, so its copy has no elements, and only `new` is written.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -19,6 +22,7 @@
 #include "passes/gpu/transfers.h"
 #include "passes/kernel_call.h"
 #include "passes/passes.h"
+#include "passes/state.h"
 
 namespace kiln {
 namespace {
@@ -67,12 +71,13 @@ class Placer {
         on_gpu_(on_gpu),
         uses_(count_uses(function)) {}
 
-  Function run() {
+  Function run(std::span<const State> states = {}) {
     index_calls();
+    for (const State& state : states) make_room(source_.params.at(state.input), source_.results.at(state.output));
     for (size_t position = calls_.size(); position-- > 0;) claim_operands(position);
     placed_.params = source_.params;
     for (Binding& call : calls_) emit(std::move(call));
-    for (const Expr& result : source_.results) placed_.results.push_back(dense(result, {}));
+    for (const Expr& result : source_.results) placed_.results.push_back(leaving(result));
     return std::move(placed_);
   }
 
@@ -87,6 +92,27 @@ class Placer {
       sizes_known_from_.push_back(last_definition);
     }
     wanted_dense_.insert(source_.results.begin(), source_.results.end());
+  }
+
+  [[nodiscard]] bool is_sized_by_inputs(const Expr& value) const {
+    return std::ranges::all_of(volume(value.shape()).symbols(), [&](const Dim& symbol) {
+      return std::ranges::any_of(source_.params,
+                                 [&](const Expr& param) { return std::ranges::count(param.shape(), symbol) > 0; });
+    });
+  }
+
+  void make_room(const Expr& past, const Expr& present) {
+    if (!position_.contains(present) || std::ranges::count(source_.results, present) != 1) return;
+    const Binding& concat = calls_[position_.at(present)];
+    // Any other reader of the past would take it to be dense.
+    if (!concat.is("concat") || concat.args[0] != past || uses_.at(past) != 1) return;
+    const int axis = concat.attrs.as<AxisAttrs>().axis;
+    const auto is_known = [&](const Expr& part) { return is_sized_by_inputs(part); };
+    if (past.dim(axis).is_static() || !std::ranges::all_of(concat.args, is_known)) return;
+    TensorType roomy = present.type();
+    roomy.shape[axis] = max(roomy[axis], room_symbol());
+    placements_[present] = {Expr::variable(roomy, present.name()), {0, dense_strides(roomy.shape)}};
+    growing_.insert(present);
   }
 
   [[nodiscard]] Placement placement_of(const Expr& value) const {
@@ -108,7 +134,8 @@ class Placer {
   /// Has `value` made at `wanted`, if whatever makes it can write there.
   bool claim(Expr value, Placement wanted) {
     Placements chain;
-    const size_t earliest = is_static(wanted.base.shape()) ? 0 : sizes_known_from_[position_.at(wanted.base)];
+    const bool is_sized_at_once = is_static(wanted.base.shape()) || !position_.contains(wanted.base);
+    const size_t earliest = is_sized_at_once ? 0 : sizes_known_from_[position_.at(wanted.base)];
     while (true) {
       const auto position = position_.find(value);
       if (position == position_.end() || position->second < earliest) return false;
@@ -189,8 +216,30 @@ class Placer {
     return dense_copies_.at(value);
   }
 
+  /// Only a state itself may leave in a base with room.
+  Expr leaving(const Expr& result) {
+    if (growing_.contains(result)) return result;
+    const bool has_room = !growing_.empty() && mentions(volume(placement_of(result).base.shape()), room_symbol());
+    return has_room ? copy(result, {}, result) : dense(result, {});
+  }
+
+  /// The part of a state's past that has to be copied: all of it in a plain run, and none in a step.
+  Expr missing_past(const Binding& concat) {
+    const Expr& past = concat.args[0];
+    const int axis = concat.attrs.as<AxisAttrs>().axis;
+    SliceAttrs attrs;
+    attrs.starts = Shape(past.rank(), 0);
+    attrs.steps = Shape(past.rank(), 1);
+    attrs.sizes = past.shape();
+    attrs.sizes[axis] = select(equal(room_symbol(), 0), past.dim(axis), 0);
+    Expr missing = Expr::variable({past.dtype(), attrs.sizes});
+    emit({.op = &Op::get("slice"), .args = {past}, .attrs = attrs, .results = {missing}, .span = concat.span});
+    return missing;
+  }
+
   void emit_concat(Binding& call) {
     const std::vector<Placement> slots = slots_of(call);
+    if (growing_.contains(call.result())) call.args[0] = missing_past(call);
     for (size_t i = 0; i < slots.size(); ++i) {
       const Placement actual = placement_of(call.args[i]);
       if (actual.base == slots[i].base && actual.view == slots[i].view) continue;
@@ -251,6 +300,8 @@ class Placer {
   std::unordered_set<Expr> unviewable_transposes_;
   /// Values whose place the backward sweep has fixed, and values that others have been placed in.
   std::unordered_set<Expr> claimed_, bases_;
+  /// The states whose bases have room.
+  std::unordered_set<Expr> growing_;
   std::unordered_map<Expr, Expr> dense_copies_;
   std::unordered_map<Expr, Span> spans_;
   Function placed_;
@@ -259,9 +310,14 @@ class Placer {
 }  // namespace
 
 PlacedFunction place(const Function& function, bool use_views, const Target& target) {
+  return place(function, use_views, target, {});
+}
+
+PlacedFunction place(const Function& function, bool use_views, const Target& target, std::span<const State> states) {
+  if (!use_views || target.has_gpu()) states = {};
   PlacedFunction placed;
   const auto run = [&](const Function& source) {
-    return Placer(source, use_views, placed.placements, placed.on_gpu).run();
+    return Placer(source, use_views, placed.placements, placed.on_gpu).run(states);
   };
   placed.function = target.has_gpu() ? run(insert_transfers(function, placed.on_gpu)) : run(function);
   return placed;

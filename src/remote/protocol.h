@@ -10,7 +10,7 @@
 
 namespace kiln::remote {
 
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 /// Starts the line after which frames come. Anything before it is the noise of a login.
 inline constexpr std::string_view kGreeting = "tensorkiln-runner";
 
@@ -44,6 +44,18 @@ enum class Frame : uint64_t {
   kContest,
   /// Empty, and has no reply. Ends the run that is in progress, if one still is.
   kCancel,
+  /// context, tensors -> tensors. Those of states have no data.
+  kStep,
+  /// context
+  kResetStates,
+  /// context, state -> a tensor
+  kGetState,
+  /// context, state, a tensor
+  kSetState,
+  /// context, generation
+  kBeginGeneration,
+  /// context -> a token, or -1
+  kNextToken,
 };
 
 /// Both architectures are little-endian, so numbers travel as they lie in memory.

@@ -43,7 +43,54 @@ class RemoteContext final : public ContextProxy {
   }
 
   void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) override {
-    Reader reply = ask(Frame::kRun, Writer().put(held_.id()).tensors(inputs, true));
+    run_or_step(Frame::kRun, inputs, outputs);
+  }
+
+  std::vector<double> time(std::span<const DLTensor> inputs, int least, int most, double seconds) override {
+    Reader reply = ask(Frame::kTime, Writer().put(held_.id()).tensors(inputs, true).put(least).put(most).put(seconds));
+    const std::span times = reply.list<double>();
+    return {times.begin(), times.end()};
+  }
+
+  void output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) override {
+    last_shapes_ = ask(Frame::kOutputShapes, Writer().put(held_.id()).tensors(inputs, false));
+    std::ranges::copy(tensors_for(outputs, last_shapes_), outputs.begin());
+  }
+
+  void step(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) override {
+    run_or_step(Frame::kStep, inputs, outputs);
+  }
+
+  void reset_states() override { ask(Frame::kResetStates, Writer().put(held_.id())); }
+
+  DLTensor get_state(int32_t index) override {
+    last_state_ = ask(Frame::kGetState, Writer().put(held_.id()).put(index));
+    DLTensor value{};
+    return tensors_for({&value, 1}, last_state_).front();
+  }
+
+  void set_state(int32_t index, const DLTensor& value) override {
+    ask(Frame::kSetState, Writer().put(held_.id()).put(index).tensors({&value, 1}, true));
+  }
+
+  void begin_generation(const KilnGeneration& generation) override {
+    ask(Frame::kBeginGeneration, Writer().put(held_.id()).generation(generation));
+  }
+
+  int64_t next_token() override { return ask(Frame::kNextToken, Writer().put(held_.id())).get<int64_t>(); }
+
+  /// The ABI lets a caller hold on to the names of an earlier profile.
+  std::span<const KilnKernelProfile> profile() override {
+    return profiles_.emplace_back(ask(Frame::kProfile, Writer().put(held_.id()))).kernels();
+  }
+
+  [[nodiscard]] std::string_view gpu_name() const override { return gpu_name_; }
+
+ private:
+  Reader ask(Frame kind, const Writer& payload) { return held_.connection()->request(kind, payload, cancel_); }
+
+  void run_or_step(Frame kind, std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
+    Reader reply = ask(kind, Writer().put(held_.id()).tensors(inputs, true));
     const std::span results = tensors_for(outputs, reply);
     for (size_t i = 0; i < outputs.size(); ++i) {
       DLTensor& output = outputs[i];
@@ -59,27 +106,6 @@ class RemoteContext final : public ContextProxy {
     last_run_ = std::move(reply);
   }
 
-  std::vector<double> time(std::span<const DLTensor> inputs, int least, int most, double seconds) override {
-    Reader reply = ask(Frame::kTime, Writer().put(held_.id()).tensors(inputs, true).put(least).put(most).put(seconds));
-    const std::span times = reply.list<double>();
-    return {times.begin(), times.end()};
-  }
-
-  void output_shapes(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) override {
-    last_shapes_ = ask(Frame::kOutputShapes, Writer().put(held_.id()).tensors(inputs, false));
-    std::ranges::copy(tensors_for(outputs, last_shapes_), outputs.begin());
-  }
-
-  /// The ABI lets a caller hold on to the names of an earlier profile.
-  std::span<const KilnKernelProfile> profile() override {
-    return profiles_.emplace_back(ask(Frame::kProfile, Writer().put(held_.id()))).kernels();
-  }
-
-  [[nodiscard]] std::string_view gpu_name() const override { return gpu_name_; }
-
- private:
-  Reader ask(Frame kind, const Writer& payload) { return held_.connection()->request(kind, payload, cancel_); }
-
   static std::span<DLTensor> tensors_for(std::span<DLTensor> outputs, Reader& reply) {
     const std::span tensors = reply.tensors();
     if (tensors.size() == outputs.size()) return tensors;
@@ -90,7 +116,7 @@ class RemoteContext final : public ContextProxy {
   Held held_;
   KilnCancel cancel_;
   std::string gpu_name_;
-  Reader last_run_, last_shapes_;
+  Reader last_run_, last_shapes_, last_state_;
   std::span<DLTensor> results_;
   std::vector<Reader> profiles_;
 };

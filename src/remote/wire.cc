@@ -37,8 +37,9 @@ Writer& Writer::text(std::string_view text) {
 Writer& Writer::tensors(std::span<const DLTensor> tensors, bool with_data) {
   put(static_cast<int32_t>(tensors.size()));
   for (const DLTensor& tensor : tensors) {
-    put(tensor.dtype).list(std::span<const int64_t>(tensor.shape, tensor.ndim)).put<uint8_t>(with_data);
-    if (with_data) text(bytes_of(tensor));
+    const bool has_data = with_data && tensor.data != nullptr;
+    put(tensor.dtype).list(std::span<const int64_t>(tensor.shape, tensor.ndim)).put<uint8_t>(has_data);
+    if (has_data) text(bytes_of(tensor));
   }
   return *this;
 }
@@ -58,7 +59,21 @@ Writer& Writer::description(const KilnModelInfo& info) {
   put(info.abi_version);
   signature(info.inputs);
   signature(info.outputs);
-  return text(info.targets);
+  text(info.targets);
+  const std::span states =
+      info.abi_version < 4 ? std::span<const KilnState>() : std::span(info.states, info.state_count);
+  put(static_cast<int32_t>(states.size()));
+  for (const KilnState& state : states) put(state.input).put(state.output).put(state.growing_axis);
+  return *this;
+}
+
+Writer& Writer::generation(const KilnGeneration& wanted) {
+  list(std::span(wanted.prompt, wanted.prompt_length)).list(std::span(wanted.stop, wanted.stop_count));
+  list(std::span(wanted.suppress, wanted.suppress_count)).put(wanted.input_count);
+  for (const char* name : std::span(wanted.input_names, wanted.input_count)) text(name);
+  tensors(std::span(wanted.inputs, wanted.input_count), true);
+  put(wanted.max_new_tokens).put(wanted.temperature).put(wanted.top_k).put(wanted.top_p);
+  return put(wanted.seed).put(wanted.reuses_cache);
 }
 
 Writer& Writer::kernels(std::span<const KilnKernelProfile> kernels) {
@@ -136,7 +151,38 @@ const KilnModelInfo& Reader::description() {
   const auto info =
       std::make_shared<KilnModelInfo>(KilnModelInfo{get<uint32_t>(), signature(), signature(), keep(text())});
   kept_.push_back(info);
+  const std::span states = items<KilnState>([&] { return KilnState{get<int32_t>(), get<int32_t>(), get<int32_t>()}; });
+  for (const KilnState& state : states) {
+    if (state.input < 0 || state.input >= info->inputs.tensor_count || state.output < 0 ||
+        state.output >= info->outputs.tensor_count)
+      throw damaged();
+  }
+  info->state_count = static_cast<int32_t>(states.size());
+  info->states = states.data();
   return *info;
+}
+
+KilnGeneration Reader::generation() {
+  const std::span prompt = list<int64_t>(), stop = list<int64_t>(), suppress = list<int64_t>();
+  const std::span names = items<const char*>([&] { return keep(text()); });
+  const std::span inputs = tensors();
+  if (names.size() != inputs.size()) throw damaged();
+  return {.size = sizeof(KilnGeneration),
+          .prompt = prompt.data(),
+          .prompt_length = std::ssize(prompt),
+          .max_new_tokens = get<int64_t>(),
+          .stop = stop.data(),
+          .stop_count = std::ssize(stop),
+          .suppress = suppress.data(),
+          .suppress_count = std::ssize(suppress),
+          .temperature = get<double>(),
+          .top_k = get<int64_t>(),
+          .top_p = get<double>(),
+          .seed = get<uint64_t>(),
+          .input_names = names.data(),
+          .inputs = inputs.data(),
+          .input_count = static_cast<int32_t>(inputs.size()),
+          .reuses_cache = get<int32_t>()};
 }
 
 std::span<const KilnKernelProfile> Reader::kernels() {

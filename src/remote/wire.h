@@ -29,9 +29,10 @@ class Writer {
     return text({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
   }
   Writer& text(std::string_view text);
-  /// They must be dense.
+  /// They must be dense. One whose `data` is null is sent without.
   Writer& tensors(std::span<const DLTensor> tensors, bool with_data);
   Writer& description(const KilnModelInfo& info);
+  Writer& generation(const KilnGeneration& wanted);
   Writer& kernels(std::span<const KilnKernelProfile> kernels);
 
   [[nodiscard]] const std::string& bytes() const { return bytes_; }
@@ -63,6 +64,7 @@ class Reader {
   std::string_view text();
   std::span<DLTensor> tensors();
   const KilnModelInfo& description();
+  KilnGeneration generation();
   std::span<const KilnKernelProfile> kernels();
 
  private:

@@ -84,6 +84,8 @@ void lay_out_tables(Context& context, Layout& layout) {
   for (int64_t** sizes : {&context.prepared_sizes, &context.promised_sizes, &context.owned_sizes,
                           &context.promised_strides, &context.owned_strides})
     *sizes = layout.take<int64_t>(total_rank(&VersionInfo::outputs, model.output_tensor_count) + 1);
+  lay_out_states(context, layout);
+  lay_out_generation(context, layout);
   if (context.options.profile != 0) {
     context.records = layout.take<StepRecord>(steps);
     context.profile = layout.take<KilnKernelProfile>(steps);
@@ -150,6 +152,8 @@ void delete_context(Context* context) {
   if (context->gpu != nullptr) gpu_hooks().close(*context);
   for (const OwnedOutput& output : std::span(context->owned_outputs, kiln_model_info.output_tensor_count))
     context->blocks.recycle(output.block);
+  release_states(*context);
+  context->generation.release(allocator);
   context->blocks.release(allocator);
   context->caller.scratch.release(allocator);
   for (Worker& worker : std::span(context->workers, context->options.threads)) worker.scratch.release(allocator);

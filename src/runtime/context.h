@@ -8,12 +8,14 @@
 #include "kiln/abi.h"
 #include "runtime/cpu_features.h"
 #include "runtime/dtype.h"
+#include "runtime/generation.h"
 #include "runtime/host_interface.h"
 #include "runtime/memory.h"
 #include "runtime/message.h"
 #include "runtime/overlap.h"
 #include "runtime/packing.h"
 #include "runtime/pool.h"
+#include "runtime/states.h"
 #include "runtime/worker.h"
 
 namespace kiln::runtime {
@@ -32,6 +34,8 @@ struct OwnedOutput {
   void* block = nullptr;
   /// The run before's, while that may be an input of this one.
   void* retired = nullptr;
+  /// In a step, the memory of a state that stays where it is. There is no block then.
+  void* place = nullptr;
   int64_t bytes = 0;
   int64_t *shape = nullptr, *strides = nullptr;
   bool is_wanted = false;
@@ -88,6 +92,11 @@ struct Context {
   Extent* extents = nullptr;
   Packing packing;
 
+  States states;
+  Generation generation;
+  /// What kiln_rt_room and kiln_rt_wanted_rows give.
+  int64_t room = 0, wanted_rows = StepLimits().rows;
+
   /// How many times a random operator has run, which is its place in a seed's series.
   uint64_t random_draws = 0;
 
@@ -128,5 +137,17 @@ struct Context {
 
 /// Finds the version and the arena size for these inputs, and fills `prepared_sizes`; -1 after an error.
 int64_t prepare(Context& context, const DLTensor* inputs, int32_t input_count);
+
+/// The context, cleared for a new call, or null if `create` did not succeed.
+Context* begin_call(KilnContext* handle);
+
+/// Follows bind_input_shapes. `limits` is null for a plain run.
+void run_bound(Context& context, const DLTensor* inputs, DLTensor* outputs, const StepLimits* limits);
+
+/// Gives null after an error.
+void* reserve_arena(Context& context, size_t bytes);
+
+/// Fills `strides`, which DLPack requires since version 1.2, unless a size is not known.
+DLTensor describe_output(const TensorInfo& info, void* data, int64_t* shape, int64_t* strides);
 
 }  // namespace kiln::runtime

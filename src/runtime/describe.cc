@@ -50,6 +50,14 @@ const char* describe_targets(Layout& layout) {
   return text;
 }
 
+const KilnState* describe_states(Layout& layout) {
+  auto* const states = layout.take<KilnState>(kiln_model_info.state_count);
+  if (states == nullptr) return nullptr;
+  for (KilnState* next = states; const StateInfo& state : state_infos())
+    *next++ = {state.input, state.output, static_cast<int32_t>(state.growing_axis)};
+  return states;
+}
+
 KilnModelInfo* describe(Layout& layout) {
   const ModelInfo& model = kiln_model_info;
   auto* const place = layout.take<KilnModelInfo>(1);
@@ -60,6 +68,8 @@ KilnModelInfo* describe(Layout& layout) {
       describe_side(layout, std::span(model.outputs, model.output_count),
                     std::span(model.output_tensors, model.output_tensor_count)),
       describe_targets(layout),
+      model.state_count,
+      describe_states(layout),
   };
   if (place != nullptr) *place = info;
   return place;
@@ -96,6 +106,13 @@ const KilnApi* kiln_export_tensorkiln_api() {
       .memory_needed = kiln_export_memory_needed,
       .profile = kiln_export_profile,
       .gpu_name = kiln_export_gpu_name,
+      .step = kiln_export_step,
+      .reset_states = kiln_export_reset_states,
+      .get_state = kiln_export_get_state,
+      .set_state = kiln_export_set_state,
+      .generate = kiln_export_generate,
+      .begin_generation = kiln_export_begin_generation,
+      .next_token = kiln_export_next_token,
   };
   return &kApi;
 }

@@ -15,6 +15,9 @@ namespace kiln::runtime {
 /// The runtime's state for one caller. It is also the `user_context` that kernels are given.
 struct Context;
 struct GpuInfo;
+struct StateInfo;
+struct StateUse;
+enum class InputRole : int32_t;
 
 inline constexpr int64_t kAlignment = 64;
 /// As in ir/element_limit.h.
@@ -110,6 +113,9 @@ struct VersionInfo {
   /// Follows a `prepare` of the same frame and inputs. `arena` is aligned to kAlignment. `profile` is null or has one
   /// record for each step. Gives 0, or 1 after `kiln_rt_fail`.
   int32_t (*run)(Context* context, void* frame, const Tensor* inputs, void* arena, StepRecord* profile);
+
+  /// One for each of ModelInfo::states.
+  const StateUse* states;
 };
 
 struct ModelInfo {
@@ -128,6 +134,14 @@ struct ModelInfo {
   int64_t version_count;
   /// Null if no version uses a GPU.
   const GpuInfo* gpu;
+
+  /// See state_tables.h.
+  const StateInfo* states;
+  /// One for each input tensor, if there are logits.
+  const InputRole* roles;
+  int32_t state_count;
+  /// The output tensor that generation chooses tokens by, or -1.
+  int32_t logits;
 };
 
 // What the host program defines.
@@ -147,6 +161,10 @@ void kiln_rt_release(Context* context, void* block);
 /// run that succeeds, in any order. `shape` is valid only during the call. Like Tensor::data, it is not null when
 /// empty.
 void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int64_t bytes);
+
+/// The values of the two symbols of ir/state.h.
+int64_t kiln_rt_room(Context* context);
+int64_t kiln_rt_wanted_rows(Context* context);
 
 /// Gives 0 if the run is cancelled.
 int64_t kiln_rt_may_go_on(Context* context);

@@ -19,27 +19,6 @@ std::span<OwnedOutput> owned_outputs(Context& context) {
   return {context.owned_outputs, static_cast<size_t>(kiln_model_info.output_tensor_count)};
 }
 
-/// Fills `strides`, which DLPack requires since version 1.2, unless a size is not known.
-DLTensor describe_output(const TensorInfo& info, void* data, int64_t* shape, int64_t* strides) {
-  for (int64_t axis = info.rank - 1, stride = 1; axis >= 0; --axis) {
-    strides[axis] = stride;
-    stride = kiln_host_multiply(stride, std::max<int64_t>(shape[axis], 1));
-  }
-  if (std::find(shape, shape + info.rank, -1) != shape + info.rank) strides = nullptr;
-  return {data, {kDLCPU, 0}, info.rank, to_dlpack(info.dtype), shape, strides, 0};
-}
-
-void* reserve_arena(Context& context, size_t bytes) {
-  if (bytes <= context.static_arena.size()) return context.static_arena.data();
-  Region& arena = context.grown_arena;
-  if (bytes <= arena.size) return arena.data;
-  // The headroom is for inputs that grow a little at each run.
-  const size_t roomy = arena.size + arena.size / 4;
-  if (roomy > bytes && arena.reset(context.options.allocator, roomy)) return arena.data;
-  if (!arena.reset(context.options.allocator, bytes)) context.fail_for_memory(bytes);
-  return arena.data;
-}
-
 /// Decides which outputs the context is to hold, and takes back the last run's unless an input may lie in one.
 void retire_owned_outputs(Context& context) {
   uintptr_t low = UINTPTR_MAX, high = 0;
@@ -150,15 +129,28 @@ int64_t prepare_version(Context& context) {
 struct Run {
   Context& context;
   const DLTensor* inputs;
+  /// Null unless it is a step.
+  const StepLimits* limits;
   bool packs = context.packing.inputs != nullptr;
   bool has_gpu = context.gpu != nullptr;
   /// Until then, the last run's outputs are as it left them.
   bool has_begun = false;
 
-  void attempt() {
+  [[nodiscard]] int64_t prepare_step() const {
+    // Until the caller's tensors are checked for overlaps, in which states take no part.
+    for (const StateInfo& state : state_infos()) context.states.inputs[state.input].data = nullptr;
+    context.room = context.states.room;
     const int64_t arena_bytes = prepare_version(context);
+    if (arena_bytes < 0 || !arrange_states(context, limits->least_room)) return -1;
+    return std::exchange(context.room, context.states.room) == context.states.room ? arena_bytes
+                                                                                   : prepare_version(context);
+  }
+
+  void attempt() {
+    const int64_t arena_bytes = limits != nullptr ? prepare_step() : prepare_version(context);
     void* const arena = arena_bytes < 0 ? nullptr : reserve_arena(context, arena_bytes);
     if (arena == nullptr || (!has_begun && !check_no_overlap(context, inputs)) || !context.may_go_on()) return;
+    if (limits != nullptr) point_at_states(context);
     const DLTensor* const padded = packs ? unpack_inputs(context, inputs) : inputs;
     if (context.status != KILN_OK) return;
     if (!(has_gpu ? gpu_hooks().begin_run(context, padded) : bind_input_data(context, padded))) return;
@@ -177,7 +169,28 @@ struct Run {
   }
 };
 
-/// The context, cleared for a new call, or null if `create` did not succeed.
+}  // namespace
+
+DLTensor describe_output(const TensorInfo& info, void* data, int64_t* shape, int64_t* strides) {
+  for (int64_t axis = info.rank - 1, stride = 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride = kiln_host_multiply(stride, std::max<int64_t>(shape[axis], 1));
+  }
+  if (std::find(shape, shape + info.rank, -1) != shape + info.rank) strides = nullptr;
+  return {data, {kDLCPU, 0}, info.rank, to_dlpack(info.dtype), shape, strides, 0};
+}
+
+void* reserve_arena(Context& context, size_t bytes) {
+  if (bytes <= context.static_arena.size()) return context.static_arena.data();
+  Region& arena = context.grown_arena;
+  if (bytes <= arena.size) return arena.data;
+  // The headroom is for inputs that grow a little at each run.
+  const size_t roomy = arena.size + arena.size / 4;
+  if (roomy > bytes && arena.reset(context.options.allocator, roomy)) return arena.data;
+  if (!arena.reset(context.options.allocator, bytes)) context.fail_for_memory(bytes);
+  return arena.data;
+}
+
 Context* begin_call(KilnContext* handle) {
   auto* const context = reinterpret_cast<Context*>(handle);
   if (context == nullptr || !context->is_usable) return nullptr;
@@ -185,7 +198,12 @@ Context* begin_call(KilnContext* handle) {
   return context;
 }
 
-}  // namespace
+void run_bound(Context& context, const DLTensor* inputs, DLTensor* outputs, const StepLimits* limits) {
+  context.outputs = outputs;
+  Run run{context, inputs, limits};
+  try_cases(context, inputs, [&] { run.attempt(); });
+  run.finish();
+}
 
 int64_t prepare(Context& context, const DLTensor* inputs, int32_t input_count) {
   if (!bind_input_shapes(context, inputs, input_count)) return -1;
@@ -202,6 +220,10 @@ void* kiln_rt_allocate(Context* context, int64_t bytes) {
   return block;
 }
 
+int64_t kiln_rt_room(Context* context) { return context->room; }
+
+int64_t kiln_rt_wanted_rows(Context* context) { return context->wanted_rows; }
+
 int64_t kiln_rt_may_go_on(Context* context) { return context->may_go_on() ? 1 : 0; }
 
 void kiln_rt_release(Context* context, void* block) { context->blocks.recycle(block); }
@@ -211,10 +233,9 @@ void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int6
   if (output.is_wanted) {
     std::copy_n(shape, context->version->outputs[index].rank, output.shape);
     output.bytes = bytes;
-    output.block = kiln_rt_allocate(context, bytes);
-    if (output.block == nullptr) return nullptr;
+    if (output.place == nullptr && (output.block = kiln_rt_allocate(context, bytes)) == nullptr) return nullptr;
   }
-  void* ours = output.block;
+  void* ours = output.place != nullptr ? output.place : output.block;
   if (context->packs(context->version->outputs[index])) {
     ours = room_for_packed_output(*context, index, shape, bytes, ours);
     if (ours == nullptr) return nullptr;
@@ -247,11 +268,7 @@ KilnStatus kiln_export_run(KilnContext* handle, const DLTensor* inputs, int32_t 
   if (context == nullptr) return KILN_INVALID_ARGUMENT;
   if (!check_output_count(*context, outputs, output_count)) return context->status;
   const StandardFloatMode mode;
-  if (!bind_input_shapes(*context, inputs, input_count)) return context->status;
-  context->outputs = outputs;
-  Run run{*context, inputs};
-  try_cases(*context, inputs, [&] { run.attempt(); });
-  run.finish();
+  if (bind_input_shapes(*context, inputs, input_count)) run_bound(*context, inputs, outputs, nullptr);
   return context->status;
 }
 

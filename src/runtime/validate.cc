@@ -18,25 +18,6 @@ Message& operator<<(Message& message, DLDataType type) {
   return message << "(DLPack code " << type.code << ", " << type.bits << " bits, " << type.lanes << " lanes)";
 }
 
-Message& operator<<(Message& message, const DLTensor& tensor) {
-  message << tensor.dtype;
-  if (tensor.ndim < 0 || tensor.ndim > kMostAxesShown || (tensor.ndim > 0 && tensor.shape == nullptr))
-    return message << " of rank " << tensor.ndim << " with no valid shape";
-  message << "[";
-  for (int32_t axis = 0; axis < tensor.ndim; ++axis) message << (axis == 0 ? "" : ", ") << tensor.shape[axis];
-  return message << "]";
-}
-
-Message& operator<<(Message& message, const TensorInfo& tensor) {
-  message << to_dlpack(tensor.dtype) << "[";
-  for (int32_t axis = 0; axis < tensor.rank; ++axis) {
-    message << (axis == 0 ? "" : ", ");
-    const AxisInfo& info = tensor.axes[axis];
-    info.name != nullptr ? message << info.name : message << info.lower;
-  }
-  return message << "]";
-}
-
 Message& fail_input(Context& context, const DLTensor* inputs, int32_t index) {
   return context.fail(KILN_INVALID_ARGUMENT) << Subject{Side::kInput, index} << " must be "
                                              << kiln_model_info.input_tensors[index] << ", but is " << inputs[index];
@@ -162,6 +143,25 @@ std::nullptr_t refuse(Context& context, Subject subject, const char* fault) {
 
 }  // namespace
 
+Message& operator<<(Message& message, const DLTensor& tensor) {
+  message << tensor.dtype;
+  if (tensor.ndim < 0 || tensor.ndim > kMostAxesShown || (tensor.ndim > 0 && tensor.shape == nullptr))
+    return message << " of rank " << tensor.ndim << " with no valid shape";
+  message << "[";
+  for (int32_t axis = 0; axis < tensor.ndim; ++axis) message << (axis == 0 ? "" : ", ") << tensor.shape[axis];
+  return message << "]";
+}
+
+Message& operator<<(Message& message, const TensorInfo& tensor) {
+  message << to_dlpack(tensor.dtype) << "[";
+  for (int32_t axis = 0; axis < tensor.rank; ++axis) {
+    message << (axis == 0 ? "" : ", ");
+    const AxisInfo& info = tensor.axes[axis];
+    info.name != nullptr ? message << info.name : message << info.lower;
+  }
+  return message << "]";
+}
+
 Message& operator<<(Message& message, Subject subject) {
   const bool is_input = subject.side == Side::kInput;
   const PortInfo* port = is_input ? kiln_model_info.inputs : kiln_model_info.outputs;
@@ -204,12 +204,16 @@ void* checked_data(Context& context, Subject subject, const DLTensor& tensor) {
   return data;
 }
 
+bool check_input_count(Context& context, const DLTensor* inputs, int32_t count) {
+  return check_count(context, "input", inputs, count, kiln_model_info.input_tensor_count);
+}
+
 bool check_output_count(Context& context, const DLTensor* outputs, int32_t count) {
   return check_count(context, "output", outputs, count, kiln_model_info.output_tensor_count);
 }
 
 bool bind_input_shapes(Context& context, const DLTensor* inputs, int32_t count) {
-  if (!check_count(context, "input", inputs, count, kiln_model_info.input_tensor_count)) return false;
+  if (!check_input_count(context, inputs, count)) return false;
   int64_t* sizes = context.input_sizes;
   for (int32_t i = 0; i < kiln_model_info.input_tensor_count; ++i) {
     const DLTensor& input = inputs[i];

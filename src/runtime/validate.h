@@ -16,11 +16,15 @@ struct Subject {
 };
 
 Message& operator<<(Message& message, Subject subject);
+/// As "float32[batch, 3]".
+Message& operator<<(Message& message, const DLTensor& tensor);
+Message& operator<<(Message& message, const TensorInfo& tensor);
 
 /// These record no error.
 bool fits(const VersionInfo& version, const DLTensor* inputs);
 bool has_type_and_rank(const DLTensor& tensor, const TensorInfo& info);
 
+bool check_input_count(Context& context, const DLTensor* inputs, int32_t count);
 bool check_output_count(Context& context, const DLTensor* outputs, int32_t count);
 
 /// Checks types and shapes, copies them to `context.inputs`, and sets `context.first_fit`.

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._error import Error
-from .._model import Model, StrPath, built_by, encode_path, name_list, quoted, thread_count
+from .._library import quoted
+from .._model import Model, StrPath, built_by, encode_path, name_list, thread_count
 from . import _native
 from ._compute import Tensor, listed
 from ._schedule import Schedule

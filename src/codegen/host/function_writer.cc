@@ -248,7 +248,9 @@ void FunctionWriter::copy(Value destination, const Expr& source) {
   if (program_.on_gpu.contains(source)) {
     e.require(e.call("kiln_gpu_copy", {e.frame(), destination, from, bytes}));
   } else {
-    e.call("memcpy", {destination, from, bytes});
+    // A state that passes through a step is its own destination.
+    e.branch(e.compare(Comparison::kNotEqual, destination, from),
+             [&] { e.call("memcpy", {destination, from, bytes}); });
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "codegen/host/arena.h"
 #include "ir/ops/host.h"
+#include "ir/state.h"
 
 namespace kiln::host {
 namespace {
@@ -142,7 +143,9 @@ class Planner {
     const auto found = lifetimes_.find(base);
     if (found == lifetimes_.end() || found->second.escapes) return false;
     if (base != result) {
-      if (!surroundings_.placements.at(result).view.offset.is(0) || bytes_of(base) != bytes_of(result)) return false;
+      // A state's base is larger only in a step, where the runtime provides it.
+      const bool is_all = bytes_of(base) == bytes_of(result) || in_plain_run(base.type()) == result.type();
+      if (!surroundings_.placements.at(result).view.offset.is(0) || !is_all) return false;
     }
     Lifetime& lifetime = found->second;
     if (is_main_) {

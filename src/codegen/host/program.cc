@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "codegen/host/function_writer.h"
+#include "codegen/host/state_tables.h"
 #include "codegen/machine.h"
 #include "codegen/signature.h"
 #include "ir/element_limit.h"
@@ -41,7 +42,8 @@ Record<TensorInfo> describe_tensor(Emitter& e, const TensorType& type, bool is_o
 Value describe_tensors(Emitter& e, const std::vector<Expr>& tensors, const std::unordered_set<Expr>& on_gpu) {
   std::vector<Record<TensorInfo>> rows;
   rows.reserve(tensors.size());
-  for (const Expr& tensor : tensors) rows.push_back(describe_tensor(e, tensor.type(), on_gpu.contains(tensor)));
+  for (const Expr& tensor : tensors)
+    rows.push_back(describe_tensor(e, in_plain_run(tensor.type()), on_gpu.contains(tensor)));
   return e.table(rows);
 }
 
@@ -100,8 +102,8 @@ class VersionWriter {
         plan_(plan),
         program_{emitter, weights, gpu_code, version.code.placements, version.code.on_gpu} {}
 
-  Record<VersionInfo> write() {
-    Value prepare = write_prepare();
+  Record<VersionInfo> write(const std::vector<State>& states) {
+    Value prepare = write_prepare(!states.empty());
     Value run = write_run();
     Record<VersionInfo> row{{.step_count = static_cast<int32_t>(program_.steps.size()),
                              .cpu_features = required_features(version_.target),
@@ -118,15 +120,17 @@ class VersionWriter {
     row.point(&VersionInfo::inputs, describe_tensors(emitter_, function_.params, program_.on_gpu));
     row.point(&VersionInfo::outputs, describe_tensors(emitter_, function_.results, program_.on_gpu));
     row.point(&VersionInfo::steps, describe_steps(emitter_, program_.steps));
+    row.point(&VersionInfo::states, describe_state_uses(emitter_, states, version_.code));
     return row.point(&VersionInfo::prepare, prepare).point(&VersionInfo::run, run);
   }
 
  private:
-  Value write_prepare() {
+  Value write_prepare(bool has_states) {
     Emitter& e = emitter_;
     const Slot output_sizes = frame_.reserve();
     Value procedure = e.procedure([&] {
       bind_input_sizes();
+      if (has_states) bind_step_symbols();
       writer_.write_guards(plan_.main.guards);
       check_shapes();
       report_output_sizes(output_sizes);
@@ -199,6 +203,13 @@ class VersionWriter {
       e.split_point();
     }
     frame_.bind(sizes, {});
+  }
+
+  void bind_step_symbols() {
+    const auto ask = [&](const char* function) {
+      return frame_.keep(emitter_.call(function, {emitter_.load(runtime::kContextSlot)}));
+    };
+    frame_.bind({{room_symbol(), ask("kiln_rt_room")}, {wanted_rows_symbol(), ask("kiln_rt_wanted_rows")}}, {});
   }
 
   /// Checks the shape of every tensor that lives in a region, so that adding up their sizes cannot overflow.
@@ -280,7 +291,7 @@ std::string compile_host_program(const LibrarySpec& spec, const std::vector<Vers
   GpuCode gpu_code(e, sources);
   std::vector<Record<VersionInfo>> versions;
   for (size_t i = 0; i < plans.size(); ++i) {
-    versions.push_back(VersionWriter(e, weights, gpu_code, spec.versions[i], plans[i]).write());
+    versions.push_back(VersionWriter(e, weights, gpu_code, spec.versions[i], plans[i]).write(spec.states));
   }
   const Signature signature = signature_of(spec);
   Record<ModelInfo> model{{.weight_bytes = weight_bytes(spec, weights),
@@ -288,13 +299,16 @@ std::string compile_host_program(const LibrarySpec& spec, const std::vector<Vers
                            .output_count = static_cast<int32_t>(spec.outputs.size()),
                            .input_tensor_count = static_cast<int32_t>(signature.inputs.size()),
                            .output_tensor_count = static_cast<int32_t>(signature.outputs.size()),
-                           .version_count = std::ssize(versions)}};
+                           .version_count = std::ssize(versions),
+                           .state_count = static_cast<int32_t>(spec.states.size()),
+                           .logits = spec.decoder.logits}};
   model.point(&ModelInfo::prefix, e.text(spec.prefix));
   model.point(&ModelInfo::inputs, describe_ports(e, spec.inputs, signature.inputs.size()));
   model.point(&ModelInfo::outputs, describe_ports(e, spec.outputs, signature.outputs.size()));
   model.point(&ModelInfo::input_tensors, describe_types(e, signature.inputs));
   model.point(&ModelInfo::output_tensors, describe_types(e, signature.outputs));
   model.point(&ModelInfo::versions, e.table(versions)).point(&ModelInfo::weights, e.weights());
+  model.point(&ModelInfo::states, describe_states(e, spec.states)).point(&ModelInfo::roles, e.data(spec.decoder.roles));
   if (const Target* target = gpu_target(spec))
     model.point(&ModelInfo::gpu, gpu_code.describe(*target, weights.host.size(), weights.gpu.size()));
   e.table<ModelInfo>({model}, "kiln_model_info");

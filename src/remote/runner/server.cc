@@ -26,6 +26,14 @@ Writer Server::answer(Frame kind, Reader& request) {
     case Frame::kProfile:
       use_context(kind, request, reply);
       break;
+    case Frame::kStep:
+    case Frame::kResetStates:
+    case Frame::kGetState:
+    case Frame::kSetState:
+    case Frame::kBeginGeneration:
+    case Frame::kNextToken:
+      use_states(kind, request, reply);
+      break;
     case Frame::kRelease: {
       const auto id = request.get<uint64_t>();
       instances_.erase(id);
@@ -79,11 +87,12 @@ void Server::create(Reader& request, Writer& reply) {
   options.cancel = cancel_;
   Context context(model, options);
   reply.text(context.gpu_name());
-  instances_.emplace(id, Instance{std::move(context), static_cast<size_t>(model.info().outputs.tensor_count)});
+  instances_.emplace(id,
+                     Instance{std::move(context), static_cast<size_t>(model.info().outputs.tensor_count), Reader()});
 }
 
 void Server::use_context(Frame kind, Reader& request, Writer& reply) {
-  auto& [context, output_count] = instances_.at(request.get<uint64_t>());
+  auto& [context, output_count, generation] = instances_.at(request.get<uint64_t>());
   if (kind == Frame::kProfile) {
     reply.kernels(context.profile());
     return;
@@ -99,6 +108,28 @@ void Server::use_context(Frame kind, Reader& request, Writer& reply) {
     const auto least = request.get<int32_t>();
     const auto most = request.get<int32_t>();
     reply.list<double>(context.time(inputs, least, most, request.get<double>()));
+  }
+}
+
+void Server::use_states(Frame kind, Reader& request, Writer& reply) {
+  auto& [context, output_count, generation] = instances_.at(request.get<uint64_t>());
+  if (kind == Frame::kStep) {
+    std::vector<DLTensor> outputs(output_count);
+    context.step(request.tensors(), outputs);
+    reply.tensors(outputs, true);
+  } else if (kind == Frame::kResetStates) {
+    context.reset_states();
+  } else if (kind == Frame::kGetState) {
+    const DLTensor value = context.get_state(request.get<int32_t>());
+    reply.tensors({&value, 1}, true);
+  } else if (kind == Frame::kSetState) {
+    const auto index = request.get<int32_t>();
+    for (const DLTensor& value : request.tensors()) context.set_state(index, value);
+  } else if (kind == Frame::kBeginGeneration) {
+    context.begin_generation(request.generation());
+    generation = std::move(request);
+  } else {
+    reply.put(context.next_token().value_or(-1));
   }
 }
 

@@ -23,11 +23,14 @@ class Server {
   void load(Reader& request, Writer& reply);
   void create(Reader& request, Writer& reply);
   void use_context(Frame kind, Reader& request, Writer& reply);
+  void use_states(Frame kind, Reader& request, Writer& reply);
   void contest(Reader& request, Writer& reply) const;
 
   struct Instance {
     Context context;
     size_t output_count;
+    /// Holds the inputs of the generation that is going on.
+    Reader generation;
   };
 
   std::map<uint64_t, Descriptor> files_;

@@ -1,0 +1,20 @@
+#pragma once
+// What the passes do for a model with states.
+
+#include <span>
+
+#include "ir/placement.h"
+#include "ir/state.h"
+#include "target/target.h"
+
+namespace kiln {
+
+/// Makes result `logits`, of shape [batch, tokens, vocabulary], give only the rows that `wanted_rows_symbol` asks for.
+void ask_for_last_rows(Function& function, int logits);
+/// The pass that then spares the work of the other rows.
+Function hoist_last_rows(const Function& function, const Target& target);
+
+/// As the other `place`. A state that is `concat(its input, ...)` also gets a base with room to grow.
+PlacedFunction place(const Function& function, bool use_views, const Target& target, std::span<const State> states);
+
+}  // namespace kiln
