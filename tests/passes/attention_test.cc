@@ -91,7 +91,22 @@ TEST_F(RecognizeAttention, KeepsOnlyThePaddingOfAMaskThatIsAlsoCausal) {
   };
   EXPECT_THAT(with_fill("-inf"), testing::AllOf(HasSubstr("f32[2, 1, t, 1]"), Not(HasSubstr("s, t]"))));
   // A row that is all padding then attends to every key, even to later ones.
-  EXPECT_THAT(with_fill("-3e38"), testing::AllOf(HasSubstr("f32[2, 1, t, s]"), HasSubstr("key_range")));
+  EXPECT_THAT(with_fill("-3e38"), testing::AllOf(HasSubstr("levels=1"), Not(HasSubstr("s, t]"))));
+}
+
+TEST_F(RecognizeAttention, SearchesAnyOtherMaskForKeysToSkip) {
+  const Function result =
+      run(std::string(kOperands) + ", %mask: f32[2, 1, s, t]", {kProduct, "%m = add(%s, %mask)", kRest});
+  EXPECT_THAT(text(result), testing::AllOf(HasSubstr("f32[2, 1, t, s]"), HasSubstr("key_range")));
+}
+
+TEST_F(RecognizeAttention, SwapsTheHalvesOfARotaryEmbeddingInAView) {
+  const Function result = run("%x: f32[s, 8], %cos: f32[s, 8], %sin: f32[s, 8]", {R"(
+    %low = slice(%x) {starts=[0, 0], steps=[1, 1], sizes=[s, 4]}
+    %high = slice(%x) {starts=[0, 4], steps=[1, 1], sizes=[s, 4]}
+    %minus = neg(%high)  %turned = concat(%minus, %low) {axis=1}
+    %a = mul(%x, %cos)  %b = mul(%turned, %sin)  %y = add(%a, %b)  return %y)"});
+  EXPECT_THAT(text(result), testing::AllOf(HasSubstr("steps=[1, -1, 1]"), Not(HasSubstr("concat"))));
 }
 
 TEST_F(RecognizeAttention, FindsTheBandOfAConstantMask) {

@@ -39,7 +39,8 @@ def fused_text(g: NodeGraph, folder: Path) -> str:
     return text
 
 
-def test_a_decoder_with_grouped_heads_and_padding(tmp_path: Path) -> None:
+@pytest.mark.parametrize("fill", [-np.inf, LOWEST])
+def test_a_decoder_with_grouped_heads_and_padding(fill: float, tmp_path: Path) -> None:
     def feeds(queries: int, keys: int) -> dict[str, Array]:
         kept = np.ones((2, 1, 1, keys), bool)
         kept[1, ..., : keys // 2] = False
@@ -57,8 +58,11 @@ def test_a_decoder_with_grouped_heads_and_padding(tmp_path: Path) -> None:
     def repeated(x: str) -> str:
         return g("Reshape", g("Expand", g("Unsqueeze", x, ints(2)), ints(1, 1, 2, 1, 1)), ints(2, 4, -1, 8))
 
+    low, high = (g("Slice", q, ints(start), ints(start + 4), ints(3)) for start in (0, 4))
+    turned = g("Concat", g("Neg", high), low, axis=3)
+    q = g("Add", g("Mul", q, normal(8, seed=3)), g("Mul", turned, normal(8, seed=4)))
     scores = g("MatMul", g("Mul", q, number(0.3)), g("Transpose", repeated(k), perm=[0, 1, 3, 2]))
-    weights = g("Softmax", g("Add", scores, g("Where", seen, number(0), number(-np.inf))))
+    weights = g("Softmax", g("Add", scores, g("Where", seen, number(0), number(fill))))
     g("MatMul", g("Where", g("IsNaN", weights), number(0), weights), repeated(v))
     assert "queries, keys] =" not in fused_text(g, tmp_path)
     poisoned = feeds(20, 40)

@@ -29,11 +29,11 @@ Case with_everything(int64_t queries) {
             return op::attention(b, {.query = args[0],
                                      .key = args[1],
                                      .value = args[2],
-                                     .first = bounds(b, args[0].dim(2), 20, 120),
+                                     .first = bounds(b, args[0].dim(2), -9, 120),
                                      .end = bounds(b, args[0].dim(2), 60, 200),
                                      .bias = args[3],
                                      .sink = args[4],
-                                     .attrs = {.scale = 0.9, .softcap = 3, .floor = -0.9}});
+                                     .attrs = {.scale = 0.9, .softcap = 3, .floor = -0.9, .levels = true}});
           }};
 }
 

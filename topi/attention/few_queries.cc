@@ -89,7 +89,7 @@ class FewQueries : public Path {
     return pipeline_.map(named("scores"), DType::kF32, block_axes({groups_, places_, lanes_}), [&](const Indices& at) {
       Value bias;
       if (operands_.bias) bias = biases(in_block(at, {at[kGroup], is_for_each_head ? at[kPlace] : 0, at[kLane]}));
-      return score(products(at), bias, key(at, at[kGroup], at[kLane]), start(at), stop(at));
+      return score(task_of(at), products(at), bias, key(at, at[kGroup], at[kLane]), start(at), stop(at));
     });
   }
 

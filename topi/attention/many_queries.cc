@@ -135,7 +135,8 @@ class ManyQueries : public Path {
       const Indices position = row(at, at[kStrip], at[kLane]);
       if (operands_.bias)
         bias = call_.operand(kBias)({position[0], position[1], readable(at, key_at(at)), position[2]});
-      return score(product(at), bias, key_at(at), operands_.first ? first(own) : 0, operands_.end ? end(own) : keys_);
+      return score(position, product(at), bias, key_at(at), operands_.first ? first(own) : 0,
+                   operands_.end ? end(own) : keys_);
     });
   }
 

@@ -92,11 +92,11 @@ Value Path::query_element(const Indices& row, const Value& k) const {
   return scales_queries(operands_.attrs) ? element * static_cast<float>(operands_.attrs.scale) : element;
 }
 
-Value Path::score(const Value& product, const Value& bias, const Value& key, const Value& first,
+Value Path::score(const Indices& row, const Value& product, const Value& bias, const Value& key, const Value& first,
                   const Value& end) const {
   const AttentionAttrs& attrs = operands_.attrs;
-  const Value seen =
-      finished_score(attrs, scales_queries(attrs) ? product : product * static_cast<float>(attrs.scale), bias);
+  const Value seen = finished_score(attrs, scales_queries(attrs) ? product : product * static_cast<float>(attrs.scale),
+                                    bias, operands_.first ? call_.operand(kFirst)({row[0], row[2]}) : 0);
   if (!overruns_) return seen;
   return choose(operands_.first ? first <= key && key < end : key < end, seen, hidden_score(seen));
 }

@@ -84,8 +84,8 @@ class Path {
   [[nodiscard]] Value bound(AttentionCall::Operand which, const Indices& row) const;
   [[nodiscard]] Value query_element(const Indices& row, const Value& k) const;
   /// From the product of `query_element` and a key. `bias` is undefined if there is none.
-  [[nodiscard]] Value score(const Value& product, const Value& bias, const Value& key, const Value& first,
-                            const Value& end) const;
+  [[nodiscard]] Value score(const Indices& row, const Value& product, const Value& bias, const Value& key,
+                            const Value& first, const Value& end) const;
   /// Raises a block's maximum so that its weights add up to at most 1. Their products with finite values then cannot
   /// overflow.
   [[nodiscard]] Value with_headroom(const Value& highest) const;

@@ -28,7 +28,8 @@ Tensor attention(const Compute& c) {
                       });
   const Tensor score = pipeline.map("score", dtype, with(keys), [&](const Indices& at) {
     const Value bias = call.bias ? c.input(kBias)({at[0], at[1], at[3], at[2]}) : Value();
-    const Value seen = finished_score(call.attrs, product(at) * constant_like(product(at), call.attrs.scale), bias);
+    const Value seen = finished_score(call.attrs, product(at) * constant_like(product(at), call.attrs.scale), bias,
+                                      c.input(kFirst)({at[0], at[2]}));
     return Halide::select(sees(at, at[3]), seen, hidden_score(seen));
   });
   const auto sink = [&](const Indices& at) { return c.inputs().back()({at[1]}); };

@@ -21,15 +21,15 @@ inline Value widened(const Tensor& x, const Indices& at) {
 
 inline Value hidden_score(const Value& like) { return constant_like(like, -std::numeric_limits<double>::infinity()); }
 
-/// What enters the softmax for a key that the query sees. `bias` may be undefined.
-inline Value finished_score(const AttentionAttrs& attrs, Value scaled, const Value& bias) {
+/// What enters the softmax for a key that the query sees. `bias` may be undefined, and `first` is the operand.
+inline Value finished_score(const AttentionAttrs& attrs, Value score, const Value& bias, const Value& first) {
   if (attrs.softcap != 0) {
-    const Value cap = constant_like(scaled, attrs.softcap);
-    scaled = topi::tanh(scaled * constant_like(scaled, 1 / attrs.softcap)) * cap;
+    score = topi::tanh(score * constant_like(score, 1 / attrs.softcap)) * constant_like(score, attrs.softcap);
   }
-  if (!bias.defined()) return scaled;
+
   // A bias of NaN replaces the score, with the same effect as adding it.
-  return choose(constant_like(bias, attrs.floor) < bias, scaled + bias, bias);
+  if (bias.defined()) score = choose(constant_like(bias, attrs.floor) < bias, score + bias, bias);
+  return attrs.levels ? choose(first < 0, constant_like(score, 0), score) : score;
 }
 
 /// A maximum that drops a NaN in `score`. That still reaches the result, through the sum.

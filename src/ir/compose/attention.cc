@@ -69,9 +69,13 @@ Elementwise masked(Builder& b, const AttentionCall& call, Elementwise scores) {
     const Elementwise bias(b, op::transpose(b, call.bias, {0, 1, 3, 2}));
     scores = bias.when(bias.apply("less_equal", call.attrs.floor), scores + bias);
   }
-  const auto is_before = [&](const Expr& bound) {
-    return Elementwise(b, op::iota(b, scores->dim(3))) < op::reshape(b, bound, {bound.dim(0), 1, bound.dim(1), 1});
+  const auto by_query = [&](const Expr& bound) {
+    return Elementwise(b, op::reshape(b, bound, {bound.dim(0), 1, bound.dim(1), 1}));
   };
+  const auto is_before = [&](const Expr& bound) {
+    return Elementwise(b, op::iota(b, scores->dim(3))) < by_query(bound);
+  };
+  if (call.first && call.attrs.levels) scores = scores.number(0).when(by_query(call.first) < 0, scores);
   if (call.first) scores = scores.number(kHidden).when(is_before(call.first), scores);
   if (call.end) scores = scores.when(is_before(call.end), kHidden);
   return scores;

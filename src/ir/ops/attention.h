@@ -18,11 +18,14 @@ struct AttentionAttrs : dmlc::Parameter<AttentionAttrs> {
   static constexpr double kOverwhelming = -1e30;
   double floor = kOverwhelming;
   ZeroedRows zeroes = ZeroedRows::kNone;
+  bool levels = false;
   DMLC_DECLARE_PARAMETER(AttentionAttrs) {
     DMLC_DECLARE_FIELD(scale).set_default(1).describe("Multiplies the product of a query and a key.");
     DMLC_DECLARE_FIELD(softcap).set_default(0).describe("Unless 0, a score s becomes softcap * tanh(s / softcap).");
     DMLC_DECLARE_FIELD(floor).set_default(kOverwhelming).describe("A bias this low replaces the score.");
     DMLC_DECLARE_FIELD(zeroes).set_default(ZeroedRows::kNone).describe("The queries that give 0 rather than NaN.");
+    DMLC_DECLARE_FIELD(levels).set_default(false).describe(
+        "Whether a negative `first` makes all of a query's scores 0.");
   }
 };
 

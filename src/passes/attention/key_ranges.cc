@@ -8,12 +8,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/ops/elementwise.h"
+#include "ir/compose/elementwise.h"
+#include "ir/ops/cumulate.h"
 #include "ir/ops/movement.h"
 #include "passes/attention/positions.h"
 
 namespace kiln {
 namespace {
+
+using compose::Elementwise;
 
 /// `offset + slope * query`
 struct Line {
@@ -33,6 +36,10 @@ class MaskSplitter {
 
   std::vector<Line> firsts, ends;
   Expr rest;
+  /// How many masks the bias is made of, and how many other terms.
+  int masks = 0, others = 0;
+  /// What the last mask gives a key that it hides.
+  double fill = 0;
 
  private:
   enum Axis : uint8_t { kKey = 2, kQuery };
@@ -67,8 +74,16 @@ class MaskSplitter {
     return x && y ? op::elementwise(b_, name, {x, y}) : x ? x : y;
   }
 
-  [[nodiscard]] bool hides(std::optional<double> fill) const {
-    return fill && *fill <= AttentionAttrs::kOverwhelming && (takes_finite_fills_ || std::isinf(*fill));
+  [[nodiscard]] bool hides(double value) const {
+    return value <= AttentionAttrs::kOverwhelming && (takes_finite_fills_ || std::isinf(value));
+  }
+  void count_mask(double its_fill) {
+    ++masks;
+    fill = its_fill;
+  }
+  Expr other(const Expr& term) {
+    ++others;
+    return term;
   }
 
   static Position position(const Binding& call, int operand, const Position& at) {
@@ -77,7 +92,9 @@ class MaskSplitter {
 
   /// The part of `call`'s result that is not taken, as a bool that is true where being nonzero agrees with `truth`.
   std::optional<Expr> condition_of(const Binding& call, const Position& at, bool truth) {
-    const auto of = [&](int operand, bool wanted) { return condition(call.args[operand], position(call, operand, at), wanted); };
+    const auto of = [&](int operand, bool wanted) {
+      return condition(call.args[operand], position(call, operand, at), wanted);
+    };
     const bool is_bool = call.result().dtype() == DType::kBool;
     if (call.op->view_rule && position_in(call, call.args[0], at)) {
       const Expr left = of(0, truth);
@@ -119,10 +136,14 @@ class MaskSplitter {
     if (x.is_constant()) {
       const auto is_mask = [&](float element) { return element == 0 || hides(element); };
       const auto is_zero = [](double element) { return element == 0; };
-      return std::ranges::all_of(x.elements<float>(), is_mask) && take(band_margins(x, at, is_zero)) ? Expr() : x;
+      if (!std::ranges::all_of(x.elements<float>(), is_mask) || !take(band_margins(x, at, is_zero))) return other(x);
+      count_mask(std::ranges::min(x.elements<float>()));
+      if (!std::ranges::all_of(x.elements<float>(), [&](float element) { return element == 0 || element == fill; }))
+        ++others;
+      return {};
     }
     const Binding* call = producer(x);
-    if (call == nullptr) return x;
+    if (call == nullptr) return other(x);
     const auto of = [&](int operand) { return bias(call->args[operand], position(*call, operand, at)); };
     if (call->op->view_rule && position_in(*call, call->args[0], at)) {
       const Expr left = of(0);
@@ -133,15 +154,17 @@ class MaskSplitter {
       return combined("add", first, of(1));
     }
     for (const int chosen : call->is("where") ? std::vector{1, 2} : std::vector<int>()) {
-      const std::optional<double> fill = uniform_value(b_, call->args[3 - chosen]);
-      if (!hides(fill)) continue;
+      const double own_fill = uniform_value(b_, call->args[3 - chosen]).value_or(0);
+      if (!hides(own_fill)) continue;
+      count_mask(own_fill);
       const Expr seen = condition(call->args[0], position(*call, 0, at), chosen == 1);
       // Under a finite fill, a key that the inner mask hides is not hidden for good.
-      const Expr inner = std::isinf(fill.value_or(0)) || !seen ? of(chosen) : call->args[chosen];
+      const bool may_split = std::isinf(own_fill) || !seen || uniform_value(b_, call->args[chosen]) == 0;
+      const Expr inner = may_split ? of(chosen) : other(call->args[chosen]);
       if (!seen) return inner;
-      return op::where(b_, seen, inner ? inner : Expr::scalar(DType::kF32, 0), Expr::scalar(DType::kF32, fill.value_or(0)));
+      return op::where(b_, seen, inner ? inner : Expr::scalar(DType::kF32, 0), Expr::scalar(DType::kF32, own_fill));
     }
-    return x;
+    return other(x);
   }
 
   Builder& b_;
@@ -157,7 +180,9 @@ bool leaves_keys(const MaskSplitter& split, const AttentionCall& call) {
     return less(0, line.slope < 0 ? line.offset + line.slope * last : line.offset).is(1);
   };
   return std::ranges::all_of(split.ends, is_positive) && std::ranges::all_of(split.firsts, [&](const Line& first) {
-           const auto is_after = [&](const Line& end) { return is_positive({end.offset - first.offset, end.slope - first.slope}); };
+           const auto is_after = [&](const Line& end) {
+             return is_positive({end.offset - first.offset, end.slope - first.slope});
+           };
            return is_after({call.key.dim(2), 0}) && std::ranges::all_of(split.ends, is_after);
          });
 }
@@ -174,6 +199,39 @@ void tighten(Builder& b, Expr& bound, const std::vector<Line>& lines, std::strin
   }
 }
 
+/// Whether the bias is one mask with a finite fill, made of bounds and of padding that all heads and queries share.
+bool is_padded_band(const MaskSplitter& split) {
+  if (split.masks != 1 || split.others != 0 || std::isinf(split.fill)) return false;
+  if (split.firsts.empty() && split.ends.empty()) return false;
+  return !split.rest || (split.rest.rank() == 4 && split.rest.dim(1).is(1) && split.rest.dim(3).is(1));
+}
+
+/// Has a query with no key between its bounds, or only padding, weigh all the keys equally, as a finite fill makes it.
+void level_blind_queries(Builder& b, AttentionCall& call) {
+  const Elementwise keys(b, b.from_dims({call.key.dim(2)}, {1, 1}));
+  const Elementwise first =
+      call.first ? Elementwise(b, call.first).clamp(0, keys) : Elementwise(b, b.from_dims({0}, {1, 1}));
+  const Elementwise end = call.end ? Elementwise(b, call.end).clamp(0, keys) : keys;
+  Expr is_kept;
+  if (call.bias) {
+    const Shape shape = {call.bias.dim(0), call.key.dim(2)};
+    is_kept =
+        op::expand(b, op::reshape(b, Elementwise(b, call.bias).apply("equal", 0), {shape[0], call.bias.dim(2)}), shape);
+  }
+  const auto kept_before = [&](const Elementwise& bound) {
+    if (!is_kept) return bound;
+    const Expr ones = op::pad(b, op::cast(b, is_kept, DType::kI64), {0, 1}, {0, 0}, Expr::scalar(DType::kI64, 0));
+    const Expr counts = b.call("cumulate", {ones}, CumulateAttrs{.axis = 1});
+    const Expr indices = op::expand(b, bound, {counts.dim(0), bound->dim(1)});
+    return Elementwise(b, b.call("gather_elements", {counts, indices}, AxisAttrs{.axis = 1}));
+  };
+  const Elementwise before_first = call.first ? kept_before(first) : first;
+  const Elementwise sees = before_first < kept_before(end);
+  call.first = first.when(sees, -1);
+  call.end = end.when(sees, keys);
+  call.attrs.levels = true;
+}
+
 /// Whether it may pay to search the bias: once for all heads, and where there are several blocks of keys to skip.
 bool is_worth_searching(const AttentionCall& call) {
   constexpr int64_t kFewKeys = 128;
@@ -185,17 +243,21 @@ bool is_worth_searching(const AttentionCall& call) {
 }  // namespace
 
 bool bound_keys(Builder& b, AttentionCall& call) {
-  if (!call.bias) return false;
+  if (!call.bias || call.attrs.levels) return false;
   // A finite fill hides a key only beside one that is seen. In a row of nothing else, it leaves them all equal.
   const MaskSplitter bold(b, call, /*takes_finite_fills=*/true);
-  const bool is_safe = !bold.rest && !call.first && !call.end && leaves_keys(bold, call);
-  const MaskSplitter split = is_safe ? bold : MaskSplitter(b, call, /*takes_finite_fills=*/false);
+  const bool is_alone = !call.first && !call.end;
+  const bool is_safe = is_alone && !bold.rest && leaves_keys(bold, call);
+  const bool levels = is_alone && !is_safe && !call.sink && is_padded_band(bold);
+  const MaskSplitter split = is_safe || levels ? bold : MaskSplitter(b, call, /*takes_finite_fills=*/false);
 
   tighten(b, call.first, split.firsts, "max", call.query.dim(2));
   tighten(b, call.end, split.ends, "min", call.query.dim(2));
   const Shape before = call.bias.shape();
   call.bias = split.rest && split.rest.rank() == 0 ? op::reshape(b, split.rest, {1, 1, 1, 1}) : split.rest;
-  if (!is_worth_searching(call)) return !call.bias || call.bias.shape() != before || !split.firsts.empty() || !split.ends.empty();
+  if (levels) level_blind_queries(b, call);
+  if (!is_worth_searching(call))
+    return !call.bias || call.bias.shape() != before || !split.firsts.empty() || !split.ends.empty();
 
   const Expr range = b.call("key_range", {call.bias});
   call.first = op::squeeze(b, op::slice_axis(b, range, 0, 0, 1), 0);

@@ -4,6 +4,7 @@
 //
 // pattern.cc has the spellings, and key_ranges.cc turns masks into `first` and `end`. For a GPU or an accelerator,
 // which take matrix products, and for a call that the kernel does not suit, the pass goes the other way.
+// rotation.cc removes the copies from the rotary embeddings before it.
 #include <unordered_set>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "passes/attention/key_ranges.h"
 #include "passes/attention/matrices.h"
 #include "passes/attention/pattern.h"
+#include "passes/attention/rotation.h"
 #include "passes/passes.h"
 #include "topi/attention/blockwise.h"
 
@@ -62,6 +64,10 @@ Function recognize_attention(const Function& function, const Target& target) {
   const bool is_for_cpu = !target.has_gpu() && target.accelerator.empty();
   bool changes = false;
   const auto rule = [&](const Binding& binding, Rewriter& rewriter) -> std::optional<std::vector<Expr>> {
+    if (const std::optional<Expr> rotated = rotate_without_copies(binding, rewriter)) {
+      changes = true;
+      return {{*rotated}};
+    }
     const bool is_named = binding.is("attention");
     std::optional<AttentionCall> call;
     if (is_named || is_for_cpu) call = is_named ? AttentionCall::of(binding) : match_attention(binding, rewriter);
