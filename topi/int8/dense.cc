@@ -81,7 +81,9 @@ class IntegerDense {
   Tile choose_register_tile() {
     const std::vector<Tile>& possible = product_.arithmetic().tiles;
     const Dim& count = call_.head().result().dim(-1);
-    const Tile usual = choose_tile(possible, product_.widens() ? rows_ : Dim(rows_.value_or(kLikelyRows)), count);
+    // With 16 registers, only the largest tile hides the instruction's latency.
+    const bool has_choice = call_.target().vector_registers() > 16 && !product_.widens();
+    const Tile usual = choose_tile(possible, has_choice ? Dim(rows_.value_or(kLikelyRows)) : rows_, count);
     return product_.staged(tile_knobs(schedule_, possible, usual, rows_, count));
   }
 
