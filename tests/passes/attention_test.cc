@@ -100,6 +100,19 @@ TEST_F(RecognizeAttention, SearchesAnyOtherMaskForKeysToSkip) {
   EXPECT_THAT(text(result), testing::AllOf(HasSubstr("f32[2, 1, t, s]"), HasSubstr("key_range")));
 }
 
+TEST_F(RecognizeAttention, TakesPaddingFromBeforeItWasExpanded) {
+  expect(std::string(kOperands) + ", %mask: f32[2, 1, 1, t]",
+         {kProduct, "%wide = expand(%mask) {shape=[2, 1, s, t]}  %minus = neg(%wide)  %m = add(%s, %minus)", kRest},
+         all_keys_ + R"(%minus = neg(%mask)  %bias = transpose(%minus) {perm=[0, 1, 3, 2]}
+                        %y = attention(%q, %k, %v, %first, %end, %bias)  return %y)");
+}
+
+TEST_F(RecognizeAttention, CropsTheQueriesInsteadOfTheScores) {
+  const std::string crop = "{starts=[0, 0, 0, 0], steps=[1, 1, 1, 1], sizes=[2, 4, min(s, 9), ";
+  expect(kOperands, {kProduct, "%m = slice(%s) " + crop + "t]}", kRest},
+         all_keys_ + "%few = slice(%q) " + crop + "8]}  %y = attention(%few, %k, %v, %first, %end)  return %y");
+}
+
 TEST_F(RecognizeAttention, SwapsTheHalvesOfARotaryEmbeddingInAView) {
   const Function result = run("%x: f32[s, 8], %cos: f32[s, 8], %sin: f32[s, 8]", {R"(
     %low = slice(%x) {starts=[0, 0], steps=[1, 1], sizes=[s, 4]}

@@ -83,7 +83,7 @@ class MaskSplitter {
   }
   Expr other(const Expr& term) {
     ++others;
-    return term;
+    return unexpanded(b_, term);
   }
 
   static Position position(const Binding& call, int operand, const Position& at) {
@@ -127,7 +127,7 @@ class MaskSplitter {
     if (take(band_margins(x, at, agrees))) return {};
     const Binding* call = producer(x);
     if (const std::optional<Expr> left = call != nullptr ? condition_of(*call, at, truth) : std::nullopt) return *left;
-    const Expr is_nonzero = op::cast(b_, x, DType::kBool);
+    const Expr is_nonzero = op::cast(b_, unexpanded(b_, x), DType::kBool);
     return truth ? is_nonzero : b_.call("not", {is_nonzero});
   }
 
@@ -253,11 +253,11 @@ bool bound_keys(Builder& b, AttentionCall& call) {
 
   tighten(b, call.first, split.firsts, "max", call.query.dim(2));
   tighten(b, call.end, split.ends, "min", call.query.dim(2));
-  const Shape before = call.bias.shape();
-  call.bias = split.rest && split.rest.rank() == 0 ? op::reshape(b, split.rest, {1, 1, 1, 1}) : split.rest;
+  const bool changes =
+      !split.firsts.empty() || !split.ends.empty() || !split.rest || split.rest.shape() != call.bias.shape();
+  if (changes) call.bias = split.rest && split.rest.rank() == 0 ? op::reshape(b, split.rest, {1, 1, 1, 1}) : split.rest;
   if (levels) level_blind_queries(b, call);
-  if (!is_worth_searching(call))
-    return !call.bias || call.bias.shape() != before || !split.firsts.empty() || !split.ends.empty();
+  if (!is_worth_searching(call)) return changes;
 
   const Expr range = b.call("key_range", {call.bias});
   call.first = op::squeeze(b, op::slice_axis(b, range, 0, 0, 1), 0);

@@ -43,9 +43,20 @@ bool only_moves(const Binding& call) {
   return is_float_of_16_or_32(call.args[0]) && is_float_of_16_or_32(call.result());
 }
 
+/// Whether `call` takes a corner of each matrix. Broadcasting adds such a slice where a guard has made two sizes equal.
+bool crops(const Binding& call) {
+  if (!call.is("slice") || stack_of(call.args[0]) != stack_of(call.result())) return false;
+  const auto& attrs = call.attrs.as<SliceAttrs>();
+  return attrs.starts == Shape(attrs.starts.size(), 0) && attrs.steps == Shape(attrs.steps.size(), 1);
+}
+
+Expr corner(Builder& b, const Expr& x, const Dim& rows, const Dim& columns) {
+  return op::slice_axis(b, op::slice_axis(b, x, -2, 0, rows), -1, 0, columns);
+}
+
 /// The operands of `call` that may hold the scores.
 std::vector<int> ways_back(const Rewriter& rewriter, const Binding& call) {
-  if (only_moves(call) || call.is("expand")) return {0};
+  if (only_moves(call) || call.is("expand") || crops(call)) return {0};
   if (call.result().dtype() != DType::kF32) return {};
   if (call.is("tanh")) return {0};
   if (const auto scaling = as_scaling(call)) return {scaling->first == call.args[0] ? 0 : 1};
@@ -99,8 +110,8 @@ const Binding* trace_weights(const Rewriter& rewriter, Expr weights, Steps& step
 /// Follows the steps forwards, gathering the scales into one and the masks into one bias.
 class Gatherer {
  public:
-  Gatherer(Rewriter& rewriter, Dim heads, Shape scores, AttentionAttrs& attrs)
-      : b_(rewriter), heads_(std::move(heads)), scores_(std::move(scores)), attrs_(attrs) {}
+  Gatherer(Rewriter& rewriter, Dim heads, Shape scores, bool is_cropped, AttentionAttrs& attrs)
+      : b_(rewriter), heads_(std::move(heads)), scores_(std::move(scores)), is_cropped_(is_cropped), attrs_(attrs) {}
 
   bool take(const Step& step) {
     const Binding& call = *step.call;
@@ -121,7 +132,7 @@ class Gatherer {
     for (int axis = 0; axis < 4; ++axis) {
       if (grouped.dim(axis).is(1)) shape[axis] = 1;
     }
-    return op::expand(b_, grouped, shape);
+    return op::expand(b_, is_cropped_ ? corner(b_, grouped, shape[2], shape[3]) : grouped, shape);
   }
 
   bool scale(double factor) {
@@ -157,6 +168,7 @@ class Gatherer {
   Rewriter& b_;
   Dim heads_;
   Shape scores_;
+  bool is_cropped_;
   AttentionAttrs& attrs_;
   Expr bias_;
   bool replaces_ = false;
@@ -193,14 +205,15 @@ std::optional<AttentionCall> match_attention(const Binding& product, Rewriter& r
 
   const Dim heads = count_heads(rewriter, steps);
   const Dim keys = product.args[1].dim(-2);
+  const bool is_cropped = std::ranges::any_of(steps, [](const Step& step) { return step.call->is("slice"); });
   Span span;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     span = merge(span, step->call->span);
     if (!step->call->is("expand")) continue;
     // Broadcasting against a mask adds these for sizes that may be 1. The second product rules that out for the keys.
-    const bool keeps_keys =
-        step->call->args[0].dim(-1) == step->call->result().dim(-1) || first.result().dim(-1) == keys;
-    if (!keeps_heads(*step->call, heads) || !keeps_keys) return std::nullopt;
+    const auto keeps = [&](int axis) { return step->call->args[0].dim(axis) == step->call->result().dim(axis); };
+    const bool keeps_matrices = is_cropped ? keeps(-2) && keeps(-1) : keeps(-1) || first.result().dim(-1) == keys;
+    if (!keeps_heads(*step->call, heads) || !keeps_matrices) return std::nullopt;
   }
   rewriter.set_span(merge(span, product.span));
 
@@ -208,11 +221,15 @@ std::optional<AttentionCall> match_attention(const Binding& product, Rewriter& r
   const Dim batch = !stack.empty() && stack.back() == heads ? volume(Shape(stack.begin(), stack.end() - 1))
                                                             : floor_div(volume(stack), heads);
   const Dim queries = product.result().dim(-2);
-  const Matrices query = origin_of(rewriter, first.args[0], stack_of(first.result()), heads, true, false);
-  const Matrices key = origin_of(rewriter, first.args[1], stack_of(first.result()), heads, true, true);
+  Matrices query = origin_of(rewriter, first.args[0], stack_of(first.result()), heads, true, false);
+  Matrices key = origin_of(rewriter, first.args[1], stack_of(first.result()), heads, true, true);
   const Matrices value = origin_of(rewriter, product.args[1], stack, heads, false, false);
+  if (is_cropped) {
+    query.value = corner(rewriter, query.value, queries, query.value.dim(-1));
+    key.value = corner(rewriter, key.value, keys, key.value.dim(-1));
+  }
   call.attrs.scale = query.factor * key.factor;
-  Gatherer gatherer(rewriter, heads, {batch, heads, queries, product.args[0].dim(-1)}, call.attrs);
+  Gatherer gatherer(rewriter, heads, {batch, heads, queries, product.args[0].dim(-1)}, is_cropped, call.attrs);
   for (auto step = steps.rbegin(); step->call != softmax; ++step) {
     if (!gatherer.take(*step)) return std::nullopt;
   }

@@ -20,7 +20,8 @@ std::vector<int> long_axes(const Expr& x) {
 
 /// Element `index` of a constant that is not storage-only. A weight may be too large to convert as a whole.
 double element_of(const Expr& constant, int64_t index) {
-  return with_element_type(constant.dtype(), [&]<typename T>(T) { return static_cast<double>(constant.elements<T>()[index]); });
+  return with_element_type(constant.dtype(),
+                           [&]<typename T>(T) { return static_cast<double>(constant.elements<T>()[index]); });
 }
 
 bool is_readable(const Expr& x) { return x.is_constant() && !is_storage_only(x.dtype()) && element_count(x) > 0; }
@@ -63,6 +64,16 @@ std::optional<Dim> integer_within(const Builder& b, const Expr& x, const Positio
   return call->is("add") ? operands[0] + operands[1] : operands[0] - operands[1];
 }
 
+Expr unexpanded_within(Builder& b, const Expr& x, int& budget) {
+  const Binding* call = --budget >= 0 ? b.producer(x) : nullptr;
+  if (call == nullptr || call->args.empty() || !position_in(*call, call->args[0], Position(x.rank(), 0))) return x;
+  std::vector<Expr> args;
+  for (const Expr& arg : call->args) args.push_back(unexpanded_within(b, arg, budget));
+  if (args == call->args && !call->is("expand")) return x;
+  const Expr again = call->op->view_rule ? view_again(b, *call, args[0]) : b.call(call->op->name, args, call->attrs);
+  return again.shape() == x.shape() ? x : again;
+}
+
 }  // namespace
 
 std::optional<Position> position_in(const Binding& call, const Expr& operand, const Position& at) {
@@ -83,7 +94,8 @@ std::optional<Position> position_in(const Binding& call, const Expr& operand, co
       const auto& attrs = call.attrs.as<SliceAttrs>();
       within[axis] = attrs.starts[axis] + at[axis] * attrs.steps[axis];
     } else {
-      within[axis] = operand.dim(axis) == result.dim(axis) ? at[axis] : select(equal(operand.dim(axis), 1), 0, at[axis]);
+      within[axis] =
+          operand.dim(axis) == result.dim(axis) ? at[axis] : select(equal(operand.dim(axis), 1), 0, at[axis]);
     }
   }
   return within;
@@ -110,8 +122,14 @@ Expr view_again(Builder& b, const Binding& view, const Expr& x) {
   return view.is("slice") ? op::slice(b, x, starts, steps, shape) : op::expand(b, x, shape);
 }
 
+Expr unexpanded(Builder& b, const Expr& x) {
+  int budget = 32;
+  return unexpanded_within(b, x, budget);
+}
+
 std::optional<double> uniform_value(const Builder& b, Expr x) {
-  for (const Binding* call = b.producer(x); call != nullptr && call->op->view_rule; call = b.producer(x)) x = call->args[0];
+  for (const Binding* call = b.producer(x); call != nullptr && call->op->view_rule; call = b.producer(x))
+    x = call->args[0];
   if (!is_readable(x) || !is_filled_with(x, element_of(x, 0))) return std::nullopt;
   return element_of(x, 0);
 }
@@ -127,8 +145,12 @@ std::optional<std::vector<Dim>> band_margins(const Expr& constant, const Positio
   if (!is_readable(constant) || axes.size() != 2) return std::nullopt;
   const int64_t rows = constant.dim(axes[0]).value();
   const int64_t columns = constant.dim(axes[1]).value();
-  const auto holds_at = [&](int64_t row, int64_t column) { return holds(element_of(constant, row * columns + column)); };
-  const auto holds_on = [&](int64_t diagonal) { return holds_at(std::max<int64_t>(-diagonal, 0), std::max<int64_t>(diagonal, 0)); };
+  const auto holds_at = [&](int64_t row, int64_t column) {
+    return holds(element_of(constant, row * columns + column));
+  };
+  const auto holds_on = [&](int64_t diagonal) {
+    return holds_at(std::max<int64_t>(-diagonal, 0), std::max<int64_t>(diagonal, 0));
+  };
   int64_t lowest = 1 - rows;
   int64_t highest = columns - 1;
   while (lowest <= highest && !holds_on(lowest)) ++lowest;

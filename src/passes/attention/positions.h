@@ -16,6 +16,9 @@ std::optional<Position> position_in(const Binding& call, const Expr& operand, co
 /// Repeats such a view on `x`, which broadcasts to the view's operand. The result broadcasts to the view's own.
 Expr view_again(Builder& b, const Binding& view, const Expr& x);
 
+/// `x` without the axes along which it was expanded, even where elementwise calls came after.
+Expr unexpanded(Builder& b, const Expr& x);
+
 /// The number in every element, if `x` is a constant or a view of one.
 std::optional<double> uniform_value(const Builder& b, Expr x);
 /// An element of an integer tensor that is made of ranges, sizes and their sums.
