@@ -49,6 +49,15 @@ class Inserter : public hi::IRMutator {
 
  private:
   using IRMutator::visit;
+  hi::Stmt visit(const hi::ProducerConsumer* stage) override {
+    if (stage->is_producer) {
+      FirstRead read(prefetch_.buffer);
+      stage->body.accept(&read);
+      if (read.index.defined()) std::tie(earlier_index_, earlier_type_) = std::pair(read.index, read.type);
+    }
+    return IRMutator::visit(stage);
+  }
+
   hi::Stmt visit(const hi::For* loop) override {
     if (loop->name.ends_with("." + prefetch_.turn_loop)) {
       const Expr turn = Halide::min(hi::Variable::make(Halide::Int(32), loop->name) - loop->min,
@@ -61,6 +70,7 @@ class Inserter : public hi::IRMutator {
     }
     FirstRead read(prefetch_.buffer);
     loop->body.accept(&read);
+    if (!read.index.defined()) std::tie(read.index, read.type) = std::pair(earlier_index_, earlier_type_);
     if (!read.index.defined()) return loop;
     const Expr first = read.index.type().is_vector() ? hi::extract_lane(read.index, 0) : read.index;
     const Expr iteration = hi::Variable::make(Halide::Int(32), loop->name) - loop->min;
@@ -80,6 +90,9 @@ class Inserter : public hi::IRMutator {
 
   const Prefetch& prefetch_;
   Expr turn_ = 0;
+  /// The first read by the last stage that had one.
+  Expr earlier_index_;
+  Halide::Type earlier_type_;
 };
 
 }  // namespace

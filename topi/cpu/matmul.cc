@@ -1,6 +1,7 @@
 // Matrix products: dense layers and 1x1 convolutions with packed weights, and products of two computed tensors.
 #include <algorithm>
 
+#include "ir/elements.h"
 #include "ir/ops/linear.h"
 #include "topi/cpu/generic.h"
 #include "topi/cpu/tile.h"
@@ -36,10 +37,11 @@ void add_single_row(FusedCall& call, const Tensor& weights, Columns columns, con
   };
   const auto lanes = static_cast<int>(columns.tile.lanes);
   Axes axes{{"panel", columns.panels()}, {"vector", columns.tile.vectors}, {"lane", lanes}};
-  const Tensor sum = call.pipeline().reduce(
-      "sum_2", DType::kF32, axes, {{"k", x.dim(-1)}}, 0, [&](const Value& so_far, const Indices& at, const Indices& k) {
-        return so_far + x(in_row(k[0])) * weights({at[0], k[0], at[1] * lanes + at[2]});
-      });
+  const Tensor sum =
+      call.pipeline().reduce("sum_2", DType::kF32, axes, {{"k", weights.dim(1)}}, 0,
+                             [&](const Value& so_far, const Indices& at, const Indices& k) {
+                               return so_far + x(in_row(k[0])) * weights({at[0], k[0], at[1] * lanes + at[2]});
+                             });
   axes.front().extent = is_taken * columns.panels();
   axes.back().extent = columns.stored_lanes();
   call.tiled_output(axes, [&](const Indices& at) {
@@ -62,7 +64,7 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   const Shape row_shape = leading(result, 1);
   const int last_row_axis = static_cast<int>(row_shape.size()) - 1;
   const Dim rows = volume(row_shape);
-  const int64_t depth = call.head().args[0].dim(-1).value();
+  const int64_t depth = element_count(call.head().args[1]) / result.back().value();
   const Tile tile =
       tile_knobs(schedule, call.target(), choose_tile(call.target(), rows, result.back()), rows, result.back());
   const Columns columns{result.back().value(), tile};
@@ -130,7 +132,7 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
 
 bool dense(FusedCall& call) {
   const Expr& weights = call.head().args[1];
-  if (!weights.is_constant() || weights.rank() != 2 || !call.head().args[0].dim(-1).is_static()) return false;
+  if (!weights.is_constant() || weights.rank() != 2) return false;
   build_dense(call, weights.dim(1).value(), 1);
   return true;
 }

@@ -173,7 +173,13 @@ class Dense {
     Stage widened = schedule_.stage("widened");
     widened.compute_tile_at(out, "task", 1).split("k", "word", "member", layout_.members, Tail::kNone);
     widened.reorder({"word", "vector", "member", "lane"}).unroll({"vector", "member"}).vectorize("lane");
-    prefetch(widened, "word", 1, "task");
+    // The next panel arrives while the first two tiles of rows use this one.
+    const auto unrolled = std::ranges::find(schedule_.knobs(), "unroll", &Knob::name);
+    if (unrolled == schedule_.knobs().end()) return;
+    const int64_t in_step = ceil_divide(unrolled->value * tile.width(), layout_.members);
+    const int64_t in_panel = layout_.positions() / layout_.members * tile.width();
+    if (schedule_.step_knob("prefetch", 1, {0, 1}) != 0)
+      sums.stage.prefetch(panels_.buffer(), "steps", in_step, in_panel, "tile", 2);
   }
 
   void add_few_rows(const Dim& panels) {
@@ -183,16 +189,11 @@ class Dense {
     Sums sums = rounded_ ? sum_bytes(outer, tile) : sum_words(outer, tile);
     Stage out = write(sums.values, tile, rows_, rows_, panels);
     sums.stage.compute_tile_at(out, "tile", 2);
-    prefetch(sums.stage, "group", layout_.words_in_group(), "tile");
+    if (const int64_t ahead = schedule_.step_knob("prefetch_bytes", 1536, {0, 768, 3072, 6144}); ahead > 0) {
+      sums.stage.prefetch(panels_.buffer(), "group", layout_.words_in_group() * tile.width(),
+                          ahead / panels_.word_bytes(), "tile", 1);
+    }
     if (columns_.count * layout_.depth >= kWeightsWorthThreads) out.parallel("panel");
-  }
-
-  /// `loop` reads so many words of each of a panel's columns.
-  void prefetch(Stage& stage, const std::string& loop, int64_t words, const std::string& outer_loop) {
-    if (!ahead_) ahead_ = schedule_.step_knob("prefetch_bytes", 1536, {0, 768, 3072, 6144});
-    if (*ahead_ == 0) return;
-    stage.prefetch(panels_.buffer(), loop, words * columns_.tile.width(), *ahead_ / panels_.word_bytes(), outer_loop,
-                   1);
   }
 
   static constexpr int64_t kWeightsWorthThreads = 50'000;
@@ -208,7 +209,6 @@ class Dense {
   const Layout& layout_;
   std::optional<Tensor> padded_;
   std::optional<RoundedInput> rounded_;
-  std::optional<int64_t> ahead_;
 };
 
 /// The tiles that the arithmetic has registers for. Bytes need an integer sum beside each float one.
