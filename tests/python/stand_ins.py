@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+import scipy.io.wavfile
 from onnx import helper, numpy_helper
 from PIL import Image
 
+from hub_stand_ins import write_chat_model, write_spoken_sentence, write_whisper
 from small_models import parse
 
 Maker = Callable[[Path], None]
@@ -165,3 +167,36 @@ def _photos(path: Path) -> None:
     path.mkdir()
     for index in range(8):
         picture(index).save(path / f"{index}.jpg")
+
+
+@stand_in("smollm2")
+def _chat_model(path: Path) -> None:
+    write_chat_model(path, [b"The capital", b" of France", b" is Paris."])
+
+
+@stand_in("Xenova/whisper-tiny")
+def _whisper(path: Path) -> None:
+    write_whisper(path, [b" The potter", b" opened the door."])
+
+
+@stand_in("speech.wav")
+def _noise(path: Path) -> None:
+    scipy.io.wavfile.write(path, 22_050, np.random.default_rng(0).integers(-999, 999, 22_050, np.int16))
+
+
+@stand_in("vad.onnx")
+def _voice_detector(path: Path) -> None:
+    graph = """(float[1, 512] samples, float[1, 8] h) => (float[1, 8] speech, float[1, 8] hn) {
+        mixed = Gemm(samples, w, h)
+        hn = Tanh(mixed)
+        speech = Sigmoid(hn)
+    }"""
+    onnx.save(named(parse(graph, w=weight(512, 8))), path)
+
+
+#: In place of those stand-ins where a page runs on the hub's models, which it gets for itself.
+REAL_FILES: dict[str, Maker | None] = {
+    "smollm2": None,
+    "Xenova/whisper-tiny": None,
+    "speech.wav": write_spoken_sentence,
+}

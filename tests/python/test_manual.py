@@ -13,10 +13,12 @@ import pytest
 
 from command import KILN, ROOT, run
 from manual import RUN_LANGUAGES, Reader, anchors, links, matches, read_blocks
-from stand_ins import STAND_INS
+from stand_ins import REAL_FILES, STAND_INS
 from test_repository import LAYERS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+#: Set by scripts/check_hub_models. Its blocks then run too, and the hub's models have no stand-ins.
+OPTIMUM_CLI = os.environ.get("KILN_OPTIMUM_CLI")
 
 
 def is_run_by_ci(name: str) -> bool:
@@ -32,8 +34,8 @@ def make_folder(folder: Path, text: str) -> None:
         (folder / name).symlink_to(ROOT / name)
     for name in ("docs", "examples"):  # Pages write here.
         shutil.copytree(ROOT / name, folder / name)
-    for name, make in STAND_INS.items():
-        if re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text):
+    for name, make in (STAND_INS | REAL_FILES if OPTIMUM_CLI else STAND_INS).items():
+        if make and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             make(folder / name)
 
@@ -41,6 +43,8 @@ def make_folder(folder: Path, text: str) -> None:
 def environment(tools: Path, python: str) -> dict[str, str]:
     tools.mkdir()
     (tools / "kiln").symlink_to(KILN)
+    if OPTIMUM_CLI:
+        (tools / "optimum-cli").symlink_to(OPTIMUM_CLI)
     (tools / "python").write_text(f'#!/bin/sh\nexec {shlex.quote(python)} "$@"\n')
     (tools / "python").chmod(0o755)
     return os.environ | {"PATH": f"{tools}:{os.environ['PATH']}"}
@@ -66,7 +70,8 @@ def test_page(page: Path, tmp_path: Path, request: pytest.FixtureRequest) -> Non
         is_command = re.match(r"(\$ )?(build/)?kiln [a-z]+ ", block.text) is not None
         assert block.language in RUN_LANGUAGES or not is_command, f"line {block.line}: mark it as sh or console"
 
-    blocks = [block for block in blocks if not (block.mark("tested by") or block.mark("not run"))]
+    testers = (None, "scripts/check_hub_models") if OPTIMUM_CLI else (None,)
+    blocks = [block for block in blocks if block.mark("tested by") in testers and not block.mark("not run")]
     commands = "".join(block.text for block in blocks if block.language in RUN_LANGUAGES or block.mark("file"))
     if "ssh://" in commands:
         request.getfixturevalue("ssh_host")  # Every host name now leads to the tests' own server.
