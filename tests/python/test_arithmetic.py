@@ -77,8 +77,8 @@ def test_a_signals_output_depends_only_on_its_window(taps: int, dilation: int, s
     path = saved(text_model(graph, w=w), str(tmp_path / "m.onnx"))
     assert "algorithm winograd_1d" in run("schedule", path, "--all").stdout
     compiled = tensorkiln.compile(path)
-    for image in hostile_images(48, 30):
-        x = image.reshape(48, 900)[:, : 900 if size == "900" else 701]
+    for index, image in enumerate(2 * list(hostile_images(48, 30))):
+        x = image.reshape(48, 900)[:, : 900 if size == "900" else [701, 1, 55, 57, 285][index % 5]]
         got = compiled.run({"x": x.T[None]})["y"][0]
         padded = np.pad(x.astype(f64), [(0, 0), (before, before)])
         windows = sliding_window_view(padded, (taps - 1) * dilation + 1, 1)[..., ::dilation]

@@ -35,8 +35,8 @@ TEST_P(Variants, WinogradConvolutions) {
 }
 
 TEST_P(Variants, ConvolutionsOfSignals) {
-  check({conv_1d("winograd_1d", {-2, 1, -1013, 37}, 45, {.taps = 7, .before = 9, .after = 4, .dilation = 3}),
-         conv_1d("winograd_1d", {1, 1, -103, 64}, 350, {.taps = 5, .before = 0, .after = 2})});
+  check({conv_1d("winograd_1d", {-2, 1, -1013, 53}, 45, {.taps = 7, .before = 9, .after = 4, .dilation = 3}),
+         conv_1d("winograd_1d", {1, 1, -141, 64}, 350, {.taps = 5, .before = 0, .after = 2})});
 }
 
 TEST_P(Variants, FewFilters) {

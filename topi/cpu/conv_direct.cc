@@ -242,7 +242,9 @@ class DirectConv {
                                  2 * product_.input_lanes());
     std::string tile_loop = plan_.panels_outside ? "tile" : "panel";
     if (plan_.shares_panels) {
-      parallelize(padded, {padded_axes[0], padded_axes[1]}, floor_div(cycles, 32));
+      // A signal has only one row to share out.
+      const bool is_one_row = padded_axes[1].extent.is(1) && !plan_.planar;
+      parallelize(padded, Axes(padded_axes.begin(), padded_axes.begin() + (is_one_row ? 3 : 2)), floor_div(cycles, 32));
       if (plan_.panels_outside) {
         out.fuse("strip", "panel", "task").parallel("task");
       } else {

@@ -16,7 +16,7 @@ bool suits(const Conv2d& conv, FusedCall& call) {
     return false;
   // For each pixel, `direct` takes about a cycle for each weight of a filter, and Winograd's method may take half that.
   const int64_t depth = conv.channels * conv.y.taps * conv.x.taps;
-  return call.is_named_by_trace() || conv.filters * (2 * depth / lanes + kCyclesToAddLanes) < depth / 2;
+  return call.is_named_by_trace() || conv.filters * (3 * depth / (2 * lanes) + kCyclesToAddLanes) < depth / 2;
 }
 
 /// The weights as [ky, kx, filter, channel].

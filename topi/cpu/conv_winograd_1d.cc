@@ -12,89 +12,16 @@
 #include <algorithm>
 #include <numeric>
 
+#include "topi/cpu/generic.h"
+#include "topi/cpu/winograd_1d_plan.h"
 #include "topi/cpu/winograd_guard.h"
 #include "topi/cpu/winograd_transform.h"
 
 namespace kiln::topi {
 namespace {
 
-constexpr int kPoints = 6;
-/// The height of a register tile for a short signal, which may leave much of its last one empty.
-constexpr int64_t kFewRows = 6;
-
-/// A window's pieces. The first `full` have `taps` taps, and the rest one fewer, so no product at the last point.
-struct Pieces {
-  Pieces(int64_t window, int64_t size)
-      : taps(kPoints + 1 - size), count(ceil_divide(window, taps)), full(window - count * (taps - 1)) {}
-
-  /// For a tile, a channel and a filter.
-  [[nodiscard]] int64_t products() const { return count * (kPoints - 1) + full; }
-  [[nodiscard]] Value first_tap(const Value& piece) const {
-    return piece * static_cast<int>(taps - 1) + Halide::min(piece, static_cast<int>(full));
-  }
-
-  int64_t taps, count, full;
-};
-
-struct SignalPlan {
-  /// Outputs in a tile.
-  int64_t size = 1;
-  Tile tile;
-  /// Register tiles in a block.
-  int64_t groups = 1;
-  /// For a short signal: all of it is transformed first, and each task transforms and applies one panel of filters.
-  /// Otherwise all the filters are transformed first, and each task takes one block of the signal.
-  bool shares_panels = false;
-};
-
-/// In operations on vectors, as an estimate.
-double work_of(const Conv2d& conv, int64_t size, int64_t length, int64_t lanes) {
-  const Pieces pieces(conv.x.taps, size);
-  const int64_t channels = ceil_divide(conv.channels, lanes), filters = ceil_divide(conv.filters, lanes);
-  const int64_t transforms = 30 * (pieces.count * channels + filters);
-  const int64_t guard = 2 * (size + conv.x.taps) * channels + 100;
-  const int64_t tiles = ceil_divide(length, kFewRows * size * conv.x.dilation) * kFewRows * conv.x.dilation;
-  const auto weights = static_cast<double>(conv.channels * filters);
-  return static_cast<double>(tiles) *
-             (static_cast<double>(pieces.products()) * weights + static_cast<double>(transforms + guard)) +
-         40 * static_cast<double>(pieces.count) * weights;
-}
-
-std::optional<SignalPlan> plan_signal(const Conv2d& conv, FusedCall& call) {
-  // As an image would have pixels.
-  const int64_t length = conv.x.output.value_or(conv.likely(conv.x.output) * conv.likely(conv.x.output));
-  const int64_t lanes = call.target().float_lanes();
-  Ints sizes{3, 4, 5};
-  std::erase_if(sizes, [&](int64_t size) { return Pieces(conv.x.taps, size).full < 1; });
-  const auto work = [&](int64_t size) { return work_of(conv, size, length, lanes); };
-  const int64_t best = std::ranges::min(sizes, {}, work);
-  // The rounding error is larger, which a few microseconds are not worth.
-  constexpr double kLeastSaving = 50'000;
-  const double direct =
-      static_cast<double>(length) * static_cast<double>(conv.x.taps * conv.channels * ceil_divide(conv.filters, lanes));
-  if (!call.is_named_by_trace() && work(best) > 0.9 * direct - kLeastSaving) return std::nullopt;
-
-  Schedule& schedule = call.schedule();
-  SignalPlan plan{.size = schedule.knob("size", best, sizes)};
-  const int64_t count = ceil_divide(length, plan.size * conv.x.dilation);
-  constexpr int64_t kMostTilesIfShort = 256, kTilesForEachPanel = 96, kTilesInBlock = 24;
-  const bool is_short = count <= kMostTilesIfShort;
-  const bool shares_panels = conv.batch.value_or(1) * conv.x.dilation * ceil_divide(count, kTilesForEachPanel) <= 3;
-  plan.shares_panels = schedule.knob("shares_panels", shares_panels ? 1 : 0, {0, 1}) != 0;
-  const Dim rows = conv.x.output.is_static() ? Dim(count) : conv.x.output;
-  std::vector<Tile> tiles = possible_tiles(call.target());
-  if (is_short && !rows.is_static()) std::erase_if(tiles, [](const Tile& tile) { return tile.rows > kFewRows; });
-  plan.tile = tile_knobs(schedule, tiles, choose_tile(tiles, rows, conv.filters), rows, conv.filters);
-  const int64_t needed = ceil_divide(count, plan.tile.rows) * std::min(conv.x.dilation, kTilesInBlock);
-  const int64_t most = ceil_divide(plan.shares_panels ? kTilesForEachPanel : kTilesInBlock, plan.tile.rows);
-  int64_t groups = ceil_divide(needed, ceil_divide(needed, most));
-  const auto phases = [&](int64_t choice) { return std::gcd(conv.x.dilation, choice * plan.tile.rows); };
-  for (int64_t more = groups + 1; more <= std::min(needed, 2 * most + 1); ++more) {
-    if (phases(more) > phases(groups)) groups = more;
-  }
-  plan.groups = schedule.knob("groups", groups, piece_sizes(needed, groups));
-  return plan;
-}
+/// Up to this many outputs, a direct sum takes less time than the weights' transform and one register tile.
+constexpr int64_t kMostIfShort = 56;
 
 class SignalConv {
  public:
@@ -109,10 +36,12 @@ class SignalConv {
         dilation_(static_cast<int>(conv.x.dilation)),
         block_size_(static_cast<int>(plan.groups * plan.tile.rows)),
         phases_(std::gcd(dilation_, block_size_)),
+        is_long_(conv.x.output.is_static() ? 1 : select(less_equal(conv.x.output, kMostIfShort), 0, 1)),
         stretches_(ceil_div(conv.x.output, plan.size * (block_size_ / phases_) * dilation_)),
-        blocks_{"block", conv.batch * stretches_ * (dilation_ / phases_)},
+        blocks_{"block", is_long_ * conv.batch * stretches_ * (dilation_ / phases_)},
         filters_{conv.filters, plan.tile},
-        panels_{"panel", filters_.panels()},
+        // With no panel, no filter is transformed beforehand either.
+        panels_{"panel", (plan.shares_panels ? 1 : is_long_) * filters_.panels()},
         piece_{"piece", pieces_.count},
         padded_(define_padded()),
         guard_(call, conv, describe_tiles()) {}
@@ -121,6 +50,7 @@ class SignalConv {
     const Tensor inputs = define_inputs();
     define_output(define_products(inputs, define_filters()));
     schedule();
+    if (!is_long_.is(1)) build_short_path();
   }
 
  private:
@@ -165,10 +95,11 @@ class SignalConv {
 
   /// B^T d, as [block, point, tile, piece, channel].
   Tensor define_inputs() {
-    const Axes axes{blocks_, {"point", kPoints}, {"tile", block_size_}, piece_, {"channel", conv_.channels}};
+    const Axes axes{blocks_, {"point", kSignalPoints}, {"tile", block_size_}, piece_, {"channel", conv_.channels}};
     return pipeline_.map("inputs", DType::kF32, axes, [&](const Indices& at) {
-      std::vector<Value> elements(kPoints);
-      for (int i = 0; i < kPoints; ++i) elements[i] = padded_at(at[0], at[2], pieces_.first_tap(at[3]) + i, at[4]);
+      std::vector<Value> elements(kSignalPoints);
+      for (int i = 0; i < kSignalPoints; ++i)
+        elements[i] = padded_at(at[0], at[2], pieces_.first_tap(at[3]) + i, at[4]);
       return Halide::mux(at[1], transform_.transform_input(elements));
     });
   }
@@ -176,7 +107,7 @@ class SignalConv {
   /// G w, as [panel, point, piece, channel, vector, lane].
   Tensor define_filters() {
     const Axes axes{panels_,
-                    {"point", kPoints},
+                    {"point", kSignalPoints},
                     piece_,
                     {"channel", conv_.channels},
                     {"vector", plan_.tile.vectors},
@@ -195,14 +126,14 @@ class SignalConv {
   /// The matrix product for each point, as [block, panel, point, group, row, vector, lane].
   Tensor define_products(const Tensor& inputs, const Tensor& filters) {
     const auto rows = static_cast<int>(plan_.tile.rows);
-    const Axes axes = with_tile_axes({blocks_, panels_, {"point", kPoints}, {"group", plan_.groups}}, plan_.tile);
+    const Axes axes = with_tile_axes({blocks_, panels_, {"point", kSignalPoints}, {"group", plan_.groups}}, plan_.tile);
     const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
       return so_far + inputs({at[0], at[2], at[3] * rows + at[4], step[0], step[1]}) *
                           filters({at[1], at[2], step[0], step[1], at[5], at[6]});
     };
     const auto is_needed = [&](const Indices& at, const Indices& step) {
       return origin_of(at[0], at[3] * rows)[2] < pipeline_.index(conv_.x.output) &&
-             (at[2] < kPoints - 1 || step[0] < static_cast<int>(pieces_.full));
+             (at[2] < kSignalPoints - 1 || step[0] < static_cast<int>(pieces_.full));
     };
     const Tensor sum =
         pipeline_.reduce("sum", DType::kF32, axes, {piece_, {"k", conv_.channels}}, 0, step_of, is_needed);
@@ -219,8 +150,8 @@ class SignalConv {
                       {"x", plan_.size},
                       {"lane", filters_.stored_lanes()}};
     call_.tiled_output(domain, [&](const Indices& at) {
-      std::vector<Value> points(kPoints);
-      for (int i = 0; i < kPoints; ++i) points[i] = products({at[0], at[1], i, at[2], at[3], at[4], at[6]});
+      std::vector<Value> points(kSignalPoints);
+      for (int i = 0; i < kSignalPoints; ++i) points[i] = products({at[0], at[1], i, at[2], at[3], at[4], at[6]});
       const Indices origin = origin_of(at[0], at[2] * static_cast<int>(plan_.tile.rows) + at[3]);
       const Value x = origin[2] + at[5] * dilation_;
       return Write{.at = {origin[0], 0, x, filters_.column(at[1], at[4], at[6])},
@@ -266,6 +197,38 @@ class SignalConv {
     guard_.schedule(plan_.shares_panels ? "" : "block");
   }
 
+  /// For a signal that turns out to be short, as a streaming model's is.
+  void build_short_path() {
+    constexpr int kRows = 4;
+    const Tile tile{std::min<int64_t>(kRows, plan_.tile.rows), plan_.tile.vectors, plan_.tile.lanes};
+    const Tensor input = call_.operand(0);
+    const Axes outer{{"signal", (1 - is_long_) * conv_.batch},
+                     {"panel", filters_.panels()},
+                     {"tile", ceil_div(conv_.x.output, tile.rows)}};
+    const auto output_of = [&](const Indices& at) { return at[2] * static_cast<int>(tile.rows) + at[3]; };
+    const auto step_of = [&](const Value& so_far, const Indices& at, const Indices& step) {
+      const Value x = conv_.x.source(pipeline_, output_of(at), step[0]);
+      return so_far + masked(input({at[0], 0, conv_.x.clamped(pipeline_, x), step[1]}), conv_.x.inside(pipeline_, x)) *
+                          guard_.weights()({at[1], at[4], 0, step[0], step[1], at[5]});
+    };
+    Axes axes = with_tile_axes(outer, tile);
+    const Tensor sum =
+        pipeline_.reduce("sum_2", DType::kF32, axes, {{"kx", conv_.x.taps}, {"k", conv_.channels}}, 0, step_of);
+    axes.back().extent = filters_.stored_lanes();
+    call_.tiled_output(axes, [&](const Indices& at) {
+      return Write{.at = {at[0], 0, output_of(at), filters_.column(at[1], at[4], at[5])},
+                   .value = sum(at),
+                   .condition = output_of(at) < pipeline_.index(conv_.x.output)};
+    });
+
+    Stage out = call_.schedule().stage("out_2"), sums = call_.schedule().stage("sum_2");
+    out.vectorize("lane");
+    const int64_t cycles = conv_.x.taps * conv_.channels * filters_.panels() * tile.vectors * tile.rows;
+    parallelize(out, {outer[0], outer[1]}, cycles);
+    sums.compute_tile_at(out, "tile", 3).reorder({"kx", "k", "row", "vector", "lane"});
+    sums.unroll({"row", "vector"}).vectorize("lane").initial().unroll({"row", "vector"}).vectorize("lane");
+  }
+
   FusedCall& call_;
   Pipeline& pipeline_;
   const Conv2d& conv_;
@@ -275,6 +238,8 @@ class SignalConv {
   int size_, dilation_, block_size_;
   /// A block's tiles take turns among this many neighbouring phases. The more, the less it skips about in memory.
   int phases_;
+  /// 1, or 0 where the second path is taken.
+  Dim is_long_;
   /// The blocks along one phase.
   Dim stretches_;
   Axis blocks_;
