@@ -135,39 +135,45 @@ class GroupedLayers(MicrosoftGraph):
 def test_grouped_attention_with_rotary_positions() -> None:
     g = GroupedLayers()
     g.layer(*g.angles(12, 16), packed=True, do_rotary=1)
-    g.layer(*g.angles(12, 8), do_rotary=1, rotary_interleaved=1, scale=0.1, local_window_size=2)
+    g.layer(*g.angles(12, 8), do_rotary=1, rotary_interleaved=1)
     g.layer(*g.angles(12, 16), "positions", do_rotary=1)
     g.check(*g.steps(), **CLOSE)
 
 
-def test_grouped_attention_with_other_scores() -> None:
-    g = GroupedLayers()
-    g.layer("", "", "", "bias", g.normal(4), softcap=1.5)
-    g.layer(smooth_softmax=1, causal=0)
-    g.layer(outputs=4, qk_output=2)
-    g.check(*g.steps(), **CLOSE)
+@pytest.mark.parametrize("sizes", [(4, 3, 7, [7]), (12, 5, 5, [2, 5])], ids=["growing", "padded in a buffer"])
+def test_grouped_attention_with_other_scores(sizes: tuple[int, int, int, list[int]]) -> None:
+    g = GroupedLayers(fixed=GroupedLayers().step(*sizes))
+    g.layer("", "", "", "bias", g.normal(4), softcap=1.5, scale=0.1, local_window_size=2, outputs=4, qk_output=2)
+    g.check(**CLOSE)
 
 
-def test_grouped_attention_in_a_float16_buffer_of_fixed_size() -> None:
+@pytest.mark.parametrize("attributes", [{"local_window_size": 2}, {"smooth_softmax": 1, "causal": 0}])
+def test_grouped_attention_over_a_padded_prompt(attributes: dict[str, Any]) -> None:
+    g = GroupedLayers(fixed=GroupedLayers().step(0, 5, 5, [5, 2]))
+    g.layer(**attributes)
+    g.check(**CLOSE)
+
+
+def test_grouped_attention_with_a_float16_cache_of_fixed_size() -> None:
     g = GroupedLayers(np.float16, fixed=GroupedLayers(np.float16).step(8, 1, 3, [3, 1]))
-    g.layer(*g.angles(8, 16), do_rotary=1)
-    g.check(g.step(8, 1, 8, [2, 8]), peer=True, rtol=4e-3, atol=4e-3)
+    g.layer(*g.angles(9, 16), do_rotary=1)
+    g.check(g.step(8, 1, 8, [2, 8]), g.step(8, 1, 9, [9, 9]), peer=True, rtol=4e-3, atol=4e-3)
 
 
 def test_grouped_attention_normalises_its_heads() -> None:
     """ONNX Runtime does so only on a GPU, so it is given the nodes that it would have fused."""
-    feeds = GroupedLayers().step(3, 2, 5, [5])
-    fused, spelt_out = GroupedLayers(fixed=feeds), GroupedLayers(fixed=feeds)
+    fused, spelt_out = GroupedLayers(), GroupedLayers()
     tables, weights = fused.angles(8, 16), {"q": fused.normal(32), "k": fused.normal(32)}
     fused.layer(*tables, *[""] * 5, *weights.values(), do_rotary=1, qk_norm_epsilon=0.1, k_norm_epsilon=0.5)
     spelt_out.layer(*tables, do_rotary=1)
-    normalised = dict(spelt_out.feeds)
+    feeds = fused.step(3, 2, 5, [5])
+    normalised = dict(feeds)
     for name, epsilon in (("q", 0.1), ("k", 0.5)):
         heads = feeds[name].reshape(1, 2, -1, 32)
         heads = heads / np.sqrt(np.mean(heads * heads, -1, keepdims=True) + epsilon) * weights[name]
         normalised[name] = heads.reshape(1, 2, -1)
     expected = onnxruntime.InferenceSession(spelt_out.model().SerializeToString()).run(None, normalised)
-    for (name, got), want in zip(fused.run().items(), expected, strict=True):
+    for (name, got), want in zip(fused.compile().run(feeds).items(), expected, strict=True):
         assert_same(got, want, name, rtol=1e-4, atol=1e-5)
 
 

@@ -56,7 +56,7 @@ Expr extend_cache(const Node& node, int index, const Expr& fresh, std::string_vi
 Expr cache_like(Builder& b, const Expr& cache, const Expr& fresh) {
   Shape shape = fresh.shape();
   shape[fresh.rank() - 2] = cache.dim(-2);
-  return op::cast(b, op::reshape(b, cache, shape), fresh.dtype());
+  return op::reshape(b, cache, shape);
 }
 
 namespace {

@@ -18,7 +18,7 @@ Expr read_attention_bias(const Node& node, int index, const Attention& attention
 /// The input `index`, a cache, and then `fresh`, along the last axis but one. It has the type that the cache is stored
 /// in, so that it can grow in place. Without that input it is `fresh` itself.
 Expr extend_cache(const Node& node, int index, const Expr& fresh, std::string_view meaning);
-/// Such a cache as attention reads it: with the type of `fresh`, and its Dims on the other axes.
+/// Such a cache as attention reads it: with the Dims of `fresh` on the other axes.
 Expr cache_like(Builder& b, const Expr& cache, const Expr& fresh);
 
 }  // namespace kiln::onnx_frontend

@@ -224,9 +224,13 @@ class Layer {
     const Elementwise end = places() + 1;
     attention.end_key = ends_ ? end.apply("min", ends_) : end;
     if (window < 0) return;
-    attention.first_key = end - integer(std::min(window, Dim::kMaxExtent));
-    // The window of a token of padding may have left its sequence.
-    attention.zeroes_empty_rows = !is_usual_ || window == 0;
+    // For a token of padding, the window stops with its sequence, but slides on in ONNX Runtime's kernel for the plain
+    // float32 case. Nothing should read those rows, but a comparison of whole outputs does.
+    const bool slides_on = ends_ && attention.softcap == 0 && !attention.sink && !node_.wants_output(3) &&
+                           stored_input(node_, kQuery).dtype() == DType::kF32;
+    attention.first_key =
+        op::sub(b_, slides_on ? Expr(end) : attention.end_key, integer(std::min(window, Dim::kMaxExtent)));
+    attention.zeroes_empty_rows = slides_on || window == 0;
   }
 
   Node& node_;
