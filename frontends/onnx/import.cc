@@ -141,9 +141,14 @@ struct Part {
                                                  TensorTypes* types = nullptr) {
     const auto import_case = [&](Decisions& decisions) {
       decisions.is_general = is_general;
-      Module module = import(inputs, decisions, types);
-      has_assumed |= decisions.has_assumed;
-      return module;
+      try {
+        Module module = import(inputs, decisions, types);
+        has_assumed |= decisions.has_assumed;
+        return module;
+      } catch (const Error&) {
+        has_assumed |= decisions.has_assumed;  // The graph may be valid only where the assumption is not.
+        throw;
+      }
     };
     return import_each_case(import_case, limit);
   }

@@ -111,6 +111,13 @@ def test_a_value_between_two_steps_may_round_either_way() -> None:
     assert report(*command, FAULTS, status=1, FAULTY_OPERATOR="Sin")["fault"]["op"] == "Sin"
 
 
+def test_a_made_up_cache_is_empty() -> None:
+    graph = """(float[1, n] x, float[1, total] mask, float[1, length] past) => (float[1, total] present) {
+        joined = Concat<axis = 1>(past, x)  present = Mul(joined, mask) }"""
+    found = report("check", saved(parse(graph)))
+    assert [value["type"] for value in found["runs"][0]["inputs"]] == ["float32[1, 224]"] * 2 + ["float32[1, 0]"]
+
+
 def test_a_nan_is_traced_to_the_infinity_before_it_and_not_to_a_mask() -> None:
     graph = """(float[4] x) => (float[4] y) {
         masked = Add(x, mask)  weights = Softmax(masked)  big = Reciprocal(weights)  bad = Sub(big, big)  y = Abs(bad)

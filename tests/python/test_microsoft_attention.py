@@ -193,6 +193,23 @@ def test_grouped_attention_gives_the_numbers_of_a_bad_step() -> None:
             model.run(step)
 
 
+def test_a_stream_keeps_the_cache_through_both_versions() -> None:
+    g = GroupedLayers()
+    g.layer(*g.angles(12, 16), packed=True, do_rotary=1)
+    output, *present = g.graph.node[0].output
+    states = dict(zip(("past_key", "past_value"), present, strict=True))
+    stream = tensorkiln.compile(g.model(), states=states).stream()
+    peer = onnxruntime.InferenceSession(g.model().SerializeToString())
+    cache = {name: g.feeds[name] for name in states}
+    for step in (g.step(0, 3, 3, [3, 3]), g.step(3, 1, 4, [4, 4]), g.step(4, 1, 5, [5, 2]), g.step(5, 1, 6, [6, 6])):
+        expected, *grown = peer.run(None, step | cache)
+        cache = dict(zip(states, grown, strict=True))
+        got = stream.step({name: value for name, value in step.items() if name not in states})
+        assert_same(got[output], expected, "output", rtol=1e-4, atol=1e-5)
+    for name, value in cache.items():
+        assert_same(stream.get(name), value, name, rtol=1e-4, atol=1e-5)
+
+
 def test_rotary_embeddings() -> None:
     g = MicrosoftGraph(opset=23)
     flat = g.floats("flat", (2, 3, 16), ["batch", "count", 16])

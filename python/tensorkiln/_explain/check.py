@@ -83,7 +83,7 @@ class Check:
 
     def _first_that_runs(self, shapes: values.Shapes, signed: bool) -> tuple[Values, Values]:
         faults = []
-        for feeds in values.made_up(self.library.inputs, self.given, shapes, signed):
+        for feeds in values.made_up(self.library.inputs, self.given, shapes, signed, self.library.states):
             try:
                 return feeds, self.library.run(feeds)
             except Error as fault:

@@ -1,8 +1,9 @@
 """Inputs and expected outputs: read from files, made up, or saved in the layout of ONNX's tests."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -120,8 +121,18 @@ def _shape(port: Port, fixed: Sequence[int], named: Mapping[str, int], guess: in
     return sizes
 
 
-def made_up(ports: Sequence[Port], given: Values, shapes: Shapes, signed: bool) -> Iterator[dict[str, Any]]:
-    """Completes `given`, once for each guess at the open sizes.
+def _cache_lengths(ports: Sequence[Port], states: Collection[str]) -> set[str]:
+    """The names of the open sizes that only states have, past their first axis."""
+    of_states = {size for port in ports if port.name in states for size in port.shape[1:]}
+    of_others = {size for port in ports if port.name not in states for size in port.shape}
+    return {size for size in of_states - of_others if isinstance(size, str) and size}
+
+
+def made_up(
+    ports: Sequence[Port], given: Values, shapes: Shapes, signed: bool, states: Collection[str] = ()
+) -> Iterator[dict[str, Any]]:
+    """Completes `given`, once for each guess at the open sizes. The caches among `states` are first tried empty, since
+    a mask then fits whatever the number of tokens.
 
     Floats are seeded, and lie between 0 and 1 unless `signed`. Integers are 1: a valid token, mask, count and divisor.
     """
@@ -133,8 +144,9 @@ def made_up(ports: Sequence[Port], given: Values, shapes: Shapes, signed: bool) 
     if sequences := [port.name for port in missing if port.is_sequence]:
         raise Error(f"a sequence cannot be made up: {listed(sequences)}\n  help: give its items with --input NAME=FILE")
     tried = []
-    for guess in GUESSED_SIZES:
-        chosen = [_shape(port, shapes.get(port.name, ()), named, guess) for port in missing]
+    empty = dict.fromkeys(_cache_lengths(ports, states), 0)
+    for sizes, guess in itertools.product((empty | named, named), GUESSED_SIZES):
+        chosen = [_shape(port, shapes.get(port.name, ()), sizes, guess) for port in missing]
         is_huge = any(np.prod(shape, dtype=float) > MOST_GUESSED_ELEMENTS for shape in chosen)
         if chosen in tried or (is_huge and guess != GUESSED_SIZES[-1]):
             continue
