@@ -284,7 +284,8 @@ def test_weights_take_one_byte_each(target: str, tmp_path: Path) -> None:
     g("MatMulInteger", x, extremes(random, np.uint8, 1024, 4096), np.array(3, np.uint8), np.array(100, np.uint8))
     onnx.save(g.model(), tmp_path / "model.onnx")
     subprocess.run([KILN, "compile", "model.onnx", "--target", target, "-o", "model.so"], cwd=tmp_path, check=True)
-    assert (tmp_path / "model.so").stat().st_size < 1.1 * 1024 * 4096
+    code_and_alignment = 2**20
+    assert (tmp_path / "model.so").stat().st_size < 1024 * 4096 + code_and_alignment
 
 
 def test_other_operators_of_onnx_runtime() -> None:
