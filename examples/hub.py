@@ -21,9 +21,10 @@ class Repository:
         folder = Path(self.name)
         if not folder.is_dir():
             from huggingface_hub import snapshot_download
-            from huggingface_hub.utils import disable_progress_bars
+            from huggingface_hub.utils import disable_progress_bars, logging
 
             disable_progress_bars()
+            logging.set_verbosity_error()  # It would warn of each file that a repo lacks.
             try:
                 folder = Path(snapshot_download(self.name, allow_patterns=[f"{file}*"]))
             except (OSError, ValueError) as error:

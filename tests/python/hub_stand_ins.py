@@ -97,12 +97,12 @@ def write_whisper(folder: Path, words: list[bytes]) -> None:
 
 
 def write_spoken_sentence(path: Path) -> None:
-    """Sound for the real Whisper: "The potter opened the door on Thursday morning", in a voice from the hub."""
+    """Sound for the real Whisper: "It was raining on Thursday morning", in a voice from the hub."""
     from huggingface_hub import hf_hub_download
 
     repository, voice = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     config = json.loads(Path(hf_hub_download(repository, f"{voice}.json")).read_bytes())
-    phonemes = "^_" + "_".join("ðə pˈɑːɾɚɹ ˈoʊpənd ðə dˈoːɹ ˌɔn θˈɜːzdeɪ mˈɔːɹnɪŋ.") + "_$"
+    phonemes = "^_" + "_".join("ɪt wʌz ɹˈeɪnɪŋ ˌɔn θˈɜːzdeɪ mˈɔːɹnɪŋ.") + "_$"
     ids = np.array([[number for symbol in phonemes for number in config["phoneme_id_map"][symbol]]])
     feeds = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
     (sound,) = onnxruntime.InferenceSession(hf_hub_download(repository, voice)).run(None, feeds)

@@ -176,7 +176,7 @@ def _chat_model(path: Path) -> None:
 
 @stand_in("Xenova/whisper-tiny")
 def _whisper(path: Path) -> None:
-    write_whisper(path, [b" The potter", b" opened the door."])
+    write_whisper(path, [b" It was raining", b" on Thursday morning."])
 
 
 @stand_in("speech.wav")
