@@ -60,7 +60,7 @@ class OperatorCheck {
     if (std::ranges::any_of(unsupported_, is_local)) {
       throw std::move(fault)
           .help("compile the model as it was before ONNX Runtime optimised it")
-          .help("or save it again with graph_optimization_level = ORT_ENABLE_EXTENDED, which Optimum calls O2");
+          .help("or save it again with graph_optimization_level = ORT_ENABLE_EXTENDED");
     }
     throw std::move(fault)
         .help("export again with standard operators in their place, or define them as functions in the model")
