@@ -73,7 +73,8 @@ class Placer {
 
   Function run(std::span<const State> states = {}) {
     index_calls();
-    for (const State& state : states) make_room(source_.params.at(state.input), source_.results.at(state.output));
+    growing_ = placements_with_room(source_, states);
+    placements_.insert(growing_.begin(), growing_.end());
     for (size_t position = calls_.size(); position-- > 0;) claim_operands(position);
     placed_.params = source_.params;
     for (Binding& call : calls_) emit(std::move(call));
@@ -92,27 +93,6 @@ class Placer {
       sizes_known_from_.push_back(last_definition);
     }
     wanted_dense_.insert(source_.results.begin(), source_.results.end());
-  }
-
-  [[nodiscard]] bool is_sized_by_inputs(const Expr& value) const {
-    return std::ranges::all_of(volume(value.shape()).symbols(), [&](const Dim& symbol) {
-      return std::ranges::any_of(source_.params,
-                                 [&](const Expr& param) { return std::ranges::count(param.shape(), symbol) > 0; });
-    });
-  }
-
-  void make_room(const Expr& past, const Expr& present) {
-    if (!position_.contains(present) || std::ranges::count(source_.results, present) != 1) return;
-    const Binding& concat = calls_[position_.at(present)];
-    // Any other reader of the past would take it to be dense.
-    if (!concat.is("concat") || concat.args[0] != past || uses_.at(past) != 1) return;
-    const int axis = concat.attrs.as<AxisAttrs>().axis;
-    const auto is_known = [&](const Expr& part) { return is_sized_by_inputs(part); };
-    if (past.dim(axis).is_static() || !std::ranges::all_of(concat.args, is_known)) return;
-    TensorType roomy = present.type();
-    roomy.shape[axis] = max(roomy[axis], room_symbol());
-    placements_[present] = {Expr::variable(roomy, present.name()), {0, dense_strides(roomy.shape)}};
-    growing_.insert(present);
   }
 
   [[nodiscard]] Placement placement_of(const Expr& value) const {
@@ -301,7 +281,7 @@ class Placer {
   /// Values whose place the backward sweep has fixed, and values that others have been placed in.
   std::unordered_set<Expr> claimed_, bases_;
   /// The states whose bases have room.
-  std::unordered_set<Expr> growing_;
+  Placements growing_;
   std::unordered_map<Expr, Expr> dense_copies_;
   std::unordered_map<Expr, Span> spans_;
   Function placed_;

@@ -1,6 +1,7 @@
 // Feeds a decoder its prompt, and then each token that is chosen from its logits.
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "runtime/context.h"
 #include "runtime/cpu.h"
@@ -112,6 +113,21 @@ void explain_failed_step(Context& context, int64_t past, int64_t count) {
           << "\n  help: if that is past the model's positions, give a shorter prompt or fewer max_new_tokens";
 }
 
+/// Masks and scores grow with the text, and a decode step should not have to allocate for them.
+void reserve_for_last_step(Context& context) {
+  // No kernel says how large its temporaries of dynamic size are. This holds the scores of 64 heads.
+  constexpr int64_t kScratchForEachToken = 256, kFixedScratch = 32 << 10;
+  Generation& text = context.generation;
+  const int64_t past = text.reserved_length - 2;
+  if (past < text.fed) return;
+  shape_feeds(text, past, 1);
+  reserve_for_later_step(context, text.inputs, past - text.fed, {text.reserved_length, 1});
+  const size_t scratch = kFixedScratch + kScratchForEachToken * text.reserved_length;
+  context.caller.scratch.reserve(context.options.allocator, scratch);
+  for (Worker& worker : std::span(context.workers, context.options.threads))
+    worker.scratch.reserve(context.options.allocator, scratch);
+}
+
 /// Steps until the logits that follow the whole text are among Generation::outputs.
 bool feed_waiting_tokens(Context& context) {
   Generation& text = context.generation;
@@ -127,13 +143,7 @@ bool feed_waiting_tokens(Context& context) {
     }
     if (has_cache()) text.fed += count;
   }
-  if (has_cache() && !text.has_arena && text.reserved_length - 2 >= text.fed) {
-    shape_feeds(text, text.reserved_length - 2, 1);
-    context.wanted_rows = 1;
-    reserve_for_later_step(context, text.inputs, text.reserved_length - 2 - text.fed);
-    context.wanted_rows = StepLimits().rows;
-    text.has_arena = true;
-  }
+  if (has_cache() && !std::exchange(text.has_arena, true)) reserve_for_last_step(context);
   return true;
 }
 

@@ -66,15 +66,18 @@ struct alignas(kAlignment) ScratchStack::Header {
   bool is_free;
 };
 
+void ScratchStack::reserve(const KilnAllocator& allocator, size_t bytes) {
+  if (bytes <= capacity_) return;
+  grown_.reset(allocator, bytes);
+  adopt(grown_.data, grown_.size);
+}
+
 void* ScratchStack::push(const KilnAllocator& allocator, size_t bytes) {
   if (bytes > kLargestRequest) return nullptr;
   const size_t size = sizeof(Header) + round_up(bytes);
   const size_t start = top_ == nullptr ? 0 : top_->end;
   wanted_ = std::max(wanted_, start + size);
-  if (top_ == nullptr && wanted_ > capacity_) {
-    grown_.reset(allocator, std::max(wanted_, capacity_ + capacity_ / 4));
-    adopt(grown_.data, grown_.size);
-  }
+  if (top_ == nullptr && wanted_ > capacity_) reserve(allocator, std::max(wanted_, capacity_ + capacity_ / 4));
   Region spill;
   if (start + size > capacity_ && !spill.reset(allocator, size)) {
     wanted_ = 0;

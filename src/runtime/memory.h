@@ -47,6 +47,8 @@ class ScratchStack {
  public:
   /// Starts in memory that it does not own.
   void adopt(std::byte* memory, size_t size) { base_ = memory, capacity_ = size; }
+  /// Grows to at least `bytes`, if there is memory. It must be empty.
+  void reserve(const KilnAllocator& allocator, size_t bytes);
   void* push(const KilnAllocator& allocator, size_t bytes);
   void pop(const KilnAllocator& allocator, void* block);
   /// Frees every block.

@@ -65,10 +65,12 @@ bool move_to_block(Context& context, int32_t index) {
   return true;
 }
 
-/// The size that `prepare` has found for an axis of an output.
-int64_t prepared_size(const Context& context, int32_t output, int32_t axis) {
-  for (const TensorInfo& earlier : std::span(context.version->outputs, output)) axis += earlier.rank;
-  return context.prepared_sizes[axis];
+/// The shape that `prepare` has found for the state's output. Unless the state is empty, only one axis differs.
+const int64_t* next_shape(const Context& context, int32_t index) {
+  const int64_t* shape = context.prepared_sizes;
+  for (const TensorInfo& earlier : std::span(context.version->outputs, state_infos()[index].output))
+    shape += earlier.rank;
+  return shape;
 }
 
 template <typename Visit>
@@ -81,13 +83,14 @@ void for_each_appended(const Context& context, const Visit& visit) {
 
 /// Lowers `room` to what kernels can index, and gives the bytes of a slab with that.
 int64_t slab_bytes(const Context& context, int64_t& room) {
-  for_each_appended(context, [&](int32_t index, const HeldState& state, int32_t axis) {
-    const int64_t elements = Runs(index, state.shape, axis).bytes(1) / element_bytes(to_dlpack(type_of(index).dtype));
+  for_each_appended(context, [&](int32_t index, const HeldState&, int32_t axis) {
+    const int64_t elements =
+        Runs(index, next_shape(context, index), axis).bytes(1) / element_bytes(to_dlpack(type_of(index).dtype));
     room = std::min(room, kMaxElements / std::max<int64_t>(elements, 1));
   });
   int64_t bytes = kAlignment;  // A vector load may pass the end of the last state.
-  for_each_appended(context, [&](int32_t index, const HeldState& state, int32_t axis) {
-    bytes += static_cast<int64_t>(round_up(Runs(index, state.shape, axis).bytes(room)));
+  for_each_appended(context, [&](int32_t index, const HeldState&, int32_t axis) {
+    bytes += static_cast<int64_t>(round_up(Runs(index, next_shape(context, index), axis).bytes(room)));
   });
   return bytes;
 }
@@ -109,7 +112,7 @@ bool move_to_slab(Context& context, int64_t room, int64_t needed) {
   for_each_appended(context, [&](int32_t index, HeldState& state, int32_t axis) {
     copy_state(context, index, axis, next, room);
     move(context, state, next, axis);
-    next += round_up(Runs(index, state.shape, axis).bytes(room));
+    next += round_up(Runs(index, next_shape(context, index), axis).bytes(room));
   });
   if (is_new) states.slab.release(context.options.allocator);
   states.slab = slab;
@@ -122,8 +125,8 @@ bool make_room(Context& context, int64_t least_room) {
   int64_t needed = -1;
   bool are_in_slab = true;
   for_each_appended(context, [&](int32_t index, const HeldState& state, int32_t axis) {
-    needed = std::max({needed, int64_t{1}, prepared_size(context, state_infos()[index].output, axis)});
-    are_in_slab &= state.slab_axis == axis;
+    needed = std::max({needed, int64_t{1}, next_shape(context, index)[axis]});
+    are_in_slab &= state.slab_axis == axis && state.shape[axis] != 0;
   });
   if (needed < 0) return true;
   const bool fits = are_in_slab && needed <= context.states.room;

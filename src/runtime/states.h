@@ -68,6 +68,6 @@ struct StepLimits {
 bool bind_step_shapes(Context& context, const DLTensor* inputs);
 bool step(Context& context, const DLTensor* inputs, DLTensor* outputs, StepLimits limits);
 /// Makes the arena large enough for a step on `inputs` once the states have grown by `more`, if that is possible.
-void reserve_for_later_step(Context& context, const DLTensor* inputs, int64_t more);
+void reserve_for_later_step(Context& context, const DLTensor* inputs, int64_t more, StepLimits limits);
 
 }  // namespace kiln::runtime

@@ -72,22 +72,31 @@ bool check_growth_is_possible(Context& context) {
   return true;
 }
 
+/// Whether the run that has succeeded leaves the state as it is. A merged decoder's branch says so by a batch of 0.
+bool is_kept(const Context& context, int32_t index) {
+  if (context.version->states[index].kind != Kind::kReplaces)
+    return context.version->states[index].kind == Kind::kKeeps;
+  const StateInfo& info = state_infos()[index];
+  const std::span roles(kiln_model_info.roles, kiln_model_info.input_tensor_count);
+  return type_of(info).rank > 0 && context.owned_outputs[info.output].shape[0] == 0 &&
+         context.states.held[index].shape[0] != 0 && std::ranges::count(roles, InputRole::kHasPast) > 0;
+}
+
 /// Makes the outputs of a run that has succeeded the states: all of them, or none.
 bool keep_outputs(Context& context) {
-  const StateUse* const uses = context.version->states;
   for (int32_t i = 0; const StateInfo& info : state_infos()) {
     int64_t* const shape = context.owned_outputs[info.output].shape;
-    if (uses[i++].kind == Kind::kKeeps || takes(info, shape)) continue;
+    if (is_kept(context, i++) || takes(info, shape)) continue;
     refuse_to_keep(context, info);
     context.error << describe(info, shape) << kOpenTheAxis;
     return false;
   }
   for (int32_t i = 0; i < kiln_model_info.state_count; ++i) {
-    if (uses[i].kind == Kind::kKeeps) continue;
+    if (is_kept(context, i)) continue;
     const StateInfo& info = state_infos()[i];
     HeldState& state = context.states.held[i];
     OwnedOutput& output = context.owned_outputs[info.output];
-    if (uses[i].kind == Kind::kReplaces) {
+    if (context.version->states[i].kind == Kind::kReplaces) {
       clear_state(context, i);
       state.data = static_cast<std::byte*>(std::exchange(output.block, nullptr));
     }
@@ -138,7 +147,7 @@ bool step(Context& context, const DLTensor* inputs, DLTensor* outputs, StepLimit
   return context.status == KILN_OK && keep_outputs(context);
 }
 
-void reserve_for_later_step(Context& context, const DLTensor* inputs, int64_t more) {
+void reserve_for_later_step(Context& context, const DLTensor* inputs, int64_t more, StepLimits limits) {
   const auto lengthen = [&](int64_t change) {
     for (HeldState* state = context.states.held; const StateInfo& info : state_infos()) {
       if (info.growing_axis >= 0) state->shape[info.growing_axis] += change;
@@ -147,7 +156,9 @@ void reserve_for_later_step(Context& context, const DLTensor* inputs, int64_t mo
   };
   gather_inputs(context, inputs);
   lengthen(more);
+  context.wanted_rows = limits.rows;
   const int64_t bytes = prepare(context, context.states.inputs, kiln_model_info.input_tensor_count);
+  context.wanted_rows = StepLimits().rows;
   lengthen(-more);
   if (bytes >= 0) reserve_arena(context, bytes);
   context.clear_error();  // If that step is ever reached, it will fail for itself.

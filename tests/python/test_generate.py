@@ -44,6 +44,13 @@ def test_a_plain_run_keeps_its_meaning(model: tensorkiln.Model) -> None:
     check_with_peer(decoder(), feeds_for(1, 0, 3), feeds_for(2, 5, 4), feeds_for(3, 7, 1))
 
 
+def test_a_mask_may_share_its_name_with_the_tokens() -> None:
+    misnamed = decoder()
+    misnamed.graph.input[1].type.tensor_type.shape.dim[1].dim_param = "new"
+    prompt = some_text(300)
+    assert_greedy(prompt, list(tensorkiln.compile(misnamed).generate(prompt, 6)), 6)
+
+
 def test_a_merged_decoder_runs_and_generates() -> None:
     first, later = feeds_for(2, 0, 3), feeds_for(2, 5, 1)
     runs = [first | {"use_cache_branch": np.array([False])}, later | {"use_cache_branch": np.array([True])}]

@@ -1,5 +1,6 @@
 """Outputs that a stream keeps as its next inputs."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnx
 import pytest
 
 import tensorkiln
+from command import run
 from text_models import normal, text_model
 
 
@@ -107,6 +109,22 @@ def test_states_grow_slide_and_pass_through(disabled: list[str]) -> None:
     assert_steps_as_runs(model, {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}, steps)
 
 
+def test_an_empty_state_takes_the_sizes_of_what_is_appended() -> None:
+    graph = "(float[b, n] x, float[b, p] log) => (longer, y) { longer = Concat <axis = 1> (log, x) y = Neg(longer) }"
+    stream = tensorkiln.compile(text_model(graph)).stream()
+    stream.step({"x": normal(1, 0)})
+    first, second = normal(300, 2), normal(300, 3)
+    stream.step({"x": first})
+    np.testing.assert_array_equal(stream.step({"x": second})["y"], -np.hstack([first, second]))
+
+
+def test_the_command_takes_and_shows_states(tmp_path: Path) -> None:
+    onnx.save(summer("a", "b"), tmp_path / "sum.onnx")
+    run("compile", tmp_path / "sum.onnx", "-o", tmp_path / "sum.so", "--state", "a=b")
+    assert "states:\n  a  from b\n" in run("inspect", tmp_path / "sum.so").stdout
+    assert "states:\n  x  from y\n" in run("inspect", tmp_path / "sum.onnx", "--state", "x=y").stdout
+
+
 def test_a_failed_step_leaves_the_states() -> None:
     graph = """(float[2, n] x, int64 i, float[2, p] log, float[2, 1] h) => (y, longer, hn) {
         bent = Neg(x)
@@ -123,8 +141,9 @@ def test_a_failed_step_leaves_the_states() -> None:
     assert stream.get("log").tolist() == [[-1, -2, -5], [-3, -4, -6]] and stream.get("h").tolist() == [[8], [13]]
 
 
-def test_an_empty_present_leaves_its_state() -> None:
-    """As the encoder's keys in Optimum's merged decoders."""
+@pytest.mark.parametrize("after", ["", "unread = Neg(y)"])
+def test_an_empty_present_leaves_its_state(after: str) -> None:
+    """As the encoder's keys in Optimum's merged decoders. With a node after it, the If stays a branch."""
     graph = """(float[1, n] x, float[1, p] past_own, float[1, 2] past_given, bool[1] use_cache_branch)
             => (float[1, ?] y, float[1, ?] present_own, float[?, ?] present_given) {
         y, present_own, present_given = If(use_cache_branch) <
@@ -138,7 +157,8 @@ def test_an_empty_present_leaves_its_state() -> None:
                 given0 = Neg(x)
                 y0 = Abs(x)
             }>
-    }"""
+        AFTER
+    }""".replace("AFTER", after)
     stream = tensorkiln.compile(text_model(graph, nothing=np.zeros((0, 1), np.float32))).stream()
     with pytest.raises(tensorkiln.Error, match=r"must be float32\[1, 2\], and .* is float32\[1, 3\]"):
         stream.step({"x": [[1, 2, 3]], "use_cache_branch": [False]})

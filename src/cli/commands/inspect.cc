@@ -4,6 +4,7 @@
 #include "cli/page.h"
 #include "cli/report.h"
 #include "cli/tensors.h"
+#include "driver/states.h"
 #include "entry/compilation.h"
 #include "frontends/onnx/post_processing.h"
 #include "frontends/onnx/reference.h"
@@ -70,7 +71,10 @@ Json ports_json(const KilnSignature& signature) {
 Json describe_library(const InspectArguments& arguments) {
   const Model model(arguments.model);
   const KilnModelInfo& info = model.info();
-  return {{"inputs", ports_json(info.inputs)}, {"outputs", ports_json(info.outputs)}, {"targets", info.targets}};
+  Json report = {{"inputs", ports_json(info.inputs)}, {"outputs", ports_json(info.outputs)}, {"targets", info.targets}};
+  for (const KilnState& state : model.states())
+    report["states"][info.inputs.tensors[state.input].name] = info.outputs.tensors[state.output].name;
+  return report;
 }
 
 /// Where the options ask for several versions, it shows the most general one for the best target.
@@ -96,12 +100,15 @@ Json describe_onnx(const InspectArguments& arguments) {
   } else {
     module = import_version(*std::exchange(file, nullptr), compilation.shape_sets.back(), options);
   }
+  const std::vector<State> states = find_states({module}, options.states);
   if (stage != "import") module.main = optimize(std::move(module.main), target, compilation.plan, stage).function;
 
   Json report = {{"inputs", ports_json(module.inputs, module.main.params)},
                  {"outputs", ports_json(module.outputs, module.main.results)},
                  {"remarks", Json::array()},
                  {"cuts", cuts}};
+  for (const State& state : states)
+    report["states"][plain_names(module.inputs)[state.input]] = plain_names(module.outputs)[state.output];
   for (const Remark& remark : module.remarks) {
     report["remarks"].push_back({{"node", describe(remark.span)}, {"text", remark.text}});
   }
@@ -138,6 +145,13 @@ void print_ports(const std::string& title, const Json& ports) {
 void print_description(const Json& report) {
   print_ports("inputs", report["inputs"]);
   print_ports("outputs", report["outputs"]);
+  if (report.contains("states")) {
+    std::vector<std::vector<std::string>> rows;
+    for (const auto& [input, output] : report["states"].items())
+      rows.push_back({printable(input), "from " + text_of(output)});
+    fmt::print("states:\n");
+    print_table(rows, "<<");
+  }
   if (report.contains("targets")) fmt::print("targets: {}\n", text_of(report["targets"]));
   if (report.contains("remarks") && !report["remarks"].empty()) {
     fmt::print("remarks:\n");
