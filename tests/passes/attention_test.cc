@@ -124,10 +124,12 @@ TEST_F(RecognizeAttention, SwapsTheHalvesOfARotaryEmbeddingInAView) {
 
 TEST_F(RecognizeAttention, FindsTheBandOfAConstantMask) {
   const std::string result =
-      text(run("%q: f32[2, 4, 3, 8], %k: f32[2, 4, 3, 8], %v: f32[2, 4, 3, 8]",
-               {kProduct, "%mask = const f32[1, 1, 3, 3] [0, -inf, -inf, 0, 0, -inf, -inf, 0, 0]",
+      text(run("%q: f32[2, 4, 8, 8], %k: f32[2, 4, 3, 8], %v: f32[2, 4, 3, 8]",
+               {kProduct, R"(%mask = const f32[1, 1, 8, 3] [0, -inf, -inf,  0, 0, -inf,  0, 0, 0,  0, 0, 0,
+                                     0, 0, 0,  0, 0, 0,  0, 0, 0,  -inf, 0, 0])",
                 "%m = add(%s, %mask)", kRest}));
-  EXPECT_THAT(result, testing::AllOf(HasSubstr("[-1, 0, 1]"), HasSubstr("[1, 2, 3]"), Not(HasSubstr("3, 3]"))));
+  EXPECT_THAT(result, testing::AllOf(HasSubstr("[-6, -5, -4, -3, -2, -1, 0, 1]"), HasSubstr("[1, 2, 3, 4, 5, 6, 7, 8]"),
+                                     Not(HasSubstr("inf"))));
 }
 
 TEST_F(RecognizeAttention, DropsTheLimitOnTheSizeOfTheScores) {
@@ -141,6 +143,10 @@ TEST_F(RecognizeAttention, DropsTheLimitOnTheSizeOfTheScores) {
 TEST_F(RecognizeAttention, LeavesScoresThatAreReadElsewhere) {
   expect_unchanged(kOperands, {kProduct, "%p = softmax(%s) {axis=3}  %y = matmul(%p, %v)  return %y, %p"});
   expect_unchanged(kOperands, {kProduct, "%p = softmax(%s) {axis=3}  %y = matmul(%p, %v)  return %y, %s"});
+}
+
+TEST_F(RecognizeAttention, LeavesAFewQueriesToMatrixProducts) {
+  expect_unchanged("%q: f32[2, 4, 3, 8], %k: f32[2, 4, t, 8], %v: f32[2, 4, t, 8]", {kProduct, "%m = tanh(%s)", kRest});
 }
 
 TEST_F(RecognizeAttention, LeavesOtherArithmetic) {

@@ -94,7 +94,7 @@ def test_triangles_become_ranges(tmp_path: Path) -> None:
     g.check(peer=True, atol=1e-5)
 
 
-@pytest.mark.parametrize("queries", [2, 20])
+@pytest.mark.parametrize("queries", [1, 20])
 def test_extreme_numbers_reach_only_the_queries_that_see_them(queries: int) -> None:
     g = NodeGraph(24)
     feeds = operands(queries, 200)

@@ -2,8 +2,8 @@
 // across the lanes. So a maximum or a sum takes no step within a vector, and the keys are broadcast from where they
 // are.
 #include <algorithm>
-#include <bit>
 #include <map>
+#include <numeric>
 
 #include "topi/attention/path.h"
 #include "topi/attention/score.h"
@@ -32,7 +32,10 @@ Division divide(FusedCall& call, const Dim& is_taken) {
 
 class ManyQueries : public Path {
  public:
-  ManyQueries(FusedCall& call, const Dim& is_taken) : Path(call, divide(call, is_taken)) {}
+  ManyQueries(FusedCall& call, const Dim& is_taken)
+      : Path(call, divide(call, is_taken)),
+        part_(static_cast<int>(std::gcd(operands_.query.dim(3).value(), division_.places))),
+        parts_{"part", floor_div(operands_.query.dim(3), part_)} {}
 
  private:
   [[nodiscard]] bool is_ragged() const {
@@ -110,25 +113,52 @@ class ManyQueries : public Path {
                           [&](const Indices& at) { return outermost(which, at); })};
   }
 
+  static std::string columns_name(int columns) { return fmt::format("queries_in_{}", columns); }
+
+  /// [strip, part, column, lane], where a part is `part_` elements of a query. Each stage but the first parts the even
+  /// elements of the one before from the odd, so the last has transposed the strip with one shuffle a vector and stage.
+  Tensor define_queries() {
+    const auto axes = [&](int columns) {
+      return task_axes({row_axes()[0], parts_, {"column", columns}, {"element", division_.places * part_ / columns}});
+    };
+    Tensor queries = pipeline_.map(columns_name(1), DType::kF32, axes(1), [&](const Indices& at) {
+      return query_element(row(at, at[1], at[4] / part_), at[2] * part_ + at[4] % part_);
+    });
+    for (int done = 1; done < part_; done *= 2) {
+      queries = pipeline_.map(columns_name(2 * done), DType::kF32, axes(2 * done), [&](const Indices& at) {
+        return queries({at[0], at[1], at[2], at[3] % done, at[4] * 2 + at[3] / done});
+      });
+    }
+    return queries;
+  }
+
+  void schedule_queries(const Stage& out) {
+    const Stage last = stage(columns_name(part_)).compute_tile_at(out, "task", kTaskAxes);
+    for (int columns = 1; columns <= part_; columns *= 2) {
+      Stage queries = stage(columns_name(columns));
+      if (columns < part_) queries.compute_tile_at(last, "part", kTaskAxes + 2);
+      queries.split("element", "vector", "lane", columns == 1 ? part_ : division_.places, Tail::kNone);
+      queries.unroll({"column", "vector"}).vectorize("lane");
+    }
+  }
+
   Tensor define_scores(const Axes& axes) {
     Tensor first, end;
     if (operands_.first) std::tie(first, start_) = define_bound(kFirst);
     if (operands_.end) std::tie(end, stop_) = define_bound(kEnd);
     define_widened(kKey);
     define_widened(kValue);
-    const Axis size{"k", operands_.query.dim(3)};
-    const Tensor queries =
-        pipeline_.map("queries", DType::kF32, task_axes({row_axes()[0], size, row_axes()[1]}),
-                      [&](const Indices& at) { return query_element(row(at, at[1], at[3]), at[2]); });
+    const Tensor queries = define_queries();
 
     enum : uint8_t { kGroup = kBlockAxes, kMember, kStrip, kLane };
     const auto key_at = [&](const Indices& at) { return key(at, at[kGroup], at[kMember]); };
 
-    const Tensor product = pipeline_.reduce(
-        "product", DType::kF32, axes, {size}, 0, [&](const Value& so_far, const Indices& at, const Indices& k) {
-          return so_far +
-                 element(kKey, at, at[kGroup], at[kMember], k[0]) * queries(in_task(at, {at[kStrip], k[0], at[kLane]}));
-        });
+    const Tensor product =
+        pipeline_.reduce("product", DType::kF32, axes, {parts_, {"column", part_}}, 0,
+                         [&](const Value& so_far, const Indices& at, const Indices& k) {
+                           return so_far + element(kKey, at, at[kGroup], at[kMember], k[0] * part_ + k[1]) *
+                                               queries(in_task(at, {at[kStrip], k[0], k[1], at[kLane]}));
+                         });
     return pipeline_.map("scores", DType::kF32, axes, [&](const Indices& at) {
       const Indices own = in_task(at, {at[kStrip], at[kLane]});
       Value bias;
@@ -180,12 +210,7 @@ class ManyQueries : public Path {
       rows.split("k", "vector", "lane", width, safe_tail(copy.dim(-1), width, true)).vectorize("lane");
     }
 
-    // Halide turns the unrolled stores of a square into a transposition in registers.
-    const Dim size = operands_.query.dim(3);
-    const int64_t side = std::min(division_.places, static_cast<int64_t>(std::bit_floor<uint64_t>(size.value())));
-    Stage queries = stage("queries");
-    queries.compute_tile_at(out, "task", kTaskAxes).split("k", "square", "column", side, safe_tail(size, side, true));
-    queries.reorder({"lane", "column"}).unroll({"lane"}).vectorize("column");
+    schedule_queries(out);
 
     for (const char* name : {"scores", "highest", "weights", "sum"})
       stage(name).compute_tile_at(partial, inside("block"), kBlockAxes).unroll({"strip"}).vectorize("lane");
@@ -195,14 +220,15 @@ class ManyQueries : public Path {
     scores.unroll({"member"});
 
     Stage product = stage("product");
-    product.compute_tile_at(scores, "group", kBlockAxes + 1).reorder({"k", "member", "strip", "lane"});
+    product.compute_tile_at(scores, "group", kBlockAxes + 1).reorder({"part", "column", "member", "strip", "lane"});
     for (Stage loops : {product, product.initial()}) loops.unroll({"member", "strip"}).vectorize("lane");
-    constexpr int64_t kUnrolled = 4;
-    if (size.value() % kUnrolled == 0) product.split("k", "steps", "step", kUnrolled, Tail::kNone).unroll({"step"});
-    stage("mixed").unroll({"member"});
+    constexpr int kUnrolled = 4;
+    product.split("column", "steps", "step", std::min(kUnrolled, part_), Tail::kNone).unroll({"step"});
     return "task";
   }
 
+  int part_;
+  Axis parts_;
   Tensor start_, stop_;
   std::map<AttentionCall::Operand, Tensor> widened_;
 };

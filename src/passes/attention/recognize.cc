@@ -72,7 +72,7 @@ Function recognize_attention(const Function& function, const Target& target) {
     std::optional<AttentionCall> call;
     if (is_named || is_for_cpu) call = is_named ? AttentionCall::of(binding) : match_attention(binding, rewriter);
     if (!call) return std::nullopt;
-    const bool is_kept = is_for_cpu && topi::has_blockwise_kernel(*call);
+    const bool is_kept = is_for_cpu && topi::suits_blockwise(*call, target);
     if (!is_kept && !is_named) return std::nullopt;
     if (is_kept && !streamline(rewriter, *call) && is_named) return std::nullopt;
     changes = true;
