@@ -26,6 +26,9 @@ KILN_VARIANT("attention", "blockwise", 10, blockwise);
 
 bool suits_blockwise(const AttentionCall& call, const Target& target) {
   if (!is_possible(call)) return false;
+  // A tile of such wide heads outgrows the first-level cache, which costs a tenth more at size 512 and 1,024 keys.
+  constexpr int64_t kWidestHead = 256, kFewKeys = 2048;
+  if (call.query.dim(3).value() > kWidestHead && call.key.dim(2).upper_bound() <= kFewKeys) return false;
   // The path for few queries takes them one at a time, where a product would share each load among them: 8 queries of
   // 8 keys take it six times as long.
   const int64_t lanes = target.float_lanes();
