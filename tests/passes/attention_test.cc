@@ -65,6 +65,12 @@ TEST_F(RecognizeAttention, ReadsA16BitCacheAsItIs) {
   expect(params, {casts, all_keys_, "%y = attention(%q, %k, %v, %first, %end)  return %y"}, narrow);
 }
 
+TEST_F(RecognizeAttention, LooksThroughAFlattenedSoftmax) {
+  expect(kOperands, {kProduct, R"(%a = reshape(%s) {shape=[8*s, t]}  %b = softmax(%a) {axis=1}
+                                  %p = reshape(%b) {shape=[2, 4, s, t]}  %y = matmul(%p, %v)  return %y)"},
+         all_keys_ + "%y = attention(%q, %k, %v, %first, %end)  return %y");
+}
+
 TEST_F(RecognizeAttention, TakesTheBatchOutOfAStackOfHeads) {
   expect(std::string(kOperands) + ", %mask: f32[2, 1, 1, t]", {R"(
     %q3 = reshape(%q) {shape=[8, s, 8]}  %k3 = reshape(%k) {shape=[8, t, 8]}  %v3 = reshape(%v) {shape=[8, t, 8]}

@@ -120,15 +120,6 @@ class FewQueries : public Path {
                        const Value& place) { return sum(in_block(at, {place})); }};
   }
 
-  /// Has the loop over a group's keys ask for later rows of the operand, where those follow one another.
-  void prefetch(Stage reader, AttentionCall::Operand operand, int64_t keys_ahead) {
-    const int64_t size = call_.head().args[operand].dim(3).value();
-    const Value first = call_.operand(operand)({0, 0, 0, 0});
-    const auto* read = first.as<Halide::Internal::Call>();
-    if (keys_ahead > 0 && read != nullptr && call_.operand_strides(operand)[2].is(size))
-      reader.prefetch(read->name, "member", size, keys_ahead * size, "group", 1);
-  }
-
   std::string schedule_softmax(Stage& out, Stage& partial) override {
     constexpr int64_t kMostUnrolled = 8, kMergedTogether = 32;
     out.split("task", "tasks", "one_task", kMergedTogether, Tail::kGuard);
@@ -163,9 +154,9 @@ class FewQueries : public Path {
           .split("term", "vector", "lane", division_.members, Tail::kNone);
       pairs.unroll({"vector"}).vectorize("lane");
     }
-    const int64_t keys_ahead = call_.schedule().step_knob("prefetch", 32, {0, 8, 16, 64, 128});
-    prefetch(terms, kKey, keys_ahead);
-    prefetch(stage("mixed"), kValue, keys_ahead);
+    const int64_t keys_ahead = call_.schedule().step_knob("few_prefetch", 32, {0, 8, 16, 64, 128});
+    prefetch(terms, kKey, "member", 1, keys_ahead);
+    prefetch(stage("mixed"), kValue, "member", 1, keys_ahead);
     return "one_task";
   }
 

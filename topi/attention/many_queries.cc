@@ -224,6 +224,9 @@ class ManyQueries : public Path {
     for (Stage loops : {product, product.initial()}) loops.unroll({"member", "strip"}).vectorize("lane");
     constexpr int kUnrolled = 4;
     product.split("column", "steps", "step", std::min(kUnrolled, part_), Tail::kNone).unroll({"step"});
+    const int64_t keys_ahead = call_.schedule().step_knob("prefetch", 96, {0, 16, 192});
+    prefetch(scores, kKey, "group", division_.members, keys_ahead);
+    prefetch(stage("mixed"), kValue, "group", division_.members, keys_ahead);
     return "task";
   }
 

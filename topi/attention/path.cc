@@ -112,6 +112,15 @@ bool Path::is_worth_threads() const {
   return !is_static(query) || !keys.is_static() || volume(query).value() * keys.value() >= kProducts;
 }
 
+void Path::prefetch(Stage reader, AttentionCall::Operand which, const std::string& loop, int64_t keys,
+                    int64_t keys_ahead) const {
+  const int64_t size = call_.head().args[which].dim(3).value();
+  const Value first = call_.operand(which)({0, 0, 0, 0});
+  const auto* read = first.as<Halide::Internal::Call>();
+  if (keys_ahead > 0 && read != nullptr && call_.operand_strides(which)[2].is(size))
+    reader.prefetch(read->name, loop, keys * size, keys_ahead * size, "panel", 1);
+}
+
 Axes Path::tile_axes(int64_t vectors) const {
   Tile tile = columns_.tile;
   tile.vectors = vectors;

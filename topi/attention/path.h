@@ -91,6 +91,9 @@ class Path {
   [[nodiscard]] Value with_headroom(const Value& highest) const;
 
   [[nodiscard]] bool is_worth_threads() const;
+  /// Has `loop`, which reads `keys` rows of `kKey` or `kValue` at a time, ask for later ones, if the rows are adjacent.
+  void prefetch(Stage reader, AttentionCall::Operand which, const std::string& loop, int64_t keys,
+                int64_t keys_ahead) const;
   /// The loop of the stage "partial" in which to compute a block's softmax, given its loop over the blocks.
   [[nodiscard]] std::string inside(const std::string& block_loop) const { return skips_blocks_ ? "once" : block_loop; }
   [[nodiscard]] std::string named(const std::string& name) const { return division_.prefix + name; }

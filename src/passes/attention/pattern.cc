@@ -81,15 +81,26 @@ bool trace_scores(const Rewriter& rewriter, const Expr& scores, Steps& steps, in
   return false;
 }
 
-/// Appends the steps from `weights` back to the softmax, and gives that.
-const Binding* trace_weights(const Rewriter& rewriter, Expr weights, Steps& steps, ZeroedRows& zeroes) {
+/// The scores whose rows `call` takes the softmax of, or null. ONNX's version converter flattens them around it.
+Expr softmax_operand(const Rewriter& rewriter, const Binding& call) {
+  const Binding* softmax = call.is("reshape") ? rewriter.producer(call.args[0]) : &call;
+  if (softmax == nullptr || !softmax->is("softmax")) return {};
+  const Expr& rows = softmax->args[0];
+  const auto& attrs = softmax->attrs.as<SoftmaxAttrs>();
+  if (attrs.axis != rows.rank() - 1 || attrs.logarithm) return {};
+  if (softmax == &call) return rows;
+  const Binding* flatten = rewriter.producer_if(rows, "reshape");
+  const bool is_undone =
+      flatten != nullptr && flatten->args[0].shape() == call.result().shape() && rows.dim(-1) == call.result().dim(-1);
+  return is_undone && rewriter.uses(rows) == 1 && rewriter.uses(call.args[0]) == 1 ? flatten->args[0] : Expr();
+}
+
+/// Appends the steps from `weights` back to the softmax, and gives its scores or null.
+Expr trace_weights(const Rewriter& rewriter, Expr weights, Steps& steps, ZeroedRows& zeroes) {
   int readers = 1;
   while (const Binding* call = rewriter.uses(weights) == readers ? rewriter.producer(weights) : nullptr) {
     steps.push_back({call});
-    if (call->is("softmax")) {
-      const auto& attrs = call->attrs.as<SoftmaxAttrs>();
-      return attrs.axis == weights.rank() - 1 && !attrs.logarithm ? call : nullptr;
-    }
+    if (Expr scores = softmax_operand(rewriter, *call)) return scores;
     const Binding* test = call->is("where") ? rewriter.producer_if(call->args[0], "is_nan") : nullptr;
     if (test != nullptr && test->args[0] == call->args[2] && is_filled_with(call->args[1], 0) &&
         rewriter.uses(call->args[0]) == 1 && call->args[2].shape() == weights.shape()) {
@@ -104,7 +115,7 @@ const Binding* trace_weights(const Rewriter& rewriter, Expr weights, Steps& step
       break;
     }
   }
-  return nullptr;
+  return {};
 }
 
 /// Follows the steps forwards, gathering the scales into one and the masks into one bias.
@@ -195,9 +206,11 @@ std::optional<AttentionCall> match_attention(const Binding& product, Rewriter& r
   if (!product.is("matmul") || product.result().dtype() != DType::kF32) return std::nullopt;
   AttentionCall call;
   Steps steps;
-  const Binding* softmax = trace_weights(rewriter, product.args[0], steps, call.attrs.zeroes);
+  const Expr scores = trace_weights(rewriter, product.args[0], steps, call.attrs.zeroes);
+  if (!scores) return std::nullopt;
+  const Binding* softmax = steps.back().call;
   int budget = kMostTried;
-  if (softmax == nullptr || !trace_scores(rewriter, softmax->args[0], steps, budget)) return std::nullopt;
+  if (!trace_scores(rewriter, scores, steps, budget)) return std::nullopt;
   const Binding& first = *steps.back().call;
   // Constant weights are better off packed, in a dense layer.
   if (first.args[1].is_constant() || product.args[1].is_constant()) return std::nullopt;
@@ -209,6 +222,7 @@ std::optional<AttentionCall> match_attention(const Binding& product, Rewriter& r
   Span span;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     span = merge(span, step->call->span);
+    if (step->call == softmax && softmax->is("reshape")) span = merge(span, rewriter.producer(softmax->args[0])->span);
     if (!step->call->is("expand")) continue;
     // Broadcasting against a mask adds these for sizes that may be 1. The second product rules that out for the keys.
     const auto keeps = [&](int axis) { return step->call->args[0].dim(axis) == step->call->result().dim(axis); };
