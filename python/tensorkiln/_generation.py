@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -53,7 +52,7 @@ def _integer(given: Any, what: str, least: int, most: float = float("inf")) -> i
 
 
 def _real(given: Any, what: str) -> float:
-    if not isinstance(given, numbers.Real) or abs(given) > _LARGEST:
+    if not isinstance(given, int | float | np.integer | np.floating) or not -_LARGEST <= given <= _LARGEST:
         raise Error(f"{what} must be a finite number, but is {given!r}")
     return float(given)
 
@@ -101,7 +100,7 @@ def tokens_of(stream: _runtime.Stream, request: _runtime.Request) -> Iterator[in
 
 
 def generate(library: Library, request: _runtime.Request) -> Iterator[int]:
-    """Checks the request now, but holds a context, with its threads and memory, only from the first token to the last."""
+    """Checks the request now, but holds a context's threads and memory only from the first token to the last."""
 
     def begun() -> _runtime.Stream:
         stream = _runtime.Stream(library.handle)

@@ -60,7 +60,7 @@ class Stream:
         suppress: Ids | int = (),
         inputs: Mapping[str, Any] | None = None,
     ) -> Iterator[int]:
-        """As `Model.generate`, but keeps the cache of the stream's last text, as far as this prompt starts with that."""
+        """As `Model.generate`, but keeps the cache of the stream's last text, as far as the prompt starts so."""
         library = self._library
         request = make_request(
             library, prompt_ids, max_new_tokens, stop, temperature, top_k, top_p, seed, suppress, inputs

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 namespace kiln::runtime {
 namespace {
@@ -80,6 +81,18 @@ double draw(uint64_t& state) {
   return static_cast<double>((bits ^ bits >> 31) >> 11) * 0x1p-53;
 }
 
+/// 2 to a power that is at most 0, within 4 parts in a million. Unlike libm's, it is vectorised, and gives the same
+/// bits on every machine.
+float power_of_two(float exponent) {
+  constexpr float kLeast = -120, kRounder = 0x1.8p23F;
+  const float clamped = std::max(exponent, kLeast);
+  const float shifted = clamped + kRounder;  // Its low bits are the nearest integer.
+  const float x = (clamped - (shifted - kRounder)) * std::numbers::ln2_v<float>;
+  const float series = 1 + x * (1 + x * (1.0F / 2 + x * (1.0F / 6 + x * (1.0F / 24 + x * (1.0F / 120)))));
+  const float power = std::bit_cast<float>(std::bit_cast<uint32_t>(series) + (std::bit_cast<uint32_t>(shifted) << 23));
+  return exponent > kLeast ? power : 0;
+}
+
 /// The `most` likeliest, with their logits as weights.
 std::span<Candidate> gather(std::span<const float> logits, size_t most, Candidate* room) {
   const std::span kept(room, std::min(most, logits.size()));
@@ -92,20 +105,31 @@ std::span<Candidate> gather(std::span<const float> logits, size_t most, Candidat
     kept.back() = {logits[token], static_cast<int32_t>(token)};
     std::push_heap(kept.begin(), kept.end());
   }
-  std::sort(kept.begin(), kept.end());
+  std::sort_heap(kept.begin(), kept.end());
   return kept;
 }
 
-/// The fewest whose weights add up to `share` of `total`, which becomes their sum.
+/// The fewest whose weights add up to `share` of `total`, which becomes their sum. Weights are at most 1.
+///
+/// Sorting a vocabulary would take as long as a small model's step. So the weights are added up in bins, and only the
+/// bin in which the sum is reached is put in order.
 std::span<Candidate> nucleus(std::span<Candidate> candidates, double share, double& total) {
-  // Those below this cannot make up the rest even all together, so they need no sorting. The likeliest weighs 1.
-  const double least = std::min((1 - share) * total / static_cast<double>(candidates.size()), 1.0);
-  const auto end = std::remove_if(candidates.begin(), candidates.end(),
-                                  [&](const Candidate& candidate) { return candidate.weight < least; });
-  std::sort(candidates.begin(), end);
+  constexpr int kDroppedBits = 20;
+  const auto bin_of = [](const Candidate& of) { return std::bit_cast<uint32_t>(of.weight) >> kDroppedBits; };
+  constexpr uint32_t kTopBin = std::bit_cast<uint32_t>(1.0F) >> kDroppedBits;
+  double sums[kTopBin + 1] = {};
+  for (const Candidate& candidate : candidates) sums[bin_of(candidate)] += candidate.weight;
   const double enough = share * total;
-  auto next = candidates.begin();
-  for (total = next++->weight; next != end && total < enough; ++next) total += next->weight;
+  uint32_t last_bin = kTopBin;
+  for (total = 0; last_bin > 0 && total + sums[last_bin] < enough; --last_bin) total += sums[last_bin];
+
+  const auto is_before = [&](const Candidate& candidate) { return bin_of(candidate) > last_bin; };
+  const auto is_after = [&](const Candidate& candidate) { return bin_of(candidate) < last_bin; };
+  const auto end = std::remove_if(candidates.begin(), candidates.end(), is_after);
+  auto next = std::partition(candidates.begin(), end, is_before);
+  std::make_heap(next, end);
+  std::sort_heap(next, end);
+  for (; next != end && total < enough; ++next) total += next->weight;
   return {candidates.begin(), next};
 }
 
@@ -123,12 +147,11 @@ int64_t Sampler::choose(void* logits, DLDataType type, int64_t vocabulary, std::
 
   auto* const room = reinterpret_cast<Candidate*>(scratch + vocabulary * sizeof(float));
   std::span<Candidate> candidates = gather(row, top_k == 0 ? vocabulary : top_k, room);
+  const float top = row[likeliest];
+  const auto scale = static_cast<float>(std::clamp(std::numbers::log2e / temperature, 1e-30, 1e30));
+  for (Candidate& candidate : candidates) candidate.weight = power_of_two((candidate.weight - top) * scale);
   double total = 0;
-  for (Candidate& candidate : candidates) {
-    constexpr double kLeastExponent = -80;  // Below this, the exponential is slow and rounds to nothing.
-    const double exponent = (static_cast<double>(candidate.weight) - row[likeliest]) / temperature;
-    total += candidate.weight = exponent < kLeastExponent ? 0 : std::exp(static_cast<float>(exponent));
-  }
+  for (const Candidate& candidate : candidates) total += candidate.weight;
   if (top_p > 0 && top_p < 1) candidates = nucleus(candidates, top_p, total);
   double left = draw(random) * total;
   for (const Candidate& candidate : candidates) {
