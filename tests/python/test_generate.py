@@ -185,8 +185,9 @@ def test_the_cache_outgrows_its_reserve_but_not_the_positions(model: tensorkiln.
 def test_bad_arguments_are_refused_at_the_call(
     model: tensorkiln.Model, arguments: dict[str, Any], message: str
 ) -> None:
+    arguments = {"prompt_ids": PROMPT, **arguments}
     with pytest.raises(tensorkiln.Error, match=message):
-        model.generate(**{"prompt_ids": PROMPT} | arguments)
+        model.generate(**arguments)
 
 
 def test_a_cache_of_fixed_length_cannot_grow() -> None:
