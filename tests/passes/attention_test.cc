@@ -71,6 +71,14 @@ TEST_F(RecognizeAttention, LooksThroughAFlattenedSoftmax) {
          all_keys_ + "%y = attention(%q, %k, %v, %first, %end)  return %y");
 }
 
+TEST_F(RecognizeAttention, AppendsToA16BitCacheWithoutConvertingIt) {
+  expect("%q: f32[2, 4, s, 8], %past: f16[2, 4, t, 8]",
+         {"%wide = cast(%past) {to=f32}  %k = concat(%wide, %q) {axis=2}  %present = cast(%k) {to=f16}", kProduct,
+          "%p = softmax(%s) {axis=3}  %y = matmul(%p, %k)  return %y, %present"},
+         "%new = cast(%q) {to=f16}  %k = concat(%past, %new) {axis=2}" + all_keys_ +
+             "%y = attention(%q, %k, %k, %first, %end)  return %y, %k");
+}
+
 TEST_F(RecognizeAttention, TakesTheBatchOutOfAStackOfHeads) {
   expect(std::string(kOperands) + ", %mask: f32[2, 1, 1, t]", {R"(
     %q3 = reshape(%q) {shape=[8, s, 8]}  %k3 = reshape(%k) {shape=[8, t, 8]}  %v3 = reshape(%v) {shape=[8, t, 8]}

@@ -4,7 +4,7 @@
 //
 // pattern.cc has the spellings, and key_ranges.cc turns masks into `first` and `end`. For a GPU or an accelerator,
 // which take matrix products, and for a call that the kernel does not suit, the pass goes the other way.
-// rotation.cc removes the copies from the rotary embeddings before it.
+// rotation.cc and narrow_cache.cc remove copies from the rotary embeddings and the 16-bit caches before it.
 #include <unordered_set>
 #include <utility>
 
@@ -14,6 +14,7 @@
 #include "ir/ops/movement.h"
 #include "passes/attention/key_ranges.h"
 #include "passes/attention/matrices.h"
+#include "passes/attention/narrow_cache.h"
 #include "passes/attention/pattern.h"
 #include "passes/attention/rotation.h"
 #include "passes/passes.h"
@@ -62,8 +63,11 @@ Function without_stale_limits(const Function& before, Function after) {
 
 Function recognize_attention(const Function& function, const Target& target) {
   const bool is_for_cpu = !target.has_gpu() && target.accelerator.empty();
-  bool changes = false;
+  const std::unordered_set<Expr> widened_caches = find_widened_caches(function);
+  bool changes = !widened_caches.empty();
   const auto rule = [&](const Binding& binding, Rewriter& rewriter) -> std::optional<std::vector<Expr>> {
+    if (binding.is("concat") && widened_caches.contains(binding.result()))
+      return {{append_in_16_bits(binding, rewriter)}};
     if (const std::optional<Expr> rotated = rotate_without_copies(binding, rewriter)) {
       changes = true;
       return {{*rotated}};
