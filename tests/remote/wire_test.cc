@@ -51,8 +51,10 @@ std::pair<Channel, Descriptor> mock_runner(uint32_t version) {
 
 TEST(Connection, RefusesAnotherVersionByName) {
   auto mock = mock_runner(kProtocolVersion + 1);
-  EXPECT_THAT([&] { const Connection connection(std::move(mock.first), "board", ""); },
-              ThrowsMessage<Error>(HasSubstr("speaks version 4 of the protocol, and this tensorkiln version 3")));
+  EXPECT_THAT(
+      [&] { const Connection connection(std::move(mock.first), "board", ""); },
+      ThrowsMessage<Error>(HasSubstr(fmt::format("speaks version {} of the protocol, and this tensorkiln version {}",
+                                                 kProtocolVersion + 1, kProtocolVersion))));
 }
 
 TEST(Connection, GivesUpARunnerThatFallsSilent) {
