@@ -80,6 +80,17 @@ class Stage {
   Stage prefetch(const Tensor& input, const std::string& loop, int64_t step, int64_t ahead, const std::string& over,
                  int64_t turns);
 
+  // These add a stage, and give it. They must come before the stage's steps about loops.
+  /// Has this stage alone read `tensor` through a copy whose axes are `loops`, in that order. So it can transpose.
+  Stage cache_read(const Tensor& tensor, const Loops& loops);
+  /// Stores the largest part of the stage's expression that depends on just these loops, as STAGE_hoisted.
+  Stage hoist(const Loops& loops);
+  /// Takes a reduction in `count` independent pieces, STAGE_lanes or STAGE_parts, which this stage then combines.
+  /// With "lanes" they take turns along `loop`, as a vector does. With "parts" each has a run of it, as a thread does.
+  Stage rfactor(const std::string& loop, int64_t count, const std::string& manner = "lanes");
+  /// Sums products of 8-bit or 16-bit integers by words, in STAGE_words. `operands` is "u8s8", "s8s8" or "s16s16".
+  Stage dot_product(const std::string& loop, const std::string& operands);
+
   Stage compute_at(const Stage& consumer, const std::string& loop);
   Stage compute_tile_at(const Stage& consumer, const std::string& loop, int points);
   Stage compute_inline();
@@ -147,5 +158,9 @@ struct Tuned {
 /// Searches for the knobs with which `make` gives the fastest operator, whose shapes must be fixed. Knobs for which it
 /// throws Error, or gives an illegal schedule or other results than the first choices do, are passed over.
 Tuned tune(const std::function<Schedule(Knobs&)>& make, const TuneOptions& options = {});
+
+/// Derives a schedule from the computes themselves. With a budget of 0, a cost model picks it, the same way each time.
+/// With more, the search of `tune` measures the likeliest alternatives.
+Schedule auto_schedule(const Tensors& outputs, const TuneOptions& options = {.budget_seconds = 0});
 
 }  // namespace kiln::dsl

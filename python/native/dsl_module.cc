@@ -73,6 +73,13 @@ auto tune(nb::handle make, const std::string& target, const std::filesystem::pat
   return std::tuple(tuned.knobs, tuned.trials, tuned.default_seconds, tuned.tuned_seconds);
 }
 
+Schedule auto_schedule(const Tensors& outputs, const std::string& target, const std::filesystem::path& log,
+                       double budget_seconds, int threads) {
+  WithoutGil released;
+  return dsl::auto_schedule(outputs,
+                            {target, log, budget_seconds, 0, threads, [&](int, double) { released.check_signals(); }});
+}
+
 void add_converters(CompileOptions& options, const std::vector<std::pair<std::string, nb::object>>& functions) {
   const auto converters = std::make_shared<Converters>();
   for (const auto& [op, function] : functions) {
@@ -135,6 +142,10 @@ NB_MODULE(_dsl, module) {
       .def("bind", &Stage::bind)
       .def("tensorize", &Stage::tensorize)
       .def("prefetch", &Stage::prefetch)
+      .def("stage_cache_read", &Stage::cache_read)
+      .def("hoist", &Stage::hoist)
+      .def("rfactor", &Stage::rfactor)
+      .def("dot_product", &Stage::dot_product)
       .def("compute_at", &Stage::compute_at)
       .def("compute_tile_at", &Stage::compute_tile_at)
       .def("compute_inline", &Stage::compute_inline)
@@ -145,6 +156,7 @@ NB_MODULE(_dsl, module) {
       .def("choose", &Knobs::choose)
       .def("knob_values", &Knobs::values)
       .def("tune", tune)
+      .def("auto_schedule", auto_schedule)
       .def("peak_flops", measure_peak_flops, nb::call_guard<WithoutGil>())
       .def("add_converters", add_converters)
       .def("node_name", &Node::name)

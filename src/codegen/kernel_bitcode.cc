@@ -9,8 +9,8 @@
 
 #include "codegen/accel/tensorize.h"
 #include "codegen/dot/stand_ins.h"
+#include "schedule/word_dots.h"
 #include "topi/long_sums.h"
-#include "topi/narrow/word_dots.h"
 
 namespace kiln {
 namespace {
@@ -77,7 +77,7 @@ class LastPass : public hi::IRMutator {
     hi::Stmt result = accel::tensorize(loops, pipeline_, schedule_, target_);
     for (const Prefetch& prefetch : schedule_.prefetches()) result = insert_prefetch(result, prefetch);
     result = block_long_sums(result, pipeline_);
-    result = topi::narrow::lower_word_dots(result, target_);
+    result = lower_word_dots(result, target_);
     has_stand_ins = use_stand_ins(result, target_);
     result.accept(&scratch);
     return result;

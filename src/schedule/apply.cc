@@ -90,11 +90,7 @@ void apply(Pipeline& pipeline, const Step& step) {
     case Kind::kPadStorage:
       loops.func().bound_storage(Halide::Var(names[0]), static_cast<int>(step.numbers[0]));
       break;
-    case Kind::kInline:
-    case Kind::kPeelBorders:
-    case Kind::kPrefetch:
-    case Kind::kTensorize:
-    case Kind::kBind:
+    default:
       break;
   }
 }

@@ -35,6 +35,7 @@ class Checker {
     for (const Step& step : steps_) note_placement(step);
     for (const Step& step : steps_) check_on_stored_stage(step);
     for (const Step& step : steps_) {
+      if (step.changes_stages()) continue;
       const LoopNest& loops = nest(stage_of(step), step.initial);
       if (step.kind == Kind::kPeelBorders || step.kind == Kind::kTensorize) static_cast<void>(loops.find(step, 0));
       if (step.kind == Kind::kPrefetch) check_prefetch(step, loops);
@@ -103,7 +104,7 @@ class Checker {
   }
 
   void check_on_stored_stage(const Step& step) const {
-    if (step.kind == Kind::kInline) return;
+    if (step.kind == Kind::kInline || step.changes_stages()) return;
     const StagePtr host = step.is_placement() ? find_stage(step, 0) : stage_of(step);
     if (is_inlined(host)) {
       throw step_error(step, fmt::format("the stage {} is inlined, so it has no loops and no storage", host->name))
@@ -153,6 +154,27 @@ class Checker {
     return extents_[stage] = std::move(extents);
   }
 
+  /// At least how much of `source` one iteration of the loop that `level` names reads.
+  Ints least_read(StagePtr source, const Step& level) {
+    const std::tuple key{source, level.names[0], level.names[1]};
+    if (const auto known = least_reads_.find(key); known != least_reads_.end()) return known->second;
+    Ints least(source->axes.size(), Extent::kUnbounded);
+    for (const StagePtr reader : readers_of(pipeline_, *source)) {
+      std::map<std::string, int64_t> spans;
+      if (reader == find_stage(level, 0)) {
+        const LoopNest& loops = nest(reader, false);
+        spans = loops.least_spans_inside(loops.find(level, 1));
+      } else {
+        const Ints own = least_read(reader, level);
+        for (size_t i = 0; i < own.size(); ++i) spans[reader->axes[i].name] = own[i];
+        for (const Axis& axis : reader->domain) spans[axis.name] = Extent::of(axis.extent).least;
+      }
+      const Ints read = least_extents_read(*reader, spans, *source);
+      for (size_t i = 0; i < least.size(); ++i) least[i] = std::min(least[i], read[i]);
+    }
+    return least_reads_[key] = least;
+  }
+
   /// Cuts a placed stage's extents down to what one iteration of its consumer's loop reads.
   void narrow(StagePtr stage, const Step& step, std::vector<Extent>& extents) {
     const StagePtr consumer = find_stage(step, 0);
@@ -176,8 +198,10 @@ class Checker {
       throw step_error(step, fmt::format("the stage {} may write anywhere, so it must be computed whole", stage->name))
           .help("remove this step");
     }
+    const Ints least = least_read(stage, step);
     for (size_t i = 0; i < first_whole_axis(*stage); ++i) {
-      extents[i] = {.least = 0, .most = std::min(read[i].value_or(Extent::kUnbounded), extents[i].most)};
+      extents[i] = {.least = std::min(least[i], extents[i].least),
+                    .most = std::min(read[i].value_or(Extent::kUnbounded), extents[i].most)};
       if (step.kind == Kind::kComputeAt || extents[i].most <= 1) continue;
       throw step_error(step,
                        fmt::format("one iteration of {}.{} reads more than one point along the axis {} of {}",
@@ -280,6 +304,7 @@ class Checker {
   std::vector<Step>& steps_;
   std::map<StagePtr, const Step*> placements_;
   std::map<StagePtr, std::vector<Extent>> extents_;
+  std::map<std::tuple<StagePtr, std::string, std::string>, Ints> least_reads_;
   LoopNests nests_;
   std::map<std::pair<StagePtr, std::string>, int64_t> padded_;
 };

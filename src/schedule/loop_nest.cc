@@ -125,7 +125,8 @@ void LoopNest::split(Step& step) {
   const Loop inner{.name = step.names[2], .extent = Extent::of(factor), .role = whole.role, .id = next_id_++};
   loops_[position] = inner;
   loops_.insert(loops_.begin() + static_cast<ptrdiff_t>(position), outer);
-  relations_.push_back({whole, outer, inner, factor});
+  relations_.push_back(
+      {whole, outer, inner, factor, step.names[3] == "shift" || (step.names[3] == "none" && whole.extent.exact)});
 }
 
 void LoopNest::fuse(const Step& step) {
@@ -238,12 +239,36 @@ std::map<std::string, int64_t> LoopNest::spans_inside(size_t position) const {
   std::vector<int64_t> spans(next_id_, 1);
   for (size_t i = position + 1; i < loops_.size(); ++i) spans[loops_[i].id] = loops_[i].extent.most;
   for (auto relation = relations_.rbegin(); relation != relations_.rend(); ++relation) {
-    const auto& [whole, outer, inner, factor] = *relation;
+    const auto& [whole, outer, inner, factor, is_even] = *relation;
     if (factor != 0) {
       spans[whole.id] = std::min((spans[outer.id] - 1) * factor + spans[inner.id], whole.extent.most);
     } else if (spans[whole.id] > 1) {
       spans[outer.id] = outer.extent.most;
       spans[inner.id] = inner.extent.most;
+    }
+  }
+  std::map<std::string, int64_t> by_name;
+  for (const Loop& axis : axes_) by_name[axis.name] = spans[axis.id];
+  return by_name;
+}
+
+std::map<std::string, int64_t> LoopNest::least_spans_inside(size_t position) const {
+  std::vector<int64_t> spans(next_id_, 1);
+  std::vector<bool> is_inside(next_id_, false);
+  const auto take_whole = [&](const Loop& loop) {
+    spans[loop.id] = loop.extent.least;
+    is_inside[loop.id] = true;
+  };
+  for (size_t i = position + 1; i < loops_.size(); ++i) take_whole(loops_[i]);
+  for (auto relation = relations_.rbegin(); relation != relations_.rend(); ++relation) {
+    const auto& [whole, outer, inner, factor, is_even] = *relation;
+    if (factor == 0 && is_inside[whole.id]) {
+      take_whole(outer);
+      take_whole(inner);
+    } else if (factor != 0 && is_inside[outer.id] && is_inside[inner.id]) {
+      take_whole(whole);
+    } else if (is_even) {
+      spans[whole.id] = spans[inner.id];
     }
   }
   std::map<std::string, int64_t> by_name;

@@ -61,12 +61,16 @@ class LoopNest {
   [[nodiscard]] size_t find(const Step& step, size_t name) const;
   /// For each axis, at most how many neighbouring values it takes in one iteration of the loop at `position`.
   [[nodiscard]] std::map<std::string, int64_t> spans_inside(size_t position) const;
+  /// The same, at least.
+  [[nodiscard]] std::map<std::string, int64_t> least_spans_inside(size_t position) const;
 
  private:
   /// whole = outer * factor + inner; for a fuse, `factor` is 0.
   struct Relation {
     Loop whole, outer, inner;
     int64_t factor = 0;
+    /// Whether the last piece of a split is as long as the others.
+    bool is_even = false;
   };
 
   void add_axis(const Axis& axis, const Extent& extent, Role role);

@@ -5,6 +5,8 @@
 #include <sstream>
 #include <unordered_map>
 
+#include "schedule/expression.h"
+
 namespace kiln {
 namespace {
 
@@ -224,12 +226,23 @@ Tensor Pipeline::scatter(const std::string& name, const Tensor& initial, const A
 
 void Pipeline::output(const std::string& name, const Tensor& tensor, const Shape& strides, const Axes& axes) {
   map(name, tensor.dtype(), axes, tensor);
-  const StageDefinition& stage = stages_.back();
-  Halide::OutputImageParam buffer = stage.func.output_buffer();
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    buffer.dim(tensor.rank() - 1 - axis).set_bounds(0, index(tensor.dim(axis))).set_stride(index(strides[axis]));
+  const std::string& unique = stages_.back().name;
+  lay_out_output(outputs_.emplace_back(
+      BufferDefinition{.name = unique, .type = tensor.type(), .strides = strides, .stage = unique}));
+}
+
+void Pipeline::lay_out_output(const BufferDefinition& output) {
+  const Halide::Func func = find_stage(output.stage)->func;
+  if (func.has_update_definition()) {
+    // No point of a tiled output reads or contradicts another, so the loops may run in any order.
+    for (hi::Dim& loop : func.function().update(0).schedule().dims()) {
+      if (loop.dim_type == hi::DimType::ImpureRVar) loop.dim_type = hi::DimType::PureRVar;
+    }
+    return;
   }
-  outputs_.push_back({.name = stage.name, .type = tensor.type(), .strides = strides, .stage = stage.name});
+  Halide::OutputImageParam buffer = func.output_buffer();
+  for (int axis = 0, rank = output.type.rank(); axis < rank; ++axis)
+    buffer.dim(rank - 1 - axis).set_bounds(0, index(output.type[axis])).set_stride(index(output.strides[axis]));
 }
 
 void Pipeline::tiled_output(const std::string& name, const TensorType& type, const Shape& strides, const Axes& domain,
@@ -240,11 +253,35 @@ void Pipeline::tiled_output(const std::string& name, const TensorType& type, con
   Write point = write(open_domain(stage, domain));
   point.at = {flat_index(point.at, type, strides)};
   define_update(stage, std::move(point));
-  // No point reads or contradicts another, so the loops may run in any order.
-  for (hi::Dim& loop : stage.func.function().update(0).schedule().dims()) {
-    if (loop.dim_type == hi::DimType::ImpureRVar) loop.dim_type = hi::DimType::PureRVar;
+  lay_out_output(outputs_.emplace_back(
+      BufferDefinition{.name = stage.name, .type = type, .strides = strides, .stage = stage.name}));
+}
+
+void Pipeline::redefine(const std::vector<StageDefinition>& stages) {
+  stages_.clear();
+  for (const StageDefinition& given : stages) {
+    StageDefinition& stage = declare(given.name, given.dtype, given.axes);
+    stage.kind = given.kind;
+    Substitution variables;
+    for (const Axis& axis : given.axes) variables[axis.name] = Halide::Var(axis.name);
+    const Indices point = open_domain(stage, given.domain);
+    for (size_t i = 0; i < point.size(); ++i) variables[given.domain[i].name] = point[i];
+    const auto bound = [&](const Value& value) {
+      return with_stage_reads(substituted(value, variables), [&](const std::string& name, const Indices& at) -> Value {
+        return find_stage(name)->func(innermost_first(at));
+      });
+    };
+    if (given.initial.defined()) {
+      define_initial(stage, bound(given.initial));
+    } else {
+      stage.func(innermost_first(variables_of(stage.axes))) = Halide::undef(halide_type(stage.dtype));
+    }
+    if (!given.update) continue;
+    Write write{.value = bound(given.update->value), .condition = bound(given.update->condition)};
+    for (const Value& at : given.update->at) write.at.push_back(bound(at));
+    define_update(stage, std::move(write));
   }
-  outputs_.push_back({.name = stage.name, .type = type, .strides = strides, .stage = stage.name});
+  for (const BufferDefinition& output : outputs_) lay_out_output(output);
 }
 
 std::string Pipeline::text() {

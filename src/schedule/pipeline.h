@@ -124,6 +124,9 @@ class Pipeline {
   void tiled_output(const std::string& name, const TensorType& type, const Shape& strides, const Axes& domain,
                     const std::function<Write(const Indices&)>& write);
 
+  /// Replaces all stages by these, whose expressions name the stages that they read. The outputs must be among them.
+  void redefine(const std::vector<StageDefinition>& stages);
+
   [[nodiscard]] const std::deque<StageDefinition>& stages() const { return stages_; }
   [[nodiscard]] const StageDefinition* find_stage(const std::string& name) const;
   [[nodiscard]] const std::vector<BufferDefinition>& inputs() const { return inputs_; }
@@ -137,6 +140,7 @@ class Pipeline {
  private:
   StageDefinition& declare(const std::string& name, DType dtype, const Axes& axes);
   Indices open_domain(StageDefinition& stage, const Axes& domain);
+  void lay_out_output(const BufferDefinition& output);
   Value flat_index(const Indices& at, const TensorType& type, const Shape& strides);
 
   std::deque<StageDefinition> stages_;

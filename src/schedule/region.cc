@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "schedule/expression.h"
+
 namespace kiln {
 namespace {
 
@@ -104,11 +106,47 @@ bool reads(const StageDefinition& reader, bool initial, const StageDefinition& s
 }
 
 std::vector<const StageDefinition*> readers_of(const Pipeline& pipeline, const StageDefinition& source) {
+  const auto reads_another = [](const StageDefinition& reader, const StageDefinition& other) {
+    return &reader != &other && (reads(reader, true, other) || reads(reader, false, other));
+  };
+  const auto is_needed = [&](const StageDefinition& stage) {
+    return std::ranges::count(pipeline.outputs(), stage.name, &BufferDefinition::stage) > 0 ||
+           std::ranges::any_of(pipeline.stages(),
+                               [&](const StageDefinition& other) { return reads_another(other, stage); });
+  };
   std::vector<const StageDefinition*> readers;
   for (const StageDefinition& stage : pipeline.stages()) {
-    if (&stage != &source && (reads(stage, true, source) || reads(stage, false, source))) readers.push_back(&stage);
+    if (reads_another(stage, source) && is_needed(stage)) readers.push_back(&stage);
   }
   return readers;
+}
+
+Ints least_extents_read(const StageDefinition& reader, const std::map<std::string, int64_t>& spans,
+                        const StageDefinition& source) {
+  // Halide may find that a read is idle, or that a condition rules it out. So only what holds for each one counts.
+  const bool may_skip = (reader.update && reader.update->condition.defined()) ||
+                        std::ranges::any_of(spans, [](const auto& span) { return span.second == 0; });
+  Ints least(source.axes.size(), may_skip ? 0 : Dim::kMaxExtent);
+  for (const bool initial : {true, false}) {
+    for (const Value& value : expressions_of(reader, initial)) {
+      walk(hi::substitute_in_all_lets(value), [&](const Value& part) {
+        const hi::Call* read = as_read(part);
+        if (read == nullptr || read->name != source.name) return true;
+        for (size_t axis = 0; const Value& index : indices_of(*read)) {
+          const Affine form = Affine::of(index);
+          int64_t span = 1;
+          for (const auto& [loop, factor] : form.factors) {
+            if (form.clamped.empty() && form.irregular.empty() && spans.contains(loop))
+              span = std::max(span, spans.at(loop));
+          }
+          least[axis] = std::min(least[axis], span);
+          ++axis;
+        }
+        return true;
+      });
+    }
+  }
+  return least;
 }
 
 std::vector<std::optional<int64_t>> extents_read(Pipeline& pipeline, const StageDefinition& source,

@@ -12,7 +12,7 @@ namespace kiln {
 
 /// Whether that definition of `reader` reads `source`. A map's only definition is its initial one.
 bool reads(const StageDefinition& reader, bool initial, const StageDefinition& source);
-/// The other stages that read `source`.
+/// The other stages that read `source`, and are themselves needed.
 std::vector<const StageDefinition*> readers_of(const Pipeline& pipeline, const StageDefinition& source);
 
 /// One iteration of a loop, inside which other stages are computed.
@@ -28,5 +28,10 @@ struct Iteration {
 /// Every reader of `source` must be the iteration's stage, or be computed inside the iteration.
 std::vector<std::optional<int64_t>> extents_read(Pipeline& pipeline, const StageDefinition& source,
                                                  const Iteration& iteration);
+
+/// For each axis of `source`, at least how many neighbouring elements `reader` reads, if each of its own loops takes at
+/// least so many neighbouring values.
+Ints least_extents_read(const StageDefinition& reader, const std::map<std::string, int64_t>& spans,
+                        const StageDefinition& source);
 
 }  // namespace kiln

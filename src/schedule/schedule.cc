@@ -4,6 +4,7 @@
 
 #include "schedule/apply.h"
 #include "schedule/check.h"
+#include "schedule/restructure.h"
 
 namespace kiln {
 
@@ -133,6 +134,7 @@ void Schedule::finish() {
                             : fmt::format("its knobs are {}", fmt::join(names, ", ")));
   }
   if (wanted_.steps) {
+    restructure(pipeline_, *wanted_.steps);
     steps_ = with_supplied(*wanted_.steps);
     check_steps(pipeline_, steps_);
   }

@@ -10,7 +10,7 @@ namespace kiln {
 namespace {
 
 /// In the order of Step::Kind. $ is a name, # a number, and * one name or more.
-constexpr std::array<std::string_view, 16> kPatterns = {
+constexpr std::array<std::string_view, 24> kPatterns = {
     "split $ by # -> $ $ tail=$",
     "fuse $ $ -> $",
     "reorder *",
@@ -27,6 +27,14 @@ constexpr std::array<std::string_view, 16> kPatterns = {
     "prefetch $ in $ step # ahead # over $ turns #",
     "tensorize $ with $",
     "bind $ to $",
+    "store_at $.$",
+    "reorder_storage *",
+    "specialize $ $ #",
+    "cache_read $ as $ over *",
+    "hoist as $ over *",
+    "cache_write as $",
+    "rfactor $ $ # as $ $",
+    "dot_product $ $ as $",
 };
 
 std::string_view verb_of(std::string_view pattern) { return pattern.substr(0, pattern.find(' ')); }
@@ -202,7 +210,7 @@ std::string to_string(const Step& step) {
     } else if (letter == '#') {
       text += std::to_string(step.numbers.at(number++));
     } else if (letter == '*') {
-      text += fmt::to_string(fmt::join(step.names, " "));
+      text += fmt::to_string(fmt::join(std::span(step.names).subspan(name), " "));
     } else {
       text += letter;
     }

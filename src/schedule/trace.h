@@ -45,6 +45,15 @@ struct Step {
     kPrefetch,            ///< prefetch $ in $ step # ahead # over $ turns #
     kTensorize,           ///< tensorize $ with $
     kBind,                ///< bind $ to $, which is block or thread
+    kStoreAt,             ///< store_at $.$
+    kReorderStorage,      ///< reorder_storage $...
+    kSpecialize,          ///< specialize $ $ #
+    // These change the stages themselves. See restructure.h.
+    kCacheRead,   ///< cache_read $ as $ over $...
+    kHoist,       ///< hoist as $ over $...
+    kCacheWrite,  ///< cache_write as $
+    kRfactor,     ///< rfactor $ $ # as $ $, where the second name is lanes or parts
+    kDotProduct,  ///< dot_product $ $ as $, where the second name is u8s8, s8s8 or s16s16
   };
 
   Kind kind = Kind::kSplit;
@@ -55,6 +64,7 @@ struct Step {
   Ints numbers;
   SourceLine source;
 
+  [[nodiscard]] bool changes_stages() const { return kind >= Kind::kCacheRead; }
   /// Whether it says where the stage is computed.
   [[nodiscard]] bool is_placement() const {
     return kind == Kind::kComputeAt || kind == Kind::kComputeTileAt || kind == Kind::kInline;

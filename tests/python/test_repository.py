@@ -24,6 +24,7 @@ LAYERS = [
     "topi",
     "src/fold",
     "src/passes",
+    "src/autoschedule",
     "src/codegen",
     "src/driver",
     "src/api/dsl",

@@ -6,10 +6,10 @@
 //   rounded input  the codes meet bytes as they are loaded   the same, for a tile of rows
 #include <algorithm>
 
+#include "schedule/word_dots.h"
 #include "topi/cpu/generic.h"
 #include "topi/narrow/compute.h"
 #include "topi/narrow/rounded_input.h"
-#include "topi/narrow/word_dots.h"
 
 namespace kiln::topi::narrow {
 namespace {
@@ -79,13 +79,15 @@ class Dense {
     const auto row = [&](const Value& index, const Value& within) {
       return row_of(pipeline_, index, within, tile.rows, rows_);
     };
+    const WordDot of_bytes = call_.target().is_arm() ? WordDot::kS8S8 : WordDot::kU8S8;
+    const WordDot kind = layout_.bits > 4 ? of_bytes : WordDot::kU4S8;
     const int words = layout_.group / 4;
     const Axis groups{"group", layout_.groups()};
     const Tensor dots = pipeline_.reduce(
         "dots", DType::kI32, with_tile_axes({outer[0], outer[1], groups}, tile), {{"word", words}}, 0,
         [&](const Value& so_far, const Indices& at, const Indices& word) {
           return add_word_dot(so_far, panels_.bytes(column_of(at[0], at[4], at[5]), at[2] * words + word[0]),
-                              rounded_->words({row(at[1], at[3]), at[2], word[0]}), layout_.bits);
+                              rounded_->words({row(at[1], at[3]), at[2], word[0]}), kind);
         });
     Stage dots_stage = newest_stage();
     const Tensor sum = pipeline_.reduce(
@@ -94,7 +96,7 @@ class Dense {
           const Column column = column_of(at[0], at[3], at[4]);
           const Value block = layout_.block_of(group[0] * layout_.group);
           const auto summary = [&](int part) { return rounded_->summaries({row(at[1], at[2]), group[0], part}); };
-          const Value whole = word_dots_total(dots({at[0], at[1], group[0], at[2], at[3], at[4]}), layout_.bits);
+          const Value whole = word_dots_total(dots({at[0], at[1], group[0], at[2], at[3], at[4]}), kind);
           const Value centered = Halide::cast<float>(whole) - panels_.byte_zero(column, block) * summary(1);
           return so_far + centered * (panels_.scale(column, block) * summary(0));
         });

@@ -24,11 +24,11 @@ from ._compute import (
     where,
 )
 from ._node import Node
-from ._operator import Knobs, Operator, Tuned, build, peak_flops, tune
+from ._operator import Knobs, Operator, Tuned, auto_schedule, build, peak_flops, tune
 from ._schedule import Schedule, Stage
 
 __all__ = [
     "Knobs", "Node", "Operator", "Schedule", "Stage", "Tensor", "Tuned", "Value",
-    "axis", "build", "call", "cast", "clamp", "compute", "exp", "floor", "log", "max_over", "maximum", "min_over",
-    "minimum", "peak_flops", "placeholder", "product", "size", "sqrt", "sum", "tanh", "tune", "where",
+    "auto_schedule", "axis", "build", "call", "cast", "clamp", "compute", "exp", "floor", "log", "max_over", "maximum",
+    "min_over", "minimum", "peak_flops", "placeholder", "product", "size", "sqrt", "sum", "tanh", "tune", "where",
 ]  # fmt: skip

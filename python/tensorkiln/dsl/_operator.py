@@ -49,8 +49,24 @@ class Operator:
                 return fastest
 
 
+def auto_schedule(
+    outputs: Tensor | Sequence[Tensor],
+    budget_seconds: float = 0,
+    threads: int | None = None,
+    log: StrPath | None = None,
+    target: str = "native",
+) -> Schedule:
+    """Derives a schedule from the computes themselves.
+
+    With no budget a cost model picks it, the same way each time. With one, the likeliest alternatives are measured
+    here, and the search resumes from `log`.
+    """
+    path = b"" if log is None else encode_path(log, "the log")
+    return Schedule._around(_native.auto_schedule(listed(outputs), target, path, budget_seconds, thread_count(threads)))
+
+
 def build(
-    schedule: Schedule,
+    schedule: Schedule | Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
     output: StrPath | None = None,
     *,
@@ -58,12 +74,14 @@ def build(
     threads: int | None = None,
     prefix: str = "kiln",
 ) -> Operator:
-    """Compiles a schedule to a library that takes the placeholders `inputs`.
+    """Compiles a schedule to a library that takes the placeholders `inputs`. Outputs alone get `auto_schedule`'s.
 
     `output`, `target` and `prefix` are as for `tensorkiln.compile`, and `threads` as for `tensorkiln.load`.
     """
     thread_count(threads)
     targets = name_list(target, "target")
+    if not isinstance(schedule, Schedule):
+        schedule = auto_schedule(schedule, threads=threads, target=targets[0] if targets else "native")
     return Operator(
         built_by(lambda path: _native.build(schedule, listed(inputs), path, targets, prefix), output, threads)
     )

@@ -73,6 +73,25 @@ class Stage:
         """
         return Stage(_native.prefetch(self, input, _name(loop), step, ahead, _name(over), turns))
 
+    def cache_read(self, tensor: Tensor, *loops: Loop) -> Stage:
+        """Has this stage alone read `tensor` through a copy whose axes are `loops`, in that order. Gives the copy."""
+        return Stage(_native.stage_cache_read(self, tensor, [_name(loop) for loop in loops]))
+
+    def hoist(self, *loops: Loop) -> Stage:
+        """Stores the largest part of this stage's expression that depends on just these loops. Gives its stage."""
+        return Stage(_native.hoist(self, [_name(loop) for loop in loops]))
+
+    def rfactor(self, loop: Loop, count: int, manner: str = "lanes") -> Stage:
+        """Takes a reduction in `count` pieces, which this stage then combines. Gives the stage of the pieces.
+
+        As "lanes" they take turns along `loop`, with the axis LOOP_lane. As "parts" each has a run of it: LOOP_part.
+        """
+        return Stage(_native.rfactor(self, _name(loop), count, manner))
+
+    def dot_product(self, loop: Loop, operands: str) -> Stage:
+        """Sums products of small integers by words: "u8s8", "s8s8" or "s16s16". Gives the stage that does."""
+        return Stage(_native.dot_product(self, _name(loop), operands))
+
     def compute_at(self, consumer: Stage, loop: Loop) -> Stage:
         return Stage(_native.compute_at(self, consumer, _name(loop)))
 
@@ -103,6 +122,12 @@ class Schedule:
 
     def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
         self._handle = _native.schedule(listed(outputs))
+
+    @classmethod
+    def _around(cls, handle: object) -> Schedule:
+        schedule = cls.__new__(cls)
+        schedule._handle = handle
+        return schedule
 
     def __getitem__(self, stage: Tensor | str) -> Stage:
         return Stage(_native.stage(self, stage))

@@ -5,13 +5,16 @@
 #include <algorithm>
 #include <set>
 
+#include "api/dsl/definitions.h"
+#include "schedule/restructure.h"
+
 namespace kiln::dsl {
 namespace {
 
 using Kind = Step::Kind;
 
-const custom::Stage& find_stage(const Schedule::State& state, const std::string& name) {
-  const std::vector<custom::Stage>& stages = state.flat.program.stages;
+custom::Stage find_stage(const Schedule::State& state, const std::string& name) {
+  const std::vector<custom::Stage> stages = stages_of(state);
   if (const auto found = std::ranges::find(stages, name, &custom::Stage::name); found != stages.end()) return *found;
   Names names;
   for (const custom::Stage& stage : stages) names.push_back(stage.name);
@@ -75,6 +78,21 @@ std::vector<Step> copy_steps(const std::string& copy, const custom::Stage& sourc
 
 }  // namespace
 
+std::vector<custom::Stage> stages_of(const Schedule::State& state) {
+  if (std::ranges::none_of(state.steps, &Step::changes_stages)) return state.flat.program.stages;
+  Pipeline pipeline;
+  define_stages(pipeline, state.flat);
+  Stages changed(pipeline);
+  for (const Step& step : state.steps) changed.take(step);
+  std::vector<custom::Stage> stages;
+  for (const StageDefinition& stage : changed.all()) {
+    custom::Stage& own = stages.emplace_back(stage.name);
+    for (const Axis& axis : stage.axes) own.axes.push_back({axis.name, axis.extent});
+    if (stage.update) own.reducer = Reducer::kSum;
+  }
+  return stages;
+}
+
 Schedule::Schedule(const Tensors& outputs) : state_(std::make_shared<State>(outputs)) {
   if (outputs.empty()) throw error("a schedule needs an output");
   std::set<std::string> names;
@@ -127,7 +145,7 @@ Stage Schedule::cache_write(const Tensor& compute) {
 
 std::string Schedule::trace() const {
   std::vector<Step> steps = state_->steps;
-  for (const custom::Stage& stage : state_->flat.program.stages) {
+  for (const custom::Stage& stage : stages_of(*state_)) {
     if (stage.reducer) std::ranges::move(initial_steps(stage, state_->steps), std::back_inserter(steps));
   }
   for (const auto& [copy, source] : state_->flat.copied_out)

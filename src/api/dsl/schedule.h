@@ -16,6 +16,9 @@ struct Schedule::State {
   std::vector<Step> steps;
 };
 
+/// The stages' names and axes once the steps that add stages are taken, and whether each is a reduction.
+std::vector<custom::Stage> stages_of(const Schedule::State& state);
+
 /// For the `custom_scheduled` call whose operands stand for `schedule.state().flat.inputs`.
 CustomAttrs attributes_of(const Schedule& schedule);
 

@@ -11,6 +11,12 @@ bool is_word(const std::string& name) {
   return !name.empty() && std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
 }
 
+Names followed_by(Names names, const Loops& loops) {
+  if (loops.empty()) throw error("a new stage needs at least one loop").help("name the axes that it depends on");
+  names.insert(names.end(), loops.begin(), loops.end());
+  return names;
+}
+
 }  // namespace
 
 struct Stage::Recorder {
@@ -21,6 +27,31 @@ struct Stage::Recorder {
     }
     stage.schedule_->steps.push_back({kind, stage.name_, stage.is_initial_, std::move(names), std::move(numbers)});
     return stage;
+  }
+  /// `make` gives the step's names, given that of the new stage. A step that is not possible is refused at once.
+  static Stage add_stage(const Stage& stage, Kind kind, const std::string& stem,
+                         const std::function<Names(const std::string&)>& make, Ints numbers = {}) {
+    Schedule::State& state = *stage.schedule_;
+    const std::vector<custom::Stage> before = stages_of(state);
+    std::string name = stem;
+    for (int number = 2; std::ranges::count(before, name, &custom::Stage::name) > 0; ++number)
+      name = fmt::format("{}_{}", stem, number);
+    add(stage, kind, make(name), std::move(numbers));
+    try {
+      stages_of(state);
+    } catch (const Error&) {
+      state.steps.pop_back();
+      throw;
+    }
+    return {stage.schedule_, name};
+  }
+  /// What a trace calls an input or a compute.
+  static std::string name_of_tensor(const Stage& stage, const Tensor& tensor) {
+    const FlatCompute& flat = stage.schedule_->flat;
+    if (flat.stages.contains(&tensor.node())) return flat.stages.at(&tensor.node());
+    const auto found = std::ranges::find(flat.inputs, &tensor.node(), [](const Tensor& each) { return &each.node(); });
+    if (found == flat.inputs.end()) throw error("{} is not an input of this schedule", quote(tensor.name()));
+    return fmt::format("input_{}", found - flat.inputs.begin());
   }
   static const std::string& name_of_consumer(const Stage& stage, const Stage& consumer) {
     if (consumer.schedule_ != stage.schedule_) {
@@ -79,11 +110,32 @@ Stage Stage::tensorize(const std::string& loop, const std::string& intrinsic) {
 
 Stage Stage::prefetch(const Tensor& input, const std::string& loop, int64_t step, int64_t ahead,
                       const std::string& over, int64_t turns) {
-  const Tensors& inputs = schedule_->flat.inputs;
-  const auto found = std::ranges::find_if(inputs, [&](const Tensor& each) { return &each.node() == &input.node(); });
-  if (found == inputs.end()) throw error("{} is not an input of this schedule", quote(input.name()));
-  const std::string buffer = fmt::format("input_{}", found - inputs.begin());
-  return Recorder::add(*this, Kind::kPrefetch, {buffer, loop, over}, {step, ahead, turns});
+  if (input.node().element) throw error("{} is not an input of this schedule", quote(input.name()));
+  return Recorder::add(*this, Kind::kPrefetch, {Recorder::name_of_tensor(*this, input), loop, over},
+                       {step, ahead, turns});
+}
+
+Stage Stage::cache_read(const Tensor& tensor, const Loops& loops) {
+  const std::string source = Recorder::name_of_tensor(*this, tensor);
+  const std::string stem = (is_word(tensor.name()) ? tensor.name() : source) + "_cache";
+  return Recorder::add_stage(*this, Kind::kCacheRead, stem,
+                             [&](const std::string& name) { return followed_by({source, name}, loops); });
+}
+
+Stage Stage::hoist(const Loops& loops) {
+  return Recorder::add_stage(*this, Kind::kHoist, name_ + "_hoisted",
+                             [&](const std::string& name) { return followed_by({name}, loops); });
+}
+
+Stage Stage::rfactor(const std::string& loop, int64_t count, const std::string& manner) {
+  const std::string piece = loop + (manner == "lanes" ? "_lane" : "_part");
+  return Recorder::add_stage(*this, Kind::kRfactor, name_ + "_" + manner,
+                             [&](const std::string& name) { return Names{loop, manner, name, piece}; }, {count});
+}
+
+Stage Stage::dot_product(const std::string& loop, const std::string& operands) {
+  return Recorder::add_stage(*this, Kind::kDotProduct, name_ + "_words",
+                             [&](const std::string& name) { return Names{loop, operands, name}; });
 }
 
 Stage Stage::compute_at(const Stage& consumer, const std::string& loop) {

@@ -1,11 +1,12 @@
 // dsl::tune: a user's function from knobs to a schedule, as a task for the search.
 
-#include "api/dsl/operator.h"
+#include "tools/tune/operator.h"
 
 #include <xxhash.h>
 
 #include <algorithm>
 
+#include "api/dsl/operator.h"
 #include "api/dsl/schedule.h"
 #include "driver/errors.h"
 #include "driver/pipeline.h"
@@ -14,10 +15,39 @@
 namespace kiln {
 namespace {
 
+/// For the function of module_of, whose last call is the operator.
+Function with_fixed_sizes(const Function& open, const std::function<double(const Dim&)>& estimate) {
+  const auto fix = [&](Dim& size) {
+    size = size.substitute([&](const Dim& symbol) { return Dim(static_cast<int64_t>(estimate(symbol))); });
+  };
+  Builder builder;
+  std::unordered_map<Expr, Expr> params;
+  for (const Expr& param : open.params) {
+    TensorType type = param.type();
+    std::ranges::for_each(type.shape, fix);
+    params[param] = builder.parameter(type, param.name());
+  }
+  Binding call = open.bindings.back();
+  for (Expr& arg : call.args) arg = params.at(arg);
+  CustomAttrs attrs = call.attrs.as<CustomAttrs>();
+  custom::Program program = custom::parse_program(attrs.compute);
+  for (custom::Stage& stage : program.stages) {
+    for (custom::Axis& axis : stage.axes) fix(axis.extent);
+    for (custom::Axis& axis : stage.domain) fix(axis.extent);
+    for (custom::ScalarOp& scalar : stage.scalars) fix(scalar.size);
+  }
+  attrs.compute = to_string(program);
+  return builder.finish(builder.call_multi(call.op->name, call.args, attrs));
+}
+
 class Template {
  public:
-  Template(std::function<dsl::Schedule(dsl::Knobs&)> make, dsl::TuneOptions options)
-      : make_(std::move(make)), options_(std::move(options)), target_(Target::parse(options_.target)) {}
+  Template(std::function<dsl::Schedule(dsl::Knobs&)> make, dsl::TuneOptions options,
+           std::function<double(const Dim&)> estimate)
+      : make_(std::move(make)),
+        options_(std::move(options)),
+        estimate_(std::move(estimate)),
+        target_(Target::parse(options_.target)) {}
 
   [[nodiscard]] const Target& target() const { return target_; }
 
@@ -40,7 +70,9 @@ class Template {
   /// Python, must not.
   void build(const tune::Choice& choice, const std::filesystem::path& library) const {
     const dsl::Schedule& schedule = made_.at(choice);
-    build_library(prepare_library({{module_of(schedule, placeholders_of(schedule))}}, {.targets = {target_}}), library);
+    Module module = module_of(schedule, placeholders_of(schedule));
+    if (estimate_) module.main = with_fixed_sizes(module.main, estimate_);
+    build_library(prepare_library({{module}}, {.targets = {target_}}), library);
   }
 
   /// Covers the default schedule too, so that a log does not speak for a function that has been rewritten.
@@ -48,7 +80,7 @@ class Template {
     const dsl::Schedule& schedule = made_.at({});
     std::string text = to_string(schedule.state().flat.program) + schedule.trace();
     for (const dsl::Tensor& input : placeholders_of(schedule)) {
-      if (!is_static(input.node().type.shape)) {
+      if (!estimate_ && !is_static(input.node().type.shape)) {
         throw error("cannot time an operator whose input {} is {}", quote(input.name()), input.node().type)
             .help("tune it at the sizes that matter, and build the open one with the knobs found");
       }
@@ -62,18 +94,20 @@ class Template {
  private:
   std::function<dsl::Schedule(dsl::Knobs&)> make_;
   dsl::TuneOptions options_;
+  std::function<double(const Dim&)> estimate_;
   Target target_;
   std::map<tune::Choice, dsl::Schedule> made_;
 };
 
 }  // namespace
 
-dsl::Tuned dsl::tune(const std::function<Schedule(Knobs&)>& make, const TuneOptions& options) try {
+dsl::Tuned tune_operator(const std::function<dsl::Schedule(dsl::Knobs&)>& make, const dsl::TuneOptions& options,
+                         const std::function<double(const Dim&)>& estimate) {
   if (!(options.budget_seconds > 0) || options.trials < 0 || options.threads < 0) {
     throw error("tuning needs a budget above 0, and trials and threads of at least 0, and is given {}, {} and {}",
                 options.budget_seconds, options.trials, options.threads);
   }
-  Template user(make, options);
+  Template user(make, options, estimate);
   if (user.candidate({}).ranges.empty()) {
     throw error("{} has no knobs to tune", quote(user.name())).help("take the numbers to try from knobs.choose");
   }
@@ -92,7 +126,11 @@ dsl::Tuned dsl::tune(const std::function<Schedule(Knobs&)>& make, const TuneOpti
   }
   const tune::TuneReport report = tune::tune_task(task, user.target().name(), search);
   const tune::TaskReport& found = report.tasks.at(0);
-  return {Knobs(found.best.choice.knobs), found.trials, found.default_seconds, found.tuned_seconds};
+  return {dsl::Knobs(found.best.choice.knobs), found.trials, found.default_seconds, found.tuned_seconds};
+}
+
+dsl::Tuned dsl::tune(const std::function<Schedule(Knobs&)>& make, const TuneOptions& options) try {
+  return tune_operator(make, options);
 } catch (...) {
   rethrow_as_kiln_error();
 }

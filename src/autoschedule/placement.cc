@@ -1,0 +1,181 @@
+#include "autoschedule/placement.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace kiln::autoschedule {
+namespace {
+
+/// The extents worth trying for a task along one axis: whole register tiles, in pieces of about one size.
+Numbers task_extents(double extent, double tile) {
+  const double tiles = std::ceil(extent / tile);
+  Numbers extents{extent};
+  for (double pieces = 2; extents.back() > tile; pieces = std::ceil(pieces * (pieces < 8 ? 1.3 : 2))) {
+    const double size = tile * std::ceil(tiles / pieces);
+    if (size < extents.back()) extents.push_back(size);
+  }
+  return extents;
+}
+
+class Placer {
+ public:
+  explicit Placer(GroupModel& model)
+      : model_(model), nests_(model.nests()), readers_(nests_.size()), alone_(nests_.size()) {
+    for (size_t number = 0; number < nests_.size(); ++number) {
+      for (const Body& body : nests_[number].bodies) {
+        for (const Read& read : body.reads) {
+          if (!read.source.is_input) readers_[read.source.number].insert(number);
+        }
+      }
+    }
+  }
+
+  std::vector<Group> run(const Chooser& choose) {
+    std::vector<Group> groups;
+    std::set<size_t> placed;
+    for (size_t root = nests_.size(); root-- > 0;) {
+      if (placed.contains(root)) continue;
+      const std::vector<Rated> ranking = search(root, candidates_for(root));
+      const size_t rank =
+          choose && ranking.size() > 1 ? choose(nests_[root].stage().name + "_tasks", ranking.size()) : 0;
+      groups.push_back(ranking[rank].group);
+      for (const auto& entry : groups.back().sweeps) placed.insert(entry.first);
+    }
+    return groups;
+  }
+
+ private:
+  struct Rated {
+    Group group;
+    /// With the candidates that it leaves outside.
+    double cycles = 0;
+  };
+
+  [[nodiscard]] bool is_read_only_by(size_t number, const std::set<size_t>& members) const {
+    return std::ranges::includes(members, readers_[number]);
+  }
+
+  /// The nests that could be computed inside the root, last first.
+  [[nodiscard]] std::vector<size_t> candidates_for(size_t root) const {
+    constexpr size_t kMostInside = 24;
+    std::vector<size_t> candidates;
+    if (nests_[root].is_plain) return candidates;
+    std::set<size_t> members{root};
+    for (size_t number = root; number-- > 0 && candidates.size() < kMostInside;) {
+      if (nests_[number].is_plain || nests_[number].output_strides || !is_read_only_by(number, members)) continue;
+      members.insert(number);
+      candidates.push_back(number);
+    }
+    return candidates;
+  }
+
+  double alone(size_t number) {
+    if (!alone_[number]) alone_[number] = search(number, {}).front().cycles;
+    return *alone_[number];
+  }
+
+  Rated rate(Group group, const std::vector<size_t>& candidates) {
+    std::set<size_t> members{group.root};
+    double outside = 0;
+    for (const size_t number : candidates) {
+      if (group.sweeps.contains(number) && is_read_only_by(number, members)) {
+        members.insert(number);
+      } else {
+        group.sweeps.erase(number);
+        outside += alone(number);
+      }
+    }
+    model_.rate(group);
+    const double cycles = group.cycles + outside;
+    return {std::move(group), cycles};
+  }
+
+  /// Changes one thing at a time for as long as that gains, and adds each improvement to `seen`.
+  void descend(const Group& start, const std::vector<size_t>& candidates, std::vector<Rated>& seen) {
+    const Nest& root = nests_[start.root];
+    const RegisterTile& tile = model_.tiles(start.root)[start.sweeps.at(start.root).tile];
+    Rated best = rate(start, candidates);
+    seen.push_back(best);
+    bool has_gained = !root.is_plain;
+    const auto offer = [&](Group group) {
+      Rated rated = rate(std::move(group), candidates);
+      if (rated.cycles < best.cycles * 1.15) seen.push_back(rated);
+      if (rated.cycles > best.cycles * 0.998) return;
+      best = std::move(rated);
+      has_gained = true;
+    };
+    for (int round = 0; std::exchange(has_gained, false) && round < 3; ++round) {
+      for (size_t axis = 0; axis < root.axes; ++axis) {
+        for (const double extent : task_extents(root.extents[axis], tile.sizes[axis])) {
+          if (extent == best.group.task[axis]) continue;
+          Group other = best.group;
+          other.task[axis] = extent;
+          offer(std::move(other));
+        }
+      }
+      for (const size_t number : candidates) {
+        Group other = best.group;
+        if (other.sweeps.erase(number) == 0) other.sweeps[number] = {};
+        offer(std::move(other));
+      }
+    }
+  }
+
+  [[nodiscard]] std::vector<size_t> tiles_to_try(size_t root) const {
+    if (const std::optional<size_t> preferred = model_.preferred(root)) return {*preferred};
+    const size_t most = nests_[root].bodies.size() > 1 ? 8 : 2;
+    std::vector<size_t> tiles;
+    for (size_t tile = 0; tile < std::min(most, model_.tiles(root).size()); ++tile) tiles.push_back(tile);
+    return tiles;
+  }
+
+  /// The best groups for a root, which differ enough to be worth timing.
+  std::vector<Rated> search(size_t root, const std::vector<size_t>& candidates) {
+    const Nest& nest = nests_[root];
+    const Numbers whole(nest.extents.begin(), nest.extents.begin() + static_cast<ptrdiff_t>(nest.axes));
+    std::vector<Rated> seen;
+    for (const size_t number : tiles_to_try(root)) {
+      const RegisterTile& tile = model_.tiles(root)[number];
+      Group start{.root = root, .task = whole, .sweeps = {{root, {.tile = number}}}};
+      for (const size_t inside : candidates) start.sweeps[inside] = {};
+      descend(start, candidates, seen);
+      if (nest.is_plain || !tile.vector_axis) continue;
+      start.task = tile.sizes;
+      start.task[*tile.vector_axis] = whole[*tile.vector_axis];
+      descend(start, candidates, seen);
+    }
+    std::ranges::sort(seen, {}, &Rated::cycles);
+    constexpr size_t kMostRanked = 10;
+    std::vector<Rated> ranking;
+    for (Rated& rated : seen) {
+      const auto is_alike = [&](const Rated& other) {
+        const auto is_near = [](double a, double b) { return a < 1.9 * b && b < 1.9 * a; };
+        return std::ranges::equal(other.group.task, rated.group.task, is_near) &&
+               other.group.sweeps.size() == rated.group.sweeps.size();
+      };
+      if (ranking.size() < kMostRanked && std::ranges::none_of(ranking, is_alike)) ranking.push_back(std::move(rated));
+    }
+    return ranking;
+  }
+
+  GroupModel& model_;
+  const std::vector<Nest>& nests_;
+  std::vector<std::set<size_t>> readers_;
+  std::vector<std::optional<double>> alone_;
+};
+
+}  // namespace
+
+std::vector<Group> place_nests(GroupModel& model, const Chooser& choose) {
+  for (size_t number = 0; choose && number < model.nests().size(); ++number) {
+    const Nest& nest = model.nests()[number];
+    if (nest.is_plain || nest.bodies.size() == 1) continue;
+    constexpr size_t kMostTiles = 12;
+    const size_t choice = choose(nest.stage().name + "_tile", 1 + std::min(model.tiles(number).size(), kMostTiles));
+    if (choice > 0) model.prefer(number, choice - 1);
+  }
+  return Placer(model).run(choose);
+}
+
+}  // namespace kiln::autoschedule

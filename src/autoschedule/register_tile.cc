@@ -1,0 +1,224 @@
+#include "autoschedule/register_tile.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace kiln::autoschedule {
+namespace {
+
+/// What the CPUs in the target's table have in common: two vector operations and two loads a cycle, one store, and four
+/// cycles before a float sum can be added to again.
+constexpr double kPerCycle = 2, kLatency = 4;
+/// A load that is not the limit still costs a little.
+constexpr double kLoadShare = 0.15;
+/// Loads for each lane of a vector that is gathered or scattered.
+constexpr double kLoadsForLane = 2.5;
+constexpr double kLineBytes = 64;
+
+class TileModel {
+ public:
+  TileModel(const std::vector<Nest>& nests, size_t number, const Target& target)
+      : nest_(nests[number]), target_(target) {
+    for (const Body& body : nest_.bodies) {
+      std::vector<Numbers>& strides = strides_.emplace_back();
+      for (const Read& read : body.reads) {
+        strides.push_back(strides_of(read, read.source.is_input ? Numbers() : nests[read.source.number].extents));
+        strides.back().resize(nest_.extents.size());
+      }
+    }
+  }
+
+  [[nodiscard]] RegisterTile rate(Numbers sizes, std::optional<size_t> axis, double lanes) const {
+    RegisterTile tile{std::move(sizes), axis, lanes};
+    Numbers vectors = tile.sizes;
+    vectors.resize(nest_.extents.size(), 1);
+    if (axis) vectors[*axis] /= lanes;
+    const double sums = instances(LoopSet().set(), vectors);
+    Tally once{.stores = sums * (!axis || is_stored_in_order(*axis) ? 1 : lanes * kLoadsForLane / kPerCycle)};
+
+    for (size_t b = 0; b < nest_.bodies.size(); ++b) {
+      const Body& body = nest_.bodies[b];
+      Tally step;
+      const auto tally_for = [&](const LoopSet& loops) -> Tally& {
+        return std::ranges::any_of(body.reductions, [&](size_t loop) { return loops[loop]; }) ? step : once;
+      };
+      for (const Work& work : body.work) {
+        const bool is_vector = axis && work.loops[*axis];
+        const double each = is_vector ? work.instructions + lanes * work.scalar : work.instructions / 2 + work.scalar;
+        tally_for(work.loops).instructions += each * instances(work.loops, vectors);
+      }
+      for (size_t r = 0; r < body.reads.size(); ++r) add_read(b, r, vectors, tile, tally_for(body.reads[r].loops));
+      if (b == 0) continue;
+
+      double steps = 1;
+      for (const size_t loop : body.reductions) steps *= nest_.extents[loop];
+      const double held =
+          sums * (body.reader == 0 ? 1 : 2) + step.held + (body.work.size() > 2 || body.chain > 1 ? 2 : 1);
+      const double spilled = std::max(held - target_.vector_registers(), 0.0);
+      step.loads += 1.5 * spilled;
+      step.stores += 1.5 * spilled;
+      // Entering an inner loop, and leaving it where that is not foreseen.
+      const double trips = body.reductions.empty() ? 1 : nest_.extents[body.reductions.back()];
+      tile.cycles += steps * (std::max(step.cycles(), kLatency * body.chain) + kLoadShare * step.loads + 0.3) +
+                     steps / trips * (trips > 8 ? 6 : 0) + sums / kPerCycle;
+    }
+    // The CPU overlaps only so much of one long chain with the next.
+    const double waiting = once.instructions / sums > 10 ? 1 + 0.6 / std::min(sums, 4.0) : 1;
+    tile.cycles += once.cycles() * waiting + kLoadShare * once.loads + 1.5 + 0.02 * sums;
+    return tile;
+  }
+
+ private:
+  struct Tally {
+    double instructions = 0, loads = 0, stores = 0;
+    /// Operands that stay in registers while others pass.
+    double held = 0;
+
+    [[nodiscard]] double cycles() const { return std::max({instructions / kPerCycle, loads / kPerCycle, stores}); }
+  };
+
+  static double instances(const LoopSet& loops, const Numbers& vectors) {
+    double count = 1;
+    for (size_t loop = 0; loop < vectors.size(); ++loop) count *= loops[loop] ? vectors[loop] : 1;
+    return count;
+  }
+
+  [[nodiscard]] bool is_stored_in_order(size_t axis) const {
+    if (nest_.output_strides) return (*nest_.output_strides)[axis] == 1;
+    return std::all_of(nest_.extents.begin() + static_cast<ptrdiff_t>(axis) + 1,
+                       nest_.extents.begin() + static_cast<ptrdiff_t>(nest_.axes),
+                       [](double size) { return size == 1; });
+  }
+
+  void add_read(size_t body, size_t number, const Numbers& vectors, RegisterTile& tile, Tally& tally) const {
+    const Read& read = nest_.bodies[body].reads[number];
+    const Numbers& strides = strides_[body][number];
+    Numbers others = vectors;
+    if (tile.vector_axis) others[*tile.vector_axis] = 1;
+    double count = reach_of(strides, others, 0).elements;
+    if (!tile.vector_axis || !read.loops[*tile.vector_axis]) {
+      // ARM multiplies by a lane of a register, so one load serves four steps but takes a register for them.
+      tally.loads += target_.is_arm() ? count / 2 : count;
+      tally.held += target_.is_arm() ? count : 0;
+      return;
+    }
+    const size_t axis = *tile.vector_axis;
+    count *= vectors[axis];
+    const bool is_clamped = std::ranges::any_of(read.at, [&](const Index& index) { return index.clamped[axis]; });
+    const double stride = std::abs(strides[axis]);
+    tile.has_borders |= is_clamped && body == 0;
+    if (stride > 4 || (is_clamped && body > 0)) {
+      tally.loads += count * tile.lanes * kLoadsForLane;
+      tally.instructions += count * tile.lanes;
+    } else if (stride != 1) {
+      tally.loads += count * std::max(stride, 1.0);
+      tally.instructions += count * std::max(stride, 2.0);
+    } else {
+      // A vector that straddles two lines takes two loads.
+      const auto is_whole = [&](double distance) { return std::fmod(distance, tile.lanes) == 0; };
+      bool is_aligned = is_whole(read.at.back().offset);
+      for (size_t loop = 0; loop < strides.size(); ++loop) is_aligned &= loop == axis || is_whole(strides[loop]);
+      tally.loads += count * (is_aligned ? 1 : 1 + tile.lanes * read.bytes / kLineBytes);
+    }
+    if (count < instances(LoopSet().set(), vectors)) tally.held += count;
+  }
+
+  const Nest& nest_;
+  const Target& target_;
+  /// By body and read.
+  std::vector<std::vector<Numbers>> strides_;
+};
+
+/// Offers `visit` each way to unroll up to two axes beside the vector's.
+void for_each_unrolling(const Nest& nest, Numbers sizes, size_t vector_axis, double most,
+                        const std::function<void(const Numbers&)>& visit, size_t first = 0, int axes_left = 2) {
+  visit(sizes);
+  for (size_t axis = first; axes_left > 0 && axis < nest.axes; ++axis) {
+    if (axis == vector_axis) continue;
+    for (const int size : {2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14}) {
+      if (size > most || size > nest.extents[axis]) break;
+      sizes[axis] = size;
+      for_each_unrolling(nest, sizes, vector_axis, most / size, visit, axis + 1, axes_left - 1);
+    }
+    sizes[axis] = 1;
+  }
+}
+
+}  // namespace
+
+double RegisterTile::count(const Numbers& extents) const {
+  double tiles = 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) tiles *= std::ceil(extents[axis] / sizes[axis]);
+  return tiles;
+}
+
+Reach reach_of(const Numbers& strides, const Numbers& spans, double gap) {
+  std::array<std::pair<double, double>, kMostLoops> steps;
+  size_t count = 0;
+  for (size_t loop = 0; loop < std::min(strides.size(), kMostLoops); ++loop) {
+    if (strides[loop] != 0 && spans[loop] > 1) steps[count++] = {std::abs(strides[loop]), spans[loop]};
+  }
+  std::sort(steps.begin(), steps.begin() + static_cast<ptrdiff_t>(count));
+  Reach reach;
+  for (size_t i = 0; i < count; ++i) {
+    auto [stride, span] = steps[i];
+    // Loops that step through one another's positions, as y and a window's row do, make one longer loop.
+    for (; i + 1 < count && steps[i + 1].first < stride * span && std::fmod(steps[i + 1].first, stride) == 0; ++i)
+      span += (steps[i + 1].second - 1) * steps[i + 1].first / stride;
+    const double extra = stride * (span - 1);
+    reach.elements *= stride < 1 ? extra + 1 : span;
+    reach.width += extra;
+    if (reach.runs == 1 && stride <= reach.run + gap) {
+      reach.run += extra;
+    } else {
+      reach.runs *= span;
+    }
+  }
+  return reach;
+}
+
+std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t number, const Target& target) {
+  const Nest& nest = nests[number];
+  if (nest.is_plain) {
+    constexpr double kCyclesForStep = 8;
+    double steps = 1;
+    for (size_t loop = nest.axes; loop < nest.extents.size(); ++loop) steps *= nest.extents[loop];
+    return {{.sizes = Numbers(nest.axes, 1), .cycles = kCyclesForStep * steps}};
+  }
+  const TileModel model(nests, number, target);
+  const Numbers ones(nest.axes, 1);
+  const bool reduces = nest.bodies.size() > 1;
+  std::vector<RegisterTile> tiles, small{model.rate(ones, std::nullopt, 1)};
+  for (size_t axis = 0; axis < nest.axes; ++axis) {
+    if (nest.extents[axis] < 2) continue;
+    const auto fitting = static_cast<double>(std::bit_floor(static_cast<uint64_t>(nest.extents[axis])));
+    const double widest = std::min<double>(fitting, target.vector_bytes() / nest.bytes);
+    for (const double lanes : {widest, widest / 2}) {
+      if (lanes < 2 || (lanes < widest && std::fmod(nest.extents[axis], widest) == 0)) continue;
+      for (const int vectors : {1, 2, 3, 4, 5, 6, 8, 12, 16}) {
+        Numbers sizes = ones;
+        sizes[axis] = vectors * lanes;
+        if (sizes[axis] > nest.extents[axis] || (!reduces && vectors > 4)) break;
+        if (lanes == widest && vectors <= 2) small.push_back(model.rate(sizes, axis, lanes));
+        for_each_unrolling(nest, sizes, axis, reduces ? target.vector_registers() / vectors : 1,
+                           [&](const Numbers& each) { tiles.push_back(model.rate(each, axis, lanes)); });
+      }
+    }
+  }
+  const auto total = [&](const RegisterTile& tile) { return tile.count(nest.extents) * tile.cycles; };
+  std::ranges::sort(tiles, {}, total);
+  // Tiles of one width differ little in what they ask of the caches, so each width gets only a few places.
+  constexpr size_t kMostTiles = 12;
+  constexpr int kMostOfWidth = 3;
+  std::vector<RegisterTile> kept;
+  std::map<std::pair<size_t, double>, int> of_width;
+  for (const RegisterTile& tile : tiles) {
+    if (kept.size() == kMostTiles || total(tile) > 2.5 * total(tiles.front())) break;
+    if (++of_width[{*tile.vector_axis, tile.sizes[*tile.vector_axis]}] <= kMostOfWidth) kept.push_back(tile);
+  }
+  kept.insert(kept.end(), small.begin(), small.end());
+  return kept;
+}
+
+}  // namespace kiln::autoschedule

@@ -1,0 +1,35 @@
+#pragma once
+// The innermost piece of a nest: a few vectors along one axis, for a few values of up to two others.
+
+#include "autoschedule/nest.h"
+#include "target/target.h"
+
+namespace kiln::autoschedule {
+
+struct RegisterTile {
+  /// The tile's extent along each axis.
+  Numbers sizes;
+  std::optional<size_t> vector_axis;
+  double lanes = 1;
+  /// To compute and store one tile, if everything that it reads is in the first-level cache.
+  double cycles = 0;
+  /// Whether an index is clamped along the vector axis, so that the loop's borders should be peeled.
+  bool has_borders = false;
+
+  /// How many tiles cover these extents.
+  [[nodiscard]] double count(const Numbers& extents) const;
+};
+
+/// The likeliest tiles of `nests[number]`, fastest first, and then a few small ones for small regions.
+std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t number, const Target& target);
+
+/// The distinct addresses that loops reach, as runs of neighbouring elements.
+struct Reach {
+  double elements = 1, run = 1, runs = 1;
+  /// From the first address to the last.
+  double width = 0;
+};
+/// Elements that lie at most `gap` apart are one run.
+Reach reach_of(const Numbers& strides, const Numbers& spans, double gap);
+
+}  // namespace kiln::autoschedule

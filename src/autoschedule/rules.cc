@@ -1,0 +1,207 @@
+#include "autoschedule/rules.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "schedule/word_dots.h"
+
+namespace kiln::autoschedule {
+namespace {
+
+using Kind = Step::Kind;
+
+Numbers extents_of(const Axes& axes) {
+  Numbers extents;
+  for (const Axis& axis : axes) extents.push_back(estimate(axis.extent));
+  return extents;
+}
+
+double points_of(const Numbers& extents, const LoopSet& loops = LoopSet().set()) {
+  double points = 1;
+  for (size_t loop = 0; loop < std::min(extents.size(), kMostLoops); ++loop) points *= loops[loop] ? extents[loop] : 1;
+  return points;
+}
+
+bool is_read_of(const Read& read, const Stages& stages, const StageDefinition& stage) {
+  return !read.source.is_input && &stages.all()[read.source.number] == &stage;
+}
+
+class FormFinder {
+ public:
+  FormFinder(const Stages& stages, const StageDefinition& stage, const Machine& machine)
+      : stages_(stages),
+        stage_(stage),
+        machine_(machine),
+        loops_(loops_of(stage)),
+        extents_(extents_of(loops_)),
+        body_(describe(stages, stage)),
+        lanes_(machine.target.vector_bytes() / byte_size(stage.dtype)) {}
+
+  std::vector<Steps> run() {
+    if (loops_.size() > kMostLoops) return forms_;
+    for (size_t axis = 0; axis < stage_.axes.size() && !stage_.update->condition.defined(); ++axis) {
+      if (extents_[axis] < 4) continue;
+      for (const bool is_all : {false, true}) add(copies_along(axis, is_all));
+    }
+    if (!Combination::of(stage_)) return forms_;
+    add(in_parts(stage_.name, 1));
+    for (size_t loop = stage_.axes.size(); loop < loops_.size(); ++loop) {
+      const auto runs_along = [&](const Read& read) { return stride_along(read, loop) == 1; };
+      if (extents_[loop] < lanes_ || std::ranges::none_of(body_.reads, runs_along)) continue;
+      for (const int vectors : {1, 4}) {
+        if (vectors > 1 && extents_[loop] < 4 * vectors * lanes_) continue;
+        add_in_lanes(loop, vectors * lanes_);
+      }
+    }
+    return forms_;
+  }
+
+ private:
+  void add(Steps steps) {
+    const auto text = [](const Steps& some) { return to_string(Trace{.steps = some}); };
+    if (std::ranges::count(forms_, text(steps), text) == 0) forms_.push_back(std::move(steps));
+  }
+
+  [[nodiscard]] double stride_along(const Read& read, size_t loop) const {
+    if (!read.loops[loop]) return 0;
+    if (std::ranges::any_of(read.at, [&](const Index& index) { return index.clamped[loop]; })) return INFINITY;
+    return strides_of(read,
+                      read.source.is_input ? Numbers() : extents_of(stages_.all()[read.source.number].axes))[loop];
+  }
+
+  [[nodiscard]] std::string unused_loop(std::string name) const {
+    while (std::ranges::count(loops_, name, &Axis::name) > 0) name += "_";
+    return name;
+  }
+
+  [[nodiscard]] Steps copies_along(size_t axis, bool is_all) const {
+    constexpr double kLeastReuse = 4, kMostElements = 1e9;
+    std::vector<LoopSet> sets;
+    for (const Read& read : body_.reads) {
+      if (read.loops[axis] && (is_all || stride_along(read, axis) != 1)) sets.push_back(read.loops);
+    }
+    // Arithmetic that fewer loops decide than the whole term is done once too.
+    for (const Work& work : body_.work) {
+      const bool covers =
+          std::ranges::any_of(sets, [&](const LoopSet& set) { return set != work.loops && (set & work.loops) == set; });
+      if (is_all && covers && work.instructions + work.scalar > 0 && points_of(extents_, ~work.loops) >= kLeastReuse) {
+        std::erase_if(sets, [&](const LoopSet& set) { return (set & work.loops) == set; });
+        sets.push_back(work.loops);
+      }
+    }
+    Stages trial = stages_;
+    Steps steps;
+    for (const LoopSet& set : sets) {
+      if (points_of(extents_, ~set) < kLeastReuse || points_of(extents_, set) > kMostElements) continue;
+      Step step{Kind::kHoist, stage_.name, false, {trial.unused_name(stage_.name + "_packed")}};
+      for (size_t loop = 0; loop < loops_.size(); ++loop) {
+        if (set[loop] && loop != axis) step.names.push_back(loops_[loop].name);
+      }
+      step.names.push_back(loops_[axis].name);
+      try {
+        trial.take(step);
+        steps.push_back(step);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): an earlier copy holds this read too.
+      }
+    }
+    return steps;
+  }
+
+  /// `name` is the stage that has this one's domain, with `width` times its points.
+  [[nodiscard]] Steps in_parts(const std::string& name, double width, std::optional<size_t> except = {}) const {
+    constexpr double kLeastSteps = 50'000;
+    const double points = points_of(extents_of(stage_.axes)) * width;
+    if (machine_.threads == 1 || points > 32.0 * lanes_ * machine_.threads || points_of(extents_) < kLeastSteps)
+      return {};
+    const int64_t parts = 2 * machine_.threads;
+    for (size_t loop = stage_.axes.size(); loop < loops_.size(); ++loop) {
+      if (extents_[loop] / (loop == except ? width : 1) < 4.0 * static_cast<double>(parts)) continue;
+      return {{Kind::kRfactor,
+               name,
+               false,
+               {loops_[loop].name, "parts", stages_.unused_name(stage_.name + "_parts"), unused_loop("part")},
+               {parts}}};
+    }
+    return {};
+  }
+
+  void add_in_lanes(size_t loop, int count) {
+    const std::string name = stages_.unused_name(stage_.name + "_lanes");
+    Steps steps{{Kind::kRfactor, stage_.name, false, {loops_[loop].name, "lanes", name, unused_loop("lane")}, {count}}};
+    add(steps);
+    std::ranges::copy(in_parts(name, count, loop), std::back_inserter(steps));
+    add(steps);
+  }
+
+  const Stages& stages_;
+  const StageDefinition& stage_;
+  const Machine& machine_;
+  Axes loops_;
+  Numbers extents_;
+  Body body_;
+  int lanes_;
+  std::vector<Steps> forms_{{}};
+};
+
+}  // namespace
+
+std::optional<Step> by_words(const Stages& stages, const StageDefinition& stage, const Target& target) {
+  const auto factors = small_factors_of(stage);
+  if (!factors || stage.domain.empty() || stage.axes.empty()) return std::nullopt;
+  const Axis& along =
+      *std::ranges::max_element(stage.domain, {}, [](const Axis& axis) { return estimate(axis.extent); });
+  // Packing pays only where each word is used many times.
+  const Axes loops = loops_of(stage);
+  for (const Value& factor : {factors->first, factors->second}) {
+    const NameSet used = Dependencies()(factor).loops;
+    double reuse = 1;
+    for (const Axis& axis : loops) reuse *= used.contains(axis.name) ? 1 : estimate(axis.extent);
+    if (reuse < 4 || !used.contains(along.name)) return std::nullopt;
+  }
+  const bool takes_bytes =
+      has_byte_dots(target) && factors->first.type().bits() == 8 && factors->second.type().bits() == 8;
+  if (estimate(along.extent) < 8 || (!takes_bytes && target.is_arm())) return std::nullopt;
+  const char* operands = !takes_bytes ? "s16s16" : target.is_arm() ? "s8s8" : "u8s8";
+  return Step{Kind::kDotProduct, stage.name, false, {along.name, operands, stages.unused_name(stage.name + "_words")}};
+}
+
+Inlining consider_inlining(const Stages& stages, const StageDefinition& stage) {
+  if (stage.update || stages.is_output(stage.name) || stage.axes.size() > kMostLoops) return {};
+  const Body body = describe(stages, stage);
+  double cost = std::max(static_cast<double>(body.reads.size()) - 1, 0.0);
+  for (const Work& work : body.work) cost += work.instructions + 8 * work.scalar;
+  const auto is_clamped = [](const Read& read) {
+    return std::ranges::any_of(read.at, [](const Index& at) { return at.clamped.any(); });
+  };
+  const bool has_borders = std::ranges::any_of(body.reads, is_clamped);
+  const bool holds_sums = std::ranges::any_of(body.reads, [&](const Read& read) {
+    return !read.source.is_input && joins_its_reader(stages, stages.all()[read.source.number]);
+  });
+
+  double evaluations = 0, copies = 0;
+  bool feeds_reduction = false;
+  for (const StageDefinition* reader : needed_stages(stages)) {
+    for (const Read& read : describe(stages, *reader).reads) {
+      if (!is_read_of(read, stages, stage)) continue;
+      evaluations += points_of(extents_of(loops_of(*reader)));
+      feeds_reduction |= reader->update.has_value();
+      ++copies;
+    }
+  }
+  const double reuse = evaluations / points_of(extents_of(stage.axes));
+  // A chain of stages that each read the last several times would grow without bound.
+  constexpr double kMostInstructions = 400, kStoreAndLoad = 4;
+  if (copies * cost > kMostInstructions && copies > 1) return {};
+  if (has_borders && feeds_reduction) return {.is_in_doubt = reuse < 2};
+  if (reuse < 1.1) return {.is_likely = true};
+  if (holds_sums) return {};
+  const double waste = cost * (reuse - 1);
+  return {.is_likely = waste <= kStoreAndLoad, .is_in_doubt = cost > 0 && waste < 12 * kStoreAndLoad};
+}
+
+std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine) {
+  return FormFinder(stages, reduction, machine).run();
+}
+
+}  // namespace kiln::autoschedule

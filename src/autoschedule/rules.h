@@ -1,0 +1,27 @@
+#pragma once
+// The rules that propose other stages for a kernel. Each looks at one stage's expression, and none at a name or a size.
+
+#include "autoschedule/group.h"
+
+namespace kiln::autoschedule {
+
+using Steps = std::vector<Step>;
+
+/// For a sum of products of small integers, the step that has the target's dot products take it.
+std::optional<Step> by_words(const Stages& stages, const StageDefinition& stage, const Target& target);
+
+struct Inlining {
+  bool is_likely = false;
+  /// Whether the other answer is worth rating too.
+  bool is_in_doubt = false;
+};
+Inlining consider_inlining(const Stages& stages, const StageDefinition& stage);
+
+/// The forms that a reduction might take, starting with the one that it has:
+///
+/// - for each of its axes, with what would be gathered along that axis copied in order, or all that varies along it;
+/// - in lanes, where it reads along one of its own loops;
+/// - in parts, where it has too few points to share among the threads.
+std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine);
+
+}  // namespace kiln::autoschedule

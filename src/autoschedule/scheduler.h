@@ -1,0 +1,44 @@
+#pragma once
+// Schedules any compute for a CPU.
+//
+// Rules (rules.h) say which stages to inline and what forms a reduction could take. For one set of such decisions, the
+// stages fall into nests (nest.h), each nest gets a register tile (register_tile.h), and the nests are gathered into
+// groups whose tasks fit a cache (placement.h). A model of the machine (group.h) rates the result, and the decisions
+// are changed one at a time while that gains.
+
+#include <map>
+
+#include "autoschedule/placement.h"
+#include "autoschedule/rules.h"
+
+namespace kiln::autoschedule {
+
+class Scheduler {
+ public:
+  /// The pipeline is not changed, and must outlive the scheduler.
+  Scheduler(Pipeline& pipeline, Machine machine);
+
+  /// The whole trace. A search passes `choose` to try other decisions than the model's.
+  [[nodiscard]] Steps steps(const Chooser& choose = {}) const;
+
+ private:
+  /// By name, the alternative that is taken where that is not the first.
+  using Decisions = std::map<std::string, size_t>;
+  struct Structure {
+    Stages stages;
+    Steps steps;
+    /// Each decision that came up, and how many alternatives it had.
+    std::vector<std::pair<std::string, size_t>> questions;
+  };
+
+  [[nodiscard]] Structure build(const Decisions& decisions) const;
+  [[nodiscard]] double cycles_with(const Decisions& decisions) const;
+
+  Stages original_;
+  Machine machine_;
+  Decisions best_;
+  /// For each decision, its alternatives that are worth timing, best first.
+  std::vector<std::pair<std::string, std::vector<size_t>>> rankings_;
+};
+
+}  // namespace kiln::autoschedule
