@@ -11,9 +11,9 @@ namespace {
 /// cycles before a float sum can be added to again.
 constexpr double kPerCycle = 2, kLatency = 4;
 /// A load that is not the limit still costs a little.
-constexpr double kLoadShare = 0.15;
-/// Loads for each lane of a vector that is gathered or scattered.
-constexpr double kLoadsForLane = 2.5;
+constexpr double kLoadShare = 0.25;
+/// Loads for each lane of a vector that is gathered, and cycles for each that is stored by itself.
+constexpr double kLoadsForLane = 2.5, kCyclesToScatter = 2;
 constexpr double kLineBytes = 64;
 
 class TileModel {
@@ -35,7 +35,7 @@ class TileModel {
     vectors.resize(nest_.extents.size(), 1);
     if (axis) vectors[*axis] /= lanes;
     const double sums = instances(LoopSet().set(), vectors);
-    Tally once{.stores = sums * (!axis || is_stored_in_order(*axis) ? 1 : lanes * kLoadsForLane / kPerCycle)};
+    Tally once{.stores = sums * (!axis || is_stored_in_order(*axis) ? 1 : lanes * kCyclesToScatter)};
 
     for (size_t b = 0; b < nest_.bodies.size(); ++b) {
       const Body& body = nest_.bodies[b];
@@ -53,11 +53,12 @@ class TileModel {
 
       double steps = 1;
       for (const size_t loop : body.reductions) steps *= nest_.extents[loop];
-      const double held =
-          sums * (body.reader == 0 ? 1 : 2) + step.held + (body.work.size() > 2 || body.chain > 1 ? 2 : 1);
-      const double spilled = std::max(held - target_.vector_registers(), 0.0);
-      step.loads += 1.5 * spilled;
-      step.stores += 1.5 * spilled;
+      const double temporaries = step.instructions > 1.2 * sums ? 4 : 1;
+      const double held = sums * (body.reader == 0 ? 1 : 2) + step.registers() + temporaries;
+      // Once anything spills, LLVM moves far more than it needs to.
+      const double spilled = held > target_.vector_registers() ? held - target_.vector_registers() + sums / 3 : 0;
+      step.loads += 2 * spilled;
+      step.stores += 2 * spilled;
       // Entering an inner loop, and leaving it where that is not foreseen.
       const double trips = body.reductions.empty() ? 1 : nest_.extents[body.reductions.back()];
       tile.cycles += steps * (std::max(step.cycles(), kLatency * body.chain) + kLoadShare * step.loads + 0.3) +
@@ -73,8 +74,12 @@ class TileModel {
   struct Tally {
     double instructions = 0, loads = 0, stores = 0;
     /// Operands that stay in registers while others pass.
-    double held = 0;
+    double held = 0, most_held = 0, lanes_held = 0;
 
+    /// Of several sets of vectors that are each used more than once, the largest passes through.
+    [[nodiscard]] double registers() const {
+      return lanes_held + std::min(held, held > most_held ? held - most_held + 3 : held);
+    }
     [[nodiscard]] double cycles() const { return std::max({instructions / kPerCycle, loads / kPerCycle, stores}); }
   };
 
@@ -100,7 +105,7 @@ class TileModel {
     if (!tile.vector_axis || !read.loops[*tile.vector_axis]) {
       // ARM multiplies by a lane of a register, so one load serves four steps but takes a register for them.
       tally.loads += target_.is_arm() ? count / 2 : count;
-      tally.held += target_.is_arm() ? count : 0;
+      tally.lanes_held += target_.is_arm() ? count : 0;
       return;
     }
     const size_t axis = *tile.vector_axis;
@@ -121,7 +126,9 @@ class TileModel {
       for (size_t loop = 0; loop < strides.size(); ++loop) is_aligned &= loop == axis || is_whole(strides[loop]);
       tally.loads += count * (is_aligned ? 1 : 1 + tile.lanes * read.bytes / kLineBytes);
     }
-    if (count < instances(LoopSet().set(), vectors)) tally.held += count;
+    if (count >= instances(LoopSet().set(), vectors)) return;
+    tally.held += count;
+    tally.most_held = std::max(tally.most_held, count);
   }
 
   const Nest& nest_;

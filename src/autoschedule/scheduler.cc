@@ -18,35 +18,39 @@ Names names_of(const Stages& stages) {
 }  // namespace
 
 Scheduler::Scheduler(Pipeline& pipeline, Machine machine) : original_(pipeline), machine_(std::move(machine)) {
+  // One reduction's best form depends on its neighbours', so the decisions are taken from both ends.
+  const Outcome forwards = descend(false);
+  best_ = forwards.rankings.size() > 1 ? descend(true) : forwards;
+  if (forwards.cycles < best_.cycles) best_ = forwards;
+}
+
+Scheduler::Outcome Scheduler::descend(bool is_backwards) const {
   // The work for each trial grows with the stages, so a long pipeline gets fewer. A clock would not be repeatable.
   constexpr size_t kStagesToRate = 400;
   size_t trials_left = kStagesToRate / original_.all().size();
-  double least = cycles_with(best_);
-  NameSet asked;
-  const auto next_question = [&]() -> std::optional<std::pair<std::string, size_t>> {
-    // The forms of reductions come last in a structure, and matter most.
-    const auto questions = build(best_).questions;
-    const auto open = std::find_if(questions.rbegin(), questions.rend(),
-                                   [&](const auto& each) { return !asked.contains(each.first); });
-    return open == questions.rend() || trials_left == 0 ? std::nullopt : std::optional(*open);
-  };
-  while (const auto question = next_question()) {
-    const auto& [name, count] = *question;
-    asked.insert(name);
-    std::vector<std::pair<double, size_t>> rated{{least, 0}};
-    for (size_t alternative = 1; alternative < count && trials_left > 0; ++alternative, --trials_left) {
-      Decisions other = best_;
-      other[name] = alternative;
+  Outcome outcome{.cycles = cycles_with({})};
+  while (trials_left > 0) {
+    std::vector<Question> open = build(outcome.decisions).questions;
+    std::erase_if(open, [&](const Question& question) { return outcome.decisions.contains(question.name); });
+    if (open.empty()) break;
+    if (is_backwards) std::ranges::reverse(open);
+    const auto weighty = std::ranges::find(open, true, &Question::is_of_form);
+    const Question& question = weighty != open.end() ? *weighty : open.front();
+
+    std::vector<std::pair<double, size_t>> rated{{outcome.cycles, 0}};
+    for (size_t alternative = 1; alternative < question.count && trials_left > 0; ++alternative, --trials_left) {
+      outcome.decisions[question.name] = alternative;
       // What the model cannot tell apart stays simple.
-      rated.emplace_back(cycles_with(other) * 1.005, alternative);
+      rated.emplace_back(cycles_with(outcome.decisions) * 1.005, alternative);
     }
     std::ranges::sort(rated);
-    std::tie(least, best_[name]) = rated.front();
-    std::vector<size_t>& ranking = rankings_.emplace_back(name, std::vector<size_t>()).second;
+    std::tie(outcome.cycles, outcome.decisions[question.name]) = rated.front();
+    std::vector<size_t>& ranking = outcome.rankings.emplace_back(question.name, std::vector<size_t>()).second;
     for (const auto& [cycles, alternative] : rated) {
-      if (cycles < 2 * least) ranking.push_back(alternative);
+      if (cycles < 2 * outcome.cycles) ranking.push_back(alternative);
     }
   }
+  return outcome;
 }
 
 Scheduler::Structure Scheduler::build(const Decisions& decisions) const {
@@ -58,7 +62,7 @@ Scheduler::Structure Scheduler::build(const Decisions& decisions) const {
   };
   const auto decide = [&](const std::string& name, size_t count) -> size_t {
     if (count < 2) return 0;
-    structure.questions.emplace_back(name, count);
+    structure.questions.push_back({name, count, name.ends_with("_form")});
     return decisions.contains(name) && decisions.at(name) < count ? decisions.at(name) : 0;
   };
   const auto reduces = [&](const std::string& name) {
@@ -100,8 +104,8 @@ double Scheduler::cycles_with(const Decisions& decisions) const {
 }
 
 Steps Scheduler::steps(const Chooser& choose) const {
-  Decisions decisions = best_;
-  for (const auto& [name, ranking] : rankings_) {
+  Decisions decisions = best_.decisions;
+  for (const auto& [name, ranking] : best_.rankings) {
     if (choose && ranking.size() > 1) decisions[name] = ranking[choose(name, ranking.size())];
   }
   Structure structure = build(decisions);

@@ -24,21 +24,31 @@ class Scheduler {
  private:
   /// By name, the alternative that is taken where that is not the first.
   using Decisions = std::map<std::string, size_t>;
+  struct Question {
+    std::string name;
+    size_t count = 0;
+    /// The forms of reductions matter most, and are decided first.
+    bool is_of_form = false;
+  };
   struct Structure {
     Stages stages;
     Steps steps;
-    /// Each decision that came up, and how many alternatives it had.
-    std::vector<std::pair<std::string, size_t>> questions;
+    std::vector<Question> questions;
+  };
+  struct Outcome {
+    Decisions decisions;
+    double cycles = 0;
+    /// For each decision, its alternatives that are worth timing, best first.
+    std::vector<std::pair<std::string, std::vector<size_t>>> rankings;
   };
 
+  [[nodiscard]] Outcome descend(bool is_backwards) const;
   [[nodiscard]] Structure build(const Decisions& decisions) const;
   [[nodiscard]] double cycles_with(const Decisions& decisions) const;
 
   Stages original_;
   Machine machine_;
-  Decisions best_;
-  /// For each decision, its alternatives that are worth timing, best first.
-  std::vector<std::pair<std::string, std::vector<size_t>>> rankings_;
+  Outcome best_;
 };
 
 }  // namespace kiln::autoschedule

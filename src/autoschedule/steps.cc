@@ -154,6 +154,19 @@ class GroupWriter {
     return 1;
   }
 
+  /// Sums stay in registers only if a vector of them lies side by side.
+  static void store_vectors_whole(Writer& writer, const Body& body, const RegisterTile& tile) {
+    const Axes& axes = body.stage->axes;
+    const auto along = static_cast<size_t>(std::ranges::find(body.loops, tile.vector_axis) - body.loops.begin());
+    if (!tile.vector_axis || along + 1 >= axes.size()) return;
+    Names order;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (axis != along) order.push_back(axes[axis].name);
+    }
+    order.push_back(axes[along].name);
+    writer.add(Kind::kReorderStorage, order);
+  }
+
   /// Gives the place of one step.
   std::optional<Place> write_reduction(const Nest& nest, size_t number, const RegisterTile& tile,
                                        const std::optional<Place>& place) {
@@ -163,6 +176,7 @@ class GroupWriter {
       Writer writer(steps_, stage, initial);
       if (!initial) writer.place(place);
       Names outer;
+      if (!initial) store_vectors_whole(writer, body, tile);
       for (size_t axis = 0; axis < stage.axes.size(); ++axis) {
         const std::string& name = stage.axes[axis].name;
         const std::optional<size_t> loop = body.loops[axis];

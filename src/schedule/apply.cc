@@ -90,6 +90,12 @@ void apply(Pipeline& pipeline, const Step& step) {
     case Kind::kPadStorage:
       loops.func().bound_storage(Halide::Var(names[0]), static_cast<int>(step.numbers[0]));
       break;
+    case Kind::kReorderStorage: {
+      std::vector<Halide::Var> order;
+      for (auto axis = names.rbegin(); axis != names.rend(); ++axis) order.emplace_back(*axis);
+      loops.func().reorder_storage(order);
+      break;
+    }
     default:
       break;
   }
