@@ -95,7 +95,7 @@ class GroupWriter {
     Writer writer(steps_, stage);
     if (!is_root) writer.place(task_);
     Names tasks, tiles;
-    std::string along_vectors;
+    Names peeled;
     for (size_t axis = 0; axis < nest.axes; ++axis) {
       const std::string& name = stage.axes[axis].name;
       const double size = tile.sizes[axis];
@@ -117,13 +117,14 @@ class GroupWriter {
         writer.add_to_tile(name, inner, size, lanes);
         loop = outer;
       }
-      if (lanes) along_vectors = loop;
+      // Where a size is open, only the last tile needs its guards.
+      if ((lanes && tile.has_borders) || (size > 1 && !stage.axes[axis].extent.is_static())) peeled.push_back(loop);
       tiles.insert(lanes && sweep.is_by_panels ? tiles.begin() : tiles.end(), loop);
     }
     Names order = tasks;
     order.insert(order.end(), tiles.begin(), tiles.end());
     writer.finish(order);
-    if (tile.has_borders && !along_vectors.empty()) writer.add(Kind::kPeelBorders, {along_vectors});
+    for (const std::string& loop : peeled) writer.add(Kind::kPeelBorders, {loop});
 
     if (!tasks.empty()) {
       std::string task = tasks.front();

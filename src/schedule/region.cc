@@ -97,6 +97,24 @@ class Regions {
   std::map<const StageDefinition*, hi::Box> boxes_;
 };
 
+/// At least how far an index ranges, as Halide will see it.
+int64_t least_span(const Value& index, const StageDefinition& reader, const std::map<std::string, int64_t>& spans) {
+  const Affine form = Affine::of(index);
+  int64_t span = 1;
+  if (!form.irregular.empty()) return span;
+  hi::Scope<hi::Interval> whole_loops;
+  for (const Axes* axes : {&reader.axes, &reader.domain}) {
+    for (const Axis& axis : *axes) {
+      const int64_t own = spans.contains(axis.name) ? spans.at(axis.name) : 1;
+      if (form.factors.contains(axis.name) && !form.clamped.contains(axis.name)) span = std::max(span, own);
+      if (axis.extent.is(own)) whole_loops.push(axis.name, {0, static_cast<int>(own - 1)});
+    }
+  }
+  const hi::Interval range = hi::bounds_of_expr_in_scope(hi::simplify(index), whole_loops);
+  if (!range.is_bounded()) return span;
+  return std::max(span, hi::as_const_int(hi::simplify(range.max - range.min + 1)).value_or(1));
+}
+
 }  // namespace
 
 bool reads(const StageDefinition& reader, bool initial, const StageDefinition& source) {
@@ -133,13 +151,7 @@ Ints least_extents_read(const StageDefinition& reader, const std::map<std::strin
         const hi::Call* read = as_read(part);
         if (read == nullptr || read->name != source.name) return true;
         for (size_t axis = 0; const Value& index : indices_of(*read)) {
-          const Affine form = Affine::of(index);
-          int64_t span = 1;
-          for (const auto& [loop, factor] : form.factors) {
-            if (form.clamped.empty() && form.irregular.empty() && spans.contains(loop))
-              span = std::max(span, spans.at(loop));
-          }
-          least[axis] = std::min(least[axis], span);
+          least[axis] = std::min(least[axis], least_span(index, reader, spans));
           ++axis;
         }
         return true;

@@ -19,8 +19,7 @@ class RandomCompute:
         self.rows = self.random.choice(SIZES[3:])
         self.names = (f"s{number}" for number in range(1000))
         sizes = [self.rows, *self.random.choices(SIZES[2:], k=self.random.choice([1, 1, 2]))]
-        self.open = dsl.size("rows") if is_open else None
-        x = self.input([self.open or sizes[0], *sizes[1:]], self.dtype)
+        x = self.input([dsl.size("rows") if is_open else sizes[0], *sizes[1:]], self.dtype)
         made = []
         for _ in range(stages):
             rules = [self.mixed, self.stencil, self.border, self.moved, self.contracted, self.centred, self.reduced]
@@ -37,7 +36,10 @@ class RandomCompute:
         numbers = np.random.default_rng(0)
         rows = self.rows if rows is None else rows
         shapes = [[size if isinstance(size, int) else rows for size in x.shape] for x in self.inputs]
-        return [numbers.integers(0 if x.dtype == "uint8" else -3, 4, s).astype(x.dtype) for x, s in zip(self.inputs, shapes, strict=True)]
+        return [
+            numbers.integers(0 if x.dtype == "uint8" else -3, 4, s).astype(x.dtype)
+            for x, s in zip(self.inputs, shapes, strict=True)
+        ]
 
     def compute(self, shape, element):
         return dsl.compute(next(self.names), shape, element)
@@ -69,13 +71,17 @@ class RandomCompute:
             return self.border(x)
         shape = changed(x.shape, axis, (x.shape[axis] - 3) // stride + 1)
         if self.random.random() < 0.5:
-            return self.compute(shape, lambda *i: x[changed(i, axis, stride * i[axis])] - x[changed(i, axis, stride * i[axis] + 2)])
+            return self.compute(
+                shape, lambda *i: x[changed(i, axis, stride * i[axis])] - x[changed(i, axis, stride * i[axis] + 2)]
+            )
         taps, k = self.input([3], self.dtype), dsl.axis("k", 3)
         return self.compute(shape, lambda *i: dsl.sum(x[changed(i, axis, stride * i[axis] + k)] * taps[k], k))
 
     def moved(self, x):
         order = self.random.sample(range(len(x.shape)), len(x.shape))
-        return self.compute([x.shape[axis] for axis in order], lambda *i: x[tuple(i[order.index(a)] for a in range(len(i)))])
+        return self.compute(
+            [x.shape[axis] for axis in order], lambda *i: x[tuple(i[order.index(a)] for a in range(len(i)))]
+        )
 
     def contracted(self, x):
         axis, columns = self.random.randrange(len(x.shape)), self.random.choice(SIZES)
