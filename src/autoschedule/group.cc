@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace kiln::autoschedule {
 namespace {
@@ -14,6 +15,8 @@ constexpr double kLineBytes = 64;
 constexpr double kFromSecondLevel = 24, kFromFurther = 10;
 /// Before the CPU sees that far memory is read in order, each run of it costs this many bytes more.
 constexpr double kStartOfRun = 256;
+/// The CPU fetches ahead in about so many runs at once.
+constexpr double kStreamsFollowed = 24;
 /// The share of a cache that data can keep, and of the shorter of two overlapping times that still shows.
 constexpr double kUsable = 0.7, kUnhidden = 0.35;
 constexpr double kCyclesForTask = 50, kCyclesForSweep = 30, kCyclesToWakeThreads = 3000;
@@ -30,6 +33,9 @@ struct Footprint {
   double bytes = 0;
   /// The same with the cost of each run, for the tensors that lie outside the group and for those inside.
   double outside = 0, inside = 0;
+  /// The room that it takes in a cache, which is more where its runs compete for the same sets.
+  double room = 0;
+  double runs = 0;
 };
 
 Footprint footprint_of(const Stream& stream, const Numbers& spans) {
@@ -47,14 +53,23 @@ Footprint footprint_of(const Stream& stream, const Numbers& spans) {
       });
   const double bytes = copies * reach.runs * (is_whole_lines ? run : run + kLineBytes - stream.bytes);
   const double far = bytes + copies * reach.runs * kStartOfRun;
-  return {bytes, stream.is_inside ? 0 : far, stream.is_inside ? far : 0};
+  constexpr int64_t kWayBytes = 4096;
+  int64_t spacing = kWayBytes;
+  for (size_t loop = 0; loop < stream.strides.size(); ++loop) {
+    if (spans[loop] > 1 && std::abs(stream.strides[loop]) > reach.run)
+      spacing = std::gcd(spacing, static_cast<int64_t>(stream.strides[loop] * stream.bytes));
+  }
+  const double room = reach.runs > 1 ? std::max(bytes, reach.runs * static_cast<double>(spacing)) : bytes;
+  return {bytes, stream.is_inside ? 0 : far, stream.is_inside ? far : 0, room,
+          stream.is_inside ? 0 : copies * reach.runs};
 }
 
 Footprint footprint_of(const std::vector<Stream>& streams, const Numbers& spans) {
   Footprint total;
   for (const Stream& stream : streams) {
     const Footprint own = footprint_of(stream, spans);
-    total = {total.bytes + own.bytes, total.outside + own.outside, total.inside + own.inside};
+    total = {total.bytes + own.bytes, total.outside + own.outside, total.inside + own.inside, total.room + own.room,
+             total.runs + own.runs};
   }
   return total;
 }
@@ -195,7 +210,7 @@ class GroupModel::Rating {
     for (const size_t loop : order) {
       const double extent = loop < nest.axes ? sweep.region[loop] : nest.extents[loop];
       if (extent <= spans[loop]) continue;
-      if (touched.bytes > capacity) {
+      if (touched.room > capacity) {
         // The reductions of separate bodies run one after the other, but that is rare enough to count as nested.
         times *= std::ceil(extent / spans[loop]);
         continue;
@@ -213,7 +228,7 @@ class GroupModel::Rating {
     Numbers spans = sweep.region;
     spans.insert(spans.end(), nest.extents.begin() + static_cast<ptrdiff_t>(nest.axes), nest.extents.end());
     const Footprint own = footprint_of(streams, spans);
-    if (own.bytes > capacity) return 0;
+    if (own.room > capacity) return 0;
     // If all that it ever touches fits, it is there from the run before.
     if (footprint_of(streams, nest.extents).bytes * static_cast<double>(group_.sweeps.size()) < capacity * 0.6)
       return own.outside;
@@ -253,6 +268,9 @@ class GroupModel::Rating {
     const std::vector<Stream> streams = streams_of(number);
     const Target& target = model_.machine_.target;
     const double kept = kept_between_tasks(streams, number, sweep, tasks);
+    Numbers spans = tile.sizes;
+    spans.resize(nest.extents.size(), 1);
+    const double crowding = 1 + std::max(footprint_of(streams, spans).runs - kStreamsFollowed, 0.0) / kStreamsFollowed;
     const auto overlapped = [](double a, double b) { return std::max(a, b) + kUnhidden * std::min(a, b); };
     const auto cycles = [&](bool is_by_panels) {
       sweep.is_by_panels = is_by_panels;
@@ -263,7 +281,7 @@ class GroupModel::Rating {
       const double far_bytes = std::max(far.outside - kept, 0.0) + far.inside * far_share_of_inside_;
       const double busy = std::max(arithmetic(tile), near_bytes / kFromSecondLevel) +
                           0.1 * std::min(arithmetic(tile), near_bytes / kFromSecondLevel);
-      return overlapped(busy, far_bytes / kFromFurther);
+      return overlapped(busy, crowding * far_bytes / kFromFurther);
     };
     if (!tile.vector_axis || nest.bodies.size() == 1) return cycles(false);
     const double by_panels = cycles(true), by_rows = cycles(false);

@@ -29,13 +29,16 @@ class TileModel {
     }
   }
 
-  [[nodiscard]] RegisterTile rate(Numbers sizes, std::optional<size_t> axis, double lanes) const {
-    RegisterTile tile{std::move(sizes), axis, lanes};
+  [[nodiscard]] RegisterTile rate(Numbers sizes, std::optional<size_t> axis, double lanes,
+                                  bool spans_last_axis = false) const {
+    RegisterTile tile{std::move(sizes), axis, lanes, spans_last_axis};
     Numbers vectors = tile.sizes;
     vectors.resize(nest_.extents.size(), 1);
     if (axis) vectors[*axis] /= lanes;
     const double sums = instances(LoopSet().set(), vectors);
-    Tally once{.stores = sums * (!axis || is_stored_in_order(*axis) ? 1 : lanes * kCyclesToScatter)};
+    Tally once{.stores = sums * (!axis || is_stored_in_order(spans_last_axis ? nest_.axes - 1 : *axis)
+                                     ? 1
+                                     : lanes * kCyclesToScatter)};
 
     for (size_t b = 0; b < nest_.bodies.size(); ++b) {
       const Body& body = nest_.bodies[b];
@@ -111,7 +114,9 @@ class TileModel {
     const size_t axis = *tile.vector_axis;
     count *= vectors[axis];
     const bool is_clamped = std::ranges::any_of(read.at, [&](const Index& index) { return index.clamped[axis]; });
-    const double stride = std::abs(strides[axis]);
+    const size_t last = nest_.axes - 1;
+    const bool is_dense = tile.spans_last_axis && strides[last] == 1 && strides[axis] == nest_.extents[last];
+    const double stride = is_dense ? 1 : std::abs(strides[axis]);
     tile.has_borders |= is_clamped && body == 0;
     if (stride > 4 || (is_clamped && body > 0)) {
       tally.loads += count * tile.lanes * kLoadsForLane;
@@ -122,7 +127,7 @@ class TileModel {
     } else {
       // A vector that straddles two lines takes two loads.
       const auto is_whole = [&](double distance) { return std::fmod(distance, tile.lanes) == 0; };
-      bool is_aligned = is_whole(read.at.back().offset);
+      bool is_aligned = !is_dense && is_whole(read.at.back().offset);
       for (size_t loop = 0; loop < strides.size(); ++loop) is_aligned &= loop == axis || is_whole(strides[loop]);
       tally.loads += count * (is_aligned ? 1 : 1 + tile.lanes * read.bytes / kLineBytes);
     }
@@ -212,6 +217,15 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
                            [&](const Numbers& each) { tiles.push_back(model.rate(each, axis, lanes)); });
       }
     }
+  }
+  constexpr double kShortAxis = 8;
+  if (const size_t last = nest.axes - 1; nest.axes > 1 && nest.extents[last] > 1 && nest.extents[last] < kShortAxis) {
+    const double lanes = target.vector_bytes() / static_cast<double>(nest.bytes);
+    Numbers sizes = ones;
+    sizes[last - 1] = lanes;
+    sizes[last] = nest.extents[last];
+    if (lanes <= nest.extents[last - 1] && nest.stage().axes[last].extent.is_static() && !reduces)
+      tiles.push_back(model.rate(sizes, last - 1, lanes, true));
   }
   const auto total = [&](const RegisterTile& tile) { return tile.count(nest.extents) * tile.cycles; };
   std::ranges::sort(tiles, {}, total);

@@ -11,6 +11,8 @@ struct RegisterTile {
   Numbers sizes;
   std::optional<size_t> vector_axis;
   double lanes = 1;
+  /// Whether the short last axis lies in the vectors too, as the channels of pixels do.
+  bool spans_last_axis = false;
   /// To compute and store one tile, if everything that it reads is in the first-level cache.
   double cycles = 0;
   /// Whether an index is clamped along the vector axis, so that the loop's borders should be peeled.

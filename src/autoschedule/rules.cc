@@ -38,14 +38,15 @@ class FormFinder {
         body_(describe(stages, stage)),
         lanes_(machine.target.vector_bytes() / byte_size(stage.dtype)) {}
 
-  std::vector<Steps> run() {
+  std::vector<Steps> run(bool may_factor) {
     if (loops_.size() > kMostLoops) return forms_;
     for (size_t axis = 0; axis < stage_.axes.size() && !stage_.update->condition.defined(); ++axis) {
       if (extents_[axis] < 4) continue;
       for (const bool is_all : {false, true}) add(copies_along(axis, is_all));
     }
-    if (!Combination::of(stage_)) return forms_;
+    if (!may_factor || !Combination::of(stage_)) return forms_;
     add(in_parts(stage_.name, 1));
+    add(in_blocks());
     for (size_t loop = stage_.axes.size(); loop < loops_.size(); ++loop) {
       const auto runs_along = [&](const Read& read) { return stride_along(read, loop) == 1; };
       if (extents_[loop] < lanes_ || std::ranges::none_of(body_.reads, runs_along)) continue;
@@ -126,6 +127,29 @@ class FormFinder {
     return {};
   }
 
+  /// Parts whose operands fit the second-level cache, where the whole sum's do not and its points are few.
+  [[nodiscard]] Steps in_blocks() const {
+    double bytes = 0;
+    for (const Read& read : body_.reads) bytes += points_of(extents_, read.loops) * read.bytes;
+    const auto cache = static_cast<double>(machine_.target.l2_bytes);
+    const double points = points_of(extents_of(stage_.axes));
+    if (stage_.domain.empty() || bytes < 2 * cache || points < 4.0 * lanes_ ||
+        points * byte_size(stage_.dtype) > cache / 4)
+      return {};
+    const Axis& along =
+        *std::ranges::max_element(stage_.domain, {}, [](const Axis& axis) { return estimate(axis.extent); });
+    const auto least = static_cast<int64_t>(std::min({4 * bytes / cache, estimate(along.extent) / 32, 1e4}));
+    if (least < 2) return {};
+    // Parts that divide the loop need no test in it.
+    int64_t parts = least;
+    while (parts < 2 * least && !floor_mod(along.extent, parts).is(0)) ++parts;
+    return {{Kind::kRfactor,
+             stage_.name,
+             false,
+             {along.name, "parts", stages_.unused_name(stage_.name + "_parts"), unused_loop("part")},
+             {parts}}};
+  }
+
   void add_in_lanes(size_t loop, int count) {
     const std::string name = stages_.unused_name(stage_.name + "_lanes");
     Steps steps{{Kind::kRfactor, stage_.name, false, {loops_[loop].name, "lanes", name, unused_loop("lane")}, {count}}};
@@ -200,8 +224,9 @@ Inlining consider_inlining(const Stages& stages, const StageDefinition& stage) {
   return {.is_likely = waste <= kStoreAndLoad, .is_in_doubt = cost > 0 && waste < 12 * kStoreAndLoad};
 }
 
-std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine) {
-  return FormFinder(stages, reduction, machine).run();
+std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine,
+                            bool may_factor) {
+  return FormFinder(stages, reduction, machine).run(may_factor);
 }
 
 }  // namespace kiln::autoschedule

@@ -20,8 +20,9 @@ Inlining consider_inlining(const Stages& stages, const StageDefinition& stage);
 /// The forms that a reduction might take, starting with the one that it has:
 ///
 /// - for each of its axes, with what would be gathered along that axis copied in order, or all that varies along it;
-/// - in lanes, where it reads along one of its own loops;
-/// - in parts, where it has too few points to share among the threads.
-std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine);
+/// - if `may_factor`, in lanes, where it reads along one of its own loops;
+/// - and in parts, where it has too few points to share among the threads, or operands too long for a cache.
+std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine,
+                            bool may_factor);
 
 }  // namespace kiln::autoschedule

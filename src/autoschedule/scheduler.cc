@@ -78,13 +78,21 @@ Scheduler::Structure Scheduler::build(const Decisions& decisions) const {
       take({Kind::kInline, name});
   }
   NameSet pieces;
+  // A trial of one form must not count as the answer for the pieces of another.
+  const auto take_form = [&](const std::string& name, const std::string& question) {
+    const std::vector<Steps> forms = forms_of(stages, *stages.find(name), machine_, !pieces.contains(name));
+    const size_t choice = decide(question + "_form", forms.size());
+    std::ranges::for_each(forms[choice], take);
+    return std::pair(forms[choice], choice);
+  };
   for (const std::string& name : names_of(stages)) {
     if (!reduces(name)) continue;
-    const std::vector<Steps> forms = forms_of(stages, *stages.find(name), machine_);
-    for (const Step& step : forms[decide(name + "_form", forms.size())]) {
-      take(step);
+    const auto [form, choice] = take_form(name, name);
+    for (const Step& step : form) {
       if (step.kind == Kind::kRfactor) pieces.insert(step.names[2]);
     }
+    if (form.size() == 1 && form[0].kind == Kind::kRfactor && form[0].names[1] == "parts")
+      take_form(form[0].names[2], fmt::format("{}_{}", form[0].names[2], choice));
   }
   // Pieces would join the reduction that combines them, and be summed one after the other again.
   for (const std::string& name : names_of(stages)) {

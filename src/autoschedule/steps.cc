@@ -49,14 +49,18 @@ class Writer {
     }
   }
 
+  void add_to_vectors(const std::string& loop) { within_lane_ = loop; }
+
   void finish(Names outer) {
     Names unrolled = rows_;
     if (!vector_.empty()) unrolled.push_back(vector_);
     outer.insert(outer.end(), unrolled.begin(), unrolled.end());
-    if (!lane_.empty()) outer.push_back(lane_);
+    Names vectorized{lane_, within_lane_};
+    std::erase(vectorized, "");
+    outer.insert(outer.end(), vectorized.begin(), vectorized.end());
     add(Kind::kReorder, outer);
     add(Kind::kUnroll, unrolled);
-    if (!lane_.empty()) add(Kind::kVectorize, {lane_});
+    for (const std::string& loop : vectorized) add(Kind::kVectorize, {loop});
   }
 
   void place(const std::optional<Place>& place) {
@@ -69,7 +73,7 @@ class Writer {
   bool initial_;
   NameSet taken_;
   Names rows_;
-  std::string vector_, lane_;
+  std::string vector_, lane_, within_lane_;
 };
 
 class GroupWriter {
@@ -101,6 +105,10 @@ class GroupWriter {
       const double size = tile.sizes[axis];
       std::string loop = name;
       const bool is_cut = is_root && group_.task[axis] < nest.extents[axis];
+      if (tile.spans_last_axis && axis + 1 == nest.axes) {
+        writer.add_to_vectors(loop);
+        continue;
+      }
       if (is_cut && group_.task[axis] == 1) {
         tasks.push_back(loop);
         continue;
