@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "ir/custom/bounds.h"
+#include "ir/custom/scan.h"
 #include "ir/ops/custom.h"
 #include "ir/ops/elementwise.h"
 #include "topi/reducer.h"
@@ -43,13 +44,16 @@ class Element {
         inputs_(static_cast<int>(inputs)),
         guarded_reads_(std::move(guarded_reads)) {}
 
-  Value operator()(const Indices& position) const {
+  /// `previous` is for a scan.
+  Value operator()(const Indices& position, const Value& previous = {}) const {
     std::vector<Value> values;
     for (const ScalarOp& scalar : stage_.scalars) {
       std::vector<Value> operands;
       for (const int operand : scalar.operands) operands.push_back(values[operand]);
       const bool is_guarded = guarded_reads_.contains(static_cast<int>(values.size()));
-      values.push_back(is_guarded ? guarded_read(scalar, operands) : evaluate(scalar, operands, position));
+      values.push_back(custom::is_previous(scalar) ? previous
+                       : is_guarded                ? guarded_read(scalar, operands)
+                                                   : evaluate(scalar, operands, position));
     }
     return values.back();
   }
@@ -77,6 +81,8 @@ class Element {
   }
 
   [[nodiscard]] Value call(const ScalarOp& scalar, const std::vector<Value>& operands) const {
+    if (scalar.function.starts_with("rank_"))
+      return ranked(operands[0], operands[1], scalar.function == "rank_greatest");
     Binding operation{.op = &Op::get(scalar.function), .results = {Expr::variable({scalar.dtype, {}})}};
     if (scalar.function == "cast") {
       CastAttrs attrs;
@@ -142,7 +148,20 @@ Axes axes_of(const std::vector<custom::Axis>& own, Naming naming, const std::str
   return axes;
 }
 
+Tensor define_scan(Pipeline& pipeline, const custom::Stage& stage, int along, const Element& element, Naming naming) {
+  Axes domain = axes_of(stage.axes, naming, "r");
+  domain[along].is_ordered = true;
+  const Value zero = Halide::Internal::make_zero(halide_type(stage.type().dtype));
+  const auto step = [&](const Tensor& self, const Indices& at) -> Write {
+    Indices before = at;
+    before[along] = Halide::max(at[along] - 1, 0);
+    return {at, element(at, self(before))};
+  };
+  return pipeline.scatter(stage.name, {stage.type(), [zero](const Indices&) { return zero; }}, domain, step);
+}
+
 Tensor define_stage(Pipeline& pipeline, const custom::Stage& stage, const Element& element, Naming naming) {
+  if (const auto along = custom::scan_axis(stage)) return define_scan(pipeline, stage, *along, element, naming);
   const DType dtype = stage.type().dtype;
   const Axes axes = axes_of(stage.axes, naming, "i");
   if (!stage.reducer) return pipeline.map(stage.name, dtype, axes, element);
@@ -181,6 +200,21 @@ KILN_COMPUTE("custom", reference);
 KILN_COMPUTE("custom_scheduled", reference);
 
 }  // namespace
+
+Value ranked(const Value& x, const Value& position, bool greatest) {
+  Value order =
+      x.type() == Halide::UInt(32) ? Halide::reinterpret<int32_t>(x ^ Value(0x80000000U)) : Halide::cast<int32_t>(x);
+  Value is_nan;
+  if (x.type().is_float()) {
+    const Value bits = Halide::reinterpret<int32_t>(x), magnitude = bits & INT32_MAX;
+    order = Halide::select(bits < 0, -magnitude, magnitude);  // The two zeros are equal.
+    is_nan = magnitude > 0x7f800000;
+  }
+  if (!greatest) order = ~order;
+  if (is_nan.defined()) order = Halide::select(is_nan, INT32_MAX, order);
+  const auto half = [](const Value& bits) { return Halide::cast<uint64_t>(Halide::reinterpret<uint32_t>(bits)); };
+  return Halide::reinterpret<int64_t>((half(order) << 32) | half(~position));
+}
 
 void define_custom_kernel(const Compute& call, const std::vector<Shape>& strides) {
   const custom::Program program = custom::parse_program(call.attrs<CustomAttrs>().compute);

@@ -76,6 +76,12 @@ Value sum(const Value& term, const Values& axes);
 Value product(const Value& term, const Values& axes);
 Value max_over(const Value& term, const Values& axes);
 Value min_over(const Value& term, const Values& axes);
+/// The int32 position along `axis` of the first greatest or least term, or of the first NaN.
+Value argmax(const Value& term, const Value& axis);
+Value argmin(const Value& term, const Value& axis);
+/// Makes a compute a scan: its own element one step back along `axis`, or `first` at the start. It has `first`'s type.
+///   compute("running", {i, t}, previous(t, 0.0) + x(i, t))
+Value previous(const Value& axis, const Value& first);
 
 Value cast(const Value& x, const std::string& dtype);
 /// Any elementwise operator of the IR, such as "erf" or "pow"; or "floor_divide" or "true_divide", as in NumPy.

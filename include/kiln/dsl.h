@@ -97,6 +97,12 @@ class Stage {
   /// "stack" or "heap"; on a GPU, "shared" or "registers".
   Stage store_in(const std::string& space);
   Stage pad_storage(const std::string& axis, int64_t extent);
+  /// The order of the axes in memory, outermost first.
+  Stage reorder_storage(const Loops& axes);
+  /// Keeps the stage over an outer loop of the consumer, so that each iteration of compute_at's computes what is new.
+  Stage store_at(const Stage& consumer, const std::string& loop);
+  /// Adds a copy of the loops for open sizes at which the extent of `axis` is "multiple_of", "at_least" or "equal_to".
+  Stage specialize(const std::string& axis, const std::string& test, int64_t number);
 
  private:
   friend class Schedule;

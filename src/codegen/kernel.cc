@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codegen/accel/tensorize.h"
+#include "codegen/compute_text.h"
 #include "codegen/flops.h"
 #include "codegen/gpu/kernel.h"
 #include "codegen/kernel_builder.h"
@@ -149,7 +150,12 @@ Kernel lower_kernel(const Binding& call, const Placements& placements, const Tar
 std::string show_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted,
                         KernelView view) {
   const auto code = schedule_kernel(call, placements, target, wanted);
-  if (view == KernelView::kCompute) return compute_text(code->pipeline);
+  if (view == KernelView::kCompute) {
+    Names names;
+    for (const KernelBuffer& buffer : std::span(code->buffers).first(code->pipeline.inputs().size()))
+      names.push_back(buffer.value ? buffer.value.name() : "");
+    return compute_text(code->pipeline, names);
+  }
   if (view == KernelView::kLoops) return loop_nest_text(code->pipeline, code->schedule.steps());
   return generate(*code, "kernel", target, call.span, view).bytes;
 }

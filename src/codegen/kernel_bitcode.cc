@@ -9,6 +9,7 @@
 
 #include "codegen/accel/tensorize.h"
 #include "codegen/dot/stand_ins.h"
+#include "schedule/lanes.h"
 #include "schedule/word_dots.h"
 #include "topi/long_sums.h"
 
@@ -73,7 +74,7 @@ class LastPass : public hi::IRMutator {
 
   using IRMutator::mutate;
   hi::Stmt mutate(const hi::Stmt& lowered) override {
-    loops = ZeroOrigins().mutate(lowered);
+    loops = combine_marked_lanes(ZeroOrigins().mutate(lowered));
     hi::Stmt result = accel::tensorize(loops, pipeline_, schedule_, target_);
     for (const Prefetch& prefetch : schedule_.prefetches()) result = insert_prefetch(result, prefetch);
     result = block_long_sums(result, pipeline_);

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "schedule/lanes.h"
+#include "schedule/specialize.h"
+
 namespace kiln {
 namespace {
 
@@ -16,6 +19,8 @@ class Loops {
     update_ = stage_->update && !initial;
   }
 
+  [[nodiscard]] const StageDefinition& stage() const { return *stage_; }
+  [[nodiscard]] bool is_update() const { return update_; }
   [[nodiscard]] const Axes& axes() const { return stage_->axes; }
   [[nodiscard]] Halide::Func func() const { return stage_->func; }
   [[nodiscard]] Halide::Stage halide() const { return update_ ? func().update(0) : Halide::Stage(func()); }
@@ -46,7 +51,23 @@ void place(Pipeline& pipeline, const Loops& loops, const Step& step) {
   }
 }
 
-void apply(Pipeline& pipeline, const Step& step) {
+/// Puts the named items in that order, in the places that they held. Halide lists them innermost first.
+template <typename Item>
+void permute(std::vector<Item>& items, const Names& names) {
+  const std::vector<Item> before = items;
+  const auto is_named = [](const Item& item, const std::string& name) {
+    return item.var == name || item.var.ends_with("." + name);
+  };
+  auto next = names.rbegin();
+  for (Item& item : items) {
+    if (std::ranges::none_of(names, [&](const std::string& name) { return is_named(item, name); })) continue;
+    item = *std::ranges::find_if(before, [&](const Item& other) { return is_named(other, *next); });
+    ++next;
+  }
+}
+
+/// Adds to `marked` the stages that need mark_lanes.
+void apply(Pipeline& pipeline, const Step& step, std::set<const StageDefinition*>& marked) {
   const Loops loops(pipeline, step.stage, step.initial);
   const Names& names = step.names;
   switch (step.kind) {
@@ -64,14 +85,26 @@ void apply(Pipeline& pipeline, const Step& step) {
     case Kind::kReorder: {
       std::vector<Halide::VarOrRVar> order;
       for (auto loop = names.rbegin(); loop != names.rend(); ++loop) order.push_back(loops[*loop]);
-      if (order.size() > 1) loops.halide().reorder(order);
+      if (order.size() < 2) break;
+      // Halide proves less about the order of a reduction than is so.
+      if (loops.is_update() && std::ranges::count(order, true, &Halide::VarOrRVar::is_rvar) > 0 &&
+          takes_any_order(loops.stage())) {
+        permute(loops.func().function().update(0).schedule().dims(), names);
+      } else {
+        loops.halide().reorder(order);
+      }
       break;
     }
     case Kind::kVectorize:
       loops.halide().vectorize(loops[names[0]]);
       break;
     case Kind::kVectorizeReduction:
-      loops.halide().atomic().vectorize(loops[names[0]]);
+      if (needs_lane_marks(loops.stage())) {
+        loops.halide().allow_race_conditions().vectorize(loops[names[0]]);
+        marked.insert(&loops.stage());
+      } else {
+        loops.halide().atomic().vectorize(loops[names[0]]);
+      }
       break;
     case Kind::kUnroll:
       for (const std::string& loop : names) loops.halide().unroll(loops[loop]);
@@ -90,10 +123,12 @@ void apply(Pipeline& pipeline, const Step& step) {
     case Kind::kPadStorage:
       loops.func().bound_storage(Halide::Var(names[0]), static_cast<int>(step.numbers[0]));
       break;
-    case Kind::kReorderStorage: {
-      std::vector<Halide::Var> order;
-      for (auto axis = names.rbegin(); axis != names.rend(); ++axis) order.emplace_back(*axis);
-      loops.func().reorder_storage(order);
+    case Kind::kReorderStorage:
+      permute(loops.func().function().schedule().storage_dims(), names);
+      break;
+    case Kind::kStoreAt: {
+      const Loops consumer(pipeline, names[0], false);
+      loops.func().store_at(Halide::LoopLevel(consumer.func(), consumer[names[1]]));
       break;
     }
     default:
@@ -105,10 +140,11 @@ void apply(Pipeline& pipeline, const Step& step) {
 
 void apply_steps(Pipeline& pipeline, const std::vector<Step>& steps) {
   std::set<std::string> placed;
+  std::set<const StageDefinition*> marked;
   for (const BufferDefinition& output : pipeline.outputs()) placed.insert(output.stage);
   for (const Step& step : steps) {
     try {
-      apply(pipeline, step);
+      apply(pipeline, step, marked);
     } catch (const Halide::Error& refusal) {
       if (step.kind == Kind::kReorder || step.kind == Kind::kVectorizeReduction) {
         throw step_error(step,
@@ -131,6 +167,10 @@ void apply_steps(Pipeline& pipeline, const std::vector<Step>& steps) {
     if (step.kind != Kind::kPeelBorders) continue;
     const Loops loops(pipeline, step.stage, step.initial);
     loops.halide().partition(loops[step.names[0]], Halide::Partition::Auto);
+  }
+  for (const StageDefinition* stage : marked) mark_lanes(*stage);
+  for (const Step& step : steps) {
+    if (step.kind == Kind::kSpecialize) specialize(pipeline, step, steps);
   }
 }
 

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "schedule/lanes.h"
 #include "schedule/loop_nest.h"
 #include "schedule/region.h"
+#include "schedule/specialize.h"
+#include "schedule/storage.h"
 
 namespace kiln {
 namespace {
@@ -17,7 +20,10 @@ constexpr int64_t kMostCopies = 1024;
 constexpr int64_t kMostLanes = 1024;
 constexpr int64_t kMostCopiedLanes = 16384;
 
-bool is_about_storage(const Step& step) { return step.kind == Kind::kStoreIn || step.kind == Kind::kPadStorage; }
+bool is_about_storage(const Step& step) {
+  return step.kind == Kind::kStoreIn || step.kind == Kind::kPadStorage || step.kind == Kind::kStoreAt ||
+         step.kind == Kind::kReorderStorage;
+}
 
 void check_range(const Step& step, size_t number, int64_t least, int64_t most) {
   if (step.numbers[number] >= least && step.numbers[number] <= most) return;
@@ -40,13 +46,19 @@ class Checker {
       if (step.kind == Kind::kPeelBorders || step.kind == Kind::kTensorize) static_cast<void>(loops.find(step, 0));
       if (step.kind == Kind::kPrefetch) check_prefetch(step, loops);
       if (step.kind == Kind::kPadStorage) check_padding(step);
+      if (step.kind == Kind::kReorderStorage) check_storage_order(*stage_of(step), step);
+      if (step.kind == Kind::kSpecialize) check_specialization(*stage_of(step), extents_of(stage_of(step)), step);
+      if (step.kind == Kind::kVectorizeReduction) check_only_vector(step, loops);
     }
-    for (const auto& [key, loops] : nests_) check_code_size(key.first, loops);
+    for (const auto& [key, loops] : nests_) check_code_size(key.first, key.second, loops);
     check_stack();
     for (const StageDefinition& stage : pipeline_.stages()) {
       if (is_inlined(&stage)) continue;
       nest(&stage, false);
       if (stage.update && stage.initial.defined()) nest(&stage, true);
+    }
+    for (const Step& step : steps_) {
+      if (step.kind == Kind::kStoreAt) check_store_level(pipeline_, step, steps_, nests_);
     }
     return std::move(nests_);
   }
@@ -158,7 +170,8 @@ class Checker {
   Ints least_read(StagePtr source, const Step& level) {
     const std::tuple key{source, level.names[0], level.names[1]};
     if (const auto known = least_reads_.find(key); known != least_reads_.end()) return known->second;
-    Ints least(source->axes.size(), Extent::kUnbounded);
+    // A sliding window computes only what is new, which may be nothing.
+    Ints least(source->axes.size(), find_store_level(source->name, steps_) != nullptr ? 0 : Extent::kUnbounded);
     for (const StagePtr reader : readers_of(pipeline_, *source)) {
       std::map<std::string, int64_t> spans;
       if (reader == find_stage(level, 0)) {
@@ -233,20 +246,36 @@ class Checker {
     padded_[{stage, axis->name}] = step.numbers[0];
   }
 
-  /// How often unrolling repeats the code at a stage's place.
+  void check_only_vector(const Step& step, const LoopNest& loops) const {
+    for (const LoopNest::Loop& loop : loops.loops()) {
+      if (!loop.is(Kind::kVectorize) || !needs_lane_marks(*stage_of(step))) continue;
+      throw step_error(step, fmt::format("the lanes of {} are taken by `{}`", step.stage, to_string(*loop.marked)))
+          .help("unroll one of the two loops, or use rfactor");
+    }
+  }
+
+  /// How many copies of its loops `specialize` gives a stage.
+  [[nodiscard]] int64_t versions_of(StagePtr stage, bool initial) const {
+    return 1 + std::ranges::count_if(steps_, [&](const Step& step) {
+             return step.kind == Kind::kSpecialize && step.stage == stage->name && step.initial == initial;
+           });
+  }
+
+  /// How often unrolling and specializing repeat the code at a stage's place.
   int64_t copies_around(StagePtr stage) {
     const Step* step = placement_of(stage);
     if (step == nullptr || step->kind == Kind::kInline) return 1;
     const LoopNest& loops = nest(find_stage(*step, 0), false);
-    int64_t copies = copies_around(find_stage(*step, 0));
+    int64_t copies =
+        std::min(copies_around(find_stage(*step, 0)) * versions_of(find_stage(*step, 0), false), Extent::kUnbounded);
     for (const auto& loop : std::span(loops.loops()).first(loops.find(*step, 1) + 1)) {
       if (loop.is(Kind::kUnroll)) copies = std::min(copies * loop.extent.most, Extent::kUnbounded);
     }
     return copies;
   }
 
-  void check_code_size(StagePtr stage, const LoopNest& loops) {
-    int64_t copies = copies_around(stage), lanes = 1;
+  void check_code_size(StagePtr stage, bool initial, const LoopNest& loops) {
+    int64_t copies = std::min(copies_around(stage) * versions_of(stage, initial), Extent::kUnbounded), lanes = 1;
     const LoopNest::Loop* vector = nullptr;
     for (const auto& loop : loops.loops()) {
       if (loop.is(Kind::kParallel) && vector != nullptr) {

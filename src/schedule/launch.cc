@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "schedule/check.h"
+#include "schedule/lanes.h"
 
 namespace kiln {
 namespace {
@@ -17,7 +18,8 @@ void refuse_cpu_step(const Step& step) {
     throw step_error(step, "this kernel runs on a GPU, where `parallel` has no meaning")
         .help(fmt::format("write `bind {0} to block` or `bind {0} to thread`", step.names[0]));
   }
-  if (step.kind == Kind::kPrefetch || step.kind == Kind::kTensorize)
+  if (step.kind == Kind::kPrefetch || step.kind == Kind::kTensorize || step.kind == Kind::kStoreAt ||
+      step.kind == Kind::kSpecialize || step.kind == Kind::kReorderStorage)
     throw step_error(step, "this kernel runs on a GPU, which does not have this step").help("remove it");
   if (step.kind == Kind::kStoreIn && !is_gpu_space(step.names[0])) {
     throw step_error(step, fmt::format("a GPU has no memory named {}", quote(step.names[0])), 0)
@@ -67,6 +69,9 @@ class LaunchPlanner {
       throw step_error(step, fmt::format("{} is computed whole, so it lies in the GPU's main memory", step.stage))
           .help("compute it at a loop of its reader, or remove this step");
     }
+    if (step.kind == Kind::kVectorizeReduction && needs_lane_marks(*stage))
+      throw step_error(step, "this kernel runs on a GPU, which cannot take this reduction across lanes")
+          .help("unroll it");
     if (placement != nullptr && step.kind == Kind::kBind && step.names[1] == "block") {
       throw step_error(step, fmt::format("{} is computed within one block, by `{}`", step.stage, to_string(*placement)),
                        1)

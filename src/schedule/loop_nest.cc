@@ -32,9 +32,11 @@ LoopNest::LoopNest(const StageDefinition& stage, bool initial, const std::vector
   const bool scatters = is_update_ && stage.kind == StageDefinition::Kind::kScatter;
   for (size_t i = 0; !scatters && i < stage.axes.size(); ++i) add_axis(stage.axes[i], extents[i], Role::kFree);
   if (!is_update_) return;
-  const Role role = !scatters ? Role::kReduction : stage.initial.defined() ? Role::kScatter : Role::kTiled;
+  // A scatter that has an ordered axis is a scan along it, and the rest of its domain is independent.
+  const bool is_scan = scatters && stage.initial.defined() && std::ranges::any_of(stage.domain, &Axis::is_ordered);
+  const Role role = !scatters ? Role::kReduction : stage.initial.defined() && !is_scan ? Role::kScatter : Role::kTiled;
   for (const Axis& axis : stage.domain)
-    add_axis(axis, Extent::of(axis.extent), axis.is_ordered ? Role::kOrdered : role);
+    add_axis(axis, Extent::of(axis.extent), !axis.is_ordered ? role : is_scan ? Role::kScatter : Role::kOrdered);
 }
 
 void LoopNest::add_axis(const Axis& axis, const Extent& extent, Role role) {

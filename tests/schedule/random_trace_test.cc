@@ -99,6 +99,12 @@ class TraceMaker {
       return pick(std::vector{thread, thread, place, place, step(Kind::kBind, {loop, "block"}),
                               step(Kind::kStoreIn, {pick(Names{"shared", "registers"})})});
     }
+    if (!target_.has_gpu() && between(0, 3) == 0) {
+      const Step store = step(Kind::kStoreAt, {consumer.name, level});
+      const std::string test = pick(Names{"multiple_of", "at_least", "equal_to"});
+      return pick(std::vector{store, store, step(Kind::kReorderStorage, {loop, other}),
+                              step(Kind::kSpecialize, {loop, test}, {between(1, 9)})});
+    }
     return pick(std::vector{
         split, split, step(Kind::kFuse, {loop, other, fresh()}), step(Kind::kReorder, {loop, other}),
         step(Kind::kReorder, {loop, other, third}), step(Kind::kVectorize, {loop}),

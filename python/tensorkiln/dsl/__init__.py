@@ -3,6 +3,8 @@
 from ._compute import (
     Tensor,
     Value,
+    argmax,
+    argmin,
     axis,
     call,
     cast,
@@ -16,6 +18,7 @@ from ._compute import (
     min_over,
     minimum,
     placeholder,
+    previous,
     product,
     size,
     sqrt,
@@ -29,6 +32,7 @@ from ._schedule import Schedule, Stage
 
 __all__ = [
     "Knobs", "Node", "Operator", "Schedule", "Stage", "Tensor", "Tuned", "Value",
-    "auto_schedule", "axis", "build", "call", "cast", "clamp", "compute", "exp", "floor", "log", "max_over", "maximum",
-    "min_over", "minimum", "peak_flops", "placeholder", "product", "size", "sqrt", "sum", "tanh", "tune", "where",
+    "argmax", "argmin", "auto_schedule", "axis", "build", "call", "cast", "clamp", "compute", "exp", "floor", "log",
+    "max_over", "maximum", "min_over", "minimum", "peak_flops", "placeholder", "previous", "product", "size", "sqrt",
+    "sum", "tanh", "tune", "where",
 ]  # fmt: skip

@@ -206,6 +206,20 @@ def min_over(term: Scalar, axes: Value | Sequence[Value]) -> Value:
     return Value(_native.min_over(as_value(term), as_values(axes)))
 
 
+def argmax(term: Scalar, axis: Value) -> Value:
+    """The int32 position of the first greatest term, or of the first NaN."""
+    return Value(_native.argmax(as_value(term), as_value(axis)))
+
+
+def argmin(term: Scalar, axis: Value) -> Value:
+    return Value(_native.argmin(as_value(term), as_value(axis)))
+
+
+def previous(axis: Value, first: Scalar) -> Value:
+    """Makes a compute a scan: its own element one step back along `axis`, or `first` at the start, in that type."""
+    return Value(_native.previous(as_value(axis), as_value(first)))
+
+
 def cast(x: Scalar, dtype: DTypeLike) -> Value:
     return Value(_native.cast(as_value(x), dtype_name(dtype)))
 

@@ -108,6 +108,18 @@ class Stage:
     def pad_storage(self, axis: Loop, extent: int) -> Stage:
         return Stage(_native.pad_storage(self, _name(axis), extent))
 
+    def reorder_storage(self, *axes: Loop) -> Stage:
+        """The order of the axes in memory, outermost first."""
+        return Stage(_native.reorder_storage(self, [_name(axis) for axis in axes]))
+
+    def store_at(self, consumer: Stage, loop: Loop) -> Stage:
+        """Keeps the stage over this loop, so that each iteration of compute_at's loop computes only what is new."""
+        return Stage(_native.store_at(self, consumer, _name(loop)))
+
+    def specialize(self, axis: Loop, test: str, number: int) -> Stage:
+        """Adds a copy of the loops for when the extent of `axis` is "multiple_of", "at_least" or "equal_to"."""
+        return Stage(_native.specialize(self, _name(axis), test, number))
+
     def __repr__(self) -> str:
         return f"<dsl.Stage {self.name}>"
 

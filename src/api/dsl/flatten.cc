@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "ir/custom/scan.h"
+
 namespace kiln::dsl {
 namespace {
 
@@ -61,7 +63,8 @@ class Flattener {
     std::vector<int> numbers;
     for (const Tensor& output : outputs) numbers.push_back(number_of(output));
     for (size_t k = 0; k < outputs.size(); ++k) {
-      const bool needs_copy = stages()[numbers[k]].reducer || flat_.first_reads.contains(&outputs[k].node());
+      const bool needs_copy = stages()[numbers[k]].reducer || custom::scan_axis(stages()[numbers[k]]) ||
+                              flat_.first_reads.contains(&outputs[k].node());
       flat_.program.outputs.push_back(needs_copy ? copy_out(outputs[k].node(), numbers[k]) : numbers[k]);
     }
     const auto inputs = static_cast<int>(flat_.inputs.size());

@@ -45,6 +45,8 @@ std::vector<Step> steps_over_axes(const custom::Stage& stage, const std::vector<
       loops.insert({step.names[1], step.names[2]});
     } else if (step.kind == Kind::kFuse && !is_absent(step.names[0]) && !is_absent(step.names[1])) {
       loops.insert(step.names[2]);
+    } else if (step.kind == Kind::kSpecialize) {
+      if (std::ranges::count(stage.axes, step.names[0], &custom::Axis::name) == 0) continue;
     } else if (step.kind == Kind::kBind) {
       if (is_absent(step.names[0])) continue;
     } else if (step.kind == Kind::kReorder || step.kind == Kind::kUnroll || step.kind == Kind::kVectorize ||
@@ -88,7 +90,7 @@ std::vector<custom::Stage> stages_of(const Schedule::State& state) {
   for (const StageDefinition& stage : changed.all()) {
     custom::Stage& own = stages.emplace_back(stage.name);
     for (const Axis& axis : stage.axes) own.axes.push_back({axis.name, axis.extent});
-    if (stage.update) own.reducer = Reducer::kSum;
+    if (stage.kind == StageDefinition::Kind::kReduce) own.reducer = Reducer::kSum;
   }
   return stages;
 }

@@ -150,4 +150,16 @@ Stage Stage::pad_storage(const std::string& axis, int64_t extent) {
   return Recorder::add(*this, Kind::kPadStorage, {axis}, {extent});
 }
 
+Stage Stage::reorder_storage(const Loops& axes) {
+  return axes.empty() ? *this : Recorder::add(*this, Kind::kReorderStorage, axes);
+}
+
+Stage Stage::store_at(const Stage& consumer, const std::string& loop) {
+  return Recorder::add(*this, Kind::kStoreAt, {Recorder::name_of_consumer(*this, consumer), loop});
+}
+
+Stage Stage::specialize(const std::string& axis, const std::string& test, int64_t number) {
+  return Recorder::add(*this, Kind::kSpecialize, {axis, test}, {number});
+}
+
 }  // namespace kiln::dsl

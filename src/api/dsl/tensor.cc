@@ -42,6 +42,39 @@ Value reduce(Reducer reducer, const Value& scalar, const Values& axes) {
   return make_value({.scalar = {.dtype = dtype}, .operands = {typed}, .reducer = reducer, .domain = axes});
 }
 
+Value intrinsic(const char* function, DType dtype, Values operands) {
+  return make_value(
+      {.scalar = {.kind = Kind::kCall, .dtype = dtype, .function = function}, .operands = std::move(operands)});
+}
+
+/// A term and its position are one int64 (see topi::ranked), so this is a plain maximum and takes any schedule.
+Value position_of(Reducer extreme, const Value& term, const Value& axis) {
+  const char* name = extreme == Reducer::kMax ? "argmax" : "argmin";
+  check_axes({axis}, fmt::format("an {}", name));
+  const Dim& extent = axis.node().scalar.size;
+  if (extent.is(0)) throw error("cannot take the {} over {}, which is empty", name, quote(axis.node().name));
+  Value key = settled(term);
+  const DType dtype = key.node().scalar.dtype;
+  if (is_storage_only(dtype))
+    throw error("cannot take the {} of elements of {}", name, key.dtype()).help("cast them first");
+  if (dtype == DType::kBool) key = cast(key, "uint8");
+  if (bit_width(dtype) == 64) {
+    // There is no room beside 64 bits, so the extreme is found first. A float term that is evaluated again may round
+    // otherwise, as a multiply and an add may fuse, and then the nearest one counts.
+    const Value best = reduce(extreme, key, {axis});
+    const Value &low = extreme == Reducer::kMax ? key : best, &high = extreme == Reducer::kMax ? best : key;
+    const Value is_nan = is_float(dtype) ? call("is_nan", {key}) : Value(0);
+    key = is_float(dtype)
+              ? where(is_nan || high <= low, 1.0, where(call("is_nan", {best}), 0.0, cast(low - high, "float32")))
+              : cast(key == best, "uint8");
+    extreme = Reducer::kMax;
+  }
+  const Value rank = intrinsic(extreme == Reducer::kMax ? "rank_greatest" : "rank_least", DType::kI64, {key, axis});
+  const Value position = cast(call("and", {call("not", {max_over(rank, {axis})}), INT32_MAX}), "int32");
+  // This tells the analysis of bounds that the position may index a tensor.
+  return maximum(minimum(position, from_dim(extent - 1)), 0);
+}
+
 }  // namespace
 
 std::string Tensor::name() const { return node_->name; }
@@ -109,5 +142,15 @@ Value sum(const Value& scalar, const Values& axes) { return reduce(Reducer::kSum
 Value product(const Value& scalar, const Values& axes) { return reduce(Reducer::kProduct, scalar, axes); }
 Value max_over(const Value& scalar, const Values& axes) { return reduce(Reducer::kMax, scalar, axes); }
 Value min_over(const Value& scalar, const Values& axes) { return reduce(Reducer::kMin, scalar, axes); }
+
+Value argmax(const Value& term, const Value& axis) { return position_of(Reducer::kMax, term, axis); }
+Value argmin(const Value& term, const Value& axis) { return position_of(Reducer::kMin, term, axis); }
+
+Value previous(const Value& axis, const Value& first) {
+  check_axes({axis}, "a scan");
+  const Value typed = settled(first);
+  // Not an index, even if `first` is one: it may wrap, and nothing bounds it.
+  return where(axis == 0, typed, intrinsic("previous", typed.node().scalar.dtype, {axis}));
+}
 
 }  // namespace kiln::dsl

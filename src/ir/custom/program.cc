@@ -4,6 +4,8 @@
 #include <regex>
 #include <set>
 
+#include "ir/custom/scan.h"
+
 namespace kiln::custom {
 namespace {
 
@@ -40,9 +42,34 @@ bool is_well_typed(const ScalarOp& scalar, const Stage& stage, const std::vector
     case Kind::kIndex:
       return is_index_operation(scalar, stage.scalars);
     case Kind::kCall:
+      if (is_previous(scalar)) return operands.size() == 1 && stage.scalars[scalar.operands[0]].kind == Kind::kAxis;
+      if (scalar.function == "rank_greatest" || scalar.function == "rank_least") {
+        return scalar.dtype == DType::kI64 && operands.size() == 2 && operands[1] == DType::kI32 &&
+               operands[0] != DType::kBool && !is_storage_only(operands[0]) && bit_width(operands[0]) <= 32;
+      }
       return scalar.function == "cast" ? operands.size() == 1 : call_type(scalar.function, operands) == scalar.dtype;
   }
   return false;
+}
+
+void check_scan(const Stage& stage) {
+  for (const ScalarOp& scalar : stage.scalars) {
+    if (!is_previous(scalar)) continue;
+    if (stage.reducer) {
+      throw error("{} is a reduction, and `previous` cannot stand in its term", quote(stage.name))
+          .help("reduce first, and combine the result with `previous`");
+    }
+    if (const int along = stage.scalars[scalar.operands[0]].number; along != scan_axis(stage)) {
+      throw error("{} scans along both {} and {}", quote(stage.name), quote(stage.axis(*scan_axis(stage)).name),
+                  quote(stage.axis(along).name))
+          .help("write a compute for each");
+    }
+    if (scalar.dtype != stage.type().dtype) {
+      throw error("the elements of {} are {}, but its `previous` starts from {}", quote(stage.name), stage.type().dtype,
+                  scalar.dtype)
+          .help("cast the first value to the type of the elements");
+    }
+  }
 }
 
 void check_stage(const Stage& stage, const std::vector<TensorType>& tensors) {
@@ -66,6 +93,7 @@ void check_stage(const Stage& stage, const std::vector<TensorType>& tensors) {
       throw error("term {} of the stage {} is malformed", k, quote(stage.name));
     }
   }
+  check_scan(stage);
 }
 
 void check_outputs(const Program& program) {
@@ -78,7 +106,7 @@ void check_outputs(const Program& program) {
   if (program.outputs.empty()) throw error("a compute needs an output");
   for (const int output : program.outputs) {
     if (output < 0 || output >= std::ssize(program.stages) || program.stages[output].reducer ||
-        !taken.insert(output).second) {
+        scan_axis(program.stages[output]) || !taken.insert(output).second) {
       throw error("stage {} cannot be an output", output);
     }
   }
@@ -156,7 +184,7 @@ Dim flops(const Program& program) {
   for (const Stage& stage : program.stages) {
     const auto is_arithmetic = [](const ScalarOp& scalar) {
       return scalar.kind == Kind::kCall && is_float(scalar.dtype) && scalar.function != "where" &&
-             scalar.function != "cast";
+             scalar.function != "cast" && !is_previous(scalar);
     };
     const int64_t combining = stage.reducer && is_float(stage.type().dtype) ? 1 : 0;
     total = total + stage.points() * (std::ranges::count_if(stage.scalars, is_arithmetic) + combining);
