@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "schedule/lanes.h"
 #include "schedule/loop_nest.h"
 #include "schedule/region.h"
+#include "schedule/specialize.h"
+#include "schedule/storage.h"
 
 namespace kiln {
 namespace {
@@ -17,7 +20,10 @@ constexpr int64_t kMostCopies = 1024;
 constexpr int64_t kMostLanes = 1024;
 constexpr int64_t kMostCopiedLanes = 16384;
 
-bool is_about_storage(const Step& step) { return step.kind == Kind::kStoreIn || step.kind == Kind::kPadStorage; }
+bool is_about_storage(const Step& step) {
+  return step.kind == Kind::kStoreIn || step.kind == Kind::kPadStorage || step.kind == Kind::kStoreAt ||
+         step.kind == Kind::kReorderStorage;
+}
 
 void check_range(const Step& step, size_t number, int64_t least, int64_t most) {
   if (step.numbers[number] >= least && step.numbers[number] <= most) return;
@@ -35,17 +41,24 @@ class Checker {
     for (const Step& step : steps_) note_placement(step);
     for (const Step& step : steps_) check_on_stored_stage(step);
     for (const Step& step : steps_) {
+      if (step.changes_stages()) continue;
       const LoopNest& loops = nest(stage_of(step), step.initial);
       if (step.kind == Kind::kPeelBorders || step.kind == Kind::kTensorize) static_cast<void>(loops.find(step, 0));
       if (step.kind == Kind::kPrefetch) check_prefetch(step, loops);
       if (step.kind == Kind::kPadStorage) check_padding(step);
+      if (step.kind == Kind::kReorderStorage) check_storage_order(*stage_of(step), step);
+      if (step.kind == Kind::kSpecialize) check_specialization(*stage_of(step), extents_of(stage_of(step)), step);
+      if (step.kind == Kind::kVectorizeReduction) check_only_vector(step, loops);
     }
-    for (const auto& [key, loops] : nests_) check_code_size(key.first, loops);
+    for (const auto& [key, loops] : nests_) check_code_size(key.first, key.second, loops);
     check_stack();
     for (const StageDefinition& stage : pipeline_.stages()) {
       if (is_inlined(&stage)) continue;
       nest(&stage, false);
       if (stage.update && stage.initial.defined()) nest(&stage, true);
+    }
+    for (const Step& step : steps_) {
+      if (step.kind == Kind::kStoreAt) check_store_level(pipeline_, step, steps_, nests_);
     }
     return std::move(nests_);
   }
@@ -103,7 +116,7 @@ class Checker {
   }
 
   void check_on_stored_stage(const Step& step) const {
-    if (step.kind == Kind::kInline) return;
+    if (step.kind == Kind::kInline || step.changes_stages()) return;
     const StagePtr host = step.is_placement() ? find_stage(step, 0) : stage_of(step);
     if (is_inlined(host)) {
       throw step_error(step, fmt::format("the stage {} is inlined, so it has no loops and no storage", host->name))
@@ -153,6 +166,28 @@ class Checker {
     return extents_[stage] = std::move(extents);
   }
 
+  /// At least how much of `source` one iteration of the loop that `level` names reads.
+  Ints least_read(StagePtr source, const Step& level) {
+    const std::tuple key{source, level.names[0], level.names[1]};
+    if (const auto known = least_reads_.find(key); known != least_reads_.end()) return known->second;
+    // A sliding window computes only what is new, which may be nothing.
+    Ints least(source->axes.size(), find_store_level(source->name, steps_) != nullptr ? 0 : Extent::kUnbounded);
+    for (const StagePtr reader : readers_of(pipeline_, *source)) {
+      std::map<std::string, int64_t> spans;
+      if (reader == find_stage(level, 0)) {
+        const LoopNest& loops = nest(reader, false);
+        spans = loops.least_spans_inside(loops.find(level, 1));
+      } else {
+        const Ints own = least_read(reader, level);
+        for (size_t i = 0; i < own.size(); ++i) spans[reader->axes[i].name] = own[i];
+        for (const Axis& axis : reader->domain) spans[axis.name] = Extent::of(axis.extent).least;
+      }
+      const Ints read = least_extents_read(*reader, spans, *source);
+      for (size_t i = 0; i < least.size(); ++i) least[i] = std::min(least[i], read[i]);
+    }
+    return least_reads_[key] = least;
+  }
+
   /// Cuts a placed stage's extents down to what one iteration of its consumer's loop reads.
   void narrow(StagePtr stage, const Step& step, std::vector<Extent>& extents) {
     const StagePtr consumer = find_stage(step, 0);
@@ -176,8 +211,10 @@ class Checker {
       throw step_error(step, fmt::format("the stage {} may write anywhere, so it must be computed whole", stage->name))
           .help("remove this step");
     }
+    const Ints least = least_read(stage, step);
     for (size_t i = 0; i < first_whole_axis(*stage); ++i) {
-      extents[i] = {.least = 0, .most = std::min(read[i].value_or(Extent::kUnbounded), extents[i].most)};
+      extents[i] = {.least = std::min(least[i], extents[i].least),
+                    .most = std::min(read[i].value_or(Extent::kUnbounded), extents[i].most)};
       if (step.kind == Kind::kComputeAt || extents[i].most <= 1) continue;
       throw step_error(step,
                        fmt::format("one iteration of {}.{} reads more than one point along the axis {} of {}",
@@ -209,20 +246,36 @@ class Checker {
     padded_[{stage, axis->name}] = step.numbers[0];
   }
 
-  /// How often unrolling repeats the code at a stage's place.
+  void check_only_vector(const Step& step, const LoopNest& loops) const {
+    for (const LoopNest::Loop& loop : loops.loops()) {
+      if (!loop.is(Kind::kVectorize) || !needs_lane_marks(*stage_of(step))) continue;
+      throw step_error(step, fmt::format("the lanes of {} are taken by `{}`", step.stage, to_string(*loop.marked)))
+          .help("unroll one of the two loops, or use rfactor");
+    }
+  }
+
+  /// How many copies of its loops `specialize` gives a stage.
+  [[nodiscard]] int64_t versions_of(StagePtr stage, bool initial) const {
+    return 1 + std::ranges::count_if(steps_, [&](const Step& step) {
+             return step.kind == Kind::kSpecialize && step.stage == stage->name && step.initial == initial;
+           });
+  }
+
+  /// How often unrolling and specializing repeat the code at a stage's place.
   int64_t copies_around(StagePtr stage) {
     const Step* step = placement_of(stage);
     if (step == nullptr || step->kind == Kind::kInline) return 1;
     const LoopNest& loops = nest(find_stage(*step, 0), false);
-    int64_t copies = copies_around(find_stage(*step, 0));
+    int64_t copies =
+        std::min(copies_around(find_stage(*step, 0)) * versions_of(find_stage(*step, 0), false), Extent::kUnbounded);
     for (const auto& loop : std::span(loops.loops()).first(loops.find(*step, 1) + 1)) {
       if (loop.is(Kind::kUnroll)) copies = std::min(copies * loop.extent.most, Extent::kUnbounded);
     }
     return copies;
   }
 
-  void check_code_size(StagePtr stage, const LoopNest& loops) {
-    int64_t copies = copies_around(stage), lanes = 1;
+  void check_code_size(StagePtr stage, bool initial, const LoopNest& loops) {
+    int64_t copies = std::min(copies_around(stage) * versions_of(stage, initial), Extent::kUnbounded), lanes = 1;
     const LoopNest::Loop* vector = nullptr;
     for (const auto& loop : loops.loops()) {
       if (loop.is(Kind::kParallel) && vector != nullptr) {
@@ -280,6 +333,7 @@ class Checker {
   std::vector<Step>& steps_;
   std::map<StagePtr, const Step*> placements_;
   std::map<StagePtr, std::vector<Extent>> extents_;
+  std::map<std::tuple<StagePtr, std::string, std::string>, Ints> least_reads_;
   LoopNests nests_;
   std::map<std::pair<StagePtr, std::string>, int64_t> padded_;
 };

@@ -73,6 +73,25 @@ class Stage:
         """
         return Stage(_native.prefetch(self, input, _name(loop), step, ahead, _name(over), turns))
 
+    def cache_read(self, tensor: Tensor, *loops: Loop) -> Stage:
+        """Has this stage alone read `tensor` through a copy whose axes are `loops`, in that order. Gives the copy."""
+        return Stage(_native.stage_cache_read(self, tensor, [_name(loop) for loop in loops]))
+
+    def hoist(self, *loops: Loop) -> Stage:
+        """Stores the largest part of this stage's expression that depends on just these loops. Gives its stage."""
+        return Stage(_native.hoist(self, [_name(loop) for loop in loops]))
+
+    def rfactor(self, loop: Loop, count: int, manner: str = "lanes") -> Stage:
+        """Takes a reduction in `count` pieces, which this stage then combines. Gives the stage of the pieces.
+
+        As "lanes" they take turns along `loop`, with the axis LOOP_lane. As "parts" each has a run of it: LOOP_part.
+        """
+        return Stage(_native.rfactor(self, _name(loop), count, manner))
+
+    def dot_product(self, loop: Loop, operands: str) -> Stage:
+        """Sums products of small integers by words: "u8s8", "s8s8" or "s16s16". Gives the stage that does."""
+        return Stage(_native.dot_product(self, _name(loop), operands))
+
     def compute_at(self, consumer: Stage, loop: Loop) -> Stage:
         return Stage(_native.compute_at(self, consumer, _name(loop)))
 
@@ -89,6 +108,18 @@ class Stage:
     def pad_storage(self, axis: Loop, extent: int) -> Stage:
         return Stage(_native.pad_storage(self, _name(axis), extent))
 
+    def reorder_storage(self, *axes: Loop) -> Stage:
+        """The order of the axes in memory, outermost first."""
+        return Stage(_native.reorder_storage(self, [_name(axis) for axis in axes]))
+
+    def store_at(self, consumer: Stage, loop: Loop) -> Stage:
+        """Keeps the stage over this loop, so that each iteration of compute_at's loop computes only what is new."""
+        return Stage(_native.store_at(self, consumer, _name(loop)))
+
+    def specialize(self, axis: Loop, test: str, number: int) -> Stage:
+        """Adds a copy of the loops for when the extent of `axis` is "multiple_of", "at_least" or "equal_to"."""
+        return Stage(_native.specialize(self, _name(axis), test, number))
+
     def __repr__(self) -> str:
         return f"<dsl.Stage {self.name}>"
 
@@ -103,6 +134,12 @@ class Schedule:
 
     def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
         self._handle = _native.schedule(listed(outputs))
+
+    @classmethod
+    def _around(cls, handle: object) -> Schedule:
+        schedule = cls.__new__(cls)
+        schedule._handle = handle
+        return schedule
 
     def __getitem__(self, stage: Tensor | str) -> Stage:
         return Stage(_native.stage(self, stage))

@@ -5,13 +5,16 @@
 #include <algorithm>
 #include <set>
 
+#include "api/dsl/definitions.h"
+#include "schedule/restructure.h"
+
 namespace kiln::dsl {
 namespace {
 
 using Kind = Step::Kind;
 
-const custom::Stage& find_stage(const Schedule::State& state, const std::string& name) {
-  const std::vector<custom::Stage>& stages = state.flat.program.stages;
+custom::Stage find_stage(const Schedule::State& state, const std::string& name) {
+  const std::vector<custom::Stage> stages = stages_of(state);
   if (const auto found = std::ranges::find(stages, name, &custom::Stage::name); found != stages.end()) return *found;
   Names names;
   for (const custom::Stage& stage : stages) names.push_back(stage.name);
@@ -42,6 +45,8 @@ std::vector<Step> steps_over_axes(const custom::Stage& stage, const std::vector<
       loops.insert({step.names[1], step.names[2]});
     } else if (step.kind == Kind::kFuse && !is_absent(step.names[0]) && !is_absent(step.names[1])) {
       loops.insert(step.names[2]);
+    } else if (step.kind == Kind::kSpecialize) {
+      if (std::ranges::count(stage.axes, step.names[0], &custom::Axis::name) == 0) continue;
     } else if (step.kind == Kind::kBind) {
       if (is_absent(step.names[0])) continue;
     } else if (step.kind == Kind::kReorder || step.kind == Kind::kUnroll || step.kind == Kind::kVectorize ||
@@ -74,6 +79,21 @@ std::vector<Step> copy_steps(const std::string& copy, const custom::Stage& sourc
 }
 
 }  // namespace
+
+std::vector<custom::Stage> stages_of(const Schedule::State& state) {
+  if (std::ranges::none_of(state.steps, &Step::changes_stages)) return state.flat.program.stages;
+  Pipeline pipeline;
+  define_stages(pipeline, state.flat);
+  Stages changed(pipeline);
+  for (const Step& step : state.steps) changed.take(step);
+  std::vector<custom::Stage> stages;
+  for (const StageDefinition& stage : changed.all()) {
+    custom::Stage& own = stages.emplace_back(stage.name);
+    for (const Axis& axis : stage.axes) own.axes.push_back({axis.name, axis.extent});
+    if (stage.kind == StageDefinition::Kind::kReduce) own.reducer = Reducer::kSum;
+  }
+  return stages;
+}
 
 Schedule::Schedule(const Tensors& outputs) : state_(std::make_shared<State>(outputs)) {
   if (outputs.empty()) throw error("a schedule needs an output");
@@ -127,7 +147,7 @@ Stage Schedule::cache_write(const Tensor& compute) {
 
 std::string Schedule::trace() const {
   std::vector<Step> steps = state_->steps;
-  for (const custom::Stage& stage : state_->flat.program.stages) {
+  for (const custom::Stage& stage : stages_of(*state_)) {
     if (stage.reducer) std::ranges::move(initial_steps(stage, state_->steps), std::back_inserter(steps));
   }
   for (const auto& [copy, source] : state_->flat.copied_out)
