@@ -14,6 +14,8 @@ from small_models import adder, parse, scaler
 from stand_ins import detector, named
 from tensorkiln._explain.compare import Tolerance, compare
 from tensorkiln._explain.compiler import OPTIONS
+from tensorkiln._explain.made_up import made_up
+from tensorkiln._explain.values import port_of
 
 FAULTS = f"--plugin={ROOT / 'build/planted_faults.so'}"
 CHAIN = """(float[n, 8] x) => (float[n, 8] y) {
@@ -118,6 +120,42 @@ def test_a_made_up_cache_is_empty() -> None:
     assert [value["type"] for value in found["runs"][0]["inputs"]] == ["float32[1, 224]"] * 2 + ["float32[1, 0]"]
 
 
+@pytest.mark.parametrize("condition", ["flag", "negated"])
+def test_rounding_is_allowed_for_inside_a_branch(condition: str) -> None:
+    # As above: each sum but the first lies at a half step.
+    w = np.random.default_rng(0).random((512, 200), np.float32)
+    w *= np.float32([510, *range(1, 399, 2)]) / w.sum(0)
+    branch = """() => (float[1, 200] y) {
+        sums = MatMul(x, w)  rounded = com.microsoft.DynamicQuantizeMatMul(sums, eye, one)  y = Sin(rounded) }"""
+    graph = f"""(float[1, 512] x, bool flag) => (float[1, 200] y) {{
+        negated = Not(flag)  y = If <then_branch = a {branch}, else_branch = b {branch}> ({condition}) }}"""
+    model = parse(graph, w=w, eye=np.eye(200, dtype=np.uint8), one=np.array(1, np.float32))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    np.save("x.npy", np.ones((1, 512), np.float32))
+    command = ("check", saved(model), "--input", "x=x.npy")
+    found = report(*command)
+    assert found["rtol"] == 0.05 and found["runs"][0]["has_ties"] and found["runs"][0]["source"] == "partly made up"
+    assert report(*command, "--rtol", "0.001", FAULTS, status=1, FAULTY_OPERATOR="Sin")["fault"]["op"] == "Sin"
+
+
+def test_made_up_ids_vary_within_their_tables_and_positions_count() -> None:
+    graph = """(int64[1, n] ids, int64[1, n] position_ids, int64[1, n] mask, float[1, length] past)
+        => (float[n, 4] a, float[1, n, 4] b, float[1, n, 4] c, float[1, length] present) {
+        flat = Squeeze(ids)  a = Gather(words, flat)  shifted = Add(position_ids, two)  b = Gather(places, shifted)
+        c = Gather(words, mask)  present = Neg(past) }"""
+    model = parse(graph, words=np.ones((9, 4), np.float32), places=np.ones((102, 4), np.float32), two=np.array(2))
+    feeds = next(made_up(model, list(map(port_of, model.graph.input)), {}, {}, signed=False))
+    assert set(feeds["ids"].flat) == set(range(9)) and (feeds["mask"] == 1).all()
+    assert feeds["position_ids"].tolist() == [[position % 100 for position in range(224)]]
+    assert [run["source"] for run in report("check", saved(model))["runs"]] == ["made up"]
+
+
+def test_ids_are_ones_if_the_model_refuses_others() -> None:
+    graph = """(int64[1, n] ids) => (float[1, n] a, float[1, n] b) {
+        a = Gather(table, ids)  squares = Mul(ids, ids)  b = Gather(table, squares) }"""
+    assert report("check", saved(parse(graph, table=np.arange(9, dtype=np.float32))))["agrees"]
+
+
 def test_a_nan_is_traced_to_the_infinity_before_it_and_not_to_a_mask() -> None:
     graph = """(float[4] x) => (float[4] y) {
         masked = Add(x, mask)  weights = Softmax(masked)  big = Reciprocal(weights)  bad = Sub(big, big)  y = Abs(bad)
@@ -137,6 +175,10 @@ def test_the_reference_does_not_saturate_on_integer_products() -> None:
 
 def test_the_model_runs_where_on_says() -> None:
     assert report("check", saved(adder()), "--target", "aarch64", "--on", "qemu")["agrees"]
+
+
+def test_states_may_be_named() -> None:
+    assert report("check", saved(adder()), "--state", "a=sum")["agrees"]
 
 
 def test_every_compiler_flag_reaches_the_compiler() -> None:

@@ -173,3 +173,10 @@ def test_a_model_that_nothing_can_run_is_still_compared() -> None:
     assert found["same"] and found["behaviour"]["same"] is None
     Path("page.onnx").write_text("<html>Sign in</html>")
     assert "an HTML page" in run("diff", "model.onnx", "page.onnx", status=1).stderr
+
+
+def test_a_made_up_cache_is_empty() -> None:
+    text = """(float[1, n] x, float[1, total] mask, float[1, length] past) => (float[1, total] present) {
+        joined = Concat<axis = 1>(past, x)  present = Mul(joined, mask) }"""
+    path = saved(parse(text))
+    assert report("diff", path, path)["behaviour"]["same"]

@@ -17,6 +17,7 @@ from .choices import Cut, cut_at_choices
 from .compare import Tolerance, Values, compare, disagreements
 from .compiler import Compiler, flags_for, words
 from .locate import Search, Trial
+from .made_up import made_up, missing
 from .reference import Reference, Refusal
 from .text import command_line, listed, print_json, type_text
 
@@ -54,7 +55,7 @@ class Check:
         if request["data"]:
             self.given = values.read_data_set(Path(request["data"]), self.library.inputs, "input")
             self.saved = values.read_data_set(Path(request["data"]), self.library.outputs, "output")
-        self.missing = [p.name for p in self.library.inputs if p.name not in self.given and not p.is_optional]
+        self.missing = [port.name for port in missing(self.library.inputs, self.given)]
         if self.saved and self.missing:
             raise Error(
                 f"saved outputs belong to particular inputs, and none is given for {listed(self.missing)}"
@@ -83,7 +84,7 @@ class Check:
 
     def _first_that_runs(self, shapes: values.Shapes, signed: bool) -> tuple[Values, Values]:
         faults = []
-        for feeds in values.made_up(self.library.inputs, self.given, shapes, signed, self.library.states):
+        for feeds in made_up(self.model, self.library.inputs, self.given, shapes, signed):
             try:
                 return feeds, self.library.run(feeds)
             except Error as fault:
@@ -98,6 +99,7 @@ class Check:
         return next((shapes for shapes in self._versions() if all(fits(*item) for item in shapes.items())), {})
 
     def runs(self) -> Iterator[Run]:
+        source = "given" if not self.missing else "partly made up" if self.given else "made up"
         for shapes in [self._version_for(self.given)] if self.given else self._versions():
             feeds, got = self._first_that_runs(shapes, signed=False)
             try:
@@ -106,8 +108,8 @@ class Check:
                 raise Error(
                     f"{fault}\n  help: compare with saved outputs, by --input and --expect or by --data"
                 ) from None
-            yield Run(feeds, "made up" if self.missing else "given", self._version_for(feeds), got, expected)
-            if not any("float" in feeds[name].dtype.name for name in self.missing):
+            yield Run(feeds, source, self._version_for(feeds), got, expected)
+            if not any("float" in feeds[name].dtype.name and feeds[name].size for name in self.missing):
                 continue
             # Negative numbers reach the other half of many operators, but are outside the domain of some models.
             try:
@@ -116,14 +118,14 @@ class Check:
             except Error:
                 continue
             if non_finite.is_finite(expected):
-                yield Run(feeds, "made up, of both signs", self._version_for(feeds), got, expected)
+                yield Run(feeds, f"{source}, of both signs", self._version_for(feeds), got, expected)
 
     def _allowing_for_ties(self, run: Run) -> Run:
         """If only rounding parts our scores from the reference's, what it makes of ours is as right an answer."""
         if not disagreements({name: run.got[name] for name in run.expected}, run.expected, self.tolerance):
             return run
         try:
-            cut = cut_at_choices(self._model_of(run), run.feeds, self.compiler)
+            cut = cut_at_choices(self._model_of(run), run.feeds, self.compiler, self.reference)
             if cut is None:
                 return run
             expected = self.reference.run(cut.model, cut.feeds)
@@ -238,6 +240,8 @@ class Check:
             report["non_finite"] = non_finite.origins(search.model, {**search.feeds, **search.got})
             if not report["agrees"]:
                 report["fault"] = self._locate(search)
+                if report["fault"] is None and run.cut and not self.saved:  # The cut may have left out a faulty If.
+                    report["fault"] = self._locate(self._search(replace(run, cut=None)))
                 if report["fault"] is None and self.saved:
                     report["warnings"].append(
                         f"every tensor agrees with {self.reference.title}, "

@@ -11,8 +11,10 @@ import numpy as np
 import onnx
 
 from . import graph
+from .branches import as_taken
 from .compare import Values, is_float
 from .compiler import Compiler
+from .reference import Reference
 from .values import declaration
 
 CHOOSING = {
@@ -37,8 +39,9 @@ class Cut:
     scores: Values
 
 
-def cut_at_choices(model: onnx.ModelProto, feeds: Values, compiler: Compiler) -> Cut | None:
+def cut_at_choices(model: onnx.ModelProto, feeds: Values, compiler: Compiler, reference: Reference) -> Cut | None:
     """None if the model chooses by no floats that it computes."""
+    model = as_taken(model, feeds, reference, _chooses)
     inputs = graph.input_names(model)
     computed = graph.value_dependent(model.graph.node, inputs).difference(inputs)
     operands = {name for node in model.graph.node if _chooses(node) for name in node.input} & computed

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from . import graph
 from .text import type_text
 
 Values = Mapping[str, Any]
@@ -42,10 +43,12 @@ class Tolerance:
     def of(
         model: onnx.ModelProto, rtol: float | None = None, atol: float | None = None, is_offloaded: bool = False
     ) -> "Tolerance":
-        graph = model.graph
-        types = {t.data_type for t in graph.initializer} | {v.type.tensor_type.elem_type for v in graph.input}
-        types |= {a.i for node in graph.node if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
-        is_quantized = any(map(_quantizes, graph.node))
+        graphs = list(graph.nested(graph.inlined(model).graph))
+        nodes = [node for body in graphs for node in body.node]
+        types = {t.data_type for body in graphs for t in body.initializer}
+        types |= {v.type.tensor_type.elem_type for v in model.graph.input}
+        types |= {a.i for node in nodes if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
+        is_quantized = any(map(_quantizes, nodes))
         if rtol is None and (is_quantized or is_offloaded or onnx.TensorProto.BFLOAT16 in types):
             rtol = COARSE_RTOL
         elif rtol is None:

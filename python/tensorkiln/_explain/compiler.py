@@ -17,12 +17,13 @@ from . import graph
 #: A flag, and its value if it has one.
 Flag = tuple[str, ...]
 # These mean nothing for a part of the model.
-OF_WHOLE_MODEL = ("--shape", "--inputs", "--outputs", "--require-offload")
+OF_WHOLE_MODEL = ("--shape", "--inputs", "--outputs", "--state", "--require-offload")
 # The option that each flag sets. Those that may be repeated add to a list.
 OPTIONS = {
     "--target": "targets",
     "--inputs": "inputs",
     "--outputs": "outputs",
+    "--state": "states",
     "--disable-pass": "disabled_passes",
     "--strict-resize": "strict_resize",
     "--require-offload": "require_offload",
@@ -64,6 +65,9 @@ class Compiler:
         for flag, *value in flags:
             if flag == "--shape":  # The command has parsed them all.
                 options.shapes = self._shapes
+            elif flag == "--state":
+                name, _, output = value[0].partition("=")
+                options.states = options.states | {name: output}
             elif isinstance(earlier := getattr(options, OPTIONS[flag]), list):
                 setattr(options, OPTIONS[flag], earlier + value)
             else:

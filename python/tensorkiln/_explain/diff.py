@@ -14,6 +14,7 @@ from .._ports import Port
 from . import graph, values
 from .compare import Tolerance, compare
 from .differences import Difference, differences
+from .made_up import made_up, missing
 from .reference import Reference, Refusal
 from .terms import Expression
 from .text import counted, first_line, print_json, printable, quote
@@ -96,10 +97,10 @@ class Diff:
         shapes = {
             a.name: [n if isinstance(n, int) else -1 for n in b.shape] for a, b in zip(first, second, strict=True)
         }
+        source = "made-up" if not given else "partly made-up" if missing(first, given) else "given"
         reasons = []
         try:
-            guesses = values.made_up(first, given, shapes, signed=False)
-            for feeds in guesses:
+            for feeds in made_up(self.models[0], first, given, shapes, signed=False):
                 renamed = {b.name: feeds.get(a.name) for a, b in zip(first, second, strict=True)}
                 try:
                     results = [
@@ -108,7 +109,7 @@ class Diff:
                 except Refusal as fault:
                     reasons.append(str(fault))
                 else:
-                    return self._compare(results, f"on {'given' if given else 'made-up'} inputs, in {reference.title}")
+                    return self._compare(results, f"on {source} inputs, in {reference.title}")
         except Error as fault:
             reasons.append(first_line(fault))
         return {"same": None, "text": f"not compared, since {reasons[0]}"}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
@@ -49,6 +50,24 @@ def save(model: onnx.ModelProto, path: Path) -> None:
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def nested(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """It, and the subgraphs at every depth."""
+    yield graph
+    for node in graph.node:
+        for body in subgraphs(node):
+            yield from nested(body)
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With its functions expanded, if ONNX can do that."""
+    if not model.functions or is_large(model):
+        return model
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except (RuntimeError, onnx.checker.ValidationError):
+        return model
 
 
 def given_names(graph: onnx.GraphProto) -> set[str]:

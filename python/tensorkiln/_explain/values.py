@@ -1,9 +1,8 @@
-"""Inputs and expected outputs: read from files, made up, or saved in the layout of ONNX's tests."""
+"""Inputs and expected outputs: read from files, or saved in the layout of ONNX's tests."""
 
-import itertools
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,6 @@ from .._error import Error
 from .._ports import Port
 from .compare import Values
 from .text import first_line, listed, quote
-
-# For an open axis other than the first, tried in turn until the model takes one.
-GUESSED_SIZES = (224, 256, 572, 32, 4, 1)
-MOST_GUESSED_ELEMENTS = 2**26
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -109,52 +104,3 @@ def write_data_set(folder: Path, ports: Sequence[Port], values: Values, side: st
         else:
             message = numpy_helper.from_array(np.asarray(value), port.name)
         (folder / f"{side}_{index}.pb").write_bytes(message.SerializeToString())
-
-
-def _shape(port: Port, fixed: Sequence[int], named: Mapping[str, int], guess: int) -> list[int]:
-    sizes = []
-    for axis, size in enumerate(port.shape):
-        if axis < len(fixed) and fixed[axis] >= 0:
-            sizes.append(fixed[axis])
-        else:
-            sizes.append(size if isinstance(size, int) else named.get(size, guess if axis > 0 else 1))
-    return sizes
-
-
-def _cache_lengths(ports: Sequence[Port], states: Collection[str]) -> set[str]:
-    """The names of the open sizes that only states have, past their first axis."""
-    of_states = {size for port in ports if port.name in states for size in port.shape[1:]}
-    of_others = {size for port in ports if port.name not in states for size in port.shape}
-    return {size for size in of_states - of_others if isinstance(size, str) and size}
-
-
-def made_up(
-    ports: Sequence[Port], given: Values, shapes: Shapes, signed: bool, states: Collection[str] = ()
-) -> Iterator[dict[str, Any]]:
-    """Completes `given`, once for each guess at the open sizes. The caches among `states` are first tried empty, since
-    a mask then fits whatever the number of tokens.
-
-    Floats are seeded, and lie between 0 and 1 unless `signed`. Integers are 1: a valid token, mask, count and divisor.
-    """
-    named: dict[str, int] = {}
-    for port in ports:
-        known = np.shape(given[port.name]) if port.name in given and port.shape else shapes.get(port.name, ())
-        named |= {n: size for n, size in zip(port.shape, known, strict=False) if isinstance(n, str) and n and size >= 0}
-    missing = [port for port in ports if port.name not in given and not port.is_optional]
-    if sequences := [port.name for port in missing if port.is_sequence]:
-        raise Error(f"a sequence cannot be made up: {listed(sequences)}\n  help: give its items with --input NAME=FILE")
-    tried = []
-    empty = dict.fromkeys(_cache_lengths(ports, states), 0)
-    for sizes, guess in itertools.product((empty | named, named), GUESSED_SIZES):
-        chosen = [_shape(port, shapes.get(port.name, ()), sizes, guess) for port in missing]
-        is_huge = any(np.prod(shape, dtype=float) > MOST_GUESSED_ELEMENTS for shape in chosen)
-        if chosen in tried or (is_huge and guess != GUESSED_SIZES[-1]):
-            continue
-        tried.append(chosen)
-        random = np.random.default_rng(int(signed))
-        feeds = dict(given)
-        for port, shape in zip(missing, chosen, strict=True):
-            is_float = "float" in port.dtype.name
-            numbers = random.uniform(-1 if signed else 0, 1, shape) if is_float else np.ones(shape)
-            feeds[port.name] = np.asarray(numbers).astype(port.dtype)
-        yield feeds
