@@ -57,9 +57,23 @@ def _real(given: Any, what: str) -> float:
     return float(given)
 
 
+def _lacks_first_step(library: Library) -> bool:
+    """Whether the model takes an encoder's keys as states, and has no branch that computes them."""
+    has_branch = any(codec.port.name == "use_cache_branch" for codec in library.ports.inputs)
+    return not has_branch and any("encoder" in name for name in library.states)
+
+
 def _copied_inputs(library: Library, feeds: Mapping[str, Any]) -> dict[int, NDArray[Any] | CudaTensor]:
     """By their places among the tensors. Copies, since the caller may change its arrays before the last token."""
-    library.step_ports.check_names(feeds, needs_all=False)
+    try:
+        library.step_ports.check_names(feeds, needs_all=False)
+    except Error as fault:
+        if not isinstance(feeds, Mapping) or not _lacks_first_step(library):
+            raise
+        raise Error(
+            f"{fault}\n  help: this decoder lacks the first step, which reads the encoder's output; "
+            "compile decoder_model_merged.onnx"
+        ) from None
     ports = zip(library.places, library.step_ports.inputs, strict=True)
     given = {place: codec.encode(feeds[codec.port.name])[0] for place, codec in ports if codec.port.name in feeds}
     return {place: value.copy() if isinstance(value, np.ndarray) else value for place, value in given.items()}

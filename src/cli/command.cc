@@ -38,7 +38,10 @@ void add_shape(const std::string& text, CompileOptions& options) {
 void add_state(const std::string& text, CompileOptions& options) {
   const size_t equals = text.find('=');
   if (equals == std::string::npos || equals == 0)
-    throw CLI::ValidationError("--state", fmt::format("\"{}\" is not an input and an output, as in h=hn", text));
+    throw CLI::ValidationError(
+        "--state",
+        fmt::format("\"{}\" is neither INPUT=OUTPUT, as in h=hn, nor INPUT=, which says that an input is no state",
+                    text));
   if (!options.states.emplace(text.substr(0, equals), text.substr(equals + 1)).second)
     throw CLI::ValidationError("--state", fmt::format("\"{}\" is given twice", text.substr(0, equals)));
 }
@@ -170,7 +173,9 @@ void Command::compiler_options(CompileOptions& options) {
       .for_compiler();
   repeated("--inputs", options.inputs, "A,B", "Start the graph at these tensors").comma_separated().for_compiler();
   repeated("--outputs", options.outputs, "C,D", "End the graph at these tensors").comma_separated().for_compiler();
-  add_each(app_, "--state", "Keep this output as the next step's input, or with no output, do not. Repeat for several",
+  add_each(app_, "--state",
+           "Feed OUTPUT to INPUT in the next step, as in h=hn. INPUT= alone says that an input is no state. Repeat for "
+           "several",
            [&options](const std::string& text) { add_state(text, options); })
       ->type_name("INPUT=OUTPUT")
       ->group(kCompilerGroup);

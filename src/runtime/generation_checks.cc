@@ -74,10 +74,32 @@ std::span<const PortInfo> input_ports() {
 
 void list_callers_inputs(Message& message) {
   message << "\n  help: "
-          << (std::ranges::any_of(input_ports(), is_callers) ? "pass it these inputs:" : "pass it none");
+          << (std::ranges::any_of(input_ports(), is_callers)
+                  ? "pass it these inputs:"
+                  : "generation makes all of this model's inputs itself, so pass it none");
   for (const PortInfo& port : input_ports()) {
     if (is_callers(port)) message << " \"" << port.name << "\"";
   }
+}
+
+/// Whether the model takes an encoder's keys as states, and has no branch that computes them.
+bool lacks_first_step() {
+  const std::span roles(kiln_model_info.roles, kiln_model_info.input_tensor_count);
+  return std::ranges::count(roles, InputRole::kHasPast) == 0 &&
+         std::ranges::any_of(input_ports(), [&](const PortInfo& port) {
+           return roles[port.first_tensor] == InputRole::kState && std::strstr(port.name, "encoder") != nullptr;
+         });
+}
+
+void refuse_input(Context& context, const char* name) {
+  Message& message = refuse(context) << "generation takes no input named \"" << name << "\"";
+  if (std::ranges::any_of(input_ports(), [&](const PortInfo& port) { return std::strcmp(port.name, name) == 0; }))
+    message << "\n  help: leave it out, since generation makes that input itself";
+  else if (lacks_first_step())
+    message << "\n  help: this decoder lacks the first step, which reads the encoder's output; compile "
+               "decoder_model_merged.onnx";
+  else
+    list_callers_inputs(message);
 }
 
 }  // namespace
@@ -106,8 +128,7 @@ bool take_callers_inputs(Context& context, const KilnGeneration& wanted) {
   };
   for (const char* name : names) {
     if (std::ranges::any_of(input_ports(), [&](const PortInfo& port) { return is_named(port, name); })) continue;
-    list_callers_inputs(refuse(context) << "generation takes no input named \"" << (name != nullptr ? name : "")
-                                        << "\"");
+    refuse_input(context, name != nullptr ? name : "");
     return false;
   }
   for (const PortInfo& port : input_ports()) {

@@ -54,6 +54,26 @@ void gather_inputs(Context& context, const DLTensor* inputs) {
   }
 }
 
+/// Whether a state holds a size, such as the batch's, that it would now take otherwise from the inputs.
+bool has_stale_size(const Context& context, const DLTensor* inputs) {
+  for (int32_t i = 0; const StateInfo& info : state_infos()) {
+    const HeldState& state = context.states.held[i++];
+    for (int32_t axis = 0; state.has_value && axis < type_of(info).rank; ++axis) {
+      const StartSize& start = info.start[axis];
+      if (start.input < 0) continue;
+      const DLTensor& source = inputs[start.input];
+      if (source.shape != nullptr && start.axis < source.ndim && source.shape[start.axis] != state.shape[axis])
+        return true;
+    }
+  }
+  return false;
+}
+
+void suggest_reset(Context& context, const DLTensor* inputs) {
+  if (has_stale_size(context, inputs))
+    context.error << "\n  help: the states keep their sizes from step to step, so reset them to change the batch size";
+}
+
 bool refuse_to_keep(Context& context, const StateInfo& state) {
   context.fail(KILN_RUN_FAILED) << "the state cannot grow: " << Subject{Side::kInput, state.input} << " must be "
                                 << type_of(state) << ", and " << Subject{Side::kOutput, state.output} << " is ";
@@ -124,7 +144,9 @@ Context* begin_call_on_state(KilnContext* handle, int32_t index, const DLTensor*
 bool bind_step_shapes(Context& context, const DLTensor* inputs) {
   if (!check_growth_is_possible(context)) return false;
   gather_inputs(context, inputs);
-  return bind_input_shapes(context, context.states.inputs, kiln_model_info.input_tensor_count);
+  if (bind_input_shapes(context, context.states.inputs, kiln_model_info.input_tensor_count)) return true;
+  suggest_reset(context, inputs);
+  return false;
 }
 
 bool step(Context& context, const DLTensor* inputs, DLTensor* outputs, StepLimits limits) {
@@ -139,6 +161,7 @@ bool step(Context& context, const DLTensor* inputs, DLTensor* outputs, StepLimit
   run_bound(context, context.states.inputs, ours, &limits);
   context.wanted_rows = StepLimits().rows;
   context.room = 0;
+  if (context.status == KILN_RUN_FAILED || context.status == KILN_INVALID_ARGUMENT) suggest_reset(context, inputs);
   for (const StateInfo& state : state_infos()) {
     context.owned_outputs[state.output].place = nullptr;
     ours[state.output] = outputs[state.output];

@@ -179,7 +179,7 @@ def test_the_cache_outgrows_its_reserve_but_not_the_positions(model: tensorkiln.
         ({"top_p": 0}, "top_p must be above 0"),
         ({"seed": -1}, "seed must be an integer from 0"),
         ({"inputs": {"x": 1}}, 'no input named "x"'),
-        ({"inputs": {"position_ids": [[0]]}}, 'takes no input named "position_ids"'),
+        ({"inputs": {"position_ids": [[0]]}}, 'takes no input named "position_ids"\n.*makes that input itself'),
     ],
 )
 def test_bad_arguments_are_refused_at_the_call(

@@ -9,6 +9,7 @@ import pytest
 
 import tensorkiln
 from command import run
+from small_models import parse
 from text_models import normal, text_model
 
 
@@ -40,6 +41,16 @@ def test_a_recurrent_model_streams() -> None:
     assert model.states == {"h0": "hn", "c0": "cn"}
     zeros = np.zeros((1, 2, 5), np.float32)
     assert_steps_as_runs(model, {"h0": zeros, "c0": zeros}, [{"x": normal(n, 2, 3, seed=n)} for n in (4, 1, 3)])
+
+
+def test_another_batch_size_needs_a_reset() -> None:
+    stream = tensorkiln.compile(parse("(float[n, 3] x, float[n, 3] h) => (float[n, 3] hn) { hn = Add(x, h) }")).stream()
+    stream.step({"x": normal(2, 3)})
+    with pytest.raises(tensorkiln.Error, match="reset them to change the batch size"):
+        stream.step({"x": normal(4, 3)})
+    stream.reset()
+    stream.step({"x": normal(4, 3)})
+    assert stream.get("h").shape == (4, 3)
 
 
 @pytest.mark.parametrize(

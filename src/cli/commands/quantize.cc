@@ -38,6 +38,8 @@ std::string summary(const std::vector<NodeName>& nodes) {
   if (nodes.size() <= kMostNamed) {
     for (const NodeName& node : nodes)
       parts.push_back(fmt::format("{} ({})", printable(node.name), printable(node.op_type)));
+    // The branches of a merged decoder each have a node of that name.
+    parts.erase(std::ranges::unique(parts).begin(), parts.end());
   } else {
     for (const auto& [op_type, count] : counts) parts.push_back(fmt::format("{} {}", count, printable(op_type)));
   }
