@@ -58,9 +58,9 @@ def _real(given: Any, what: str) -> float:
 
 
 def _lacks_first_step(library: Library) -> bool:
-    """Whether the model takes an encoder's keys as states, and has no branch that computes them."""
-    has_branch = any(codec.port.name == "use_cache_branch" for codec in library.ports.inputs)
-    return not has_branch and any("encoder" in name for name in library.states)
+    """Whether the model takes an encoder's keys as inputs, and has no branch that computes them."""
+    names = [codec.port.name for codec in library.ports.inputs]
+    return "use_cache_branch" not in names and any("past" in name and "encoder" in name for name in names)
 
 
 def _copied_inputs(library: Library, feeds: Mapping[str, Any]) -> dict[int, NDArray[Any] | CudaTensor]:

@@ -82,12 +82,12 @@ void list_callers_inputs(Message& message) {
   }
 }
 
-/// Whether the model takes an encoder's keys as states, and has no branch that computes them.
+/// Whether the model takes an encoder's keys as inputs, and has no branch that computes them.
 bool lacks_first_step() {
   const std::span roles(kiln_model_info.roles, kiln_model_info.input_tensor_count);
   return std::ranges::count(roles, InputRole::kHasPast) == 0 &&
-         std::ranges::any_of(input_ports(), [&](const PortInfo& port) {
-           return roles[port.first_tensor] == InputRole::kState && std::strstr(port.name, "encoder") != nullptr;
+         std::ranges::any_of(input_ports(), [](const PortInfo& port) {
+           return std::strstr(port.name, "past") != nullptr && std::strstr(port.name, "encoder") != nullptr;
          });
 }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import pytest
 
 import tensorkiln
@@ -188,6 +189,14 @@ def test_bad_arguments_are_refused_at_the_call(
     arguments = {"prompt_ids": PROMPT, **arguments}
     with pytest.raises(tensorkiln.Error, match=message):
         model.generate(**arguments)
+
+
+def test_a_decoder_without_its_first_step_points_to_the_merged_file() -> None:
+    later_steps = decoder()
+    keys = onnx.helper.make_tensor_value_info("past_key_values.0.encoder.key", onnx.TensorProto.FLOAT, [1, 4])
+    later_steps.graph.input.append(keys)
+    with pytest.raises(tensorkiln.Error, match=r"compile decoder_model_merged\.onnx"):
+        tensorkiln.compile(later_steps).generate(PROMPT, inputs={"encoder_hidden_states": [[0.0]]})
 
 
 def test_a_cache_of_fixed_length_cannot_grow() -> None:
