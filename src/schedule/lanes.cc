@@ -6,12 +6,13 @@ namespace kiln {
 namespace {
 
 namespace hi = Halide::Internal;
-using Operator = hi::VectorReduce::Operator;
 
-const std::map<std::string, Operator> kMarks = {{"kiln_lanes_add", Operator::Add},
-                                                {"kiln_lanes_mul", Operator::Mul},
-                                                {"kiln_lanes_min", Operator::Min},
-                                                {"kiln_lanes_max", Operator::Max}};
+enum class Operator : uint8_t { kAdd, kMul, kMin, kMax };
+
+const std::map<std::string, Operator> kMarks = {{"kiln_lanes_add", Operator::kAdd},
+                                                {"kiln_lanes_mul", Operator::kMul},
+                                                {"kiln_lanes_min", Operator::kMin},
+                                                {"kiln_lanes_max", Operator::kMax}};
 
 /// From Halide's definition, whose reads of the stage itself do not keep it alive.
 std::optional<Combination> combination_of(StageDefinition stage) {
@@ -28,7 +29,7 @@ std::string mark_for(const Combination& combination) {
 }
 
 /// Between a float's bits and a signed integer that is ordered as floats are, either way.
-Value flipped(const Value& bits) { return bits ^ ((bits >> (bits.type().bits() - 1)) & bits.type().max()); }
+Value flipped(const Value& bits) { return Halide::select(bits < 0, bits ^ bits.type().max(), bits); }
 
 /// An integer on which `operation` is plain: unsigned for what wraps, and for a float one that lets NaN win.
 Value plain(const Value& x, Operator operation) {
@@ -36,17 +37,28 @@ Value plain(const Value& x, Operator operation) {
   const Halide::Type type = x.type().with_code(Halide::Type::Int);
   const Value bits = Halide::reinterpret(type, x);
   const Value infinity = hi::make_const(type, type.bits() == 32 ? int64_t{0xff} << 23 : int64_t{0x7ff} << 52);
-  return Halide::select((bits & type.max()) > infinity, operation == Operator::Max ? type.max() : type.min(),
+  return Halide::select((bits & type.max()) > infinity, operation == Operator::kMax ? type.max() : type.min(),
                         flipped(bits));
 }
 
 Value identity(Operator operation, Halide::Type type) {
-  if (operation == Operator::Max) return type.min();
-  return operation == Operator::Min ? type.max() : hi::make_const(type, operation == Operator::Mul ? 1 : 0);
+  if (operation == Operator::kMax) return type.min();
+  return operation == Operator::kMin ? type.max() : hi::make_const(type, operation == Operator::kMul ? 1 : 0);
 }
 
+Value combined(Operator operation, const Value& a, const Value& b) {
+  if (operation == Operator::kMax) return Halide::max(a, b);
+  if (operation == Operator::kMin) return Halide::min(a, b);
+  return operation == Operator::kAdd ? a + b : a * b;
+}
+
+/// Combines all lanes, by halves.
 Value across(Operator operation, const Value& x) {
-  return x.type().is_scalar() ? x : hi::VectorReduce::make(operation, x, 1);
+  const int lanes = x.type().lanes(), half = lanes / 2;
+  if (lanes == 1) return x;
+  const auto slice = [&](int first, int count) { return hi::Shuffle::make_slice(x, first, 1, count); };
+  const Value even = across(operation, combined(operation, slice(0, half), slice(half, half)));
+  return lanes % 2 == 0 ? even : combined(operation, even, slice(lanes - 1, 1));
 }
 
 class LaneCombiner : public hi::IRMutator {
@@ -68,14 +80,14 @@ class LaneCombiner : public hi::IRMutator {
     Value terms = plain(mark->args[1], operation);
     if (!is_whole) terms = Halide::select(store->predicate, terms, identity(operation, terms.type()));
     const Value a = plain(hi::Load::make(type, store->name, index, {}, store->param, hi::const_true(), {}), operation);
-    const Value b = across(operation, terms);
-    const Value result = operation == Operator::Add   ? a + b
-                         : operation == Operator::Mul ? a * b
-                                                      : flipped(operation == Operator::Max ? max(a, b) : min(a, b));
+    Value result = combined(operation, a, across(operation, terms));
+    if (type.is_float()) result = flipped(result);
     const hi::Stmt one =
         hi::Store::make(store->name, hi::common_subexpression_elimination(Halide::reinterpret(type, result)), index,
                         store->param, hi::const_true(), {});
-    return is_whole ? one : hi::IfThenElse::make(across(Operator::Or, store->predicate), one);
+    if (is_whole) return one;
+    const Value taken = Halide::cast(Halide::Int(32, store->predicate.type().lanes()), store->predicate);
+    return hi::IfThenElse::make(hi::common_subexpression_elimination(across(Operator::kMax, taken) != 0), one);
   }
 
   static const hi::Call* mark_in(const Value& value) {

@@ -166,6 +166,14 @@ def test_a_reduction_is_reordered_and_taken_across_lanes(dtype: str, reduce: Any
         np.testing.assert_array_equal(run(given), expected.reduce(given, (1, 2), dtype))
 
 
+def test_an_odd_number_of_lanes() -> None:
+    x, k = dsl.placeholder("x", (4, 33)), dsl.axis("k", 33)
+    s = dsl.Schedule(dsl.compute("y", 4, lambda i: dsl.max_over(x[i, k], k)))
+    outer, lane = s["y"].split(k, 5)
+    s["y"].vectorize_reduction(lane).reorder(lane, outer, "i")
+    np.testing.assert_array_equal(dsl.build(s, [x])(numbers("float32", 4, 33)), numbers("float32", 4, 33).max(1))
+
+
 def test_lanes_are_not_shared_with_another_loop() -> None:
     x, k = dsl.placeholder("x", (4, 8)), dsl.axis("k", 8)
     s = dsl.Schedule(dsl.compute("y", 4, lambda i: dsl.max_over(x[i, k], k)))
