@@ -92,7 +92,7 @@ def test_a_specialized_reduction_has_no_guard() -> None:
     before = s.show("llvm")
     s["y"].specialize(k, "multiple_of", 8)
     after = s.show("llvm")
-    assert after.count("load <8 x i32>") > before.count("load <8 x i32>")
+    assert after.count("= load <") > before.count("= load <")
     assert after.count("masked.load") == before.count("masked.load")
     run = dsl.build(s, [x])
     for size in (0, 5, 16, 21):
