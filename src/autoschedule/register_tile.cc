@@ -224,7 +224,9 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
     Numbers sizes = ones;
     sizes[last - 1] = lanes;
     sizes[last] = nest.extents[last];
-    if (lanes <= nest.extents[last - 1] && nest.stage().axes[last].extent.is_static() && !reduces)
+    const Axes& axes = nest.stage().axes;
+    if (lanes <= nest.extents[last - 1] && axes[last - 1].extent.is_static() && axes[last].extent.is_static() &&
+        !reduces)
       tiles.push_back(model.rate(sizes, last - 1, lanes, true));
   }
   const auto total = [&](const RegisterTile& tile) { return tile.count(nest.extents) * tile.cycles; };
