@@ -48,7 +48,8 @@ Expr dequantize_blocks(Builder& b, const Expr& q, const Expr& scale, const Expr&
   split[axis] = size;
   split.insert(split.begin() + axis, count);
   const auto for_each_block = [&](const Expr& x) { return x.rank() == 0 ? x : op::unsqueeze(b, x, axis + 1); };
-  const Expr y = op::dequantize(b, op::reshape(b, whole, split), for_each_block(scale), for_each_block(as_bytes(b, zero)));
+  const Expr y =
+      op::dequantize(b, op::reshape(b, whole, split), for_each_block(scale), for_each_block(as_bytes(b, zero)));
   return op::slice_axis(b, op::reshape(b, y, whole.shape()), axis, 0, length);
 }
 

@@ -15,7 +15,8 @@ namespace {
 int64_t positive(const Node& node, std::string_view attribute, std::optional<int64_t> fallback = {}) {
   const int64_t value = node.integer(attribute, fallback);
   if (value < 1 || value > Dim::kMaxExtent)
-    throw error("{} is {}", attribute, value).help(fmt::format("give a number from 1 to {}", with_separators(Dim::kMaxExtent)));
+    throw error("{} is {}", attribute, value)
+        .help(fmt::format("give a number from 1 to {}", with_separators(Dim::kMaxExtent)));
   return value;
 }
 
@@ -67,7 +68,8 @@ Expr unpacked(Builder& b, const Expr& packed, Coding coding, int64_t count) {
 bool are_in_order(const Expr& groups, int64_t block) {
   if (!groups.is_constant()) return false;
   int64_t k = 0;
-  return std::ranges::all_of(groups.to_doubles(), [&](double group) { return static_cast<int64_t>(group) == k++ / block; });
+  return std::ranges::all_of(groups.to_doubles(),
+                             [&](double group) { return static_cast<int64_t>(group) == k++ / block; });
 }
 
 /// GPTQ's `g_idx` names the block of each weight, so they have no order that a narrow kernel could use.
@@ -82,7 +84,8 @@ Expr product_by_groups(const Node& node, const NarrowWeights& weights) {
   if (zeros.dtype() == DType::kU8) zeros = unpacked(b, zeros, attrs.coding, attrs.blocks());
   if (zeros.rank() > 0) zeros = op::gather(b, zeros, groups, 1);
   const Elementwise codes(b, unpacked(b, weights.codes(), attrs.coding, attrs.depth));
-  return op::matmul(b, node.input(0), op::transpose(b, (codes - zeros) * op::gather(b, weights.scales(), groups, 1), {1, 0}));
+  return op::matmul(b, node.input(0),
+                    op::transpose(b, (codes - zeros) * op::gather(b, weights.scales(), groups, 1), {1, 0}));
 }
 
 Expr convert_matmul_nbits(Node& node) {
@@ -99,7 +102,8 @@ Expr convert_matmul_nbits(Node& node) {
         .help("quantize the model with a block_size such as 32");
   }
   const int64_t rows = positive(node, "N");
-  const NarrowWeights weights = read_weights(node, 1, 2, rows, bytes_for(attrs.blocks() * attrs.block, attrs.coding), attrs);
+  const NarrowWeights weights =
+      read_weights(node, 1, 2, rows, bytes_for(attrs.blocks() * attrs.block, attrs.coding), attrs);
   const Expr y = !node.has_input(4) || are_in_order(node.input(4), attrs.block)
                      ? op::narrow_matmul(b, node.input(0), weights)
                      : product_by_groups(node, weights);

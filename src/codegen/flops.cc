@@ -10,7 +10,8 @@ namespace kiln {
 Dim flops_of(const Binding& call) {
   if (is_custom(call)) return custom::flops(custom::parse_program(call.attrs.as<CustomAttrs>().compute));
   const Dim elements = volume(call.result().shape());
-  if (call.is("matmul") || call.is("integer_matmul") || call.is("narrow_matmul")) return 2 * elements * call.args[0].dim(-1);
+  if (call.is("matmul") || call.is("integer_matmul") || call.is("narrow_matmul"))
+    return 2 * elements * call.args[0].dim(-1);
   if (call.is("conv") || call.is("integer_conv"))
     return 2 * elements * volume({call.args[1].shape().begin() + 1, call.args[1].shape().end()});
   if (call.is("conv_transpose"))

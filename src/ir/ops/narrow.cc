@@ -36,9 +36,10 @@ void check_one_for_each_block(Relation& rel, const TensorType& type, std::string
   } else {
     expect_dtype(type, DType::kF32, role);
   }
-  rel.require(both(equal(type[0], rows), equal(blocks, attrs.blocks())),
-              fmt::format("{} are {{}} by {{}}, but {{}} rows of {{}} weights in blocks of {{}} need {{}} in each", role),
-              {type[0], blocks, rows, attrs.depth, attrs.block, attrs.blocks()}, "quantize the model again");
+  rel.require(
+      both(equal(type[0], rows), equal(blocks, attrs.blocks())),
+      fmt::format("{} are {{}} by {{}}, but {{}} rows of {{}} weights in blocks of {{}} need {{}} in each", role),
+      {type[0], blocks, rows, attrs.depth, attrs.block, attrs.blocks()}, "quantize the model again");
 }
 
 void check_weights(Relation& rel) {
@@ -79,8 +80,10 @@ KILN_OP("narrow_matmul", narrow_matmul_relation)
     .attrs<NarrowAttrs>()
     .fusion(Fusion::kAnchor)
     .describe(
-        "narrow_matmul(x, codes, scales, zeros): `matmul(x, transpose(w))`, where `w[n, k]` is `(code - zero) * scale`. "
-        "codes is u8[n, bytes], packed from the low bits up, and scales is f32[n, blocks]. zeros is like either, or one "
+        "narrow_matmul(x, codes, scales, zeros): `matmul(x, transpose(w))`, where `w[n, k]` is `(code - zero) * "
+        "scale`. "
+        "codes is u8[n, bytes], packed from the low bits up, and scales is f32[n, blocks]. zeros is like either, or "
+        "one "
         "f32. A float coding has no scales and zeros.");
 KILN_OP("narrow_gather", narrow_gather_relation)
     .attrs<NarrowAttrs>()
@@ -109,13 +112,13 @@ int bit_width(Coding coding) {
 }
 
 const std::array<float, 16>& table_of(Coding coding) {
-  static constexpr std::array<float, 16> kFp4 = {0.0F,  1.0F / 192,  2.0F / 3,  1,  1.0F / 3,  0.5F,  1.0F / 6,  0.25F,
-                                                 -0.0F, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F};
+  static constexpr std::array<float, 16> kFp4 = {0.0F,      1.0F / 192, 2.0F / 3,  1,           1.0F / 3,  0.5F,
+                                                 1.0F / 6,  0.25F,      -0.0F,     -1.0F / 192, -2.0F / 3, -1,
+                                                 -1.0F / 3, -0.5F,      -1.0F / 6, -0.25F};
   // Quantiles of the normal distribution, from Dettmers and others, "QLoRA" (2023), appendix E.
-  static constexpr std::array<float, 16> kNf4 = {-1.0F,         -0.696192801F, -0.525073051F, -0.394917488F,
-                                                 -0.284441382F, -0.18477343F,  -0.091050036F, 0.0F,
-                                                 0.0795802996F, 0.160930201F,  0.246112302F,  0.337915242F,
-                                                 0.440709829F,  0.562617004F,  0.722956836F,  1.0F};
+  static constexpr std::array<float, 16> kNf4 = {
+      -1.0F,         -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.18477343F, -0.091050036F, 0.0F,
+      0.0795802996F, 0.160930201F,  0.246112302F,  0.337915242F,  0.440709829F,  0.562617004F, 0.722956836F,  1.0F};
   return coding == Coding::kFp4 ? kFp4 : kNf4;
 }
 

@@ -90,7 +90,8 @@ NarrowWeights encode_bytes(const std::vector<Expr>& operands, int depth_axis, Na
 
 bool is_large_matrix(const Expr& value) {
   constexpr int64_t kLeast = 1 << 14, kMost = Dim::kMaxExtent / 2;
-  return value.rank() == 2 && is_static(value.shape()) && element_count(value) >= kLeast && element_count(value) < kMost;
+  return value.rank() == 2 && is_static(value.shape()) && element_count(value) >= kLeast &&
+         element_count(value) < kMost;
 }
 
 std::optional<NarrowWeights> encode_floats(const Expr& matrix, int depth_axis) {

@@ -14,7 +14,8 @@ inline bool reads_narrow_weights(const Target& target) { return !target.has_gpu(
 /// Whether `value` is a matrix that is large enough for its width to matter.
 bool is_large_matrix(const Expr& value);
 
-/// A matrix of f32, in the narrowest coding that is exact, or of f16 or bf16. Empty for 16 bits that are not all finite.
+/// A matrix of f32, in the narrowest coding that is exact, or of f16 or bf16. Empty for 16 bits that are not all
+/// finite.
 std::optional<NarrowWeights> encode_floats(const Expr& matrix, int depth_axis);
 
 /// The operands of a `dequantize`, in the fewest bits that hold them. They are a matrix, or have rank 3 with the depth

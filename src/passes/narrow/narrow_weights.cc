@@ -61,7 +61,8 @@ std::optional<NarrowWeights> find_integers(Expr matrix, int depth_axis, const Re
 std::optional<NarrowWeights> find_weights(const Expr& matrix, int depth_axis, const Rewriter& rewriter) {
   if (matrix.is_constant()) return is_16_bit_float(matrix.dtype()) ? encode_floats(matrix, depth_axis) : std::nullopt;
   if (const Binding* transpose = rewriter.producer_if(matrix, "transpose"))
-    return find_weights(transpose->args[0], static_cast<int>(transpose->attrs.as<TransposeAttrs>().perm[depth_axis]), rewriter);
+    return find_weights(transpose->args[0], static_cast<int>(transpose->attrs.as<TransposeAttrs>().perm[depth_axis]),
+                        rewriter);
   // With float16 scales the product is cast to float16 and back, which only loses accuracy.
   const Binding* cast = rewriter.producer_if(matrix, "cast");
   if (cast != nullptr && (matrix.dtype() == DType::kF32 || is_16_bit_float(matrix.dtype()))) {
@@ -83,7 +84,8 @@ class Narrower {
     if (call.is("gather") && call.attrs.as<AxisAttrs>().axis == 0 && !call.args[0].is_constant()) {
       const auto& weights = weights_of(call.args[0], 1, rewriter);
       if (weights)
-        return std::vector{op::cast(rewriter, op::narrow_gather(rewriter, call.args[1], *weights), call.result().dtype())};
+        return std::vector{
+            op::cast(rewriter, op::narrow_gather(rewriter, call.args[1], *weights), call.result().dtype())};
     }
     return std::nullopt;
   }
