@@ -140,7 +140,8 @@ Expr convert_matmul_bnb4(Node& node) {
   attrs.depth = depth;
   attrs.block = std::gcd(depth, block);
   const Expr pieces = op::iota(b, rows * attrs.blocks());
-  const Expr own_scales = op::gather(b, scales, Elementwise(b, pieces) / static_cast<double>(block / attrs.block), 1);
+  const int64_t in_block = block / attrs.block;
+  const Expr own_scales = op::gather(b, scales, Elementwise(b, pieces) / static_cast<double>(in_block), 1);
   return op::narrow_matmul(
       b, node.input(0),
       {{op::reshape(b, codes, {rows, depth / 2}), op::reshape(b, own_scales, {rows, attrs.blocks()}), zero}, attrs});
