@@ -205,7 +205,7 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
   for (size_t axis = 0; axis < nest.axes; ++axis) {
     if (nest.extents[axis] < 2) continue;
     const auto fitting = static_cast<double>(std::bit_floor(static_cast<uint64_t>(nest.extents[axis])));
-    const double widest = std::min<double>(fitting, target.vector_bytes() / nest.bytes);
+    const double widest = std::min(fitting, target.vector_bytes() / static_cast<double>(nest.bytes));
     for (const double lanes : {widest, widest / 2}) {
       if (lanes < 2 || (lanes < widest && std::fmod(nest.extents[axis], widest) == 0)) continue;
       for (const int vectors : {1, 2, 3, 4, 5, 6, 8, 12, 16}) {
