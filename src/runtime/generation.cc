@@ -61,8 +61,7 @@ int64_t next_count(const Generation& text) {
   if (!has_cache()) return waiting;
   if (length_axis(InputRole::kTokens)->name == nullptr) return 1;
   // The branch of a merged decoder that reads a cache was traced on one token, and may lack the causal mask.
-  const std::span roles(kiln_model_info.roles, kiln_model_info.input_tensor_count);
-  if (std::ranges::count(roles, InputRole::kHasPast) > 0) return text.fed == 0 ? waiting : 1;
+  if (is_merged_decoder()) return text.fed == 0 ? waiting : 1;
   const int64_t chunks = (waiting + kLongestChunk - 1) / kLongestChunk;
   return (waiting + chunks - 1) / chunks;
 }

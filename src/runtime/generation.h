@@ -43,6 +43,8 @@ struct Generation {
 void lay_out_generation(Context& context, Layout& layout);
 /// The last axis of the first input with that role; null if there is none.
 const AxisInfo* length_axis(InputRole role);
+/// Whether an input chooses between a branch that reads a cache and one that does not.
+bool is_merged_decoder();
 /// Shapes the inputs that generation makes, for a step on `count` tokens after `past` ones, and gives their bytes.
 size_t shape_feeds(Generation& generation, int64_t past, int64_t count);
 /// Follows shape_feeds. Generation::feeds must be large enough.

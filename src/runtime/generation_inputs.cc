@@ -49,6 +49,11 @@ const AxisInfo* length_axis(InputRole role) {
   return nullptr;
 }
 
+bool is_merged_decoder() {
+  const std::span roles(kiln_model_info.roles, kiln_model_info.input_tensor_count);
+  return std::ranges::count(roles, InputRole::kHasPast) > 0;
+}
+
 size_t shape_feeds(Generation& generation, int64_t past, int64_t count) {
   size_t bytes = 0;
   int64_t* sizes = generation.sizes;

@@ -97,9 +97,8 @@ bool is_kept(const Context& context, int32_t index) {
   if (context.version->states[index].kind != Kind::kReplaces)
     return context.version->states[index].kind == Kind::kKeeps;
   const StateInfo& info = state_infos()[index];
-  const std::span roles(kiln_model_info.roles, kiln_model_info.input_tensor_count);
   return type_of(info).rank > 0 && context.owned_outputs[info.output].shape[0] == 0 &&
-         context.states.held[index].shape[0] != 0 && std::ranges::count(roles, InputRole::kHasPast) > 0;
+         context.states.held[index].shape[0] != 0 && is_merged_decoder();
 }
 
 /// Makes the outputs of a run that has succeeded the states: all of them, or none.

@@ -12,10 +12,6 @@ from .compare import Values
 from .reference import Reference
 
 
-def _names(body: onnx.GraphProto) -> set[str]:
-    return graph.given_names(body) | {name for node in body.node for name in graph.writes(node)}
-
-
 def _rename(body: onnx.GraphProto, names: dict[str, str]) -> None:
     for inner in graph.nested(body):
         for value in (*inner.input, *inner.output, *inner.initializer, *(s.values for s in inner.sparse_initializer)):
@@ -37,7 +33,7 @@ def _with_branch(model: onnx.ModelProto, index: int, which: str) -> onnx.ModelPr
     nodes = list(model.graph.node)
     choice = nodes[index]
     body = copy.deepcopy(next(attribute.g for attribute in choice.attribute if attribute.name == which))
-    _rename(body, {name: f"{name}/{which}_{index}" for name in _names(body) & _names(model.graph)})
+    _rename(body, {name: f"{name}/{which}_{index}" for name in graph.own_names(body) & graph.own_names(model.graph)})
     pairs = zip(body.output, choice.output, strict=True)
     nodes[index : index + 1] = [*body.node, *(helper.make_node("Identity", [a.name], [b]) for a, b in pairs if b)]
     flat = graph.make_part(model, nodes, model.graph.input, model.graph.output)

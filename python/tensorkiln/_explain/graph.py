@@ -74,11 +74,15 @@ def given_names(graph: onnx.GraphProto) -> set[str]:
     return {value.name for value in (*graph.input, *graph.initializer, *(s.values for s in graph.sparse_initializer))}
 
 
+def own_names(graph: onnx.GraphProto) -> set[str]:
+    return given_names(graph) | {name for node in graph.node for name in writes(node)}
+
+
 def reads(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs take from around them."""
     names = list(node.input)
     for body in subgraphs(node):
-        own = given_names(body) | {name for inner in body.node for name in inner.output}
+        own = own_names(body)
         used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
         names += [name for name in used if name not in own]
     return [name for name in dict.fromkeys(names) if name]
