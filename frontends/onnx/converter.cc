@@ -97,7 +97,7 @@ bool Node::has_input(int index) const { return index >= 0 && index < input_count
 Expr Node::input(int index) const {
   Expr tensor = state_.element(index).tensor;
   if (!tensor) throw error("input {} of {} must be a tensor, and is a sequence", index, op_type());
-  if (!state_.widens || !is_narrow_float(tensor.dtype())) return tensor;
+  if (!state_.widens || !is_16_bit_float(tensor.dtype())) return tensor;
   return op::cast(builder(), state_.importer.unrounded(tensor), DType::kF32);
 }
 

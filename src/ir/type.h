@@ -41,6 +41,7 @@ enum class DType : uint8_t {
 int byte_size(DType dtype);
 int bit_width(DType dtype);
 bool is_float(DType dtype);
+inline bool is_16_bit_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 bool is_signed_integer(DType dtype);
 bool is_unsigned_integer(DType dtype);
 inline bool is_integer(DType dtype) { return is_signed_integer(dtype) || is_unsigned_integer(dtype); }

@@ -60,7 +60,7 @@ bool passes_on_unrounded(const Node::State& state) {
   const auto is_unrounded = [&](const Value& input) { return state.importer.unrounded(input.tensor) != input.tensor; };
   if (state.implementation.converter->is_structured || std::ranges::none_of(state.inputs, is_unrounded)) return false;
   const std::optional<DType> tied = tied_output_type(state, 0);
-  return tied && is_narrow_float(*tied);
+  return tied && is_16_bit_float(*tied);
 }
 
 std::vector<Value> run_converter(Node::State& state) {
@@ -73,7 +73,7 @@ std::vector<Value> run_converter(Node::State& state) {
   for (int i = 0; state.widens && i < std::ssize(tensors); ++i) {
     if (!tensors[i] || tensors[i].dtype() != DType::kF32 || !node.wants_output(i)) continue;
     const std::optional<DType> tied = tied_output_type(state, i);
-    if (tied && is_narrow_float(*tied)) tensors[i] = state.importer.round_lazily(node.builder(), tensors[i], *tied);
+    if (tied && is_16_bit_float(*tied)) tensors[i] = state.importer.round_lazily(node.builder(), tensors[i], *tied);
   }
   return {tensors.begin(), tensors.end()};
 }

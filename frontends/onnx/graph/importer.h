@@ -111,8 +111,6 @@ struct Node::State {
   [[nodiscard]] std::optional<int> declared_rank(int output) const;
 };
 
-inline bool is_narrow_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
-
 /// Imports the node by its converter, or else by `expand_function`.
 std::vector<Value> convert(Node::State& node);
 /// Imports the node as the body of a function of the model, or of the one in its schema.

@@ -54,8 +54,6 @@ struct AttentionCall {
   }
 };
 
-inline bool is_16_bit_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
-
 namespace op {
 
 /// [batch, heads, queries, value size]

@@ -65,8 +65,6 @@ Dim broadcast_size(const Dim& first, const Dim& second) {
   return size;
 }
 
-Shape with_rank(const Shape& shape, size_t rank) { return joined(Shape(rank - shape.size(), 1), shape); }
-
 /// Gives `x` the rank of `shape`, and on each axis either a static 1 or the very Dim of `shape`.
 Expr align(Builder& b, Expr x, const Shape& shape) {
   if (x.rank() == 0) return x;

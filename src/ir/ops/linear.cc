@@ -7,6 +7,7 @@
 #include "ir/ops/movement.h"
 #include "ir/ops/quantized.h"
 #include "ir/ops/result_shapes.h"
+#include "ir/ops/sizes.h"
 
 namespace kiln {
 
@@ -143,15 +144,9 @@ KILN_OP("pool_argmax", pool_argmax_relation)
         "pool_argmax(x, labels): Of non-negative labels, one for each spatial position, that of each window's first "
         "maximum.");
 
-Shape with_rank(const Shape& shape, int rank) {
-  Shape result(rank - shape.size(), 1);
-  result.insert(result.end(), shape.begin(), shape.end());
-  return result;
-}
-
 /// Gives `matrices` the rank of `batch` and two more, expanding only those axes that may be 1 at run time.
 Expr align_batch(Builder& b, const Expr& matrices, const Shape& batch) {
-  Shape shape = with_rank(matrices.shape(), static_cast<int>(batch.size()) + 2);
+  Shape shape = with_rank(matrices.shape(), batch.size() + 2);
   const Expr aligned = op::reshape(b, matrices, shape);
   for (size_t axis = 0; axis < batch.size(); ++axis) {
     if (!shape[axis].is(1)) shape[axis] = batch[axis];

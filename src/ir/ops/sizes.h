@@ -29,6 +29,8 @@ std::string shape_placeholders(size_t rank);
 
 /// `first`, then `second`.
 Shape joined(Shape first, const Shape& second);
+/// With axes of 1 in front, as broadcasting adds them.
+inline Shape with_rank(const Shape& shape, size_t rank) { return joined(Shape(rank - shape.size(), 1), shape); }
 
 /// The sizes of the axes from `begin` up to `end`.
 Shape axes_between(const Shape& shape, int begin, int end);

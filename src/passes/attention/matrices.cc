@@ -18,10 +18,6 @@ Ints swapping_last_two(int rank) {
   return perm;
 }
 
-Expr with_rank(Builder& b, const Expr& x, size_t rank) {
-  return op::reshape(b, x, joined(Shape(rank - x.rank(), 1), x.shape()));
-}
-
 bool widens(const Binding& call) { return call.is("cast") && is_16_bit_float(call.args[0].dtype()); }
 
 /// The operand of an expand, grown along all but the axes where it is known to be 1.
@@ -104,7 +100,7 @@ Expr before_widening(Builder& b, const Expr& x) {
 Expr by_heads(Builder& b, const Matrices& matrices, const Dim& heads, bool shares_heads) {
   const Shape& stack = matrices.stack;
   const auto rank = static_cast<int>(stack.size());
-  const Expr x = with_rank(b, matrices.value, rank + 2);
+  const Expr x = op::reshape(b, matrices.value, with_rank(matrices.value.shape(), rank + 2));
   int first_head = rank;
   while (first_head >= 0 && volume(axes_between(stack, first_head, rank)) != heads) --first_head;
 

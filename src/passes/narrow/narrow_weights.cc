@@ -19,8 +19,6 @@ namespace {
 
 constexpr int kMostSteps = 6;
 
-bool is_16_bit_float(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
-
 /// The constant that `value` would be folded to, or null.
 Expr folded(const Expr& value, const Rewriter& rewriter, int steps = 0) {
   const Binding* producer = rewriter.producer(value);
