@@ -54,8 +54,9 @@ Tensor cumulate(const Compute& c) {
     return {at, combine(attrs.reducer, self(previous), self(at))};
   };
   const Tensor& x = c.input(0);
-  const Tensor running =
-      c.pipeline().scatter("running", accumulator_for(x, x.dim(attrs.axis)), numbered_axes("r", domain), step);
+  Axes loops = numbered_axes("r", domain);
+  loops[attrs.axis].is_ordered = true;
+  const Tensor running = c.pipeline().scatter("running", accumulator_for(x, x.dim(attrs.axis)), loops, step);
   return converted(running, x.dtype());
 }
 KILN_COMPUTE("cumulate", cumulate);

@@ -32,6 +32,8 @@ struct CompileOptions {
   std::vector<std::string> disabled_passes;
   /// Refuses a Resize or Upsample that needs the general, slower operator.
   bool strict_resize = false;
+  /// Compiles every kernel from its reference compute, by the automatic scheduler.
+  bool no_templates = false;
   /// A C identifier that starts the name of every function that the library exports.
   std::string prefix = "kiln";
   /// The folder of compiled kernels. Unset for $KILN_CACHE, or else tensorkiln in the user's cache folder; an empty

@@ -152,6 +152,11 @@ struct TuneOptions {
   int threads = 0;
   /// Called often, on the caller's thread. An exception that it throws ends the search.
   std::function<void(int trials, double seconds)> progress;
+  /// Where to measure, if not here: each is "ssh://[user@]host[:port]", or "ray" for every node of a cluster. The
+  /// target "native" is then their CPU.
+  std::vector<std::string> on;
+  /// For Ray, an interpreter that has the tensorkiln package.
+  std::string python = "python3";
 };
 
 struct Tuned {

@@ -57,6 +57,7 @@ NB_MODULE(_compiler, module) {
       .def_rw("outputs", &CompileOptions::outputs)
       .def_rw("states", &CompileOptions::states)
       .def_rw("disabled_passes", &CompileOptions::disabled_passes)
+      .def_rw("no_templates", &CompileOptions::no_templates)
       .def_rw("strict_resize", &CompileOptions::strict_resize)
       .def_rw("prefix", &CompileOptions::prefix)
       .def_rw("schedules", &CompileOptions::schedules)

@@ -61,23 +61,24 @@ void build(const Schedule& schedule, const Tensors& inputs, const std::filesyste
 
 /// `make` gives a schedule, and the knobs as it has left them.
 auto tune(nb::handle make, const std::string& target, const std::filesystem::path& log, double budget_seconds,
-          int trials, int threads) {
+          int trials, int threads, const std::vector<std::string>& on, const std::string& python) {
   const auto call_make = [make](Knobs& knobs) {
     auto [schedule, asked] = call_python<std::pair<Schedule, Knobs>>(make, knobs);
     knobs = std::move(asked);
     return schedule;
   };
   WithoutGil released;
-  const dsl::Tuned tuned = dsl::tune(
-      call_make, {target, log, budget_seconds, trials, threads, [&](int, double) { released.check_signals(); }});
+  const dsl::Tuned tuned = dsl::tune(call_make, {target, log, budget_seconds, trials, threads,
+                                                 [&](int, double) { released.check_signals(); }, on, python});
   return std::tuple(tuned.knobs, tuned.trials, tuned.default_seconds, tuned.tuned_seconds);
 }
 
 Schedule auto_schedule(const Tensors& outputs, const std::string& target, const std::filesystem::path& log,
-                       double budget_seconds, int threads) {
+                       double budget_seconds, int threads, const std::vector<std::string>& on,
+                       const std::string& python) {
   WithoutGil released;
-  return dsl::auto_schedule(outputs,
-                            {target, log, budget_seconds, 0, threads, [&](int, double) { released.check_signals(); }});
+  return dsl::auto_schedule(
+      outputs, {target, log, budget_seconds, 0, threads, [&](int, double) { released.check_signals(); }, on, python});
 }
 
 void add_converters(CompileOptions& options, const std::vector<std::pair<std::string, nb::object>>& functions) {

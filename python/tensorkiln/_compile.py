@@ -83,6 +83,7 @@ def compile(
     preprocess: StrPath | None = None,
     disabled_passes: Iterable[str] | None = None,
     strict_resize: bool = False,
+    no_templates: bool = False,
     prefix: str = "kiln",
     plugins: Plugin | Iterable[Plugin] | None = None,
     require_offload: bool = False,
@@ -105,6 +106,7 @@ def compile(
         preprocess: "imagenet", "yolo", "unit" or a config to build in. The model then takes uint8 RGB frames.
         disabled_passes: Passes to leave out.
         strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
+        no_templates: Compiles every kernel from its reference compute, by the automatic scheduler.
         prefix: Starts the name of every C function that the library exports.
         plugins: Paths of C++ plugins, and functions that `converter` has marked.
         require_offload: Refuses a model with a layer that the target's accelerator is for, but cannot take. Otherwise
@@ -125,6 +127,7 @@ def compile(
     options.states = _states(states)
     options.disabled_passes = name_list(disabled_passes, "disabled_passes")
     options.strict_resize = bool(strict_resize)
+    options.no_templates = bool(no_templates)
     options.prefix = prefix
     options.tuning_log = b"" if tuning_log is None else encode_path(tuning_log, "the tuning log")
     options.schedules = b"" if schedules is None else encode_path(schedules, "the schedule file")

@@ -7,6 +7,7 @@ class Options:
     states: dict[str, str]
     disabled_passes: list[str]
     strict_resize: bool
+    no_templates: bool
     prefix: str
     schedules: bytes
     tuning_log: bytes

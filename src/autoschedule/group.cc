@@ -27,6 +27,9 @@ struct Stream {
   Numbers strides, offsets;
   double bytes = 4;
   bool is_inside = false;
+  /// If it is stored in panels, the loop that moves from one to the next, and their width.
+  size_t panel_loop = 0;
+  double panel = 0;
 };
 
 struct Footprint {
@@ -39,6 +42,12 @@ struct Footprint {
 };
 
 Footprint footprint_of(const Stream& stream, const Numbers& spans) {
+  if (stream.panel > 0 && spans[stream.panel_loop] > stream.panel) {
+    Numbers within = spans;
+    const double panels = std::ceil(std::exchange(within[stream.panel_loop], stream.panel) / stream.panel);
+    const Footprint one = footprint_of(stream, within);
+    return {panels * one.bytes, panels * one.outside, 0, panels * one.room, panels * one.runs};
+  }
   const Reach reach = reach_of(stream.strides, spans, kLineBytes / stream.bytes);
   double copies = 0;
   for (size_t i = 0, first = 0; i < stream.offsets.size(); ++i) {
@@ -90,6 +99,7 @@ class GroupModel::Rating {
   void run() {
     find_regions();
     const Nest& root = nests_[group_.root];
+    if (root.is(Nest::Kind::kConstant)) return;
     double tasks = 1, stored_inside = 0;
     for (size_t axis = 0; axis < root.axes; ++axis) tasks *= std::ceil(root.extents[axis] / group_.task[axis]);
     for (const auto& [number, sweep] : group_.sweeps) {
@@ -104,11 +114,12 @@ class GroupModel::Rating {
 
     double each = kCyclesForTask;
     for (auto& [number, sweep] : group_.sweeps) each += kCyclesForSweep + choose_sweep(number, sweep, tasks);
-    const double threads = model_.machine_.threads;
+    const double threads = model_.machine_.most_threads();
     // Threads do not keep in step, so the last task of one is partly waited for.
     const double shared = (std::ceil(tasks / threads) + (tasks > threads ? 0.15 : 0.05)) * each + kCyclesToWakeThreads;
     group_.is_parallel = tasks > 1 && tasks * each > 3 * kCyclesToWakeThreads;
     group_.cycles = threads > 1 && group_.is_parallel ? shared : tasks * each;
+    if (model_.machine_.threads == 0) group_.cycles += tasks * each;
   }
 
  private:
@@ -166,15 +177,18 @@ class GroupModel::Rating {
     }
   }
 
-  [[nodiscard]] std::vector<Stream> streams_of(size_t number) const {
+  [[nodiscard]] std::vector<Stream> streams_of(size_t number, const RegisterTile& tile) const {
     const Nest& nest = nests_[number];
     std::vector<Stream> streams;
     const auto add = [&](const Read& read) {
       const bool is_stage = !read.source.is_input;
       const bool is_inside =
           is_stage && read.source.number != group_.root && group_.sweeps.contains(read.source.number);
-      const Numbers& stored = is_inside ? group_.sweeps.at(read.source.number).region
-                                        : nests_[is_stage ? read.source.number : number].extents;
+      const Nest& source = nests_[is_stage ? read.source.number : number];
+      Numbers stored = is_inside ? group_.sweeps.at(read.source.number).region : source.extents;
+      const double panel = is_stage && source.is(Nest::Kind::kConstant) ? panel_for(source, read, tile) : 0;
+      const bool has_panels = panel > 0 && panel < stored.back();
+      if (has_panels) stored.back() = panel;
       Numbers strides = strides_of(read, stored);
       double offset = 0;
       for (size_t axis = 0; axis < read.at.size(); ++axis)
@@ -183,6 +197,7 @@ class GroupModel::Rating {
           streams, [&](const Stream& s) { return s.source == read.source && s.strides == strides; });
       if (same == streams.end())
         same = streams.insert(same, {read.source, std::move(strides), {}, 1.0 * read.bytes, is_inside});
+      if (has_panels) std::tie(same->panel_loop, same->panel) = std::pair(tile.vector_axis.value_or(0), panel);
       same->offsets.insert(std::ranges::lower_bound(same->offsets, offset), offset);
     };
     for (const Body& body : nest.bodies) std::ranges::for_each(body.reads, add);
@@ -263,9 +278,9 @@ class GroupModel::Rating {
       if (preferred && arithmetic(tiles[*preferred]) < 4 * arithmetic(tiles[sweep.tile])) sweep.tile = *preferred;
     }
     const RegisterTile& tile = tiles[sweep.tile];
-    if (nest.is_plain) return arithmetic(tile);
+    if (!nest.is_tiled()) return arithmetic(tile);
 
-    const std::vector<Stream> streams = streams_of(number);
+    const std::vector<Stream> streams = streams_of(number, tile);
     const Target& target = model_.machine_.target;
     const double kept = kept_between_tasks(streams, number, sweep, tasks);
     Numbers spans = tile.sizes;
@@ -296,6 +311,17 @@ class GroupModel::Rating {
   /// How much of what is stored inside the group has left each cache before it is read.
   double far_share_of_inside_ = 0, near_share_of_inside_ = 0;
 };
+
+double panel_for(const Nest& constant, const Read& read, const RegisterTile& tile) {
+  const double extent = constant.extents.back();
+  if (!tile.vector_axis) return extent;
+  const Index& last = read.at.back();
+  const double width = tile.sizes[*tile.vector_axis];
+  const bool is_plain = last.factors[*tile.vector_axis] == 1 && last.offset == 0 && last.clamped.none() &&
+                        last.irregular.none() && std::ranges::count(last.factors, 0) + 1 == std::ssize(last.factors);
+  // A last tile that moves back would straddle two panels.
+  return is_plain && std::fmod(extent, width) == 0 ? width : extent;
+}
 
 GroupModel::GroupModel(const std::vector<Nest>& nests, const Machine& machine) : nests_(nests), machine_(machine) {
   for (size_t number = 0; number < nests.size(); ++number)

@@ -10,7 +10,10 @@ namespace kiln::autoschedule {
 
 struct Machine {
   Target target;
+  /// 0 for a library that may meet any number. Its time is then rated as that on one thread plus that on many.
   int threads = 1;
+
+  [[nodiscard]] int most_threads() const { return threads > 0 ? threads : 16; }
 };
 
 /// How one nest covers its region.
@@ -31,6 +34,9 @@ struct Group {
   double cycles = 0;
   bool is_parallel = false;
 };
+
+/// How many elements of its last axis a constant nest should store together, if `read` is the read of it by this tile.
+double panel_for(const Nest& constant, const Read& read, const RegisterTile& tile);
 
 /// Estimates the time of groups.
 class GroupModel {

@@ -11,22 +11,6 @@ namespace {
 namespace hi = Halide::Internal;
 using LoopNumbers = std::map<std::string, size_t>;
 
-std::vector<const hi::Call*> reads_in(const StageDefinition& stage) {
-  std::vector<const hi::Call*> reads;
-  std::vector<Value> values{stage.initial};
-  if (stage.update) {
-    values.insert(values.end(), {stage.update->value, stage.update->condition});
-    values.insert(values.end(), stage.update->at.begin(), stage.update->at.end());
-  }
-  for (const Value& value : values) {
-    walk(value, [&](const Value& part) {
-      if (const hi::Call* read = as_read(part); read != nullptr && read->name != stage.name) reads.push_back(read);
-      return true;
-    });
-  }
-  return reads;
-}
-
 /// What one operation costs. The figures are rough, and the same for every CPU.
 Work cost_of(const Value& part) {
   constexpr double kDivision = 8, kLibraryCall = 50, kIntegerDivision = 12;
@@ -93,7 +77,7 @@ class Describer {
     const auto size = [&](const std::string& name) {
       const auto found =
           std::ranges::find(pipeline.scalars(), name, [](const auto& each) { return each.second.name(); });
-      return found == pipeline.scalars().end() ? 1 : estimate(found->first);
+      return found == pipeline.scalars().end() ? 1 : estimate(pipeline, found->first);
     };
     Read read{.source = {.is_input = call.call_type == hi::Call::Image}, .bytes = call.type.bytes()};
     read.source.number =
@@ -167,7 +151,7 @@ void add_members(const Stages& stages, const std::map<const StageDefinition*, Re
     for (const Axis& axis : source.domain) {
       body.loops.emplace_back(nest.extents.size());
       body.reductions.push_back(nest.extents.size());
-      nest.extents.push_back(estimate(axis.extent));
+      nest.extents.push_back(estimate(stages.pipeline(), axis.extent));
     }
     nest.bodies.push_back(std::move(body));
     add_members(stages, readings, nest, nest.bodies.size() - 1);
@@ -182,47 +166,38 @@ LoopNumbers numbers_of(const Body& body) {
   return numbers;
 }
 
-Nest nest_of(const StageDefinition& stage) {
-  Nest nest{.axes = stage.axes.size(), .bodies = {{.stage = &stage}}, .is_plain = stage.update.has_value()};
+Nest nest_of(const Stages& stages, const StageDefinition& stage) {
+  Nest nest{.axes = stage.axes.size(), .bodies = {{.stage = &stage}}};
   for (const Axis& axis : loops_of(stage)) {
     nest.bodies[0].loops.emplace_back(nest.extents.size());
-    nest.extents.push_back(estimate(axis.extent));
+    nest.extents.push_back(estimate(stages.pipeline(), axis.extent));
   }
   return nest;
 }
 
+/// A copy that is larger than the constant that it comes from would make the library grow.
+bool is_worth_precomputing(const Stages& stages, const StageDefinition& stage) {
+  const BufferDefinition* source = constant_source_of(stages, stage);
+  if (source == nullptr) return false;
+  double bytes = byte_size(stage.dtype);
+  for (const Axis& axis : stage.axes) bytes *= static_cast<double>(axis.extent.value());
+  return bytes <= static_cast<double>(volume(source->type.shape).value() * byte_size(source->type.dtype));
+}
+
+Nest::Kind kind_of(const Stages& stages, const StageDefinition& stage, size_t loops) {
+  if (loops > kMostLoops || stage.kind == StageDefinition::Kind::kReduce) return Nest::Kind::kPlain;
+  if (stage.update) return Nest::Kind::kScatter;
+  return is_worth_precomputing(stages, stage) ? Nest::Kind::kConstant : Nest::Kind::kOrdinary;
+}
+
 }  // namespace
-
-double estimate(const Dim& size) {
-  constexpr int64_t kTypical = 256;
-  if (size.is_static()) return static_cast<double>(std::max<int64_t>(size.value(), 1));
-  try {
-    const Dim guess = size.substitute([&](const Dim& symbol) -> std::optional<Dim> {
-      return std::clamp(kTypical, symbol.lower_bound(), symbol.upper_bound());
-    });
-    return static_cast<double>(std::max<int64_t>(guess.value_or(kTypical), 1));
-  } catch (const Error&) {
-    return static_cast<double>(Dim::kMaxExtent);
-  }
-}
-
-std::vector<const StageDefinition*> needed_stages(const Stages& stages) {
-  std::vector<const StageDefinition*> needed;
-  NameSet read;
-  for (auto stage = stages.all().rbegin(); stage != stages.all().rend(); ++stage) {
-    if (!read.contains(stage->name) && !stages.is_output(stage->name)) continue;
-    needed.insert(needed.begin(), &*stage);
-    for (const hi::Call* call : reads_in(*stage)) read.insert(call->name);
-  }
-  return needed;
-}
 
 bool joins_its_reader(const Stages& stages, const StageDefinition& reduction) {
   return pointwise_reading(stages, reduction).has_value();
 }
 
 Body describe(const Stages& stages, const StageDefinition& stage) {
-  Nest nest = nest_of(stage);
+  Nest nest = nest_of(stages, stage);
   Describer(stages, numbers_of(nest.bodies[0]), nest.extents.size()).describe(nest.bodies[0], nest.bytes);
   return nest.bodies[0];
 }
@@ -237,9 +212,10 @@ std::vector<Nest> find_nests(const Stages& stages) {
   std::map<size_t, size_t> nest_of_stage;
   for (const StageDefinition* stage : needed) {
     if (readings.contains(stage)) continue;
-    Nest nest = nest_of(*stage);
+    const StageDefinition start{.name = stage->name, .axes = stage->axes, .initial = stage->initial};
+    Nest nest = nest_of(stages, stage->kind == StageDefinition::Kind::kScatter ? start : *stage);
     add_members(stages, readings, nest, 0);
-    nest.is_plain |= nest.extents.size() > kMostLoops;
+    nest.kind = kind_of(stages, *stage, nest.extents.size());
     for (Body& body : nest.bodies) {
       Describer(stages, numbers_of(body), nest.extents.size()).describe(body, nest.bytes);
       std::erase_if(body.reads, [&](const Read& read) {
@@ -248,12 +224,20 @@ std::vector<Nest> find_nests(const Stages& stages) {
       for (Read& read : body.reads)
         read.source.number = read.source.is_input ? read.source.number : nest_of_stage.at(read.source.number);
     }
+    nest.bodies.front().stage = stage;
+    for (const Body& body : nest.bodies) {
+      for (const hi::Call* read : reads_in(*body.stage)) {
+        const StageDefinition* source = stages.find(read->name);
+        if (source != nullptr && !readings.contains(source))
+          nest.sources.insert(nest_of_stage.at(source - stages.all().data()));
+      }
+    }
     nest.bytes = std::max(nest.bytes, byte_size(stage->dtype));
     const auto& outputs = stages.pipeline().outputs();
     if (const auto output = std::ranges::find(outputs, stage->name, &BufferDefinition::stage);
         output != outputs.end()) {
       nest.output_strides.emplace();
-      for (const Dim& stride : output->strides) nest.output_strides->push_back(estimate(stride));
+      for (const Dim& stride : output->strides) nest.output_strides->push_back(estimate(stages.pipeline(), stride));
     }
     nest_of_stage[stage - stages.all().data()] = nests.size();
     nests.push_back(std::move(nest));

@@ -6,9 +6,11 @@
 
 #include <bitset>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "autoschedule/estimate.h"
 #include "schedule/restructure.h"
 
 namespace kiln::autoschedule {
@@ -18,9 +20,6 @@ inline constexpr size_t kMostLoops = 32;
 using LoopSet = std::bitset<kMostLoops>;
 /// A number for each loop of a nest, or for each axis.
 using Numbers = std::vector<double>;
-
-/// What an open size is taken to be.
-double estimate(const Dim& size);
 
 /// An Affine, with a nest's loops by number.
 struct Index {
@@ -74,14 +73,22 @@ struct Nest {
   int bytes = 1;
   /// The distance between neighbours along each axis, where the caller decides that.
   std::optional<Numbers> output_strides;
-  /// No rule fits it, so it keeps its plain loops.
-  bool is_plain = false;
+  enum class Kind : uint8_t {
+    kOrdinary,
+    kScatter,   ///< Only the loops of its initial value are described.
+    kConstant,  ///< It is worked out when compiling.
+    kPlain,     ///< No rule fits it, so it keeps its plain loops.
+  };
+  Kind kind = Kind::kOrdinary;
+  /// The nests that any part of it reads.
+  std::set<size_t> sources;
 
   [[nodiscard]] const StageDefinition& stage() const { return *bodies.front().stage; }
+  [[nodiscard]] bool is(Kind other) const { return kind == other; }
+  /// Whether its loops run, and are the scheduler's to arrange.
+  [[nodiscard]] bool is_tiled() const { return is(Kind::kOrdinary) || is(Kind::kScatter); }
 };
 
-/// The stages that an output depends on.
-std::vector<const StageDefinition*> needed_stages(const Stages& stages);
 /// Whether a reduction can be summed in the innermost loop of its one reader.
 bool joins_its_reader(const Stages& stages, const StageDefinition& reduction);
 /// In an order in which each reads only earlier ones. Every reduction that does not join its reader is a plain nest.

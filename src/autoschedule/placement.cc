@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 namespace kiln::autoschedule {
@@ -23,11 +24,7 @@ class Placer {
   explicit Placer(GroupModel& model)
       : model_(model), nests_(model.nests()), readers_(nests_.size()), alone_(nests_.size()) {
     for (size_t number = 0; number < nests_.size(); ++number) {
-      for (const Body& body : nests_[number].bodies) {
-        for (const Read& read : body.reads) {
-          if (!read.source.is_input) readers_[read.source.number].insert(number);
-        }
-      }
+      for (const size_t source : nests_[number].sources) readers_[source].insert(number);
     }
   }
 
@@ -36,10 +33,15 @@ class Placer {
     std::set<size_t> placed;
     for (size_t root = nests_.size(); root-- > 0;) {
       if (placed.contains(root)) continue;
-      const std::vector<Rated> ranking = search(root, candidates_for(root));
-      const size_t rank =
-          choose && ranking.size() > 1 ? choose(nests_[root].stage().name + "_tasks", ranking.size()) : 0;
-      groups.push_back(ranking[rank].group);
+      std::vector<Rated> ranking = search(root, candidates_for(root));
+      const bool is_last = groups.empty();
+      if (choose && is_last && takes_other_width(choose, ranking.front().group))
+        ranking = search(root, candidates_for(root));
+      Group& group =
+          groups.emplace_back(ranking[choose_rank(choose, nests_[root].stage().name + "_tasks", ranking.size())].group);
+      constexpr double kSurelyWorthThreads = 1e6;
+      if (choose && is_last && group.cycles < kSurelyWorthThreads)
+        group.is_parallel = choose("parallel", group.is_parallel ? 1 : 0, {0, 1}) != 0;
       for (const auto& entry : groups.back().sweeps) placed.insert(entry.first);
     }
     return groups;
@@ -52,6 +54,25 @@ class Placer {
     double cycles = 0;
   };
 
+  /// The knob "width" asks for the root's tile that comes nearest to so many elements along its vectors.
+  bool takes_other_width(const Chooser& choose, const Group& group) {
+    const Nest& nest = nests_[group.root];
+    const int64_t lanes = model_.machine().target.float_lanes();
+    double longest = 0;
+    for (size_t axis = 0; axis < nest.axes; ++axis) longest = std::max(longest, nest.extents[axis]);
+    Ints widths{lanes, 2 * lanes, 4 * lanes, 8 * lanes};
+    std::erase_if(widths, [&](int64_t width) { return static_cast<double>(width) > longest; });
+    if (widths.empty()) return false;
+    const std::vector<RegisterTile>& tiles = model_.tiles(group.root);
+    const auto width_of = [](const RegisterTile& tile) { return tile.vector_axis ? tile.sizes[*tile.vector_axis] : 1; };
+    const double usual = width_of(tiles[group.sweeps.at(group.root).tile]);
+    const auto wanted = static_cast<double>(choose("width", static_cast<int64_t>(usual), widths));
+    if (wanted == usual) return false;
+    const auto distance = [&](const RegisterTile& tile) { return std::abs(width_of(tile) - wanted); };
+    model_.prefer(group.root, std::ranges::min_element(tiles, {}, distance) - tiles.begin());
+    return true;
+  }
+
   [[nodiscard]] bool is_read_only_by(size_t number, const std::set<size_t>& members) const {
     return std::ranges::includes(members, readers_[number]);
   }
@@ -60,10 +81,12 @@ class Placer {
   [[nodiscard]] std::vector<size_t> candidates_for(size_t root) const {
     constexpr size_t kMostInside = 24;
     std::vector<size_t> candidates;
-    if (nests_[root].is_plain) return candidates;
+    if (!nests_[root].is(Nest::Kind::kOrdinary)) return candidates;
     std::set<size_t> members{root};
     for (size_t number = root; number-- > 0 && candidates.size() < kMostInside;) {
-      if (nests_[number].is_plain || nests_[number].output_strides || !is_read_only_by(number, members)) continue;
+      if (!nests_[number].is(Nest::Kind::kOrdinary) || nests_[number].output_strides ||
+          !is_read_only_by(number, members))
+        continue;
       members.insert(number);
       candidates.push_back(number);
     }
@@ -97,7 +120,7 @@ class Placer {
     const RegisterTile& tile = model_.tiles(start.root)[start.sweeps.at(start.root).tile];
     Rated best = rate(start, candidates);
     seen.push_back(best);
-    bool has_gained = !root.is_plain;
+    bool has_gained = root.is_tiled();
     const auto offer = [&](Group group) {
       Rated rated = rate(std::move(group), candidates);
       if (rated.cycles < best.cycles * 1.15) seen.push_back(rated);
@@ -140,7 +163,7 @@ class Placer {
       Group start{.root = root, .task = whole, .sweeps = {{root, {.tile = number}}}};
       for (const size_t inside : candidates) start.sweeps[inside] = {};
       descend(start, candidates, seen);
-      if (nest.is_plain || !tile.vector_axis) continue;
+      if (!tile.vector_axis) continue;
       start.task = tile.sizes;
       start.task[*tile.vector_axis] = whole[*tile.vector_axis];
       descend(start, candidates, seen);
@@ -167,12 +190,20 @@ class Placer {
 
 }  // namespace
 
+size_t choose_rank(const Chooser& choose, const std::string& decision, size_t count) {
+  if (!choose || count < 2) return 0;
+  Ints ranks(count);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return choose(decision, 0, ranks);
+}
+
 std::vector<Group> place_nests(GroupModel& model, const Chooser& choose) {
   for (size_t number = 0; choose && number < model.nests().size(); ++number) {
     const Nest& nest = model.nests()[number];
-    if (nest.is_plain || nest.bodies.size() == 1) continue;
+    if (!nest.is_tiled() || nest.bodies.size() == 1) continue;
     constexpr size_t kMostTiles = 12;
-    const size_t choice = choose(nest.stage().name + "_tile", 1 + std::min(model.tiles(number).size(), kMostTiles));
+    const size_t choice =
+        choose_rank(choose, nest.stage().name + "_tile", 1 + std::min(model.tiles(number).size(), kMostTiles));
     if (choice > 0) model.prefer(number, choice - 1);
   }
   return Placer(model).run(choose);

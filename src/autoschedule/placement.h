@@ -7,8 +7,11 @@
 
 namespace kiln::autoschedule {
 
-/// Picks one of `count` alternatives for a decision, where 0 is the one that the model rates best.
-using Chooser = std::function<size_t(const std::string& decision, size_t count)>;
+/// Gives a decision one of `choices`. The model would give it `usual`.
+using Chooser = std::function<int64_t(const std::string& decision, int64_t usual, Ints choices)>;
+
+/// For a decision among `count` alternatives, where 0 is the one that the model rates best.
+size_t choose_rank(const Chooser& choose, const std::string& decision, size_t count);
 
 /// From the last output backwards. Without a chooser, every decision is the model's.
 std::vector<Group> place_nests(GroupModel& model, const Chooser& choose = {});

@@ -192,7 +192,7 @@ Reach reach_of(const Numbers& strides, const Numbers& spans, double gap) {
 
 std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t number, const Target& target) {
   const Nest& nest = nests[number];
-  if (nest.is_plain) {
+  if (!nest.is_tiled()) {
     constexpr double kCyclesForStep = 8;
     double steps = 1;
     for (size_t loop = nest.axes; loop < nest.extents.size(); ++loop) steps *= nest.extents[loop];

@@ -11,10 +11,15 @@ namespace {
 
 using Kind = Step::Kind;
 
-Numbers extents_of(const Axes& axes) {
+Numbers extents_of(const Stages& stages, const Axes& axes) {
   Numbers extents;
-  for (const Axis& axis : axes) extents.push_back(estimate(axis.extent));
+  for (const Axis& axis : axes) extents.push_back(estimate(stages.pipeline(), axis.extent));
   return extents;
+}
+
+const Axis& longest_of(const Stages& stages, const Axes& axes) {
+  return *std::ranges::max_element(axes, {},
+                                   [&](const Axis& axis) { return estimate(stages.pipeline(), axis.extent); });
 }
 
 double points_of(const Numbers& extents, const LoopSet& loops = LoopSet().set()) {
@@ -34,7 +39,7 @@ class FormFinder {
         stage_(stage),
         machine_(machine),
         loops_(loops_of(stage)),
-        extents_(extents_of(loops_)),
+        extents_(extents_of(stages, loops_)),
         body_(describe(stages, stage)),
         lanes_(machine.target.vector_bytes() / byte_size(stage.dtype)) {}
 
@@ -67,8 +72,8 @@ class FormFinder {
   [[nodiscard]] double stride_along(const Read& read, size_t loop) const {
     if (!read.loops[loop]) return 0;
     if (std::ranges::any_of(read.at, [&](const Index& index) { return index.clamped[loop]; })) return INFINITY;
-    return strides_of(read,
-                      read.source.is_input ? Numbers() : extents_of(stages_.all()[read.source.number].axes))[loop];
+    return strides_of(
+        read, read.source.is_input ? Numbers() : extents_of(stages_, stages_.all()[read.source.number].axes))[loop];
   }
 
   [[nodiscard]] std::string unused_loop(std::string name) const {
@@ -78,9 +83,12 @@ class FormFinder {
 
   [[nodiscard]] Steps copies_along(size_t axis, bool is_all) const {
     constexpr double kLeastReuse = 4, kMostElements = 1e9;
-    std::vector<LoopSet> sets;
+    std::vector<LoopSet> sets, constants;
     for (const Read& read : body_.reads) {
-      if (read.loops[axis] && (is_all || stride_along(read, axis) != 1)) sets.push_back(read.loops);
+      if (!read.loops[axis]) continue;
+      if (is_all || stride_along(read, axis) != 1) sets.push_back(read.loops);
+      if (read.source.is_input && stages_.pipeline().inputs()[read.source.number].is_constant)
+        constants.push_back(read.loops);
     }
     // Arithmetic that fewer loops decide than the whole term is done once too.
     for (const Work& work : body_.work) {
@@ -94,7 +102,9 @@ class FormFinder {
     Stages trial = stages_;
     Steps steps;
     for (const LoopSet& set : sets) {
-      if (points_of(extents_, ~set) < kLeastReuse || points_of(extents_, set) > kMostElements) continue;
+      // A constant's copy is made when compiling, and costs nothing.
+      const bool pays = points_of(extents_, ~set) >= kLeastReuse || std::ranges::count(constants, set) > 0;
+      if (!pays || points_of(extents_, set) > kMostElements) continue;
       Step step{Kind::kHoist, stage_.name, false, {trial.unused_name(stage_.name + "_packed")}};
       for (size_t loop = 0; loop < loops_.size(); ++loop) {
         if (set[loop] && loop != axis) step.names.push_back(loops_[loop].name);
@@ -112,12 +122,13 @@ class FormFinder {
   /// `name` is the stage that has this one's domain, with `width` times its points.
   [[nodiscard]] Steps in_parts(const std::string& name, double width, std::optional<size_t> except = {}) const {
     constexpr double kLeastSteps = 50'000;
-    const double points = points_of(extents_of(stage_.axes)) * width;
-    if (machine_.threads == 1 || points > 32.0 * lanes_ * machine_.threads || points_of(extents_) < kLeastSteps)
-      return {};
-    const int64_t parts = 2 * machine_.threads;
+    const double points = points_of(extents_of(stages_, stage_.axes)) * width;
+    const int threads = machine_.most_threads();
+    if (threads == 1 || points > 32.0 * lanes_ * threads || points_of(extents_) < kLeastSteps) return {};
     for (size_t loop = stage_.axes.size(); loop < loops_.size(); ++loop) {
-      if (extents_[loop] / (loop == except ? width : 1) < 4.0 * static_cast<double>(parts)) continue;
+      const auto fitting = static_cast<int64_t>(extents_[loop] / (loop == except ? width : 1) / 4);
+      const int64_t parts = std::min<int64_t>(2 * threads, fitting);
+      if (parts < 4) continue;
       return {{Kind::kRfactor,
                name,
                false,
@@ -132,13 +143,13 @@ class FormFinder {
     double bytes = 0;
     for (const Read& read : body_.reads) bytes += points_of(extents_, read.loops) * read.bytes;
     const auto cache = static_cast<double>(machine_.target.l2_bytes);
-    const double points = points_of(extents_of(stage_.axes));
+    const double points = points_of(extents_of(stages_, stage_.axes));
     if (stage_.domain.empty() || bytes < 2 * cache || points < 4.0 * lanes_ ||
         points * byte_size(stage_.dtype) > cache / 4)
       return {};
-    const Axis& along =
-        *std::ranges::max_element(stage_.domain, {}, [](const Axis& axis) { return estimate(axis.extent); });
-    const auto least = static_cast<int64_t>(std::min({4 * bytes / cache, estimate(along.extent) / 32, 1e4}));
+    const Axis& along = longest_of(stages_, stage_.domain);
+    const auto least =
+        static_cast<int64_t>(std::min({4 * bytes / cache, estimate(stages_.pipeline(), along.extent) / 32, 1e4}));
     if (least < 2) return {};
     // Parts that divide the loop need no test in it.
     int64_t parts = least;
@@ -173,21 +184,45 @@ class FormFinder {
 std::optional<Step> by_words(const Stages& stages, const StageDefinition& stage, const Target& target) {
   const auto factors = small_factors_of(stage);
   if (!factors || stage.domain.empty() || stage.axes.empty()) return std::nullopt;
-  const Axis& along =
-      *std::ranges::max_element(stage.domain, {}, [](const Axis& axis) { return estimate(axis.extent); });
+  const Axis& along = longest_of(stages, stage.domain);
   // Packing pays only where each word is used many times.
   const Axes loops = loops_of(stage);
   for (const Value& factor : {factors->first, factors->second}) {
     const NameSet used = Dependencies()(factor).loops;
     double reuse = 1;
-    for (const Axis& axis : loops) reuse *= used.contains(axis.name) ? 1 : estimate(axis.extent);
+    for (const Axis& axis : loops) reuse *= used.contains(axis.name) ? 1 : estimate(stages.pipeline(), axis.extent);
     if (reuse < 4 || !used.contains(along.name)) return std::nullopt;
   }
   const bool takes_bytes =
       has_byte_dots(target) && factors->first.type().bits() == 8 && factors->second.type().bits() == 8;
-  if (estimate(along.extent) < 8 || (!takes_bytes && target.is_arm())) return std::nullopt;
+  if (estimate(stages.pipeline(), along.extent) < 8 || (!takes_bytes && target.is_arm())) return std::nullopt;
   const char* operands = !takes_bytes ? "s16s16" : target.is_arm() ? "s8s8" : "u8s8";
   return Step{Kind::kDotProduct, stage.name, false, {along.name, operands, stages.unused_name(stage.name + "_words")}};
+}
+
+std::optional<Step> padded_copy(const Stages& stages, const StageDefinition& reduction) {
+  const Axes loops = loops_of(reduction);
+  const std::map<std::string, Window> windows = windows_of(reduction);
+  if (windows.empty() || loops.size() > kMostLoops) return std::nullopt;
+  for (const Read& read : describe(stages, reduction).reads) {
+    LoopSet clamped;
+    for (const Index& index : read.at) clamped |= index.clamped;
+    Step step{Kind::kCacheWindow, reduction.name, false, {stages.unused_name(reduction.name + "_padded")}};
+    bool has_borders = false;
+    for (size_t loop = 0; loop < loops.size(); ++loop) {
+      const auto is_tap = [&](const auto& window) { return window.second.tap == loops[loop].name; };
+      if (!read.loops[loop] || std::ranges::any_of(windows, is_tap)) continue;
+      step.names.push_back(loops[loop].name);
+      has_borders |= clamped[loop] && windows.contains(loops[loop].name);
+    }
+    if (!has_borders) continue;
+    try {
+      Stages(stages).take(step);
+      return step;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the read uses an axis outside its window too.
+    }
+  }
+  return std::nullopt;
 }
 
 Inlining consider_inlining(const Stages& stages, const StageDefinition& stage) {
@@ -208,12 +243,12 @@ Inlining consider_inlining(const Stages& stages, const StageDefinition& stage) {
   for (const StageDefinition* reader : needed_stages(stages)) {
     for (const Read& read : describe(stages, *reader).reads) {
       if (!is_read_of(read, stages, stage)) continue;
-      evaluations += points_of(extents_of(loops_of(*reader)));
+      evaluations += points_of(extents_of(stages, loops_of(*reader)));
       feeds_reduction |= reader->update.has_value();
       ++copies;
     }
   }
-  const double reuse = evaluations / points_of(extents_of(stage.axes));
+  const double reuse = evaluations / points_of(extents_of(stages, stage.axes));
   // A chain of stages that each read the last several times would grow without bound.
   constexpr double kMostInstructions = 400, kStoreAndLoad = 4;
   if (copies * cost > kMostInstructions && copies > 1) return {};
@@ -227,6 +262,22 @@ Inlining consider_inlining(const Stages& stages, const StageDefinition& stage) {
 std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine,
                             bool may_factor) {
   return FormFinder(stages, reduction, machine).run(may_factor);
+}
+
+Steps sums_in_registers(const Stages& stages, const NameSet& pieces) {
+  Steps steps;
+  for (const StageDefinition* stage : needed_stages(stages)) {
+    if (stage->kind != StageDefinition::Kind::kReduce) continue;
+    if (pieces.contains(stage->name) || !joins_its_reader(stages, *stage))
+      steps.push_back({Kind::kCacheWrite, stage->name, false, {stages.unused_name(stage->name + "_tile")}});
+  }
+  return steps;
+}
+
+Names needed_names(const Stages& stages) {
+  Names names;
+  for (const StageDefinition* stage : needed_stages(stages)) names.push_back(stage->name);
+  return names;
 }
 
 }  // namespace kiln::autoschedule

@@ -19,7 +19,7 @@ class Scheduler {
   Scheduler(Pipeline& pipeline, Machine machine);
 
   /// The whole trace. A search passes `choose` to try other decisions than the model's.
-  [[nodiscard]] Steps steps(const Chooser& choose = {}) const;
+  [[nodiscard]] Trace trace(const Chooser& choose = {}) const;
 
  private:
   /// By name, the alternative that is taken where that is not the first.
@@ -42,6 +42,7 @@ class Scheduler {
     std::vector<std::pair<std::string, std::vector<size_t>>> rankings;
   };
 
+  [[nodiscard]] Outcome decide() const;
   [[nodiscard]] Outcome descend(bool is_backwards) const;
   [[nodiscard]] Structure build(const Decisions& decisions) const;
   [[nodiscard]] double cycles_with(const Decisions& decisions) const;

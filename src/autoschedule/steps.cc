@@ -3,78 +3,12 @@
 
 #include <algorithm>
 
+#include "autoschedule/writer.h"
+
 namespace kiln::autoschedule {
 namespace {
 
 using Kind = Step::Kind;
-
-struct Place {
-  std::string stage, loop;
-};
-
-/// Writes the steps of one definition of a stage.
-class Writer {
- public:
-  Writer(std::vector<Step>& steps, const StageDefinition& stage, bool initial = false)
-      : steps_(steps), stage_(stage), initial_(initial) {
-    for (const Axis& axis : loops_of(stage)) taken_.insert(axis.name);
-  }
-
-  void add(Kind kind, Names names, Ints numbers = {}) {
-    if (names.size() < (kind == Kind::kReorder ? 2U : 1U)) return;
-    steps_.push_back({kind, stage_.name, initial_, std::move(names), std::move(numbers)});
-  }
-
-  std::string new_name(const std::string& stem) {
-    std::string name = stem;
-    while (!taken_.insert(name).second) name += "_";
-    return name;
-  }
-
-  std::pair<std::string, std::string> split(const std::string& loop, double factor, const std::string& outer,
-                                            const std::string& inner) {
-    std::pair names{new_name(outer), new_name(inner)};
-    add(Kind::kSplit, {loop, names.first, names.second, "auto"}, {static_cast<int64_t>(factor)});
-    return names;
-  }
-
-  /// Takes a loop that lies within a register tile.
-  void add_to_tile(const std::string& axis, const std::string& loop, double size, std::optional<double> lanes) {
-    if (!lanes) {
-      rows_.push_back(loop);
-    } else if (size == *lanes) {
-      lane_ = loop;
-    } else {
-      std::tie(vector_, lane_) = split(loop, *lanes, axis + "_vector", axis + "_lane");
-    }
-  }
-
-  void add_to_vectors(const std::string& loop) { within_lane_ = loop; }
-
-  void finish(Names outer) {
-    Names unrolled = rows_;
-    if (!vector_.empty()) unrolled.push_back(vector_);
-    outer.insert(outer.end(), unrolled.begin(), unrolled.end());
-    Names vectorized{lane_, within_lane_};
-    std::erase(vectorized, "");
-    outer.insert(outer.end(), vectorized.begin(), vectorized.end());
-    add(Kind::kReorder, outer);
-    add(Kind::kUnroll, unrolled);
-    for (const std::string& loop : vectorized) add(Kind::kVectorize, {loop});
-  }
-
-  void place(const std::optional<Place>& place) {
-    if (place) add(Kind::kComputeAt, {place->stage, place->loop});
-  }
-
- private:
-  std::vector<Step>& steps_;
-  const StageDefinition& stage_;
-  bool initial_;
-  NameSet taken_;
-  Names rows_;
-  std::string vector_, lane_, within_lane_;
-};
 
 class GroupWriter {
  public:
@@ -83,7 +17,8 @@ class GroupWriter {
   std::vector<Step> run() {
     for (auto entry = group_.sweeps.rbegin(); entry != group_.sweeps.rend(); ++entry) {
       const Nest& nest = model_.nests()[entry->first];
-      if (nest.is_plain) continue;
+      if (!nest.is_tiled()) continue;
+      if (nest.is(Nest::Kind::kScatter)) write_scan(nest.stage());
       const RegisterTile& tile = model_.tiles(entry->first)[entry->second.tile];
       std::vector<std::optional<Place>> innermost{write_sweep(nest, tile, entry->second, entry->first == group_.root)};
       for (size_t body = 1; body < nest.bodies.size(); ++body)
@@ -96,7 +31,7 @@ class GroupWriter {
   /// Gives the place of one register tile.
   std::optional<Place> write_sweep(const Nest& nest, const RegisterTile& tile, const Sweep& sweep, bool is_root) {
     const StageDefinition& stage = nest.stage();
-    Writer writer(steps_, stage);
+    Writer writer(steps_, stage, nest.is(Nest::Kind::kScatter));
     if (!is_root) writer.place(task_);
     Names tasks, tiles;
     Names peeled;
@@ -104,7 +39,9 @@ class GroupWriter {
       const std::string& name = stage.axes[axis].name;
       const double size = tile.sizes[axis];
       std::string loop = name;
-      const bool is_cut = is_root && group_.task[axis] < nest.extents[axis];
+      // An open size that is taken for 1, as a batch is, may be more.
+      const bool may_grow = nest.extents[axis] == 1 && !stage.axes[axis].extent.is_static();
+      const bool is_cut = is_root && (group_.task[axis] < nest.extents[axis] || may_grow);
       if (tile.spans_last_axis && axis + 1 == nest.axes) {
         writer.add_to_vectors(loop);
         continue;
@@ -140,10 +77,28 @@ class GroupWriter {
         const std::string fused = writer.new_name(i + 1 == tasks.size() ? "task" : "tasks");
         writer.add(Kind::kFuse, {std::exchange(task, fused), tasks[i], fused});
       }
-      if (group_.is_parallel) writer.add(Kind::kParallel, {task});
+      const bool is_open = std::ranges::any_of(stage.axes, [](const Axis& axis) { return !axis.extent.is_static(); });
+      // The runtime keeps a kernel on one thread when its open sizes turn out small.
+      if (group_.is_parallel || (is_open && model_.machine().threads != 1)) writer.add(Kind::kParallel, {task});
       task_ = {stage.name, task};
     }
     return tiles.empty() ? task_ : Place{stage.name, tiles.back()};
+  }
+
+  /// Along all but its ordered axis, a scan's updates are independent.
+  void write_scan(const StageDefinition& stage) {
+    const auto ordered = std::ranges::find(stage.domain, true, &Axis::is_ordered);
+    if (ordered == stage.domain.end()) return;
+    Writer writer(steps_, stage);
+    const Axis& last = stage.domain.back();
+    const int64_t lanes = model_.machine().target.vector_bytes() / byte_size(stage.dtype);
+    if (!last.is_ordered && last.extent.value_or(lanes) >= lanes) {
+      const auto [tiles, lane] =
+          writer.split(last.name, static_cast<double>(lanes), last.name + "_tile", last.name + "_lane");
+      writer.add(Kind::kVectorize, {lane});
+    }
+    const auto outer = std::find_if(stage.domain.begin(), ordered, [](const Axis& axis) { return !axis.extent.is(1); });
+    if (outer != ordered && group_.is_parallel) writer.add(Kind::kParallel, {outer->name});
   }
 
   /// How many steps of the innermost reduction to write out together.
@@ -219,8 +174,41 @@ class GroupWriter {
   std::optional<Place> task_;
 };
 
+/// Panels as wide as the reader's tile, if its tiles are known to start at their edges.
+double panel_of(const GroupModel& model, const std::vector<Group>& groups, size_t constant) {
+  const Nest& stored = model.nests()[constant];
+  std::set<double> panels;
+  for (const Group& group : groups) {
+    for (const auto& [number, sweep] : group.sweeps) {
+      const Nest& nest = model.nests()[number];
+      if (!nest.sources.contains(constant)) continue;
+      const RegisterTile& tile = model.tiles(number)[sweep.tile];
+      const size_t axis = tile.vector_axis.value_or(0);
+      const bool is_aligned = tile.vector_axis && nest.extents[axis] == stored.extents.back() &&
+                              (number == group.root || sweep.region[axis] == nest.extents[axis]);
+      if (!is_aligned) return stored.extents.back();
+      for (const Body& body : nest.bodies) {
+        for (const Read& read : body.reads) {
+          if (read.source == Source{.number = constant}) panels.insert(panel_for(stored, read, tile));
+        }
+      }
+    }
+  }
+  return panels.size() == 1 ? *panels.begin() : stored.extents.back();
+}
+
 }  // namespace
 
-std::vector<Step> steps_for(const GroupModel& model, const Group& group) { return GroupWriter(model, group).run(); }
+std::vector<Step> steps_for(const GroupModel& model, const std::vector<Group>& groups) {
+  std::vector<Step> steps;
+  for (size_t number = 0; number < model.nests().size(); ++number) {
+    const Nest& nest = model.nests()[number];
+    if (!nest.is(Nest::Kind::kConstant)) continue;
+    steps.push_back(
+        {Kind::kPrecompute, nest.stage().name, false, {}, {static_cast<int64_t>(panel_of(model, groups, number))}});
+  }
+  for (const Group& group : groups) std::ranges::move(GroupWriter(model, group).run(), std::back_inserter(steps));
+  return steps;
+}
 
 }  // namespace kiln::autoschedule

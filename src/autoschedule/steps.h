@@ -4,7 +4,7 @@
 
 namespace kiln::autoschedule {
 
-/// The steps about loops and places that make a group.
-std::vector<Step> steps_for(const GroupModel& model, const Group& group);
+/// The steps about loops and places that make these groups.
+std::vector<Step> steps_for(const GroupModel& model, const std::vector<Group>& groups);
 
 }  // namespace kiln::autoschedule

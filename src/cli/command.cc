@@ -17,10 +17,9 @@ std::deque<Subcommand>& subcommands() {
 }
 
 /// Reads "images=1x3x640x640". A name may itself hold "=", and a scalar has no sizes.
-void add_shape(const std::string& text, CompileOptions& options) {
+void add_shape(const std::string& flag, const std::string& text, Command::Shapes& shapes) {
   const auto malformed = [&] {
-    return CLI::ValidationError("--shape",
-                                fmt::format("\"{}\" is not a name and sizes, as in images=1x3x640x640", text));
+    return CLI::ValidationError(flag, fmt::format("\"{}\" is not a name and sizes, as in images=1x3x640x640", text));
   };
   const size_t equals = text.rfind('=');
   if (equals == std::string::npos || equals == 0) throw malformed();
@@ -32,7 +31,7 @@ void add_shape(const std::string& text, CompileOptions& options) {
     if (failure != std::errc() || shape.back() < -1) throw malformed();
     at = next;
   }
-  options.shapes[text.substr(0, equals)].push_back(std::move(shape));
+  shapes[text.substr(0, equals)].push_back(std::move(shape));
 }
 
 void add_state(const std::string& text, CompileOptions& options) {
@@ -151,11 +150,15 @@ Option Command::place(std::string& value, const std::string& help) {
   return parsed("--on", take, "PLACE", help);
 }
 
+void Command::shapes(const std::string& flag, Shapes& shapes, const std::string& help) {
+  add_each(app_, flag, help, [flag, &shapes](const std::string& text) {
+    add_shape(flag, text, shapes);
+  })->type_name("NAME=1x3x224x224");
+}
+
 void Command::shapes(CompileOptions& options) {
-  add_each(app_, "--shape",
-           "Fix an input's sizes, but for any -1. Repeat for specialised versions beside the general one",
-           [&options](const std::string& text) { add_shape(text, options); })
-      ->type_name("NAME=1x3x224x224");
+  shapes("--shape", options.shapes,
+         "Fix an input's sizes, but for any -1. Repeat for specialised versions beside the general one");
 }
 
 void Command::plugins(CompileOptions& options) {
@@ -182,6 +185,8 @@ void Command::compiler_options(CompileOptions& options) {
   repeated("--disable-pass", options.disabled_passes, "NAME", "Leave out a pass; `kiln inspect --passes` lists them")
       .for_compiler();
   flag("--strict-resize", options.strict_resize, "Refuse a Resize that needs the general operator").for_compiler();
+  flag("--no-templates", options.no_templates, "Schedule every kernel automatically, from its reference compute")
+      .for_compiler();
   flag("--require-offload", options.require_offload, "Refuse to leave a matrix product or convolution on the CPU")
       .for_compiler();
   repeated("--keep-on-cpu", options.keep_on_cpu, "NODES", "Keep these nodes off the accelerator or the GPU")

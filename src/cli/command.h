@@ -81,6 +81,8 @@ class Command {
   Option gpu(int& value);
   Option place(std::string& value, const std::string& help);
   void shapes(CompileOptions& options);
+  using Shapes = decltype(CompileOptions::shapes);
+  void shapes(const std::string& flag, Shapes& shapes, const std::string& help);
   void plugins(CompileOptions& options);
   /// The flags that decide which kernels a model has, those two among them.
   void compiler_options(CompileOptions& options);

@@ -28,6 +28,7 @@ struct ScheduledPipeline {
   std::string variant;
   std::vector<KernelBuffer> buffers;
   Trace trace;
+  std::string warning;
   std::optional<gpu::ScheduledKernel> on_gpu;
 };
 
@@ -63,11 +64,21 @@ std::shared_ptr<ScheduledPipeline> schedule_kernel(const Binding& call, const Pl
                                                    const Target& target, const Trace* wanted) {
   auto code = std::make_shared<ScheduledPipeline>(wanted != nullptr ? *wanted : Trace());
   KernelBuilder builder(call, placements, target, code->pipeline, code->schedule);
-  code->variant = reporting_halide_errors(call.span, [&] { return builder.build(); });
+  try {
+    code->variant = reporting_halide_errors(call.span, [&] { return builder.build(); });
+    code->trace.algorithm = code->variant.empty() ? std::string(kReferenceAlgorithm) : code->variant;
+    check_algorithm(*code, call, placements, target);
+    reporting_halide_errors(call.span, [&] { code->schedule.finish(); });
+  } catch (const Error& refusal) {
+    if (!code->schedule.automatic().steps || wanted != nullptr) throw;
+    const Trace plain{.algorithm = std::string(kReferenceAlgorithm), .steps = std::vector<Step>()};
+    code = schedule_kernel(call, placements, target, &plain);
+    code->warning = fmt::format("no rule schedules the kernel of {}, so it runs as plain loops: {}",
+                                describe(call.span), refusal.what());
+    return code;
+  }
   code->buffers = builder.buffers();
-  code->trace.algorithm = code->variant.empty() ? std::string(kReferenceAlgorithm) : code->variant;
-  check_algorithm(*code, call, placements, target);
-  reporting_halide_errors(call.span, [&] { code->schedule.finish(); });
+  code->trace.remarks = code->schedule.automatic().remarks;
   code->trace.knobs = code->schedule.knobs();
   code->trace.steps = code->schedule.steps();
   if (builder.is_on_gpu()) {
@@ -137,7 +148,8 @@ Kernel lower_kernel(const Binding& call, const Placements& placements, const Tar
   Kernel kernel{.symbol = fmt::format("{}_{:016x}{:016x}", stem, hash.high64, hash.low64),
                 .name = name,
                 .buffers = std::move(code->buffers),
-                .trace = code->trace};
+                .trace = code->trace,
+                .warning = code->warning};
   if (code->on_gpu) code->on_gpu->describe(kernel);
   for (const auto& scalar : code->pipeline.scalars()) kernel.scalars.push_back(scalar.first);
   for (const Binding& inner : call.bodies[0]->bindings) kernel.flops = kernel.flops + flops_of(inner);

@@ -71,6 +71,8 @@ struct Kernel {
   Dim flops;
   /// The algorithm, every knob with its choices, and the steps.
   Trace trace;
+  /// Set if the kernel is far slower than it should be.
+  std::string warning;
   /// Slow. Different kernels may compile on different threads at once. Some faults of a wanted trace show only here.
   std::function<KernelObject()> compile;
 };
@@ -82,9 +84,10 @@ bool runs_on_gpu(const Binding& call, const Target& target);
 Kernel lower_kernel(const Binding& call, const Placements& placements, const Target& target,
                     const Trace* wanted = nullptr);
 
-/// Names a kernel's operators, types and strides in 16 hexadecimal digits, but not its weights, its target or its
-/// schedule. Stored schedules are found by it, so it must stay the same from release to release.
-std::string workload_of(const Binding& call, const Placements& placements);
+/// Names a kernel's operators, types and strides in 16 hexadecimal digits, and whether templates are forbidden; but
+/// not its weights, its machine or its schedule. Stored schedules are found by it, so it must stay the same from
+/// release to release.
+std::string workload_of(const Binding& call, const Placements& placements, const Target& target);
 
 /// What a trace may name as the kernel's algorithm; the reference is last.
 Names algorithms_for(const Binding& call, const Placements& placements, const Target& target);

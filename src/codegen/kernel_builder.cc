@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "autoschedule/kernel.h"
+#include "codegen/precomputed.h"
 #include "ir/ops/custom.h"
 #include "ir/ops/offload.h"
 #include "topi/accel/offload.h"
 #include "topi/compute.h"
-#include "topi/cpu/generic.h"
 #include "topi/custom.h"
 #include "topi/denormals.h"
-#include "topi/gpu/generic.h"
 #include "topi/math.h"
 #include "topi/quantized.h"
 
@@ -74,8 +74,10 @@ Tensor KernelBuilder::input(const Expr& value) {
   }
   const auto [entry, is_new] = inputs_.try_emplace(value);
   if (is_new) {
-    entry->second = pipeline_.input(value.type(), strides_of(value));
-    input_buffers_.push_back({.value = outer(value)});
+    const Expr& whole = outer(value);
+    entry->second =
+        pipeline_.input(value.type(), strides_of(value), whole.is_constant() && !placements_.contains(whole));
+    input_buffers_[pipeline_.inputs().back().name] = {.value = whole};
   }
   return entry->second;
 }
@@ -96,16 +98,22 @@ Tensor KernelBuilder::packed_bytes(int index, const std::string& format, const T
     write(packed);
     if (dtype == DType::kF32) topi::flush_denormals({reinterpret_cast<float*>(packed), size / sizeof(float)});
   };
-  input_buffers_.push_back(
-      {.packed = {head_->args.at(index), fmt::format("{} {}", format, type), size, write_flushed}});
-  return pipeline_.input(type, dense_strides(type.shape));
+  Tensor packed = pipeline_.input(type, dense_strides(type.shape));
+  input_buffers_[pipeline_.inputs().back().name] = {
+      .packed = {head_->args.at(index), fmt::format("{} {}", format, type), size, write_flushed}};
+  return packed;
 }
 
 std::vector<KernelBuffer> KernelBuilder::buffers() const {
-  std::vector<KernelBuffer> all = input_buffers_;
+  std::vector<KernelBuffer> all;
+  for (const BufferDefinition& input : pipeline_.inputs()) {
+    all.push_back(input.element.defined()
+                      ? KernelBuffer{.packed = precomputed_weights(input, input_buffers_.at(source_of(input)).value)}
+                      : input_buffers_.at(input.name));
+  }
   for (const Expr& result : call_.results) all.push_back({.value = result});
   // A variant with several paths has an output stage for each, and all write its one result.
-  all.resize(input_buffers_.size() + pipeline_.outputs().size(), KernelBuffer(all.back()));
+  all.resize(pipeline_.inputs().size() + pipeline_.outputs().size(), KernelBuffer(all.back()));
   return all;
 }
 
@@ -169,7 +177,7 @@ void KernelBuilder::tiled_output(const Axes& domain, const std::function<Write(c
 }
 
 /// Runs of axes that every buffer stores evenly become one loop, so that a short last axis still fills the vectors.
-void KernelBuilder::add_elementwise_output(const Tensor& result, int& read_axis) {
+void KernelBuilder::add_elementwise_output(const Tensor& result) {
   const Shape strides = strides_of(body_.results.front());
   std::vector<Shape> runs;
   Shape merged_shape, merged_strides;
@@ -180,11 +188,6 @@ void KernelBuilder::add_elementwise_output(const Tensor& result, int& read_axis)
     while (innermost > first && result.dim(innermost).is(1)) --innermost;
     merged_shape.push_back(volume(runs.back()));
     merged_strides.push_back(strides[innermost]);
-    for (const Expr& source : elementwise_inputs()) {
-      if (source.shape() == result.shape() && strides_of(source)[innermost].is(1) && !strides[innermost].is(1)) {
-        read_axis = static_cast<int>(runs.size()) - 1;
-      }
-    }
   }
   const Tensor merged({result.dtype(), merged_shape}, [&](const Indices& at) {
     Indices whole;
@@ -212,19 +215,14 @@ void KernelBuilder::build_reference() {
       first.is("custom_scheduled") && !(is_on_gpu() && steps_of(first).empty()))
     return build_custom(first);
   const std::vector<Tensor> results = evaluate({});
-  int read_axis = -1;
   if (std::ranges::all_of(body_.bindings, is_elementwise)) {
-    add_elementwise_output(results.front(), read_axis);
+    add_elementwise_output(results.front());
   } else {
     for (size_t i = 0; i < results.size(); ++i) {
       pipeline_.output("out", results[i], strides_of(body_.results[i]), numbered_axes("axis", results[i].shape()));
     }
   }
-  if (is_on_gpu()) {
-    topi::schedule_generic_gpu(pipeline_, schedule_, read_axis);
-  } else {
-    topi::schedule_generic(pipeline_, schedule_, target_, read_axis);
-  }
+  autoschedule::schedule_kernel(pipeline_, schedule_, is_on_gpu() ? target_ : target_.host());
 }
 
 std::string KernelBuilder::build() {
@@ -233,7 +231,7 @@ std::string KernelBuilder::build() {
     topi::build_offloaded(*this, offload->intrinsic);
     return topi::kAcceleratorAlgorithm;
   }
-  const topi::Variant* variant = head_ != nullptr ? topi::Variant::apply(*this) : nullptr;
+  const topi::Variant* variant = head_ != nullptr && target_.uses_templates ? topi::Variant::apply(*this) : nullptr;
   if (variant == nullptr) build_reference();
   return variant == nullptr ? "" : variant->name;
 }

@@ -11,7 +11,7 @@
 namespace kiln {
 
 /// Turns the body of a `kernel` call into a scheduled pipeline: through a variant of its heavy operator where one
-/// suits it, and else through the reference computes and the generic schedule.
+/// suits it, and else through the reference computes and the automatic scheduler.
 class KernelBuilder final : public topi::FusedCall {
  public:
   KernelBuilder(const Binding& call, const std::unordered_map<Expr, Placement>& placements, const Target& target,
@@ -19,7 +19,7 @@ class KernelBuilder final : public topi::FusedCall {
 
   /// Gives the name of the variant that it used, or an empty one. It is the caller that finishes the schedule.
   std::string build();
-  /// Inputs in the pipeline's order, then outputs.
+  /// Inputs in the pipeline's order, then outputs, once the schedule is finished.
   [[nodiscard]] std::vector<KernelBuffer> buffers() const;
 
   [[nodiscard]] const Binding& head() const override { return *head_; }
@@ -50,7 +50,7 @@ class KernelBuilder final : public topi::FusedCall {
   void build_reference();
   /// For a compute that brings its own schedule.
   void build_custom(const Binding& call);
-  void add_elementwise_output(const Tensor& result, int& read_axis);
+  void add_elementwise_output(const Tensor& result);
 
   const Binding& call_;
   const Function& body_;
@@ -61,7 +61,8 @@ class KernelBuilder final : public topi::FusedCall {
   const Binding* head_ = nullptr;
   std::unordered_map<Expr, Expr> outer_;
   Tensors inputs_;
-  std::vector<KernelBuffer> input_buffers_;
+  /// By their names in the pipeline.
+  std::unordered_map<std::string, KernelBuffer> input_buffers_;
 };
 
 }  // namespace kiln

@@ -43,6 +43,8 @@ struct LibrarySpec {
   /// The schedule for a workload (see workload_of), or none for the default. Both may be empty.
   std::function<std::optional<ChosenSchedule>(const std::string& workload, const Target& target)> schedules;
   std::function<void(const std::string& message)> warn;
+  /// If set, this makes the kernels, and `schedules` is not asked.
+  std::function<Kernel(const Binding& call)> lower;
   std::vector<State> states;
   Decoder decoder;
 };

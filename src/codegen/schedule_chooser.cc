@@ -4,10 +4,13 @@ namespace kiln {
 
 Kernel ScheduleChooser::lower(const Binding& call, const Version& version) {
   const auto lower_with = [&](const Trace* trace) {
-    return lower_kernel(call, version.code.placements, version.target, trace);
+    Kernel kernel = lower_kernel(call, version.code.placements, version.target, trace);
+    if (spec_.warn && !kernel.warning.empty()) spec_.warn(kernel.warning);
+    return kernel;
   };
+  if (spec_.lower) return spec_.lower(call);
   if (!spec_.schedules) return lower_with(nullptr);
-  const Key key{workload_of(call, version.code.placements), version.target.name()};
+  const Key key{workload_of(call, version.code.placements, version.target), version.target.name()};
   const std::optional<ChosenSchedule> chosen = spec_.schedules(key.first, version.target);
   if (!chosen || dropped_.contains(key)) return lower_with(nullptr);
   if (chosen->is_required) {

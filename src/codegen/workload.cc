@@ -18,10 +18,12 @@ TensorType twin_type(const Expr& value) {
   return {value.dtype() == DType::kU8 ? DType::kI8 : DType::kU8, value.shape()};
 }
 
-std::string hash_of(const Binding& call, const Placements& placements, TensorType (*type_of)(const Expr&)) {
+std::string hash_of(const Binding& call, const Placements& placements, const Target& target,
+                    TensorType (*type_of)(const Expr&)) {
   const Function& body = *call.bodies.at(0);
   std::unordered_map<Expr, size_t> numbers;
-  std::string text;
+  // The best schedule without templates would usually be a step back with them.
+  std::string text = target.uses_templates ? "" : "no templates";
   const auto add_value = [&](const Expr& value) {
     text += fmt::format(" {}{}:{}", value.is_constant() ? "c" : "v",
                         numbers.try_emplace(value, numbers.size()).first->second, type_of(value));
@@ -51,12 +53,12 @@ std::string hash_of(const Binding& call, const Placements& placements, TensorTyp
 
 }  // namespace
 
-std::string workload_of(const Binding& call, const Placements& placements) {
-  return hash_of(call, placements, own_type);
+std::string workload_of(const Binding& call, const Placements& placements, const Target& target) {
+  return hash_of(call, placements, target, own_type);
 }
 
-std::string twin_workload_of(const Binding& call, const Placements& placements) {
-  return hash_of(call, placements, twin_type);
+std::string twin_workload_of(const Binding& call, const Placements& placements, const Target& target) {
+  return hash_of(call, placements, target, twin_type);
 }
 
 }  // namespace kiln

@@ -24,7 +24,7 @@ std::vector<Workload> list_workloads(const LibrarySpec& spec) {
   for (const Version& version : spec.versions) {
     const std::string target = version.target.name();
     for (const Binding* call : working_kernels(version.code.function)) {
-      const std::string key = workload_of(*call, version.code.placements);
+      const std::string key = workload_of(*call, version.code.placements, version.target);
       const auto [position, is_new] = positions.try_emplace({key, target}, workloads.size());
       if (is_new) workloads.push_back({key, &version});
       workloads[position->second].calls.push_back(call);

@@ -108,7 +108,9 @@ void check_offload_options(const Module& imported, const Target& best, const Com
 Plan make_plan(const CompileOptions& options) {
   check_prefix(options.prefix);
   std::ranges::for_each(options.disabled_passes, require_pass);
-  return {.targets = best_first(options.targets),
+  std::vector<Target> targets = best_first(options.targets);
+  for (Target& target : targets) target.uses_templates = !options.no_templates;
+  return {.targets = std::move(targets),
           .disabled_passes = {options.disabled_passes.begin(), options.disabled_passes.end()},
           .kept_on_cpu = {options.keep_on_cpu.begin(), options.keep_on_cpu.end()},
           .states = options.states,

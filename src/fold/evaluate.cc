@@ -6,20 +6,13 @@
 
 #include <algorithm>
 
-#include "fold/interpreter.h"
-#include "fold/jit.h"
+#include "fold/run.h"
 #include "fold/strided_copy.h"
 #include "ir/elements.h"
 #include "topi/compute.h"
-#include "topi/long_sums.h"
 
 namespace kiln {
 namespace {
-
-/// Compiling takes about as long as interpreting this much.
-constexpr double kMaxInterpretedCost = 2e8;
-/// A longer computation is left to a scheduled kernel, which is far faster than the reference.
-constexpr double kMaxCompiledCost = 1e11;
 
 bool can_evaluate(const Binding& call) {
   const auto has_static_shape = [](const Expr& value) { return is_static(value.shape()); };
@@ -47,14 +40,9 @@ std::optional<std::vector<Bytes>> evaluate_compute(const Binding& call) {
   for (const Tensor& result : topi::compute(pipeline, call, std::move(inputs))) {
     pipeline.output("folded", result, dense_strides(result.shape()), numbered_axes("i", result.shape()));
   }
-  if (!pipeline.scalars().empty()) return std::nullopt;
-  try {
-    Interpreter interpreter(pipeline, call.args);
-    if (interpreter.cost() <= kMaxInterpretedCost && !has_long_sums(pipeline)) return interpreter.run();
-    if (interpreter.cost() > kMaxCompiledCost) return std::nullopt;
-  } catch (const LaneProgram::Unsupported&) {  // NOLINT(bugprone-empty-catch): Halide knows every expression.
-  }
-  return compile_and_run(pipeline, call.args);
+  // A longer computation is left to a scheduled kernel, which is far faster than the reference.
+  constexpr double kMostCost = 1e11;
+  return pipeline.scalars().empty() ? run_pipeline(pipeline, call.args, kMostCost) : std::nullopt;
 }
 
 }  // namespace

@@ -68,6 +68,7 @@ void permute(std::vector<Item>& items, const Names& names) {
 
 /// Adds to `marked` the stages that need mark_lanes.
 void apply(Pipeline& pipeline, const Step& step, std::set<const StageDefinition*>& marked) {
+  if (step.changes_stages()) return;
   const Loops loops(pipeline, step.stage, step.initial);
   const Names& names = step.names;
   switch (step.kind) {

@@ -87,6 +87,7 @@ class Checker {
   }
 
   void note_placement(const Step& step) {
+    if (step.changes_stages()) return;
     const StagePtr stage = stage_of(step);
     if (step.initial && (!stage->update || !stage->initial.defined())) {
       throw step_error(step, fmt::format("the stage {} has no loops for an initial value", stage->name))

@@ -157,13 +157,29 @@ Value Pipeline::flat_index(const Indices& at, const TensorType& type, const Shap
   return flat;
 }
 
-Tensor Pipeline::input(const TensorType& type, const Shape& strides) {
-  const Halide::Parameter buffer(halide_type(type.dtype), true, 1, fmt::format("input_{}", inputs_.size()));
-  inputs_.push_back({.name = buffer.name(), .type = type, .strides = strides, .parameter = buffer});
-  const bool empty = std::ranges::any_of(type.shape, [](const Dim& size) { return size.is(0); });
-  return {type, [=, this](const Indices& at) {
-            return empty ? hi::make_zero(buffer.type()) : hi::Call::make(buffer, {flat_index(at, type, strides)});
+Tensor Pipeline::add_input(BufferDefinition input) {
+  input.parameter = Halide::Parameter(halide_type(input.type.dtype), true, 1, input.name);
+  inputs_.push_back(input);
+  const bool empty = std::ranges::any_of(input.type.shape, [](const Dim& size) { return size.is(0); });
+  return {input.type, [=, this](const Indices& at) {
+            return empty ? hi::make_zero(input.parameter.type())
+                         : hi::Call::make(input.parameter, {flat_index(at, input.type, input.strides)});
           }};
+}
+
+Tensor Pipeline::input(const TensorType& type, const Shape& strides, bool is_constant) {
+  return add_input(
+      {.name = fmt::format("input_{}", inputs_.size()), .type = type, .strides = strides, .is_constant = is_constant});
+}
+
+Tensor Pipeline::derived_input(const std::string& name, DType dtype, const Axes& axes, const Value& element) {
+  const TensorType type = type_of(dtype, axes);
+  return add_input(
+      {.name = name, .type = type, .strides = dense_strides(type.shape), .element = element, .axes = axes});
+}
+
+void Pipeline::remove_input(const std::string& name) {
+  std::erase_if(inputs_, [&](const BufferDefinition& input) { return input.name == name; });
 }
 
 const StageDefinition* Pipeline::find_stage(const std::string& name) const {

@@ -91,6 +91,11 @@ struct BufferDefinition {
   Halide::Parameter parameter;
   /// For an output, the stage that fills it.
   std::string stage;
+  /// For an input, whether its elements are known when compiling.
+  bool is_constant = false;
+  /// For an input that is worked out when compiling: its element, in terms of `axes` and one constant input.
+  Value element;
+  Axes axes;
 };
 
 /// The stages of one kernel, with no decision yet about their loops.
@@ -104,7 +109,13 @@ class Pipeline {
   Value index(const Dim& dim);
   Value integer(const Dim& dim);
 
-  Tensor input(const TensorType& type, const Shape& strides);
+  /// Takes back the arguments after the first `count`, which nothing may use.
+  void forget_scalars(size_t count) { scalars_.resize(count); }
+
+  Tensor input(const TensorType& type, const Shape& strides, bool is_constant = false);
+  /// Adds a dense input that holds `element`, which reads one constant input and nothing else.
+  Tensor derived_input(const std::string& name, DType dtype, const Axes& axes, const Value& element);
+  void remove_input(const std::string& name);
 
   /// Stage names are made unique by a suffix.
   Tensor map(const std::string& name, DType dtype, const Axes& axes, const Tensor::Body& body);
@@ -138,6 +149,7 @@ class Pipeline {
   [[nodiscard]] std::string text();
 
  private:
+  Tensor add_input(BufferDefinition input);
   StageDefinition& declare(const std::string& name, DType dtype, const Axes& axes);
   Indices open_domain(StageDefinition& stage, const Axes& domain);
   void lay_out_output(const BufferDefinition& output);

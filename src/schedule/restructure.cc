@@ -67,7 +67,7 @@ StageDefinition& Stages::stage_of(const Step& step) {
 void Stages::insert(const Step& step, StageDefinition stage) {
   try {
     custom::check_name(stage.name, "a stage");
-    for (const Axis& axis : loops_of(stage)) custom::check_name(axis.name, "a loop");
+    if (step.kind == Kind::kRfactor) custom::check_name(step.names[3], "a loop");
   } catch (const Error& fault) {
     throw step_error(step, "a new name is not allowed").note(fault.what());
   }
@@ -80,21 +80,31 @@ void Stages::inline_stage(const Step& step) {
   const StageDefinition* source = find(step.stage);
   // The checker has the message for these.
   if (source == nullptr || source->update || is_output(step.stage)) return;
-  const auto element = [&](const std::string& name, const Indices& at) {
-    if (name != source->name) return Value();
+  redirect(step.stage, [&](const Indices& at) {
     Substitution position;
     for (size_t i = 0; i < at.size(); ++i) position[source->axes[i].name] = at[i];
     return substituted(source->initial, position);
+  });
+}
+
+void Stages::redirect(const std::string& name, const Tensor::Body& element) {
+  const StageDefinition& source = *find(name);
+  const auto replacement = [&](const std::string& read, const Indices& at) {
+    return read == name ? element(at) : Value();
   };
   for (StageDefinition& reader : stages_) {
-    if (!reads(reader, true, *source) && !reads(reader, false, *source)) continue;
-    for_each_expression(reader, [&](const Value& value) { return as_graph(with_stage_reads(value, element)); });
+    if (!reads(reader, true, source) && !reads(reader, false, source)) continue;
+    for_each_expression(reader, [&](const Value& value) { return as_graph(with_stage_reads(value, replacement)); });
   }
+}
+
+void Stages::remove(const std::string& name) {
+  std::erase_if(stages_, [&](const StageDefinition& stage) { return stage.name == name; });
 }
 
 void Stages::take(const Step& step) {
   if (step.kind == Kind::kInline) inline_stage(step);
-  if (step.kind == Kind::kCacheRead || step.kind == Kind::kHoist) hoist(*this, step);
+  if (step.kind == Kind::kCacheRead || step.kind == Kind::kHoist || step.kind == Kind::kCacheWindow) hoist(*this, step);
   if (step.kind == Kind::kCacheWrite) cache_write(*this, step);
   if (step.kind == Kind::kRfactor) rfactor(*this, step);
   if (step.kind == Kind::kDotProduct) dot_product(*this, step);
@@ -109,6 +119,34 @@ Axes loops_of(const StageDefinition& stage) {
   return loops;
 }
 
+std::vector<const Halide::Internal::Call*> reads_in(const StageDefinition& stage) {
+  std::vector<const Halide::Internal::Call*> reads;
+  std::vector<Value> values{stage.initial};
+  if (stage.update) {
+    values.insert(values.end(), {stage.update->value, stage.update->condition});
+    values.insert(values.end(), stage.update->at.begin(), stage.update->at.end());
+  }
+  for (const Value& value : values) {
+    walk(value, [&](const Value& part) {
+      if (const Halide::Internal::Call* read = as_read(part); read != nullptr && read->name != stage.name)
+        reads.push_back(read);
+      return true;
+    });
+  }
+  return reads;
+}
+
+std::vector<const StageDefinition*> needed_stages(const Stages& stages) {
+  std::vector<const StageDefinition*> needed;
+  NameSet read;
+  for (auto stage = stages.all().rbegin(); stage != stages.all().rend(); ++stage) {
+    if (!read.contains(stage->name) && !stages.is_output(stage->name)) continue;
+    needed.insert(needed.begin(), &*stage);
+    for (const Halide::Internal::Call* call : reads_in(*stage)) read.insert(call->name);
+  }
+  return needed;
+}
+
 void restructure(Pipeline& pipeline, const std::vector<Step>& steps) {
   const auto peels_a_compute = [&](const Step& step) {
     const StageDefinition* stage = step.kind == Kind::kPeelBorders ? pipeline.find_stage(step.stage) : nullptr;
@@ -118,6 +156,7 @@ void restructure(Pipeline& pipeline, const std::vector<Step>& steps) {
   Stages stages(pipeline);
   for (const Step& step : steps) stages.take(step);
   for (const Step& step : steps) {
+    if (step.kind == Kind::kPrecompute) precompute(stages, step);
     if (step.kind == Kind::kPeelBorders && !step.initial && stages.find(step.stage) != nullptr)
       mark_borders(stages, step, axis_of(step.names[0], step, steps));
   }

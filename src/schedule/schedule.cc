@@ -133,9 +133,9 @@ void Schedule::finish() {
         .help(names.empty() ? "it has none, so remove the line"
                             : fmt::format("its knobs are {}", fmt::join(names, ", ")));
   }
-  if (wanted_.steps) {
-    restructure(pipeline_, *wanted_.steps);
-    steps_ = with_supplied(*wanted_.steps);
+  if (const auto& given = wanted_.steps ? wanted_.steps : automatic_.steps) {
+    restructure(pipeline_, *given);
+    steps_ = with_supplied(*given);
     check_steps(pipeline_, steps_);
   }
   apply_steps(pipeline_, steps_);

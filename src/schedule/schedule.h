@@ -88,6 +88,8 @@ class Schedule {
   int64_t step_knob(const std::string& name, int64_t usual, Ints choices);
   /// Has `finish` check and take these steps in place of the template's.
   void replay(std::vector<Step> steps) { wanted_.steps = std::move(steps); }
+  /// Takes the automatic scheduler's steps in place of a template's. `finish` checks them too.
+  void adopt(Trace automatic) { automatic_ = std::move(automatic); }
   /// Lets a wanted trace that has no step for any of these stages take the template's. They were added to the template
   /// after traces for it had been stored.
   void supply_steps(Names stages) { supplied_ = std::move(stages); }
@@ -97,6 +99,7 @@ class Schedule {
   void finish();
 
   [[nodiscard]] const Trace& wanted() const { return wanted_; }
+  [[nodiscard]] const Trace& automatic() const { return automatic_; }
   [[nodiscard]] const std::vector<Knob>& knobs() const { return knobs_; }
   [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
   [[nodiscard]] std::vector<Prefetch> prefetches() const;
@@ -107,7 +110,7 @@ class Schedule {
   [[nodiscard]] std::vector<Step> with_supplied(const std::vector<Step>& wanted) const;
 
   Pipeline& pipeline_;
-  Trace wanted_;
+  Trace wanted_, automatic_;
   std::vector<Knob> knobs_;
   std::vector<Step> steps_;
   Names supplied_;

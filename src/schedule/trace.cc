@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 
 #include "support/plain_text.h"
 #include "support/scanner.h"
@@ -10,7 +11,7 @@ namespace kiln {
 namespace {
 
 /// In the order of Step::Kind. $ is a name, # a number, and * one name or more.
-constexpr std::array<std::string_view, 24> kPatterns = {
+constexpr std::array<std::string_view, 26> kPatterns = {
     "split $ by # -> $ $ tail=$",
     "fuse $ $ -> $",
     "reorder *",
@@ -35,7 +36,11 @@ constexpr std::array<std::string_view, 24> kPatterns = {
     "cache_write as $",
     "rfactor $ $ # as $ $",
     "dot_product $ $ as $",
+    "cache_window as $ over *",
+    "precompute panel #",
 };
+
+constexpr std::string_view kRemark = "# remark: ";
 
 std::string_view verb_of(std::string_view pattern) { return pattern.substr(0, pattern.find(' ')); }
 
@@ -223,6 +228,7 @@ std::string to_string(const Trace& trace) {
   for (const Knob& knob : trace.knobs) {
     if (knob.shapes_stages || !trace.steps) text += fmt::format("knob {} = {}\n", knob.name, knob.value);
   }
+  for (const std::string& remark : trace.remarks) text += fmt::format("{}{}\n", kRemark, remark);
   if (!trace.steps) return text;
   for (const Step& step : *trace.steps) text += to_string(step) + "\n";
   return trace.steps->empty() ? text + "no steps\n" : text;
@@ -232,6 +238,10 @@ Trace parse_trace(std::string_view text, const std::string& file) {
   const std::string plain = plain_text(text);
   Trace trace;
   for (LineReader& line : lines_of(plain, file)) read_into(trace, line);
+  std::istringstream lines(plain);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(kRemark)) trace.remarks.push_back(line.substr(kRemark.size()));
+  }
   return trace;
 }
 

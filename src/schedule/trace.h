@@ -49,11 +49,13 @@ struct Step {
     kReorderStorage,      ///< reorder_storage $...
     kSpecialize,          ///< specialize $ $ #
     // These change the stages themselves. See restructure.h.
-    kCacheRead,   ///< cache_read $ as $ over $...
-    kHoist,       ///< hoist as $ over $...
-    kCacheWrite,  ///< cache_write as $
-    kRfactor,     ///< rfactor $ $ # as $ $, where the second name is lanes or parts
-    kDotProduct,  ///< dot_product $ $ as $, where the second name is u8s8, s8s8 or s16s16
+    kCacheRead,    ///< cache_read $ as $ over $...
+    kHoist,        ///< hoist as $ over $...
+    kCacheWrite,   ///< cache_write as $
+    kRfactor,      ///< rfactor $ $ # as $ $, where the second name is lanes or parts
+    kDotProduct,   ///< dot_product $ $ as $, where the second name is u8s8, s8s8 or s16s16
+    kCacheWindow,  ///< cache_window as $ over $...
+    kPrecompute,   ///< precompute panel #
   };
 
   Kind kind = Kind::kSplit;
@@ -92,6 +94,8 @@ struct Trace {
   /// For a search: a knob that does not exist is ignored, and a value out of range becomes the nearest choice.
   bool is_approximate = false;
   SourceLine algorithm_source;
+  /// What the automatic scheduler could do nothing about. They are printed as comments.
+  Names remarks;
 };
 
 inline constexpr std::string_view kReferenceAlgorithm = "reference";

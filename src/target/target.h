@@ -32,6 +32,9 @@ struct Target {
   /// schedules.
   const Isa* registers_of = nullptr;
 
+  /// If not, every kernel that stays off an accelerator is its reference compute, scheduled automatically.
+  bool uses_templates = true;
+
   /// "native" is the best level that this machine has, with its cache sizes. An unknown name is an Error.
   static Target parse(std::string_view name);
   /// The targets of one library. A GPU that is named without a CPU gets what all the CPUs beside it have, so that the

@@ -2,7 +2,7 @@
 // loads. The input is read where it is, and masks stand for the padding.
 #include <algorithm>
 
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/cpu/tile.h"
 #include "topi/cpu/window.h"
 

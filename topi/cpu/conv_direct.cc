@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "topi/cpu/conv.h"
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 
 namespace kiln::topi {
 namespace {

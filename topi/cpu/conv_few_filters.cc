@@ -2,7 +2,7 @@
 // would leave most lanes empty, so here the lanes hold channels, and are added up at the end.
 #include <algorithm>
 
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/cpu/window.h"
 
 namespace kiln::topi {

@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/cpu/winograd_1d_plan.h"
 #include "topi/cpu/winograd_guard.h"
 #include "topi/cpu/winograd_transform.h"

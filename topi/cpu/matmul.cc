@@ -3,7 +3,7 @@
 
 #include "ir/elements.h"
 #include "ir/ops/linear.h"
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/cpu/tile.h"
 
 namespace kiln::topi {

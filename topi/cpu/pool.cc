@@ -1,7 +1,7 @@
 // Max pooling, one axis at a time: down the window's rows for a whole output row, then along its columns. A position in
 // the padding is clamped to the image, where it only repeats an element of the same window.
 #include "ir/ops/quantized.h"
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/cpu/tile.h"
 #include "topi/cpu/window.h"
 #include "topi/math.h"

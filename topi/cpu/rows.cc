@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "ir/ops/reduce.h"
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/cpu/tile.h"
 #include "topi/math.h"
 

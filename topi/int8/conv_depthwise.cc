@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/cpu/window.h"
 #include "topi/int8/product.h"
 

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <optional>
 
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/cpu/window.h"
 #include "topi/int8/product.h"
 

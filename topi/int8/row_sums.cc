@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ir/ops/reduce.h"
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/variant.h"
 
 namespace kiln::topi::int8 {

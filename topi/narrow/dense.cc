@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "schedule/word_dots.h"
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/narrow/compute.h"
 #include "topi/narrow/rounded_input.h"
 

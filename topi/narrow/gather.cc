@@ -1,6 +1,6 @@
 // An embedding that is tied to a product reads its rows out of that product's panels, so the library has them once.
 // That takes a cache line for each word, which is little beside the product's reading all of them.
-#include "topi/cpu/generic.h"
+#include "topi/cpu/threads.h"
 #include "topi/narrow/compute.h"
 #include "topi/narrow/panels.h"
 

@@ -26,6 +26,7 @@ OPTIONS = {
     "--state": "states",
     "--disable-pass": "disabled_passes",
     "--strict-resize": "strict_resize",
+    "--no-templates": "no_templates",
     "--require-offload": "require_offload",
     "--keep-on-cpu": "keep_on_cpu",
     "--plugin": "plugins",

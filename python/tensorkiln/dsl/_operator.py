@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -55,14 +56,19 @@ def auto_schedule(
     threads: int | None = None,
     log: StrPath | None = None,
     target: str = "native",
+    *,
+    on: str | Sequence[str] = (),
 ) -> Schedule:
     """Derives a schedule from the computes themselves.
 
     With no budget a cost model picks it, the same way each time. With one, the likeliest alternatives are measured
-    here, and the search resumes from `log`.
+    here or `on` other machines, and the search resumes from `log`.
     """
     path = b"" if log is None else encode_path(log, "the log")
-    return Schedule._around(_native.auto_schedule(listed(outputs), target, path, budget_seconds, thread_count(threads)))
+    places = name_list(on, "on"), sys.executable
+    return Schedule._around(
+        _native.auto_schedule(listed(outputs), target, path, budget_seconds, thread_count(threads), *places)
+    )
 
 
 def build(
@@ -133,6 +139,7 @@ def tune(
     threads: int | None = None,
     log: StrPath | None = None,
     target: str = "native",
+    on: str | Sequence[str] = (),
 ) -> Tuned:
     """Searches for the knobs with which `make` gives the fastest operator, whose shapes must be fixed.
 
@@ -148,5 +155,6 @@ def tune(
         return schedule._handle, knobs
 
     path = b"" if log is None else encode_path(log, "the log")
-    best, *measures = _native.tune(make_from, target, path, budget_seconds, trials or 0, thread_count(threads))
+    places = name_list(on, "on"), sys.executable
+    best, *measures = _native.tune(make_from, target, path, budget_seconds, trials or 0, thread_count(threads), *places)
     return Tuned(Knobs._around(best), *measures)

@@ -152,7 +152,7 @@ std::string Schedule::trace() const {
   }
   for (const auto& [copy, source] : state_->flat.copied_out)
     std::ranges::move(copy_steps(copy, find_stage(*state_, source), state_->steps), std::back_inserter(steps));
-  return to_string(Trace{.steps = std::move(steps)});
+  return to_string(Trace{.steps = std::move(steps), .remarks = state_->remarks});
 }
 
 void Schedule::replay(const std::string& trace) {
@@ -161,6 +161,7 @@ void Schedule::replay(const std::string& trace) {
     throw error("the trace of a compute has only steps, and no algorithm or knob");
   }
   if (parsed.steps) state_->steps.insert(state_->steps.end(), parsed.steps->begin(), parsed.steps->end());
+  state_->remarks.insert(state_->remarks.end(), parsed.remarks.begin(), parsed.remarks.end());
 }
 
 CustomAttrs attributes_of(const Schedule& schedule) {

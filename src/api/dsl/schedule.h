@@ -14,6 +14,7 @@ struct Schedule::State {
   Staging staging;
   FlatCompute flat;
   std::vector<Step> steps;
+  Names remarks;
 };
 
 /// The stages' names and axes once the steps that add stages are taken, and whether each is a reduction.

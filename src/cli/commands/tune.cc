@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <chrono>
 #include <csignal>
 #include <limits>
 
-#include <chrono>
 #include "cli/command.h"
 #include "cli/progress.h"
 #include "cli/python.h"
@@ -162,7 +162,8 @@ void require_one_version(const CompileOptions& options) {
   for (const auto& [name, shapes] : options.shapes) {
     if (shapes.size() < 2) continue;
     throw error("tuning takes one shape for each input, but {} has {}", quote(name), shapes.size())
-        .help("tune each in turn into the same log, and then compile for all of them");
+        .help(
+            "tune each in turn into the same log, and then compile for all of them; or keep the sizes open, with --at");
   }
 }
 
@@ -226,6 +227,7 @@ void describe_tune(Command& command) {
       "--budget", [&](const std::string& text) { options.budget_seconds = parse_duration(text); }, "TIME",
       "How long to tune for, such as 90s, 10m or 1h (default: 10m)");
   command.integer("--trials", options.trials, 1, kMost, "Stop after this many more trials, if that comes first");
+  command.shapes("--at", options.shapes, "Time an input with open sizes at this shape. Repeat to tune for several");
   command.threads(options.threads);
   command.gpu(options.gpu);
   command.repeated("--on", arguments.places, "PLACE",

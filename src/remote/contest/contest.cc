@@ -25,6 +25,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Json = nlohmann::json;
 using Samples = std::vector<double>;
+/// The inputs of each run in a turn.
+using Runs = std::vector<ContestTensors>;
 
 /// Threads that all the contestants share, and that never sleep. With a pool each, one's threads would still spin in
 /// the other's turn, and a turn would start by waking threads that inside a model are awake.
@@ -127,19 +129,23 @@ struct Contestant {
   }
 
   /// Gives the time that it took.
-  static double run_in(Context& context, const ContestTensors& inputs, const ContestTensors& outputs) {
-    std::vector<DLTensor> results = outputs.tensors();
-    const auto start = Clock::now();
-    context.run(inputs.tensors(), results);
-    return std::chrono::duration<double>(Clock::now() - start).count();
+  static double run_in(Context& context, const Runs& inputs, const ContestTensors& outputs) {
+    double seconds = 0;
+    for (const ContestTensors& run : inputs) {
+      std::vector<DLTensor> results = outputs.tensors();
+      const auto start = Clock::now();
+      context.run(run.tensors(), results);
+      seconds += std::chrono::duration<double>(Clock::now() - start).count();
+    }
+    return seconds;
   }
 
-  void run(const ContestTensors& inputs, const ContestTensors& outputs) {
+  void run(const Runs& inputs, const ContestTensors& outputs) {
     run_in(context, inputs, outputs);
     if (unprofiled) run_in(*unprofiled, inputs, outputs);
   }
 
-  void timed_run(const ContestTensors& inputs, const ContestTensors& outputs) {
+  void timed_run(const Runs& inputs, const ContestTensors& outputs) {
     const std::vector<KilnKernelProfile> before(context.profile().begin(), context.profile().end());
     double total = run_in(context, inputs, outputs);
     const std::span<const KilnKernelProfile> after = context.profile();
@@ -176,7 +182,7 @@ bool is_hopeless(const std::vector<Contestant>& contestants, double ratio) {
   });
 }
 
-void play_rounds(std::vector<Contestant>& contestants, const ContestTensors& inputs, const ContestTensors& outputs,
+void play_rounds(std::vector<Contestant>& contestants, const Runs& inputs, const ContestTensors& outputs,
                  const Json& rules) {
   const auto deadline = Clock::now() + std::chrono::duration<double>(rules.at("seconds").get<double>());
   const int least = rules.at("least_rounds"), most = rules.at("most_rounds");
@@ -211,8 +217,12 @@ void compete(std::span<const Model> models, const Json& rules, Json& reply) {
   options.profile = whole_model || on_gpu ? 1 : 0;
   options.gpu = rules.value("gpu", 0);
   options.pads_sub_byte_types = 1;
-  ContestTensors inputs(models.front().info().inputs), outputs(models.front().info().outputs);
-  inputs.make_up(!whole_model);
+  auto shapes = rules.value("shapes", std::vector<ContestTensors::Shapes>());
+  if (shapes.empty()) shapes.emplace_back();
+  Runs inputs;
+  for (const ContestTensors::Shapes& run : shapes)
+    inputs.emplace_back(models.front().info().inputs, run).make_up(!whole_model);
+  ContestTensors outputs(models.front().info().outputs);
   // A whole model is timed on its own threads, as users run it. Beside a GPU, spinning threads would only get in the
   // way.
   const bool shares_threads = !whole_model && !on_gpu;

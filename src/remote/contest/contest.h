@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-/// The models take the same inputs, of fixed sizes, which are made up. Throws Error if one of them fails.
+/// The models take the same inputs, which are made up. Throws Error if one of them fails.
 ///
 /// `rules` is a JSON object:
 ///   threads        As KilnOptions::threads.
@@ -20,6 +20,7 @@ namespace kiln {
 ///   cold_weights   Evicts a model's weights from the caches before each timed run.
 ///   warm_up        Puts an untimed run before each timed one.
 ///   whole_model    Times each kernel too, and makes up inputs that any model takes, instead of varied ones.
+///   shapes         [run][input][axis], for inputs with open sizes. A model's time is that of all these runs.
 ///   gpu            As KilnOptions::gpu.
 ///   on_gpu         The models use it. The time of one that is not whole is then that of its kernels, without copies.
 ///

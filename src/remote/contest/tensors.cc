@@ -75,9 +75,9 @@ double error_of(const DLTensor& actual, const DLTensor& expected) {
 
 }  // namespace
 
-ContestTensors::ContestTensors(const KilnSignature& signature) {
+ContestTensors::ContestTensors(const KilnSignature& signature, Shapes shapes) : shapes_(std::move(shapes)) {
   for (const KilnTensorInfo& info : std::span(signature.tensors, signature.tensor_count)) {
-    tensors_.push_back(kiln_tensor(&info, nullptr, nullptr));
+    tensors_.push_back(kiln_tensor(&info, nullptr, shapes_.empty() ? nullptr : shapes_.at(tensors_.size()).data()));
     size_ += round_up(bytes_of(tensors_.back()) + 1, kCacheLine);
   }
   const size_t reserved = round_up(size_ + 1, kHugePage);

@@ -13,7 +13,9 @@ namespace kiln {
 /// A tensor whose size is not fixed gets none.
 class ContestTensors {
  public:
-  explicit ContestTensors(const KilnSignature& signature);
+  using Shapes = std::vector<std::vector<int64_t>>;
+  /// `shapes` are empty, or stand in for the signature's.
+  explicit ContestTensors(const KilnSignature& signature, Shapes shapes = {});
 
   /// Seeded values. Unless `varied`, floats lie between 0 and 1 and integers are 1: a valid token, mask and divisor.
   void make_up(bool varied);
@@ -25,6 +27,7 @@ class ContestTensors {
   [[nodiscard]] const std::vector<DLTensor>& tensors() const { return tensors_; }
 
  private:
+  Shapes shapes_;
   std::unique_ptr<void, void (*)(void*)> memory_{nullptr, std::free};
   size_t size_ = 0;
   std::vector<DLTensor> tensors_;

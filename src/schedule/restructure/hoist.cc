@@ -1,4 +1,4 @@
-// The steps `hoist`, `cache_read` and `cache_write`, which move a part of a stage into a stage of its own.
+// The steps `hoist`, `cache_read`, `cache_window` and `cache_write`, which move a part of a stage into its own stage.
 #include <algorithm>
 
 #include "schedule/restructure.h"
@@ -37,20 +37,63 @@ bool is_stored_so(const Value& part, const Axes& axes) {
   });
 }
 
+/// `loop` or `loop * factor`, with a factor above 0.
+std::optional<std::pair<std::string, int64_t>> scaled_loop(const Value& term) {
+  const auto* product = term.as<Halide::Internal::Mul>();
+  const auto* loop = (product != nullptr ? product->a : term).as<Halide::Internal::Variable>();
+  const int64_t factor = product != nullptr ? Halide::Internal::as_const_int(product->b).value_or(0) : 1;
+  return loop != nullptr && factor > 0 ? std::optional(std::pair(loop->name, factor)) : std::nullopt;
+}
+
+/// Names a window's index while it stands as a loop. No real loop can have such a name.
+std::string stand_in_for(const std::string& axis) { return axis + "$window"; }
+
 }  // namespace
+
+std::map<std::string, Window> windows_of(const StageDefinition& stage) {
+  std::map<std::string, Window> windows;
+  walk(body_of(stage), [&](const Value& part) {
+    const auto* sum = part.as<Halide::Internal::Add>();
+    auto outer = sum != nullptr ? scaled_loop(sum->a) : std::nullopt;
+    auto inner = outer ? scaled_loop(sum->b) : std::nullopt;
+    if (!inner) return true;
+    if (std::ranges::count(stage.axes, outer->first, &Axis::name) == 0) std::swap(outer, inner);
+    const auto axis = std::ranges::find(stage.axes, outer->first, &Axis::name);
+    const auto tap = std::ranges::find(stage.domain, inner->first, &Axis::name);
+    if (axis == stage.axes.end() || tap == stage.domain.end()) return false;
+    const Dim reach = (axis->extent - 1) * outer->second + (tap->extent - 1) * inner->second + 1;
+    windows.try_emplace(axis->name, part, tap->name, select(less(0, min(axis->extent, tap->extent)), reach, 0));
+    return false;
+  });
+  return windows;
+}
 
 void hoist(Stages& stages, const Step& step) {
   StageDefinition& stage = stages.stage_of(step);
   const bool is_of_tensor = step.kind == Step::Kind::kCacheRead;
-  const Axes axes = named_loops(stage, step, is_of_tensor ? 2 : 1);
+  Axes axes = named_loops(stage, step, is_of_tensor ? 2 : 1);
   if (stage.update && stage.update->condition.defined())
     throw step_error(step, fmt::format("{} skips some of its steps, whose reads may be out of range", stage.name));
   NameSet wanted;
-  for (const Axis& axis : axes) wanted.insert(axis.name);
+  Value body = body_of(stage);
+  Indices at = variables_named(axes);
+  Substitution as_axes, as_indices;
+  const auto windows = step.kind == Step::Kind::kCacheWindow ? windows_of(stage) : std::map<std::string, Window>();
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const auto window = windows.find(axes[i].name);
+    const std::string loop = window == windows.end() ? axes[i].name : stand_in_for(axes[i].name);
+    wanted.insert(loop);
+    if (window == windows.end()) continue;
+    const Value& index = window->second.index;
+    body = replaced(body, [&](const Value& each) { return each.same_as(index) ? Value(Halide::Var(loop)) : Value(); });
+    as_axes[loop] = at[i];
+    at[i] = as_indices[loop] = index;
+    axes[i].extent = window->second.extent;
+  }
 
   Dependencies dependencies;
   Value part;
-  walk(body_of(stage), [&](const Value& candidate) {
+  walk(body, [&](const Value& candidate) {
     const Dependencies::Facts& facts = dependencies(candidate);
     if (part.defined() || facts.reads.empty()) return false;
     const auto* cast = candidate.as<Halide::Internal::Cast>();
@@ -63,16 +106,20 @@ void hoist(Stages& stages, const Step& step) {
     return Halide::Internal::Call::as_intrinsic(candidate, {Halide::Internal::Call::if_then_else}) == nullptr;
   });
   if (!part.defined()) {
+    const NameSet named(step.names.end() - std::ssize(axes), step.names.end());
     throw step_error(step, fmt::format("no {} in {} depends on just {}",
                                        is_of_tensor ? "read of " + step.names[0] : "part of the expression", stage.name,
-                                       fmt::join(wanted, ", ")))
+                                       fmt::join(named, ", ")))
         .help("name every axis that it depends on, and no other");
   }
 
-  StageDefinition stored{
-      .name = step.names[is_of_tensor ? 1 : 0], .dtype = dtype_of(part.type()), .axes = axes, .initial = part};
-  const Value read = read_of(stored, variables_named(axes));
-  body_of(stage) = replaced(body_of(stage), [&](const Value& each) { return each.same_as(part) ? read : Value(); });
+  StageDefinition stored{.name = step.names[is_of_tensor ? 1 : 0],
+                         .dtype = dtype_of(part.type()),
+                         .axes = axes,
+                         .initial = substituted(part, as_axes)};
+  const Value read = read_of(stored, at);
+  body = replaced(body, [&](const Value& each) { return each.same_as(part) ? read : Value(); });
+  body_of(stage) = substituted(body, as_indices);
   stages.insert(step, std::move(stored));
 }
 

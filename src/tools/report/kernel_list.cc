@@ -26,7 +26,7 @@ std::string annotated(const Trace& trace, const Names& algorithms) {
     if (knob.shapes_stages)
       text += remarked({.knobs = {knob}}, fmt::format("{} to {}", knob.choices.front(), knob.choices.back()));
   }
-  return text + to_string(Trace{.steps = trace.steps});
+  return text + to_string(Trace{.steps = trace.steps, .remarks = trace.remarks});
 }
 
 }  // namespace

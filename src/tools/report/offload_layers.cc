@@ -136,7 +136,7 @@ std::vector<accel::Traffic> traffic_of(const LibrarySpec& spec, const Version& v
   std::map<std::string, size_t> positions;
   for (size_t i = 0; i < layers.size(); ++i) {
     if (layers[i].intrinsic.empty()) continue;
-    const std::string name = workload_of(*layers[i].step, placements);
+    const std::string name = workload_of(*layers[i].step, placements, version.target);
     const auto [position, is_new] = positions.try_emplace(name, workloads.size());
     if (is_new) workloads.push_back({spec.schedules ? spec.schedules(name, version.target) : std::nullopt});
     workloads[position->second].layers.push_back(i);

@@ -1,13 +1,13 @@
 // dsl::auto_schedule: the scheduler's own choice, or with a budget, a search over its decisions.
 #include <chrono>
-#include <numeric>
-#include <thread>
 
 #include "api/dsl/definitions.h"
 #include "api/dsl/operator.h"
 #include "api/dsl/schedule.h"
+#include "autoschedule/gpu.h"
 #include "autoschedule/scheduler.h"
 #include "driver/errors.h"
+#include "runtime/cpu.h"
 #include "tools/tune/operator.h"
 
 namespace kiln {
@@ -20,33 +20,36 @@ dsl::Schedule dsl::auto_schedule(const Tensors& outputs, const TuneOptions& opti
   const auto start = std::chrono::steady_clock::now();
   const Schedule plain(outputs);
   module_of(plain, placeholders_of(plain));  // Refuses a read that is out of bounds.
-  const Target target = Target::parse(options.target);
-  if (target.has_gpu()) return plain;
+  TuneOptions rest = options;
+  const auto measurer = connect_for(rest);
+  const Target target = Target::parse(rest.target);
 
   Pipeline pipeline;
   define_stages(pipeline, plain.state().flat);
-  const int threads = options.threads > 0 ? options.threads : static_cast<int>(std::thread::hardware_concurrency());
-  const autoschedule::Scheduler scheduler(pipeline, {target, threads});
+  // Another machine's threads are not known yet.
+  const int all_threads = measurer ? 0 : runtime::available_cpus();
+  std::optional<autoschedule::Scheduler> for_cpu;
+  if (!target.has_gpu())
+    for_cpu.emplace(pipeline, autoschedule::Machine{target, options.threads > 0 ? options.threads : all_threads});
   const auto scheduled = [&](const autoschedule::Chooser& choose) {
     Schedule schedule(outputs);
-    schedule.replay(to_string(Trace{.steps = scheduler.steps(choose)}));
+    schedule.replay(to_string(for_cpu ? for_cpu->trace(choose) : autoschedule::gpu_trace(pipeline, choose)));
     return schedule;
   };
   const auto make = [&](Knobs& knobs) {
-    return scheduled([&](const std::string& decision, size_t count) {
-      std::vector<int64_t> ranks(count);
-      std::iota(ranks.begin(), ranks.end(), 0);
-      return knobs.choose(decision, ranks);
+    return scheduled([&](const std::string& decision, int64_t usual, Ints choices) {
+      choices.insert(choices.begin(), usual);
+      return knobs.choose(decision, choices);
     });
   };
   if (options.budget_seconds == 0) return scheduled({});
 
   Knobs knobs;
   const Schedule usual = make(knobs);
-  TuneOptions rest = options;
   rest.budget_seconds -= std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (knobs.asked().empty() || rest.budget_seconds <= 0) return usual;
-  knobs = tune_operator(make, rest, autoschedule::estimate).knobs;
+  const auto estimate = [&](const Dim& size) { return autoschedule::estimate(pipeline, size); };
+  knobs = tune_operator(make, rest, measurer.get(), estimate).knobs;
   return make(knobs);
 } catch (...) {
   rethrow_as_kiln_error();

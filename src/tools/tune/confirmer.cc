@@ -119,7 +119,8 @@ std::string Confirmer::compete(const std::vector<Entrant*>& entrants, double sec
       .warm_up = is_model && libraries.size() > 1 && file_size(*libraries.front()) < kLargestCachedLibrary,
       .whole_model = is_model,
       .on_gpu = subject_.has_gpu,
-      .gpu = bench_.options().gpu};
+      .gpu = bench_.options().gpu,
+      .shapes = subject_.input_shapes};
   Timings timings;
   bench_.measure({make_job(libraries, rules, time_limit)}, [&](size_t, const Timings& result) { timings = result; });
   if (!timings.failure.empty()) return timings.failure;

@@ -10,6 +10,8 @@
 #include "api/dsl/schedule.h"
 #include "driver/errors.h"
 #include "driver/pipeline.h"
+#include "remote/host.h"
+#include "tools/tune/remote_measurer.h"
 #include "tools/tune/tune.h"
 
 namespace kiln {
@@ -101,8 +103,16 @@ class Template {
 
 }  // namespace
 
+std::unique_ptr<tune::Measurer> connect_for(dsl::TuneOptions& options) {
+  if (options.on.empty()) return nullptr;
+  const auto command = [python = options.python](const std::string& module) { return Names{python, "-m", module}; };
+  auto measurer = tune::remote_measurer({options.on, command, print_warning, {options.target}});
+  options.target = remote::resolve_native(options.target, [&] { return measurer->native_target(); });
+  return measurer;
+}
+
 dsl::Tuned tune_operator(const std::function<dsl::Schedule(dsl::Knobs&)>& make, const dsl::TuneOptions& options,
-                         const std::function<double(const Dim&)>& estimate) {
+                         tune::Measurer* measurer, const std::function<double(const Dim&)>& estimate) {
   if (!(options.budget_seconds > 0) || options.trials < 0 || options.threads < 0) {
     throw error("tuning needs a budget above 0, and trials and threads of at least 0, and is given {}, {} and {}",
                 options.budget_seconds, options.trials, options.threads);
@@ -120,7 +130,8 @@ dsl::Tuned tune_operator(const std::function<dsl::Schedule(dsl::Knobs&)>& make, 
   tune::TuneOptions search{.log = options.log,
                            .budget_seconds = options.budget_seconds,
                            .trials = options.trials,
-                           .threads = options.threads};
+                           .threads = options.threads,
+                           .measurer = measurer};
   if (options.progress) {
     search.progress = [&](const tune::Status& status) { options.progress(status.trials, status.elapsed); };
   }
@@ -130,7 +141,9 @@ dsl::Tuned tune_operator(const std::function<dsl::Schedule(dsl::Knobs&)>& make, 
 }
 
 dsl::Tuned dsl::tune(const std::function<Schedule(Knobs&)>& make, const TuneOptions& options) try {
-  return tune_operator(make, options);
+  TuneOptions resolved = options;
+  const auto measurer = connect_for(resolved);
+  return tune_operator(make, resolved, measurer.get());
 } catch (...) {
   rethrow_as_kiln_error();
 }

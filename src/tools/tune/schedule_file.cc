@@ -33,7 +33,9 @@ std::map<Key, Trace> match_entries(const LibrarySpec& spec, const std::filesyste
   std::map<std::string, Names> targets;
   for (const Workload& workload : list_workloads(spec)) {
     const Key key{workload.key, workload.version->target.name()};
-    const Key twin{twin_workload_of(*workload.calls.front(), workload.version->code.placements), key.second};
+    const Key twin{
+        twin_workload_of(*workload.calls.front(), workload.version->code.placements, workload.version->target),
+        key.second};
     // The kernel's own entry comes last, so that it wins.
     for (const Key& name : twin == key ? std::vector{key} : std::vector{twin, key}) {
       targets[name.first].push_back(name.second);

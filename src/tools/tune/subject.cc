@@ -4,12 +4,12 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <unordered_set>
 
 #include "codegen/object_cache.h"
 #include "driver/workloads.h"
 #include "ir/op.h"
 #include "passes/gpu/choose.h"
+#include "tools/tune/lone_kernel.h"
 
 namespace kiln::tune {
 namespace {
@@ -20,70 +20,8 @@ using KernelKey = std::vector<std::string>;
 /// Weights beyond this do not last in a shared cache from one run to the next.
 constexpr size_t kMostCachedWeights = 8 << 20;
 
-void require_fixed_inputs(const LibrarySpec& spec) {
-  std::vector<std::string> types, flags;
-  auto param = spec.versions.front().code.function.params.begin();
-  for (const Port& port : spec.inputs) {
-    param += port.tensor_count();
-    const Expr& value = param[-1];
-    if (port.is_sequence) {
-      throw error("cannot tune a model whose input {} is a sequence", quote(port.name))
-          .help("start the graph after it, with --inputs");
-    }
-    if (is_static(value.shape())) continue;
-    Ints guess;
-    for (const Dim& size : value.shape()) guess.push_back(size.value_or(guess.empty() ? 1 : 224));
-    types.push_back(fmt::format("{} is {}", quote(port.name), value.type()));
-    flags.push_back(fmt::format("--shape {}={}", port.name, fmt::join(guess, "x")));
-  }
-  if (types.empty()) return;
-  throw error("tuning needs inputs of fixed sizes, but {}", fmt::join(types, ", "))
-      .help(
-          fmt::format("give the sizes that matter, both here and to `kiln compile`, as in {}", fmt::join(flags, " ")));
-}
-
-/// The call as a function of its own, with its strides and offsets; none if any of them or of its sizes is dynamic.
-std::optional<PlacedFunction> isolate(const Binding& call, const Placements& placements, bool is_on_gpu) {
-  PlacedFunction alone{.function = {.bindings = {call}}};
-  Function& function = alone.function;
-  std::unordered_set<Expr> seen;
-  const auto add = [&](const Expr& value, bool is_result) {
-    if (value.is_constant() || !seen.insert(value).second) return true;
-    if (!is_static(value.shape())) return false;
-    std::vector<Expr>& ports = is_result ? function.results : function.params;
-    // A contest cannot poison a GPU's memory. So a result is written over a made-up input, which shows an element that
-    // is left out, and gives the gaps in a view the same values for every contestant.
-    const bool overwrites = is_result && is_on_gpu;
-    const auto placed = placements.find(value);
-    if (placed == placements.end() && !overwrites) {
-      ports.push_back(value);
-      return true;
-    }
-    auto [base, view] =
-        placed != placements.end() ? placed->second : Placement{value, {.strides = dense_strides(value.shape())}};
-    if (!view.offset.is_static() || !is_static(view.strides)) return false;
-    if (!base.is_constant()) {
-      Dim end = view.offset + 1;
-      for (int axis = 0; axis < value.rank(); ++axis) end = end + max(0, (value.dim(axis) - 1) * view.strides[axis]);
-      base = ports.emplace_back(Expr::variable({value.dtype(), {end}}));
-      if (overwrites) function.params.push_back(base);
-    }
-    alone.placements[value] = {base, view};
-    return true;
-  };
-  if (!std::ranges::all_of(call.args, [&](const Expr& arg) { return add(arg, false); }) ||
-      !std::ranges::all_of(call.results, [&](const Expr& result) { return add(result, true); }))
-    return std::nullopt;
-  if (!is_on_gpu) return alone;
-  alone.on_gpu.insert(function.params.begin(), function.params.end());
-  for (const auto& [value, placement] : alone.placements) {
-    if (!placement.base.is_constant()) alone.on_gpu.insert(value);
-  }
-  return alone;
-}
-
-std::map<std::string, double> features_of(const Binding& kernel, const Kernel& lowered) {
-  const auto number = [](const Dim& size) { return static_cast<double>(size.value_or(1)); };
+std::map<std::string, double> features_of(const Binding& kernel, const Kernel& lowered, const Run& run) {
+  const auto number = [&](const Dim& size) { return static_cast<double>(run.at(size).value_or(1)); };
   const Binding& head = main_call(kernel);
   const Expr& result = head.result();
   const double elements = number(volume(result.shape()));
@@ -102,11 +40,11 @@ std::map<std::string, double> features_of(const Binding& kernel, const Kernel& l
   return features;
 }
 
-std::string name_of(const Binding& kernel, const std::string& operators) {
+std::string name_of(const Binding& kernel, const std::string& operators, const Run& run) {
   const Binding& head = main_call(kernel);
   std::vector<std::string> shapes;
   for (size_t i = 0; i < std::min<size_t>(head.args.size(), 2); ++i) {
-    if (head.args[i].rank() > 0) shapes.push_back(fmt::format("{}", fmt::join(head.args[i].shape(), "x")));
+    if (head.args[i].rank() > 0) shapes.push_back(fmt::format("{}", fmt::join(run.at(head.args[i].shape()), "x")));
   }
   return fmt::format("{} {}", operators, fmt::join(shapes, " * "));
 }
@@ -130,35 +68,16 @@ Candidate candidate_of(const Kernel& kernel) {
 /// A kernel's name in a profile is its operators and then, after a dot, its algorithm.
 std::string operators_of(const std::string& kernel_name) { return kernel_name.substr(0, kernel_name.find('.')); }
 
-Task make_task(const std::shared_ptr<const LibrarySpec>& model, PlacedFunction code, const Kernel& standard,
+Task make_task(const std::shared_ptr<const LibrarySpec>& model, LoneKernel lone, const Kernel& standard,
                const fs::path& candidate_cache) {
-  Target target = model->versions.front().target;
-  // So that the trials of a kernel that stays on the CPU need not start the GPU.
-  if (target.has_gpu() && !runs_on_gpu(code.function.bindings.front(), target)) target = target.host();
-  auto alone = std::make_shared<LibrarySpec>(LibrarySpec{.prefix = model->prefix});
-  for (size_t i = 0; i < code.function.params.size(); ++i) alone->inputs.push_back({fmt::format("in{}", i)});
-  for (size_t i = 0; i < code.function.results.size(); ++i) alone->outputs.push_back({fmt::format("out{}", i)});
-  const Version& version = alone->versions.emplace_back(std::move(code), target);
-  const Binding& call = version.code.function.bindings.front();
-
-  Task task{.name = name_of(call, operators_of(standard.name)),
-            .algorithms = algorithms_for(call, version.code.placements, target),
-            .features = features_of(call, standard),
-            .is_on_gpu = runs_on_gpu(call, target)};
-  // On a CPU, the reference computes take a hundred times as long as an algorithm that was written for the operator.
-  // On a GPU they have a thread for each element, which can beat tiles where a layer is small.
-  if (task.algorithms.size() > 1 && !task.is_on_gpu) std::erase(task.algorithms, kReferenceAlgorithm);
-  const auto lower = [alone](const Choice& choice) {
-    const auto& [code, target, is_alternative] = alone->versions.front();
-    const Trace wanted = trace_of(choice);
-    return lower_kernel(code.function.bindings.front(), code.placements, target, &wanted);
-  };
-  task.schedule = [lower](const Choice& choice) { return candidate_of(lower(choice)); };
-  task.build = [alone, model, candidate_cache, default_choice = candidate_of(standard).choice](
+  const auto kernel = std::make_shared<const LoneKernel>(std::move(lone));
+  Task task{.algorithms = kernel->algorithms(), .is_on_gpu = !standard.launches.empty()};
+  task.schedule = [kernel](const Choice& choice) { return candidate_of(kernel->lower(trace_of(choice))); };
+  task.build = [kernel, model, candidate_cache, default_choice = candidate_of(standard).choice](
                    const Choice& choice, const fs::path& library) {
-    LibrarySpec spec = *alone;
+    LibrarySpec spec = kernel->library(trace_of(choice));
+    spec.prefix = model->prefix;
     spec.cache = choice == default_choice ? model->cache : candidate_cache;
-    spec.schedules = [&](const std::string&, const Target&) { return ChosenSchedule{trace_of(choice)}; };
     build_library(spec, library);
   };
   return task;
@@ -182,28 +101,32 @@ void build_lineup(LibrarySpec spec, const std::map<std::string, size_t>& task_in
 
 }  // namespace
 
-Subject model_subject(LibrarySpec model, const fs::path& scratch) {
+Subject model_subject(LibrarySpec model, const GivenShapes& shapes, const fs::path& scratch) {
   const auto spec = std::make_shared<LibrarySpec>(std::move(model));
-  require_fixed_inputs(*spec);
+  const std::vector<Run> runs = runs_of(*spec, shapes);
   const fs::path candidate_cache = scratch / "kernels";
   if (spec->cache.empty()) spec->cache = candidate_cache;
   spec->progress = nullptr;
   const auto& [code, target, is_alternative] = spec->versions.front();
 
   Subject subject{.target = target.name(), .has_gpu = target.has_gpu()};
+  for (const Run& run : runs) subject.input_shapes.push_back(run.input_shapes);
   std::map<std::string, size_t> task_indices;
   std::map<std::string, Kernel> standards;
   // A profile names a kernel by its operators and nodes. Those that share both are told apart by their order.
   std::map<KernelKey, std::deque<std::optional<size_t>>> tasks_by_key;
   size_t weight_bytes = 0;
   for (const Binding* call : working_kernels(code.function)) {
-    const std::string workload = workload_of(*call, code.placements);
+    const std::string workload = workload_of(*call, code.placements, target);
     if (!standards.contains(workload)) {
       Kernel& standard = standards[workload] = lower_kernel(*call, code.placements, target);
       standard.compile = nullptr;
-      if (std::optional<PlacedFunction> alone = isolate(*call, code.placements, runs_on_gpu(*call, target))) {
+      if (std::optional<LoneKernel> lone = LoneKernel::of(*call, code.placements, target, runs)) {
         task_indices[workload] = subject.tasks.size();
-        subject.tasks.emplace_back(make_task(spec, std::move(*alone), standard, candidate_cache)).workload = workload;
+        Task& task = subject.tasks.emplace_back(make_task(spec, std::move(*lone), standard, candidate_cache));
+        task.workload = workload;
+        task.name = name_of(*call, operators_of(standard.name), runs.front());
+        task.features = features_of(*call, standard, runs.front());
         subject.kernel_counts.push_back(0);
       }
     }

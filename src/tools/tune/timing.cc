@@ -12,11 +12,17 @@ namespace kiln::tune {
 using Json = nlohmann::json;
 
 Job make_job(const std::vector<ScratchFile>& libraries, const Rules& rules, double time_limit) {
-  const Json text{
-      {"threads", rules.threads}, {"least_rounds", rules.least_rounds},   {"most_rounds", rules.most_rounds},
-      {"seconds", rules.seconds}, {"give_up_ratio", rules.give_up_ratio}, {"cold_weights", rules.cold_weights},
-      {"warm_up", rules.warm_up}, {"whole_model", rules.whole_model},     {"on_gpu", rules.on_gpu},
-      {"gpu", rules.gpu}};
+  const Json text{{"threads", rules.threads},
+                  {"least_rounds", rules.least_rounds},
+                  {"most_rounds", rules.most_rounds},
+                  {"seconds", rules.seconds},
+                  {"give_up_ratio", rules.give_up_ratio},
+                  {"cold_weights", rules.cold_weights},
+                  {"warm_up", rules.warm_up},
+                  {"whole_model", rules.whole_model},
+                  {"on_gpu", rules.on_gpu},
+                  {"gpu", rules.gpu},
+                  {"shapes", rules.shapes}};
   Job job{.rules = text.dump(), .time_limit = time_limit + rules.seconds};
   for (const ScratchFile& library : libraries) job.libraries.push_back(*library);
   return job;

@@ -21,6 +21,7 @@ struct Rules {
   bool cold_weights = false, warm_up = false, whole_model = false;
   bool on_gpu = false;
   int gpu = 0;
+  std::vector<std::vector<std::vector<int64_t>>> shapes;
 };
 
 Job make_job(const std::vector<ScratchFile>& libraries, const Rules& rules, double time_limit);

@@ -85,7 +85,7 @@ TuneReport tune(Workbench& bench, const Subject& subject) {
 
 TuneReport tune_model(LibrarySpec model, const TuneOptions& options) try {
   Workbench bench(options);
-  return tune(bench, model_subject(std::move(model), bench.scratch_folder()));
+  return tune(bench, model_subject(std::move(model), options.shapes, bench.scratch_folder()));
 } catch (...) {
   rethrow_as_kiln_error();
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "driver/plan.h"
+#include "tools/tune/given_shapes.h"
 #include "tools/tune/measurer.h"
 #include "tools/tune/task.h"
 
@@ -35,6 +36,8 @@ struct TuneOptions {
   /// Seconds in which a candidate must compile, and again in which it must run.
   double time_limit = 30;
   uint64_t seed = 0;
+  /// For a model with open sizes.
+  GivenShapes shapes;
   /// Null for this machine.
   Measurer* measurer = nullptr;
   /// Called often, on the caller's thread. An exception from it ends tuning, and the log keeps every finished trial.

@@ -35,8 +35,8 @@ class Chooser {
 
   const LogEntry* choose(const Binding& kernel, const Version& version) {
     const std::string target = version.target.name();
-    std::string workload = workload_of(kernel, version.code.placements);
-    if (!workloads_.contains(workload)) workload = twin_workload_of(kernel, version.code.placements);
+    std::string workload = workload_of(kernel, version.code.placements, version.target);
+    if (!workloads_.contains(workload)) workload = twin_workload_of(kernel, version.code.placements, version.target);
     has_trials_ = has_trials_ || workloads_.contains(workload);
     const auto found = winners_.find(workload);
     if (found == winners_.end()) return nullptr;
@@ -123,7 +123,7 @@ std::vector<TunedKernel> use_tuning_log(LibrarySpec& spec, const std::filesystem
       const std::optional<Trace>& trace = parsed[winner];
       if (!trace) continue;
       // By the version's target, whose CPU may differ from the winner's if the kernel is on a GPU.
-      traces.try_emplace({workload_of(*call, version.code.placements), version.target.name()}, *trace);
+      traces.try_emplace({workload_of(*call, version.code.placements, version.target), version.target.name()}, *trace);
       tuned.push_back({call->span, *winner});
     }
   }
