@@ -27,6 +27,8 @@ struct Stream {
   Numbers strides, offsets;
   double bytes = 4;
   bool is_inside = false;
+  /// Whether another tile needs a line again. If not, it does no harm that its lines push one another out.
+  bool is_reused = true;
   /// If it is stored in panels, the loop that moves from one to the next, and their width.
   size_t panel_loop = 0;
   double panel = 0;
@@ -68,7 +70,7 @@ Footprint footprint_of(const Stream& stream, const Numbers& spans) {
     if (spans[loop] > 1 && std::abs(stream.strides[loop]) > reach.run)
       spacing = std::gcd(spacing, static_cast<int64_t>(stream.strides[loop] * stream.bytes));
   }
-  const double room = reach.runs > 1 ? std::max(bytes, reach.runs * static_cast<double>(spacing)) : bytes;
+  const double room = reach.runs > 1 && stream.is_reused ? std::max(bytes, reach.runs * static_cast<double>(spacing)) : bytes;
   return {bytes, stream.is_inside ? 0 : far, stream.is_inside ? far : 0, room,
           stream.is_inside ? 0 : copies * reach.runs};
 }
@@ -190,6 +192,7 @@ class GroupModel::Rating {
       const bool has_panels = panel > 0 && panel < stored.back();
       if (has_panels) stored.back() = panel;
       Numbers strides = strides_of(read, stored);
+      strides.resize(nest.extents.size());  // A scalar has no index to take them from.
       double offset = 0;
       for (size_t axis = 0; axis < read.at.size(); ++axis)
         offset = offset * (is_stage ? stored[axis] : 1) + read.at[axis].offset;
@@ -205,6 +208,13 @@ class GroupModel::Rating {
     for (size_t axis = 0; axis < nest.axes; ++axis)
       write.at.emplace_back(Numbers(nest.extents.size())).factors[axis] = 1;
     add(write);
+    if (nest.output_strides) std::ranges::copy(*nest.output_strides, streams.back().strides.begin());
+    for (Stream& stream : streams) {
+      stream.is_reused = stream.is_inside || stream.offsets.size() > 1 || !tile.vector_axis ||
+                         std::abs(stream.strides[*tile.vector_axis]) != 1;
+      for (size_t loop = 0; loop < nest.extents.size(); ++loop)
+        stream.is_reused |= nest.extents[loop] > 1 && (stream.strides[loop] == 0) == (loop < nest.axes);
+    }
     // A line that is written is first read, and later written back.
     if (number == group_.root) streams.push_back(streams.back());
     return streams;
@@ -248,8 +258,12 @@ class GroupModel::Rating {
     if (footprint_of(streams, nest.extents).bytes * static_cast<double>(group_.sweeps.size()) < capacity * 0.6)
       return own.outside;
     if (tasks == 1) return 0;
-    size_t axis = root.axes - 1;
-    while (group_.task[axis] >= root.extents[axis]) --axis;
+    const std::optional<size_t> outermost =
+        group_.is_by_panels ? model_.tiles_[group_.root][group_.sweeps.at(group_.root).tile].vector_axis : std::nullopt;
+    size_t axis = outermost.value_or(0);
+    for (size_t other = 0; other < root.axes; ++other) {
+      if (group_.task[other] < root.extents[other] && other != outermost) axis = other;
+    }
     const double run = std::ceil(root.extents[axis] / group_.task[axis]);
     // The tasks along the innermost loop together touch no more than one long task would.
     for (size_t loop = 0; loop < nest.axes; ++loop) {
@@ -260,6 +274,19 @@ class GroupModel::Rating {
     // But only long runs of neighbours are followed by the CPU's prefetching.
     const double starts = std::max(own.outside - own.bytes, 0.0) / 2;
     return std::max(own.outside - together.outside / run - starts, 0.0);
+  }
+
+  /// Whether some tensor is contiguous along another axis than the one that is written in order.
+  static bool reads_across(const std::vector<Stream>& streams, const Nest& nest) {
+    const auto contiguous = [&](const Stream& stream) {
+      for (size_t axis = 0; axis < nest.axes; ++axis) {
+        if (stream.strides[axis] == 1 && nest.extents[axis] > 1) return axis;
+      }
+      return nest.axes;
+    };
+    return std::ranges::any_of(streams, [&](const Stream& stream) {
+      return contiguous(stream) < nest.axes && contiguous(stream) != contiguous(streams.back());
+    });
   }
 
   double choose_sweep(size_t number, Sweep& sweep, double tasks) {
@@ -298,7 +325,8 @@ class GroupModel::Rating {
                           0.1 * std::min(arithmetic(tile), near_bytes / kFromSecondLevel);
       return overlapped(busy, crowding * far_bytes / kFromFurther);
     };
-    if (!tile.vector_axis || nest.bodies.size() == 1) return cycles(false);
+    // A transpose uses up the lines that it has begun to read before it begins others.
+    if (!tile.vector_axis || nest.bodies.size() == 1) return cycles(tile.gathers && reads_across(streams, nest));
     const double by_panels = cycles(true), by_rows = cycles(false);
     sweep.is_by_panels = by_panels < by_rows;
     return std::min(by_panels, by_rows);

@@ -31,6 +31,8 @@ struct Group {
   Numbers task;
   /// The nests inside, and the root.
   std::map<size_t, Sweep> sweeps;
+  /// Whether neighbouring tasks share their place along the root's vector axis, as `Sweep::is_by_panels` has tiles do.
+  bool is_by_panels = false;
   double cycles = 0;
   bool is_parallel = false;
 };

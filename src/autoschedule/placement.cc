@@ -137,6 +137,11 @@ class Placer {
           offer(std::move(other));
         }
       }
+      if (root.bodies.size() > 1 && tile.vector_axis) {
+        Group other = best.group;
+        other.is_by_panels = !other.is_by_panels;
+        offer(std::move(other));
+      }
       for (const size_t number : candidates) {
         Group other = best.group;
         if (other.sweeps.erase(number) == 0) other.sweeps[number] = {};
@@ -166,6 +171,11 @@ class Placer {
       if (!tile.vector_axis) continue;
       start.task = tile.sizes;
       start.task[*tile.vector_axis] = whole[*tile.vector_axis];
+      descend(start, candidates, seen);
+      if (nest.bodies.size() == 1) continue;
+      start.task = whole;
+      start.task[*tile.vector_axis] = tile.sizes[*tile.vector_axis];
+      start.is_by_panels = true;
       descend(start, candidates, seen);
     }
     std::ranges::sort(seen, {}, &Rated::cycles);

@@ -73,6 +73,13 @@ class TileModel {
     return tile;
   }
 
+  [[nodiscard]] bool is_stored_in_order(size_t axis) const {
+    if (nest_.output_strides) return (*nest_.output_strides)[axis] == 1;
+    return std::all_of(nest_.extents.begin() + static_cast<ptrdiff_t>(axis) + 1,
+                       nest_.extents.begin() + static_cast<ptrdiff_t>(nest_.axes),
+                       [](double size) { return size == 1; });
+  }
+
  private:
   struct Tally {
     double instructions = 0, loads = 0, stores = 0;
@@ -90,13 +97,6 @@ class TileModel {
     double count = 1;
     for (size_t loop = 0; loop < vectors.size(); ++loop) count *= loops[loop] ? vectors[loop] : 1;
     return count;
-  }
-
-  [[nodiscard]] bool is_stored_in_order(size_t axis) const {
-    if (nest_.output_strides) return (*nest_.output_strides)[axis] == 1;
-    return std::all_of(nest_.extents.begin() + static_cast<ptrdiff_t>(axis) + 1,
-                       nest_.extents.begin() + static_cast<ptrdiff_t>(nest_.axes),
-                       [](double size) { return size == 1; });
   }
 
   void add_read(size_t body, size_t number, const Numbers& vectors, RegisterTile& tile, Tally& tally) const {
@@ -118,6 +118,7 @@ class TileModel {
     const bool is_dense = tile.spans_last_axis && strides[last] == 1 && strides[axis] == nest_.extents[last];
     const double stride = is_dense ? 1 : std::abs(strides[axis]);
     tile.has_borders |= is_clamped && body == 0;
+    tile.gathers |= stride > 4;
     if (stride > 4 || (is_clamped && body > 0)) {
       tally.loads += count * tile.lanes * kLoadsForLane;
       tally.instructions += count * tile.lanes;
@@ -205,7 +206,12 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
   for (size_t axis = 0; axis < nest.axes; ++axis) {
     if (nest.extents[axis] < 2) continue;
     const auto fitting = static_cast<double>(std::bit_floor(static_cast<uint64_t>(nest.extents[axis])));
-    const double widest = std::min(fitting, target.vector_bytes() / static_cast<double>(nest.bytes));
+    const double whole = target.vector_bytes() / static_cast<double>(nest.bytes), widest = std::min(fitting, whole);
+    if (!reduces && fitting < nest.extents[axis] && nest.extents[axis] < whole && nest.stage().axes[axis].extent.is_static()) {
+      Numbers sizes = ones;
+      sizes[axis] = nest.extents[axis];
+      tiles.push_back(model.rate(sizes, axis, sizes[axis]));
+    }
     for (const double lanes : {widest, widest / 2}) {
       if (lanes < 2 || (lanes < widest && std::fmod(nest.extents[axis], widest) == 0)) continue;
       for (const int vectors : {1, 2, 3, 4, 5, 6, 8, 12, 16}) {
@@ -229,7 +235,29 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
         !reduces)
       tiles.push_back(model.rate(sizes, last - 1, lanes, true));
   }
-  const auto total = [&](const RegisterTile& tile) { return tile.count(nest.extents) * tile.cycles; };
+  if (!reduces) {
+    // A transpose is bound by memory, where lines that are written piecemeal, or many that are read at once, cost more
+    // than the instructions tell.
+    const auto writes_lines = [&](const RegisterTile& tile) {
+      return model.is_stored_in_order(*tile.vector_axis) && tile.lanes * nest.bytes >= target.vector_bytes();
+    };
+    const bool can_write_lines = std::ranges::any_of(tiles, writes_lines);
+    std::erase_if(tiles, [&](const RegisterTile& tile) {
+      if (tile.spans_last_axis) return false;
+      return (can_write_lines && !model.is_stored_in_order(*tile.vector_axis)) ||
+             (tile.gathers && tile.sizes[*tile.vector_axis] > 2 * tile.lanes);
+    });
+  }
+  const auto total = [&](const RegisterTile& tile) {
+    // A constant is stored in panels only for a width that divides it, so other widths must not crowd those out.
+    constexpr double kWithoutPanels = 1.3;
+    const size_t axis = tile.vector_axis.value_or(0);
+    const auto misses_panels = [&](size_t source) {
+      return nests[source].is(Nest::Kind::kConstant) && nests[source].extents.back() == nest.extents[axis] &&
+             std::fmod(nest.extents[axis], tile.sizes[axis]) != 0;
+    };
+    return tile.count(nest.extents) * tile.cycles * (std::ranges::any_of(nest.sources, misses_panels) ? kWithoutPanels : 1);
+  };
   std::ranges::sort(tiles, {}, total);
   // Tiles of one width differ little in what they ask of the caches, so each width gets only a few places.
   constexpr size_t kMostTiles = 12;

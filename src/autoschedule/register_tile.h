@@ -17,6 +17,8 @@ struct RegisterTile {
   double cycles = 0;
   /// Whether an index is clamped along the vector axis, so that the loop's borders should be peeled.
   bool has_borders = false;
+  /// Whether it reads some vector lane by lane, as a transpose does.
+  bool gathers = false;
 
   /// How many tiles cover these extents.
   [[nodiscard]] double count(const Numbers& extents) const;

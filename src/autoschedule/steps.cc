@@ -2,6 +2,8 @@
 #include "autoschedule/steps.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "autoschedule/writer.h"
 
@@ -12,7 +14,9 @@ using Kind = Step::Kind;
 
 class GroupWriter {
  public:
-  GroupWriter(const GroupModel& model, const Group& group) : model_(model), group_(group) {}
+  /// `panels` has the width of each constant nest's.
+  GroupWriter(const GroupModel& model, const Group& group, const std::map<size_t, int64_t>& panels)
+      : model_(model), group_(group), panels_(panels) {}
 
   std::vector<Step> run() {
     for (auto entry = group_.sweeps.rbegin(); entry != group_.sweeps.rend(); ++entry) {
@@ -35,6 +39,7 @@ class GroupWriter {
     if (!is_root) writer.place(task_);
     Names tasks, tiles;
     Names peeled;
+    turns_.reset();
     for (size_t axis = 0; axis < nest.axes; ++axis) {
       const std::string& name = stage.axes[axis].name;
       const double size = tile.sizes[axis];
@@ -50,8 +55,11 @@ class GroupWriter {
         tasks.push_back(loop);
         continue;
       }
-      if (is_cut)
-        std::tie(tasks.emplace_back(), loop) = writer.split(loop, group_.task[axis], name + "_task", name + "_in");
+      if (is_cut) {
+        const auto [outer, inner] = writer.split(loop, group_.task[axis], name + "_task", name + "_in");
+        tasks.insert(group_.is_by_panels && axis == tile.vector_axis ? tasks.begin() : tasks.end(), outer);
+        loop = inner;
+      }
       const std::optional<double> lanes = axis == tile.vector_axis ? std::optional(tile.lanes) : std::nullopt;
       if (size > 1 && is_cut && group_.task[axis] == size) {
         writer.add_to_tile(name, loop, size, lanes);
@@ -64,8 +72,12 @@ class GroupWriter {
       }
       // Where a size is open, only the last tile needs its guards.
       if ((lanes && tile.has_borders) || (size > 1 && !stage.axes[axis].extent.is_static())) peeled.push_back(loop);
+      const double count = std::ceil(sweep.region[axis] / size);
+      if (!lanes && count > 1 && !turns_) turns_ = {loop, static_cast<int64_t>(count)};
       tiles.insert(lanes && sweep.is_by_panels ? tiles.begin() : tiles.end(), loop);
     }
+    if (!tile.vector_axis || !(sweep.is_by_panels || sweep.region[*tile.vector_axis] == tile.sizes[*tile.vector_axis]))
+      turns_.reset();
     Names order = tasks;
     order.insert(order.end(), tiles.begin(), tiles.end());
     writer.finish(order);
@@ -131,6 +143,23 @@ class GroupWriter {
     writer.add(Kind::kReorderStorage, order);
   }
 
+  /// While the tiles pass over one panel of a large constant, they ask for the next, which is usually in main memory.
+  void prefetch_panels(Writer& writer, const Body& body, const std::string& loop, int64_t together) const {
+    constexpr int64_t kLeastBytes = 128 << 10, kLineBytes = 64, kMostTurns = 256, kMostAhead = 1 << 28;
+    for (const Read& read : body.reads) {
+      if (!turns_ || read.source.is_input || !panels_.contains(read.source.number)) continue;
+      const Nest& constant = model_.nests()[read.source.number];
+      const int64_t width = panels_.at(read.source.number), advance = width * together;
+      Numbers stored = constant.extents;
+      const auto panels = static_cast<int64_t>(std::exchange(stored.back(), static_cast<double>(width))) / width;
+      const auto panel = static_cast<int64_t>(std::reduce(stored.begin(), stored.end(), 1.0, std::multiplies<>()));
+      const bool is_in_order = strides_of(read, stored)[body.reductions.back()] == static_cast<double>(width);
+      if (panels == 1 || !is_in_order || panels * panel * read.bytes < kLeastBytes || panel > kMostAhead) continue;
+      const int64_t turns = std::min({turns_->second, std::max<int64_t>(advance * read.bytes / kLineBytes, 1), kMostTurns});
+      writer.add(Kind::kPrefetch, {constant.stage().name, loop, turns_->first}, {advance, panel, turns});
+    }
+  }
+
   /// Gives the place of one step.
   std::optional<Place> write_reduction(const Nest& nest, size_t number, const RegisterTile& tile,
                                        const std::optional<Place>& place) {
@@ -161,6 +190,8 @@ class GroupWriter {
           outer.push_back(step);
         }
         if (together > 1) writer.add(Kind::kUnroll, {outer.back()});
+        if (together == 1 || !stage.domain.back().extent.is(together))
+          prefetch_panels(writer, body, outer.rbegin()[together > 1 ? 1 : 0], together);
       }
       writer.finish(outer);
     }
@@ -169,7 +200,10 @@ class GroupWriter {
 
   const GroupModel& model_;
   const Group& group_;
+  const std::map<size_t, int64_t>& panels_;
   std::vector<Step> steps_;
+  /// In the nest that is being written, the outermost loop whose tiles all read one panel, and its extent.
+  std::optional<std::pair<std::string, int64_t>> turns_;
   /// Unset where the group is one task, so that everything is computed whole.
   std::optional<Place> task_;
 };
@@ -201,13 +235,14 @@ double panel_of(const GroupModel& model, const std::vector<Group>& groups, size_
 
 std::vector<Step> steps_for(const GroupModel& model, const std::vector<Group>& groups) {
   std::vector<Step> steps;
+  std::map<size_t, int64_t> panels;
   for (size_t number = 0; number < model.nests().size(); ++number) {
     const Nest& nest = model.nests()[number];
     if (!nest.is(Nest::Kind::kConstant)) continue;
-    steps.push_back(
-        {Kind::kPrecompute, nest.stage().name, false, {}, {static_cast<int64_t>(panel_of(model, groups, number))}});
+    panels[number] = static_cast<int64_t>(panel_of(model, groups, number));
+    steps.push_back({Kind::kPrecompute, nest.stage().name, false, {}, {panels[number]}});
   }
-  for (const Group& group : groups) std::ranges::move(GroupWriter(model, group).run(), std::back_inserter(steps));
+  for (const Group& group : groups) std::ranges::move(GroupWriter(model, group, panels).run(), std::back_inserter(steps));
   return steps;
 }
 

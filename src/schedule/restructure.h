@@ -78,7 +78,7 @@ struct Combination {
 /// The two integers of 8 or 16 bits whose int32 product a stage sums.
 std::optional<std::pair<Value, Value>> small_factors_of(const StageDefinition& stage);
 
-/// An index `stride * axis + dilation * tap`, where `tap` is a loop of a reduction.
+/// An index `stride * axis + dilation * tap`, where `tap` is a loop of a reduction, which is then clamped.
 struct Window {
   Value index;
   std::string tap;

@@ -37,6 +37,32 @@ def test_random_computes_for_arm(seed, tmp_path):
     check_against_plain_loops(compute, dsl.Operator(tensorkiln.load(tmp_path / "arm.so", on="qemu")), [None])
 
 
+@pytest.mark.parametrize("seed", range(16, 20))
+def test_random_computes_for_a_gpu(seed):
+    compute = RandomCompute(seed, is_open=seed % 2 == 1)
+    assert "to thread" in dsl.auto_schedule(compute.outputs, target="opencl").trace()
+    scheduled = dsl.build(compute.outputs, compute.inputs, target="opencl")
+    check_against_plain_loops(compute, scheduled, [1, 37] if seed % 2 else [None])
+
+
+def test_one_long_sum_is_shared_by_a_gpus_threads():
+    x, k = dsl.placeholder("x", (100_003,)), dsl.axis("k", 100_003)
+    total = dsl.compute("total", (1,), lambda i: dsl.sum(x[k], k))
+    schedule = dsl.auto_schedule(total, target="opencl")
+    assert "rfactor k lanes 1024" in schedule.trace()
+    assert dsl.build(schedule, x, target="opencl")(np.ones(100_003, np.float32))[0] == 100_003
+
+
+def test_a_compute_that_no_rule_fits_gets_plain_loops_and_a_remark():
+    x = dsl.placeholder("x", (3,))
+    groups = [[dsl.axis(f"k{group}_{k}", 1) for k in range(11)] for group in range(3)]
+    term = x[sum(axis for group in groups for axis in group)]
+    y = dsl.compute("y", (1,), lambda i: dsl.sum(dsl.sum(dsl.sum(term, groups[0]), groups[1]), groups[2]))
+    schedule = dsl.auto_schedule(y)
+    assert "# remark: y keeps its plain loops" in schedule.trace()
+    assert dsl.build(schedule, x)(np.float32([5, 6, 7]))[0] == 5
+
+
 def transposed_product(rows, columns, depth, left="float32", right="float32"):
     a, b, k = (
         dsl.placeholder("a", (rows, depth), left),

@@ -18,6 +18,8 @@ import small_models
 import tensorkiln
 from ray_cluster import RayCluster
 from ssh_server import SshServer, runners_below
+from tensorkiln import dsl
+from test_dsl import matmul
 
 KILN = Path(__file__).resolve().parents[2] / "build/kiln"
 PATIENCE = 1200
@@ -141,3 +143,21 @@ def test_without_ray_the_error_says_what_to_install(tmp_path: Path, monkeypatch:
 def test_tuning_under_qemu_is_refused(tmp_path: Path) -> None:
     result = subprocess.run(Tuner(tmp_path, ["qemu"]).command, capture_output=True, text=True)
     assert result.returncode == 1 and "meaningless" in result.stderr
+
+
+def schedule_a_product(on: str, log: Path) -> None:
+    a, b, c = matmul(48, 64, 40)
+    schedule = dsl.auto_schedule(c, budget_seconds=1, threads=1, log=log, on=on)
+    assert '"kind":"trial"' in log.read_text()
+    x, y = np.ones((48, 40), np.float32), np.ones((40, 64), np.float32)
+    np.testing.assert_array_equal(dsl.build(schedule, [a, b])(x, y), x @ y)
+
+
+def test_an_automatic_schedule_is_measured_over_ssh(ssh_server: SshServer, tmp_path: Path) -> None:
+    schedule_a_product("ssh://first", tmp_path / "log.jsonl")
+    assert len(ssh_server.sessions) == 1
+
+
+@pytest.mark.usefixtures("cluster")
+def test_an_automatic_schedule_is_measured_on_ray(tmp_path: Path) -> None:
+    schedule_a_product("ray", tmp_path / "log.jsonl")

@@ -173,3 +173,30 @@ def test_mistakes_are_refused_before_anything_is_written(model: Path, tmp_path: 
     kiln("tune", "--tuning-log", log, status=2)
     assert list(tmp_path.iterdir()) == [notes]
     assert notes.read_text() == "{my notes"
+
+
+def test_the_automatic_scheduler_is_tried_beside_the_template(report: Any) -> None:
+    assert {"dense", "reference"} <= {entry["algorithm"] for entry in read(Path(report["log"]))}
+
+
+def test_a_library_with_open_sizes_is_tuned_at_given_shapes(model: Path, tmp_path: Path) -> None:
+    log = tmp_path / "log.jsonl"
+    flags = "--at=x=24x32", "--at=x=5x32", "--trials=4", "--json"
+    report = json.loads(kiln("tune", model, "--tuning-log", log, *flags, *QUICK).stdout)
+    assert (report["trials"], report["failed_trials"]) == (4, 0)
+    weights = np.hstack([onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(model).graph.initializer])
+    for trial in [entry for entry in read(log) if entry["kind"] == "trial"]:
+        chosen = write(tmp_path / "chosen.jsonl", [trial | {"kind": "winner", "id": "1", "threads": 1024}])
+        assert len(json.loads(kiln("inspect", model, "--tuning-log", chosen, "--json").stdout)["tuned"]) == 2
+        tuned = tensorkiln.compile(model, tuning_log=chosen)
+        for rows in (1, 24, 301):
+            x = np.random.default_rng(rows).normal(size=(rows, 32)).astype(np.float32)
+            np.testing.assert_allclose(tuned.run({"x": x})["y"], x @ weights, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [("y=3x32", "no such input"), ("x=3x31", "cannot tune at 3x31"), ("x=32", "f32[n, 32]"), ("x=-1x32", "each of its")],
+)
+def test_a_shape_to_tune_at_must_suit_the_input(model: Path, tmp_path: Path, shape: str, message: str) -> None:
+    assert message in kiln("tune", model, "--at", shape, "--tuning-log", tmp_path / "log.jsonl", status=1).stderr

@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "schedule/check.h"
 #include "schedule/launch.h"
+#include "schedule/restructure.h"
 #include "tests/codegen/folder.h"
 #include "tests/topi/cases.h"
 
@@ -39,10 +40,13 @@ class TraceMaker {
     KernelBuilder(call_, placements_, target_, pipeline, schedule).build();
 
     std::vector<Step> steps = between(0, 1) == 0 ? *trace.steps : std::vector<Step>();
+    restructure(pipeline, steps);
     for (int64_t changes = between(4, 16), tries = 0; changes > 0 && tries < 200; ++tries) {
       std::vector<Step> changed = steps;
       if (!changed.empty() && between(0, 5) == 0) {
-        changed.erase(changed.begin() + between(0, std::ssize(changed) - 1));
+        const auto erased = changed.begin() + between(0, std::ssize(changed) - 1);
+        if (erased->changes_stages()) continue;
+        changed.erase(erased);
       } else {
         changed.push_back(any_step(pipeline, check_steps(pipeline, steps)));
       }

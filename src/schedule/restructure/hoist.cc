@@ -45,6 +45,11 @@ std::optional<std::pair<std::string, int64_t>> scaled_loop(const Value& term) {
   return loop != nullptr && factor > 0 ? std::optional(std::pair(loop->name, factor)) : std::nullopt;
 }
 
+Value without_offset(const Value& index) {
+  const bool adds = index.as<Halide::Internal::Add>() != nullptr || index.as<Halide::Internal::Sub>() != nullptr;
+  return adds && Dependencies()(operands_of(index)[1]).loops.empty() ? without_offset(operands_of(index)[0]) : index;
+}
+
 /// Names a window's index while it stands as a loop. No real loop can have such a name.
 std::string stand_in_for(const std::string& axis) { return axis + "$window"; }
 
@@ -53,7 +58,11 @@ std::string stand_in_for(const std::string& axis) { return axis + "$window"; }
 std::map<std::string, Window> windows_of(const StageDefinition& stage) {
   std::map<std::string, Window> windows;
   walk(body_of(stage), [&](const Value& part) {
-    const auto* sum = part.as<Halide::Internal::Add>();
+    const auto* least = part.as<Halide::Internal::Min>();
+    const auto* most = part.as<Halide::Internal::Max>();
+    if (least == nullptr && most == nullptr) return true;
+    const Value index = without_offset(least != nullptr ? least->a : most->a);
+    const auto* sum = index.as<Halide::Internal::Add>();
     auto outer = sum != nullptr ? scaled_loop(sum->a) : std::nullopt;
     auto inner = outer ? scaled_loop(sum->b) : std::nullopt;
     if (!inner) return true;
@@ -62,7 +71,7 @@ std::map<std::string, Window> windows_of(const StageDefinition& stage) {
     const auto tap = std::ranges::find(stage.domain, inner->first, &Axis::name);
     if (axis == stage.axes.end() || tap == stage.domain.end()) return false;
     const Dim reach = (axis->extent - 1) * outer->second + (tap->extent - 1) * inner->second + 1;
-    windows.try_emplace(axis->name, part, tap->name, select(less(0, min(axis->extent, tap->extent)), reach, 0));
+    windows.try_emplace(axis->name, index, tap->name, select(less(0, min(axis->extent, tap->extent)), reach, 0));
     return false;
   });
   return windows;
