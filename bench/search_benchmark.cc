@@ -138,7 +138,8 @@ int run(const std::vector<std::string>& arguments) {
   const TuneOptions options{.log = arguments[1], .threads = number(4, 1)};
   Workbench bench(options);
   const Compilation steps{CompileOptions()};
-  const Subject subject = model_subject(steps.prepare(steps.import(steps.read(arguments[0]))), {}, bench.scratch_folder());
+  const Subject subject =
+      model_subject(steps.prepare(steps.import(steps.read(arguments[0]))), {}, bench.scratch_folder());
   bench.open_for(subject);
   const std::vector<Task> tasks = heaviest_tasks(subject, number(2, 3));
   Table table(bench, tasks);

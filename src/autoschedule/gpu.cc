@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "autoschedule/rules.h"
 #include "autoschedule/writer.h"

@@ -70,7 +70,8 @@ Footprint footprint_of(const Stream& stream, const Numbers& spans) {
     if (spans[loop] > 1 && std::abs(stream.strides[loop]) > reach.run)
       spacing = std::gcd(spacing, static_cast<int64_t>(stream.strides[loop] * stream.bytes));
   }
-  const double room = reach.runs > 1 && stream.is_reused ? std::max(bytes, reach.runs * static_cast<double>(spacing)) : bytes;
+  const double room =
+      reach.runs > 1 && stream.is_reused ? std::max(bytes, reach.runs * static_cast<double>(spacing)) : bytes;
   return {bytes, stream.is_inside ? 0 : far, stream.is_inside ? far : 0, room,
           stream.is_inside ? 0 : copies * reach.runs};
 }
@@ -83,6 +84,14 @@ Footprint footprint_of(const std::vector<Stream>& streams, const Numbers& spans)
              total.runs + own.runs};
   }
   return total;
+}
+
+/// Under the guards of a task and of a tile together, Halide finds no constant bound for the extent of a tile of sums.
+bool can_lie_inside(const Nest& nest, const RegisterTile& tile) {
+  for (size_t axis = 0; axis < nest.axes && nest.bodies.size() > 1; ++axis) {
+    if (tile.sizes[axis] > 1 && !nest.stage().axes[axis].extent.is_static()) return false;
+  }
+  return true;
 }
 
 /// Where a region starts along an axis, as a sum over the root's axes, and how far it reaches from there.
@@ -300,9 +309,12 @@ class GroupModel::Rating {
       return tile.count(sweep.region) * tile.cycles * borders * (fits ? 1 : 20);
     };
     if (number != group_.root) {
-      sweep.tile = std::ranges::min_element(tiles, {}, arithmetic) - tiles.begin();
+      const auto inside = [&](const RegisterTile& tile) {
+        return can_lie_inside(nest, tile) ? arithmetic(tile) : INFINITY;
+      };
+      sweep.tile = std::ranges::min_element(tiles, {}, inside) - tiles.begin();
       const std::optional<size_t> preferred = model_.preferred(number);
-      if (preferred && arithmetic(tiles[*preferred]) < 4 * arithmetic(tiles[sweep.tile])) sweep.tile = *preferred;
+      if (preferred && inside(tiles[*preferred]) < 4 * inside(tiles[sweep.tile])) sweep.tile = *preferred;
     }
     const RegisterTile& tile = tiles[sweep.tile];
     if (!nest.is_tiled()) return arithmetic(tile);

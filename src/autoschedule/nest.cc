@@ -40,7 +40,8 @@ class Describer {
   /// A stage's number is its place among all stages.
   void describe(Body& body, int& widest) {
     const StageDefinition& stage = *body.stage;
-    for (const hi::Call* call : reads_in(stage)) body.reads.push_back(read_from(*call));
+    for (const hi::Call* call : reads_in(stage))
+      body.reads.push_back(read_from(*call, stage.update.has_value(), body.peeled));
     std::vector<Value> values{body_of(stage)};
     if (stage.update) values.push_back(stage.update->condition);
     for (const Value& value : values) {
@@ -72,7 +73,7 @@ class Describer {
     return loops;
   }
 
-  Read read_from(const hi::Call& call) {
+  Read read_from(const hi::Call& call, bool is_reduction, LoopSet& peeled) {
     const Pipeline& pipeline = stages_.pipeline();
     const auto size = [&](const std::string& name) {
       const auto found =
@@ -87,6 +88,10 @@ class Describer {
     for (const Value& value : indices_of(call)) {
       const Affine form = Affine::of(value, size);
       Index index{Numbers(loop_count_), form.offset, set_of(form.clamped), set_of(form.irregular)};
+      if (is_reduction) {
+        peeled |= set_of(form.marked);
+        index.clamped &= ~set_of(form.marked);
+      }
       for (const auto& [name, factor] : form.factors) {
         if (numbers_.contains(name)) index.factors[numbers_.at(name)] = factor;
       }

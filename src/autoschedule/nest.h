@@ -60,6 +60,8 @@ struct Body {
   std::vector<size_t> reductions;
   std::vector<Read> reads;
   std::vector<Work> work;
+  /// Of a reduction, the loops whose reads are clamped only in their last steps, which are to be peeled.
+  LoopSet peeled;
   /// Instructions from one value of a reduction to the next.
   double chain = 0;
 };

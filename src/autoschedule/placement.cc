@@ -11,10 +11,11 @@ namespace {
 /// The extents worth trying for a task along one axis: whole register tiles, in pieces of about one size.
 Numbers task_extents(double extent, double tile) {
   const double tiles = std::ceil(extent / tile);
+  constexpr double kLargestSplit = 1 << 24;
   Numbers extents{extent};
   for (double pieces = 2; extents.back() > tile; pieces = std::ceil(pieces * (pieces < 8 ? 1.3 : 2))) {
     const double size = tile * std::ceil(tiles / pieces);
-    if (size < extents.back()) extents.push_back(size);
+    if (size < std::min(extents.back(), kLargestSplit)) extents.push_back(size);
   }
   return extents;
 }
@@ -99,6 +100,13 @@ class Placer {
   }
 
   Rated rate(Group group, const std::vector<size_t>& candidates) {
+    // Only a loop over tiles can be peeled, so that all but the last go without the guards of an open size.
+    const Nest& root = nests_[group.root];
+    const Numbers& tile = model_.tiles(group.root)[group.sweeps.at(group.root).tile].sizes;
+    for (size_t axis = 0; axis < root.axes; ++axis) {
+      if (tile[axis] > 1 && !root.stage().axes[axis].extent.is_static())
+        group.task[axis] = std::max(group.task[axis], 2 * tile[axis]);
+    }
     std::set<size_t> members{group.root};
     double outside = 0;
     for (const size_t number : candidates) {

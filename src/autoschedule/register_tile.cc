@@ -15,6 +15,8 @@ constexpr double kLoadShare = 0.25;
 /// Loads for each lane of a vector that is gathered, and cycles for each that is stored by itself.
 constexpr double kLoadsForLane = 2.5, kCyclesToScatter = 2;
 constexpr double kLineBytes = 64;
+/// What the last, ragged tile along an open axis costs, in whole ones.
+constexpr double kGuardedTiles = 1;
 
 class TileModel {
  public:
@@ -70,6 +72,11 @@ class TileModel {
     // The CPU overlaps only so much of one long chain with the next.
     const double waiting = once.instructions / sums > 10 ? 1 + 0.6 / std::min(sums, 4.0) : 1;
     tile.cycles += once.cycles() * waiting + kLoadShare * once.loads + 1.5 + 0.02 * sums;
+    // An open size seldom ends at a tile's edge, and a tile under guards is slow.
+    for (size_t open = 0; open < nest_.axes; ++open) {
+      if (!nest_.stage().axes[open].extent.is_static())
+        tile.cycles *= 1 + kGuardedTiles * (tile.sizes[open] - 1) / nest_.extents[open];
+    }
     return tile;
   }
 
@@ -207,10 +214,12 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
     if (nest.extents[axis] < 2) continue;
     const auto fitting = static_cast<double>(std::bit_floor(static_cast<uint64_t>(nest.extents[axis])));
     const double whole = target.vector_bytes() / static_cast<double>(nest.bytes), widest = std::min(fitting, whole);
-    if (!reduces && fitting < nest.extents[axis] && nest.extents[axis] < whole && nest.stage().axes[axis].extent.is_static()) {
+    const bool is_short = fitting < nest.extents[axis] && nest.extents[axis] < whole;
+    if (is_short && nest.stage().axes[axis].extent.is_static()) {
       Numbers sizes = ones;
       sizes[axis] = nest.extents[axis];
-      tiles.push_back(model.rate(sizes, axis, sizes[axis]));
+      for_each_unrolling(nest, sizes, axis, reduces ? target.vector_registers() : 1,
+                         [&](const Numbers& each) { tiles.push_back(model.rate(each, axis, each[axis])); });
     }
     for (const double lanes : {widest, widest / 2}) {
       if (lanes < 2 || (lanes < widest && std::fmod(nest.extents[axis], widest) == 0)) continue;
@@ -256,7 +265,8 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
       return nests[source].is(Nest::Kind::kConstant) && nests[source].extents.back() == nest.extents[axis] &&
              std::fmod(nest.extents[axis], tile.sizes[axis]) != 0;
     };
-    return tile.count(nest.extents) * tile.cycles * (std::ranges::any_of(nest.sources, misses_panels) ? kWithoutPanels : 1);
+    return tile.count(nest.extents) * tile.cycles *
+           (std::ranges::any_of(nest.sources, misses_panels) ? kWithoutPanels : 1);
   };
   std::ranges::sort(tiles, {}, total);
   // Tiles of one width differ little in what they ask of the caches, so each width gets only a few places.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "schedule/word_dots.h"
+#include "topi/accumulator.h"
 
 namespace kiln::autoschedule {
 namespace {
@@ -125,10 +126,14 @@ class FormFinder {
     const double points = points_of(extents_of(stages_, stage_.axes)) * width;
     const int threads = machine_.most_threads();
     if (threads == 1 || points > 32.0 * lanes_ * threads || points_of(extents_) < kLeastSteps) return {};
+    // A long sum is taken in compensated blocks, and parts that are short enough to go without would be less accurate.
+    const auto long_parts =
+        static_cast<int64_t>(std::min(points_of(extents_) / points, 1e9)) / (2 * topi::kMostPlainTerms);
+    const int64_t most_parts = long_parts > 1 ? long_parts : INT64_MAX;
     for (size_t loop = stage_.axes.size(); loop < loops_.size(); ++loop) {
       const auto fitting = static_cast<int64_t>(extents_[loop] / (loop == except ? width : 1) / 4);
-      const int64_t parts = std::min<int64_t>(2 * threads, fitting);
-      if (parts < 4) continue;
+      if (fitting < 4) continue;
+      const int64_t parts = std::min({2 * int64_t{threads}, fitting, most_parts});
       return {{Kind::kRfactor,
                name,
                false,
@@ -144,7 +149,9 @@ class FormFinder {
     for (const Read& read : body_.reads) bytes += points_of(extents_, read.loops) * read.bytes;
     const auto cache = static_cast<double>(machine_.target.l2_bytes);
     const double points = points_of(extents_of(stages_, stage_.axes));
-    if (stage_.domain.empty() || bytes < 2 * cache || points < 4.0 * lanes_ ||
+    // Every part holds all the points, of which open axes may have any number.
+    const bool is_open = std::ranges::any_of(stage_.axes, [](const Axis& axis) { return !axis.extent.is_static(); });
+    if (is_open || stage_.domain.empty() || bytes < 2 * cache || points < 4.0 * lanes_ ||
         points * byte_size(stage_.dtype) > cache / 4)
       return {};
     const Axis& along = longest_of(stages_, stage_.domain);

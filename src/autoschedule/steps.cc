@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include "autoschedule/writer.h"
 
@@ -155,7 +156,8 @@ class GroupWriter {
       const auto panel = static_cast<int64_t>(std::reduce(stored.begin(), stored.end(), 1.0, std::multiplies<>()));
       const bool is_in_order = strides_of(read, stored)[body.reductions.back()] == static_cast<double>(width);
       if (panels == 1 || !is_in_order || panels * panel * read.bytes < kLeastBytes || panel > kMostAhead) continue;
-      const int64_t turns = std::min({turns_->second, std::max<int64_t>(advance * read.bytes / kLineBytes, 1), kMostTurns});
+      const int64_t turns =
+          std::min({turns_->second, std::max<int64_t>(advance * read.bytes / kLineBytes, 1), kMostTurns});
       writer.add(Kind::kPrefetch, {constant.stage().name, loop, turns_->first}, {advance, panel, turns});
     }
   }
@@ -181,6 +183,7 @@ class GroupWriter {
                            loop == tile.vector_axis ? std::optional(tile.lanes) : std::nullopt);
       }
       if (!initial && !stage.domain.empty()) {
+        const size_t unlisted = stage.axes.size() - outer.size();
         for (const Axis& axis : stage.domain) outer.push_back(axis.name);
         const int64_t together = steps_together(nest, number, tile);
         if (together > 1 && !stage.domain.back().extent.is(together)) {
@@ -190,6 +193,11 @@ class GroupWriter {
           outer.push_back(step);
         }
         if (together > 1) writer.add(Kind::kUnroll, {outer.back()});
+        for (size_t loop = stage.axes.size(); loop < body.loops.size(); ++loop) {
+          const bool is_unrolled = together > 1 && loop + 1 == outer.size() + unlisted;
+          if (body.peeled[body.loops[loop].value_or(0)] && !is_unrolled)
+            writer.add(Kind::kPeelBorders, {outer[loop - unlisted]});
+        }
         if (together == 1 || !stage.domain.back().extent.is(together))
           prefetch_panels(writer, body, outer.rbegin()[together > 1 ? 1 : 0], together);
       }
@@ -242,7 +250,8 @@ std::vector<Step> steps_for(const GroupModel& model, const std::vector<Group>& g
     panels[number] = static_cast<int64_t>(panel_of(model, groups, number));
     steps.push_back({Kind::kPrecompute, nest.stage().name, false, {}, {panels[number]}});
   }
-  for (const Group& group : groups) std::ranges::move(GroupWriter(model, group, panels).run(), std::back_inserter(steps));
+  for (const Group& group : groups)
+    std::ranges::move(GroupWriter(model, group, panels).run(), std::back_inserter(steps));
   return steps;
 }
 

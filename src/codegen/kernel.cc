@@ -19,6 +19,11 @@
 namespace kiln {
 namespace {
 
+/// The checker's answer to the automatic scheduler, where the user asked for nothing.
+struct RefusedSchedule : InternalError {
+  using InternalError::InternalError;
+};
+
 struct ScheduledPipeline {
   explicit ScheduledPipeline(Trace wanted) : schedule(pipeline, std::move(wanted)) {}
 
@@ -28,7 +33,6 @@ struct ScheduledPipeline {
   std::string variant;
   std::vector<KernelBuffer> buffers;
   Trace trace;
-  std::string warning;
   std::optional<gpu::ScheduledKernel> on_gpu;
 };
 
@@ -71,11 +75,7 @@ std::shared_ptr<ScheduledPipeline> schedule_kernel(const Binding& call, const Pl
     reporting_halide_errors(call.span, [&] { code->schedule.finish(); });
   } catch (const Error& refusal) {
     if (!code->schedule.automatic().steps || wanted != nullptr) throw;
-    const Trace plain{.algorithm = std::string(kReferenceAlgorithm), .steps = std::vector<Step>()};
-    code = schedule_kernel(call, placements, target, &plain);
-    code->warning = fmt::format("no rule schedules the kernel of {}, so it runs as plain loops: {}",
-                                describe(call.span), refusal.what());
-    return code;
+    throw RefusedSchedule(refusal.what());
   }
   code->buffers = builder.buffers();
   code->trace.remarks = code->schedule.automatic().remarks;
@@ -128,7 +128,8 @@ Names algorithms_for(const Binding& call, const Placements& placements, const Ta
   Names names;
   for (const Binding& inner : call.bodies.at(0)->bindings) {
     for (const topi::Variant* variant : topi::Variant::candidates(inner, runs_on_gpu(call, target))) {
-      ScheduledPipeline code({.algorithm = variant->name});
+      // With steps given, a variant that declines does not start the automatic scheduler.
+      ScheduledPipeline code({.algorithm = variant->name, .steps = std::vector<Step>()});
       KernelBuilder builder(call, placements, target, code.pipeline, code.schedule);
       if (!reporting_halide_errors(call.span, [&] { return builder.build(); }).empty()) names.push_back(variant->name);
     }
@@ -137,7 +138,7 @@ Names algorithms_for(const Binding& call, const Placements& placements, const Ta
   return names;
 }
 
-Kernel lower_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted) {
+Kernel lower_kernel(const Binding& call, const Placements& placements, const Target& target, const Trace* wanted) try {
   const auto code = schedule_kernel(call, placements, target, wanted);
   const std::string identity = identity_of(*code, target);
   const XXH128_hash_t hash = XXH3_128bits(identity.data(), identity.size());
@@ -149,13 +150,24 @@ Kernel lower_kernel(const Binding& call, const Placements& placements, const Tar
                 .name = name,
                 .buffers = std::move(code->buffers),
                 .trace = code->trace,
-                .warning = code->warning};
+                .is_automatic = code->schedule.automatic().steps.has_value()};
   if (code->on_gpu) code->on_gpu->describe(kernel);
   for (const auto& scalar : code->pipeline.scalars()) kernel.scalars.push_back(scalar.first);
   for (const Binding& inner : call.bodies[0]->bindings) kernel.flops = kernel.flops + flops_of(inner);
   kernel.compile = [code, target, symbol = kernel.symbol, span = call.span] {
     return generate(*code, symbol, target, span);
   };
+  return kernel;
+} catch (const RefusedSchedule& refusal) {
+  return lower_to_plain_loops(call, placements, target, refusal.what());
+}
+
+Kernel lower_to_plain_loops(const Binding& call, const Placements& placements, const Target& target,
+                            const std::string& refusal) {
+  const Trace plain{.algorithm = std::string(kReferenceAlgorithm), .steps = std::vector<Step>()};
+  Kernel kernel = lower_kernel(call, placements, target, &plain);
+  kernel.warning = fmt::format("no rule schedules the kernel of {}, so it runs as plain loops\n  note: {}",
+                               describe(call.span), refusal);
   return kernel;
 }
 

@@ -71,6 +71,8 @@ struct Kernel {
   Dim flops;
   /// The algorithm, every knob with its choices, and the steps.
   Trace trace;
+  /// Whether the automatic scheduler chose its steps.
+  bool is_automatic = false;
   /// Set if the kernel is far slower than it should be.
   std::string warning;
   /// Slow. Different kernels may compile on different threads at once. Some faults of a wanted trace show only here.
@@ -83,6 +85,10 @@ bool runs_on_gpu(const Binding& call, const Target& target);
 /// The kernel must not be called when all its results are empty. A fault in `wanted` is an Error.
 Kernel lower_kernel(const Binding& call, const Placements& placements, const Target& target,
                     const Trace* wanted = nullptr);
+
+/// The last resort for a kernel whose automatic schedule has been refused.
+Kernel lower_to_plain_loops(const Binding& call, const Placements& placements, const Target& target,
+                            const std::string& refusal);
 
 /// Names a kernel's operators, types and strides in 16 hexadecimal digits, and whether templates are forbidden; but
 /// not its weights, its machine or its schedule. Stored schedules are found by it, so it must stay the same from

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <set>
 #include <string>
@@ -14,7 +15,8 @@ class ScheduleChooser {
  public:
   explicit ScheduleChooser(const LibrarySpec& spec) : spec_(spec) {}
 
-  /// If an optional schedule fails only when it is compiled, the kernel gives no code, and must be lowered again.
+  /// If an optional or automatic schedule fails only when it is compiled, the kernel gives no code, and must be lowered
+  /// again.
   Kernel lower(const Binding& call, const Version& version);
   /// Whether that has happened since the last call.
   bool take_failures() { return std::exchange(has_failures_, false); }
@@ -23,10 +25,13 @@ class ScheduleChooser {
   /// A workload, and a target's name.
   using Key = std::pair<std::string, std::string>;
 
+  Kernel lower_by_default(const Binding& call, const Version& version);
   void drop(const Key& key, const Span& span, const Error& fault);
 
   const LibrarySpec& spec_;
   std::set<Key> dropped_;
+  /// By symbol, why no code could be made for an automatic schedule.
+  std::map<std::string, std::string> refusals_;
   std::mutex mutex_;
   bool has_failures_ = false;
 };

@@ -49,6 +49,7 @@ class AffineReader {
     std::erase_if(a.factors, [](const auto& entry) { return entry.second == 0; });
     a.offset += factor * b.offset;
     a.clamped.insert(b.clamped.begin(), b.clamped.end());
+    a.marked.insert(b.marked.begin(), b.marked.end());
     a.irregular.insert(b.irregular.begin(), b.irregular.end());
     return a;
   }
@@ -59,6 +60,7 @@ class AffineReader {
   Affine bounded(const Value& a, const Value& b) {
     Affine result = read(is_fixed(b) ? a : b);
     for (const auto& entry : result.factors) result.clamped.insert(entry.first);
+    if (hi::Call::as_intrinsic(is_fixed(b) ? a : b, {hi::Call::likely}) != nullptr) result.marked = result.clamped;
     return result;
   }
 

@@ -55,6 +55,8 @@ struct Affine {
   double offset = 0;
   /// The loops that pass through a min or a max with a bound, and those that have no factor, as in `i % 3` or `x[i]`.
   NameSet clamped, irregular;
+  /// The clamped loops that are marked as seldom meeting their bound, so that `peel_borders` frees them of it.
+  NameSet marked;
 
   /// `size` gives a value for an open size. Without it, a loop that is multiplied by one is irregular.
   static Affine of(const Value& index, const std::function<double(const std::string&)>& size = {});

@@ -59,7 +59,7 @@ def test_a_compute_that_no_rule_fits_gets_plain_loops_and_a_remark():
     term = x[sum(axis for group in groups for axis in group)]
     y = dsl.compute("y", (1,), lambda i: dsl.sum(dsl.sum(dsl.sum(term, groups[0]), groups[1]), groups[2]))
     schedule = dsl.auto_schedule(y)
-    assert "# remark: y keeps its plain loops" in schedule.trace()
+    assert "# remark: y_out keeps its plain loops" in schedule.trace()
     assert dsl.build(schedule, x)(np.float32([5, 6, 7]))[0] == 5
 
 

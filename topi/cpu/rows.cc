@@ -179,6 +179,8 @@ bool reduce_rows(FusedCall& call) {
   if (!has_long_contiguous_rows(call) || !attrs.reduced.back().is(1)) return false;
   if (!std::all_of(attrs.reduced.begin(), attrs.reduced.end() - 1, [](const Dim& reduced) { return reduced.is(0); }))
     return false;
+  // For rows of a fixed length, the automatic schedule is as fast for sums, and several times faster for maxima.
+  if (call.head().args[0].dim(-1).is_static() && !call.is_named_by_trace()) return false;
   if (attrs.reducer == Reducer::kProduct || attrs.reducer == Reducer::kMin) return false;
   RowKernel kernel(call);
   const bool is_max = attrs.reducer == Reducer::kMax;

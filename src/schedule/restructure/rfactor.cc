@@ -32,15 +32,16 @@ struct Dealing {
   Value position, counts;
 };
 
+/// The marks let `peel_borders` give all but the last run a body with no test.
 Dealing deal(Pipeline& pipeline, const Dim& extent, const Dim& length, const Value& outer, const Value& inner) {
   const Value first = outer * pipeline.index(length), end = pipeline.index(extent);
   if (floor_mod(extent, length).is(0)) return {first + inner};
   // A last run moves back, so that its loads stay whole vectors, and the steps that it repeats do not count.
   if (less_equal(length, extent).is(1)) {
     const Value last = pipeline.index(extent - length);
-    return {Halide::min(first, last) + inner, first - last <= inner};
+    return {Halide::min(Halide::likely(first), last) + inner, Halide::likely(first - last <= inner)};
   }
-  return {Halide::min(first + inner, end - 1), first + inner < end};
+  return {Halide::min(Halide::likely(first + inner), end - 1), Halide::likely(first + inner < end)};
 }
 
 }  // namespace
