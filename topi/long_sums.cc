@@ -43,7 +43,8 @@ Value bits_of(const Value& x) { return Halide::reinterpret(x.type().with_code(Ha
 
 /// Memory for one value, which the back end keeps in a register if it can.
 struct Variable {
-  Variable(const std::string& stem, Halide::Type type) : name(hi::unique_name(stem)), type(type) {}
+  /// No stage has a dot in its name.
+  Variable(const std::string& stem, Halide::Type type) : name(hi::unique_name("long_sum." + stem)), type(type) {}
 
   [[nodiscard]] Value index() const { return type.is_scalar() ? Value(0) : hi::Ramp::make(0, 1, type.lanes()); }
   [[nodiscard]] Value load() const {
@@ -73,7 +74,7 @@ struct Accumulator {
 
   /// Moves `part` into `total`, and leaves in `part` what the rounding lost. For an infinite total that is 0, not NaN.
   [[nodiscard]] Stmt end_block() const {
-    const std::string name = hi::unique_name("new_total");
+    const std::string name = hi::unique_name("long_sum.new_total");
     const Value sum = hi::Variable::make(part.type, name);
     const Value lost = strict(hi::Call::strict_sub, part.load(), strict(hi::Call::strict_sub, sum, total.load()));
     const Value is_finite = bits_of(sum) << 1 < hi::make_const(bits_of(sum).type(), uint64_t{0xFF000000});
@@ -173,7 +174,7 @@ class NestBlocker : public hi::IRMutator {
       ends.push_back(accumulators_[number].end_block());
     }
     const int length = std::max(blocking_.terms_in_block / most, 1);
-    const std::string block = hi::unique_name("block");
+    const std::string block = hi::unique_name("long_sum.block");
     const Value done = hi::Variable::make(Halide::Int(32), block) * length;
     const Value count = Halide::min(loop.extent - done, length);
     const Stmt each_block = hi::Block::make(

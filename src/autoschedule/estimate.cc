@@ -38,6 +38,9 @@ int64_t guess_for(const Pipeline& pipeline, const Dim& symbol) {
 
 double estimate(const Pipeline& pipeline, const Dim& size) {
   if (size.is_static()) return static_cast<double>(std::max<int64_t>(size.value(), 1));
+  // Where the guesses cancel, as in `n - m`, or take a select's empty side, they say nothing.
+  if (evaluated(size, [](const Dim&) { return kTypical; }) == 1)
+    return static_cast<double>(std::clamp<int64_t>(size.upper_bound(), 1, kTypical));
   return evaluated(size, [&](const Dim& symbol) { return guess_for(pipeline, symbol); });
 }
 

@@ -100,12 +100,14 @@ class Placer {
   }
 
   Rated rate(Group group, const std::vector<size_t>& candidates) {
-    // Only a loop over tiles can be peeled, so that all but the last go without the guards of an open size.
+    // Along an open axis, a task needs a loop over tiles to peel, so that all but the last go without guards. And it
+    // must be short, since the last task runs all its iterations, however few of them pass.
+    constexpr double kMostTiles = 64;
     const Nest& root = nests_[group.root];
     const Numbers& tile = model_.tiles(group.root)[group.sweeps.at(group.root).tile].sizes;
     for (size_t axis = 0; axis < root.axes; ++axis) {
-      if (tile[axis] > 1 && !root.stage().axes[axis].extent.is_static())
-        group.task[axis] = std::max(group.task[axis], 2 * tile[axis]);
+      if (root.stage().axes[axis].extent.is_static() || group.task[axis] >= root.extents[axis]) continue;
+      group.task[axis] = std::clamp(group.task[axis], tile[axis] > 1 ? 2 * tile[axis] : 1, kMostTiles * tile[axis]);
     }
     std::set<size_t> members{group.root};
     double outside = 0;

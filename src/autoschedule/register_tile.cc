@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 namespace kiln::autoschedule {
 namespace {
@@ -17,6 +18,8 @@ constexpr double kLoadsForLane = 2.5, kCyclesToScatter = 2;
 constexpr double kLineBytes = 64;
 /// What the last, ragged tile along an open axis costs, in whole ones.
 constexpr double kGuardedTiles = 1;
+/// Each further open axis triples the code, so it must gain at least this much.
+constexpr double kForMoreGuards = 1.5;
 
 class TileModel {
  public:
@@ -64,6 +67,7 @@ class TileModel {
       const double spilled = held > target_.vector_registers() ? held - target_.vector_registers() + sums / 3 : 0;
       step.loads += 2 * spilled;
       step.stores += 2 * spilled;
+      tile.code += step.instructions + step.loads;
       // Entering an inner loop, and leaving it where that is not foreseen.
       const double trips = body.reductions.empty() ? 1 : nest_.extents[body.reductions.back()];
       tile.cycles += steps * (std::max(step.cycles(), kLatency * body.chain) + kLoadShare * step.loads + 0.3) +
@@ -72,10 +76,14 @@ class TileModel {
     // The CPU overlaps only so much of one long chain with the next.
     const double waiting = once.instructions / sums > 10 ? 1 + 0.6 / std::min(sums, 4.0) : 1;
     tile.cycles += once.cycles() * waiting + kLoadShare * once.loads + 1.5 + 0.02 * sums;
+    if (nest_.bodies.size() == 1) tile.code = once.instructions + once.loads;
     // An open size seldom ends at a tile's edge, and a tile under guards is slow.
+    bool is_guarded = false;
     for (size_t open = 0; open < nest_.axes; ++open) {
-      if (!nest_.stage().axes[open].extent.is_static())
-        tile.cycles *= 1 + kGuardedTiles * (tile.sizes[open] - 1) / nest_.extents[open];
+      if (nest_.stage().axes[open].extent.is_static() || tile.sizes[open] == 1) continue;
+      tile.cycles *= 1 + kGuardedTiles * (tile.sizes[open] - 1) / nest_.extents[open];
+      tile.code *= 3;
+      if (std::exchange(is_guarded, true)) tile.cycles *= kForMoreGuards;
     }
     return tile;
   }
@@ -214,8 +222,9 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
     if (nest.extents[axis] < 2) continue;
     const auto fitting = static_cast<double>(std::bit_floor(static_cast<uint64_t>(nest.extents[axis])));
     const double whole = target.vector_bytes() / static_cast<double>(nest.bytes), widest = std::min(fitting, whole);
+    const bool is_open = !nest.stage().axes[axis].extent.is_static();
     const bool is_short = fitting < nest.extents[axis] && nest.extents[axis] < whole;
-    if (is_short && nest.stage().axes[axis].extent.is_static()) {
+    if (is_short && !is_open) {
       Numbers sizes = ones;
       sizes[axis] = nest.extents[axis];
       for_each_unrolling(nest, sizes, axis, reduces ? target.vector_registers() : 1,
@@ -226,7 +235,7 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
       for (const int vectors : {1, 2, 3, 4, 5, 6, 8, 12, 16}) {
         Numbers sizes = ones;
         sizes[axis] = vectors * lanes;
-        if (sizes[axis] > nest.extents[axis] || (!reduces && vectors > 4)) break;
+        if (sizes[axis] > nest.extents[axis] || (!reduces && vectors > (is_open ? 1 : 4))) break;
         if (lanes == widest && vectors <= 2) small.push_back(model.rate(sizes, axis, lanes));
         for_each_unrolling(nest, sizes, axis, reduces ? target.vector_registers() / vectors : 1,
                            [&](const Numbers& each) { tiles.push_back(model.rate(each, axis, lanes)); });
@@ -244,6 +253,12 @@ std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t 
         !reduces)
       tiles.push_back(model.rate(sizes, last - 1, lanes, true));
   }
+  // Unrolling a long body gains little, and LLVM then takes seconds over it.
+  constexpr double kMostCode = 600;
+  std::erase_if(tiles, [&](const RegisterTile& tile) {
+    return tile.code > kMostCode && !tile.spans_last_axis &&
+           std::reduce(tile.sizes.begin(), tile.sizes.end(), 1.0, std::multiplies<>()) > tile.lanes;
+  });
   if (!reduces) {
     // A transpose is bound by memory, where lines that are written piecemeal, or many that are read at once, cost more
     // than the instructions tell.

@@ -15,6 +15,8 @@ struct RegisterTile {
   bool spans_last_axis = false;
   /// To compute and store one tile, if everything that it reads is in the first-level cache.
   double cycles = 0;
+  /// The instructions of its innermost body, with the copies that peeling makes of it.
+  double code = 0;
   /// Whether an index is clamped along the vector axis, so that the loop's borders should be peeled.
   bool has_borders = false;
   /// Whether it reads some vector lane by lane, as a transpose does.

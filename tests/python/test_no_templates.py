@@ -136,3 +136,12 @@ def test_updates_that_may_write_anywhere_get_a_remark(tmp_path):
     graph = "(float[99] x, int64[9] at, float[9] new) => (float[99] y) { y = ScatterElements(x, at, new) }"
     onnx.save(parse(graph), tmp_path / "model.onnx")
     assert re.search(r"# remark: \w+ keeps the plain loops of its updates", schedule_of(tmp_path / "model.onnx"))
+
+
+def test_a_stage_named_total_can_hold_a_long_sum(tmp_path):
+    """In a new process, since Halide numbers a name only from its second use."""
+    graph = """(float[1, 1, h, w] x, int64[4] sizes) => (float[?, ?, ?, ?] y) {
+        y = Resize <mode = "linear", antialias = 1> (x, , , sizes)
+    }"""
+    onnx.save(parse(graph), tmp_path / "model.onnx")
+    assert kiln("compile", tmp_path / "model.onnx", "-o", tmp_path / "model.so").stderr == ""
