@@ -93,7 +93,7 @@ class Node {
   /// The same for an operator with several results.
   [[nodiscard]] dsl::Tensors call_multi(const std::string& op, const dsl::Tensors& operands,
                                         const Attributes& attributes = {}) const;
-  /// The outputs of `schedule`, computed by one kernel with its loops. Any other compute gets a default schedule.
+  /// The outputs of `schedule`, computed by one kernel with its loops. Any other compute gets an automatic one.
   [[nodiscard]] dsl::Tensors build(const dsl::Schedule& schedule) const;
   /// What the node would become without a plugin.
   [[nodiscard]] dsl::Tensors standard() const;

@@ -272,6 +272,10 @@ class DirectConv {
 bool direct(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
   if (!conv || conv->is_mostly_gaps()) return false;
+  // Each strip copies all the rows that its windows reach, where the automatic schedule pads the image once.
+  const bool reaches_far = conv->y.dilation > 1 && conv->y.output.is_static() && conv->groups == 1 &&
+                           2 * conv->y.span(1).value() > conv->y.output.value();
+  if (reaches_far && !call.is_named_by_trace()) return false;
   Product product(call);
   build_direct(call, *conv, product);
   return true;

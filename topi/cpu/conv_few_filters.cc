@@ -46,7 +46,10 @@ bool few_filters(FusedCall& call) {
   Pipeline& pipeline = call.pipeline();
   Schedule& schedule = call.schedule();
   const int lanes = call.target().float_lanes();
-  const int64_t pixels = schedule.knob("pixels", 8 / conv.filters, {2, 3, 4, 6, 8});
+  // Under 8 sums would wait for one another.
+  const int64_t sums_in_registers = call.target().vector_registers() >= 32 ? 12 : 9;
+  const int64_t pixels =
+      schedule.knob("pixels", std::min<int64_t>(sums_in_registers / conv.filters, 8), {2, 3, 4, 6, 8});
 
   const Tensor input = call.operand(0);
   const Tensor weights = pack_filters(call, conv);

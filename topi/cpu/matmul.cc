@@ -158,6 +158,8 @@ bool batched(FusedCall& call) {
   const TensorType& result = call.head().result().type();
   const Shape batch_shape = leading(result.shape, 2);
   const Dim rows = result[-2];
+  // One row reads each element once, so packing would double the traffic.
+  if (rows.is(1) && !call.is_named_by_trace()) return false;
   const Dim count = result[-1];
   const Dim depth = call.head().args[0].dim(-1);
   const Tile tile = tile_knobs(schedule, call.target(), choose_tile(call.target(), rows, count), rows, count);

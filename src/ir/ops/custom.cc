@@ -27,7 +27,7 @@ KILN_OP("custom", custom_relation)
     .attrs<CustomAttrs>()
     .fusion(Fusion::kAnchor)
     .describe(
-        "custom(inputs...): A compute written in the DSL, with the default schedule. Elementwise readers are fused.");
+        "custom(inputs...): A compute written in the DSL, with an automatic schedule. Elementwise readers are fused.");
 KILN_OP("custom_scheduled", custom_relation)
     .attrs<CustomAttrs>()
     .fusion(Fusion::kOpaque)
