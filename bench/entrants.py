@@ -122,13 +122,15 @@ class Entry:
     sizes: dict[str, int]
 
     @staticmethod
-    def prepare(job: Job, folder: Path, target: str, feeds: Feeds | None = None) -> "Entry":
+    def prepare(job: Job, folder: Path, target: str, feeds: Feeds | None = None, no_templates: bool = False) -> "Entry":
         import onnx
 
         import tensorkiln
 
         feeds = feeds or job.make_feeds()
-        tensorkiln.compile(job.model, folder / "model.so", target=target, shapes=shapes_of(feeds))
+        tensorkiln.compile(
+            job.model, folder / "model.so", target=target, shapes=shapes_of(feeds), no_templates=no_templates
+        )
         inputs = [value for value in onnx.load(job.model, load_external_data=False).graph.input if value.name in feeds]
         sizes = {
             dim.dim_param: size

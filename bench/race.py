@@ -136,12 +136,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_common_arguments(parser)
     add_race_arguments(parser)
+    parser.add_argument("--no-templates", action="store_true", help="as for kiln compile")
     args = parser.parse_args()
 
     results = []
     for job in args.jobs:
         with tempfile.TemporaryDirectory() as folder:
-            entry = Entry.prepare(job, Path(folder), args.target)
+            entry = Entry.prepare(job, Path(folder), args.target, no_templates=args.no_templates)
             results += [race(job.name, entry, args, threads, compare_with_first_peer) for threads in args.threads]
     return summarize(results, args)
 

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "autoschedule/tile_shapes.h"
+
 namespace kiln::autoschedule {
 namespace {
 
@@ -89,7 +91,7 @@ Footprint footprint_of(const std::vector<Stream>& streams, const Numbers& spans)
 /// Under the guards of a task and of a tile together, Halide finds no constant bound for the extent of a tile of sums.
 bool can_lie_inside(const Nest& nest, const RegisterTile& tile) {
   for (size_t axis = 0; axis < nest.axes && nest.bodies.size() > 1; ++axis) {
-    if (tile.sizes[axis] > 1 && !nest.stage().axes[axis].extent.is_static()) return false;
+    if (tile.sizes[axis] > 1 && nest.is_open(axis)) return false;
   }
   return true;
 }

@@ -197,6 +197,12 @@ Nest::Kind kind_of(const Stages& stages, const StageDefinition& stage, size_t lo
 
 }  // namespace
 
+bool Nest::is_stored_in_order(size_t axis) const {
+  if (output_strides) return (*output_strides)[axis] == 1;
+  return std::all_of(extents.begin() + static_cast<ptrdiff_t>(axis) + 1, extents.begin() + static_cast<ptrdiff_t>(axes),
+                     [](double size) { return size == 1; });
+}
+
 bool joins_its_reader(const Stages& stages, const StageDefinition& reduction) {
   return pointwise_reading(stages, reduction).has_value();
 }

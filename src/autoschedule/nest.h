@@ -87,6 +87,8 @@ struct Nest {
 
   [[nodiscard]] const StageDefinition& stage() const { return *bodies.front().stage; }
   [[nodiscard]] bool is(Kind other) const { return kind == other; }
+  [[nodiscard]] bool is_open(size_t axis) const { return !stage().axes[axis].extent.is_static(); }
+  [[nodiscard]] bool is_stored_in_order(size_t axis) const;
   /// Whether its loops run, and are the scheduler's to arrange.
   [[nodiscard]] bool is_tiled() const { return is(Kind::kOrdinary) || is(Kind::kScatter); }
 };

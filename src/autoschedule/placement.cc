@@ -106,7 +106,7 @@ class Placer {
     const Nest& root = nests_[group.root];
     const Numbers& tile = model_.tiles(group.root)[group.sweeps.at(group.root).tile].sizes;
     for (size_t axis = 0; axis < root.axes; ++axis) {
-      if (root.stage().axes[axis].extent.is_static() || group.task[axis] >= root.extents[axis]) continue;
+      if (!root.is_open(axis) || group.task[axis] >= root.extents[axis]) continue;
       group.task[axis] = std::clamp(group.task[axis], tile[axis] > 1 ? 2 * tile[axis] : 1, kMostTiles * tile[axis]);
     }
     std::set<size_t> members{group.root};

@@ -1,9 +1,7 @@
 #include "autoschedule/register_tile.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <numeric>
 
 namespace kiln::autoschedule {
 namespace {
@@ -34,14 +32,14 @@ class TileModel {
     }
   }
 
-  [[nodiscard]] RegisterTile rate(Numbers sizes, std::optional<size_t> axis, double lanes,
-                                  bool spans_last_axis = false) const {
-    RegisterTile tile{std::move(sizes), axis, lanes, spans_last_axis};
+  [[nodiscard]] RegisterTile rate(RegisterTile tile) const {
+    const std::optional<size_t> axis = tile.vector_axis;
+    const double lanes = tile.lanes;
     Numbers vectors = tile.sizes;
     vectors.resize(nest_.extents.size(), 1);
     if (axis) vectors[*axis] /= lanes;
     const double sums = instances(LoopSet().set(), vectors);
-    Tally once{.stores = sums * (!axis || is_stored_in_order(spans_last_axis ? nest_.axes - 1 : *axis)
+    Tally once{.stores = sums * (!axis || nest_.is_stored_in_order(tile.spans_last_axis ? nest_.axes - 1 : *axis)
                                      ? 1
                                      : lanes * kCyclesToScatter)};
 
@@ -80,19 +78,12 @@ class TileModel {
     // An open size seldom ends at a tile's edge, and a tile under guards is slow.
     bool is_guarded = false;
     for (size_t open = 0; open < nest_.axes; ++open) {
-      if (nest_.stage().axes[open].extent.is_static() || tile.sizes[open] == 1) continue;
+      if (!nest_.is_open(open) || tile.sizes[open] == 1) continue;
       tile.cycles *= 1 + kGuardedTiles * (tile.sizes[open] - 1) / nest_.extents[open];
       tile.code *= 3;
       if (std::exchange(is_guarded, true)) tile.cycles *= kForMoreGuards;
     }
     return tile;
-  }
-
-  [[nodiscard]] bool is_stored_in_order(size_t axis) const {
-    if (nest_.output_strides) return (*nest_.output_strides)[axis] == 1;
-    return std::all_of(nest_.extents.begin() + static_cast<ptrdiff_t>(axis) + 1,
-                       nest_.extents.begin() + static_cast<ptrdiff_t>(nest_.axes),
-                       [](double size) { return size == 1; });
   }
 
  private:
@@ -158,21 +149,6 @@ class TileModel {
   std::vector<std::vector<Numbers>> strides_;
 };
 
-/// Offers `visit` each way to unroll up to two axes beside the vector's.
-void for_each_unrolling(const Nest& nest, Numbers sizes, size_t vector_axis, double most,
-                        const std::function<void(const Numbers&)>& visit, size_t first = 0, int axes_left = 2) {
-  visit(sizes);
-  for (size_t axis = first; axes_left > 0 && axis < nest.axes; ++axis) {
-    if (axis == vector_axis) continue;
-    for (const int size : {2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14}) {
-      if (size > most || size > nest.extents[axis]) break;
-      sizes[axis] = size;
-      for_each_unrolling(nest, sizes, vector_axis, most / size, visit, axis + 1, axes_left - 1);
-    }
-    sizes[axis] = 1;
-  }
-}
-
 }  // namespace
 
 double RegisterTile::count(const Numbers& extents) const {
@@ -206,95 +182,8 @@ Reach reach_of(const Numbers& strides, const Numbers& spans, double gap) {
   return reach;
 }
 
-std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t number, const Target& target) {
-  const Nest& nest = nests[number];
-  if (!nest.is_tiled()) {
-    constexpr double kCyclesForStep = 8;
-    double steps = 1;
-    for (size_t loop = nest.axes; loop < nest.extents.size(); ++loop) steps *= nest.extents[loop];
-    return {{.sizes = Numbers(nest.axes, 1), .cycles = kCyclesForStep * steps}};
-  }
-  const TileModel model(nests, number, target);
-  const Numbers ones(nest.axes, 1);
-  const bool reduces = nest.bodies.size() > 1;
-  std::vector<RegisterTile> tiles, small{model.rate(ones, std::nullopt, 1)};
-  for (size_t axis = 0; axis < nest.axes; ++axis) {
-    if (nest.extents[axis] < 2) continue;
-    const auto fitting = static_cast<double>(std::bit_floor(static_cast<uint64_t>(nest.extents[axis])));
-    const double whole = target.vector_bytes() / static_cast<double>(nest.bytes), widest = std::min(fitting, whole);
-    const bool is_open = !nest.stage().axes[axis].extent.is_static();
-    const bool is_short = fitting < nest.extents[axis] && nest.extents[axis] < whole;
-    if (is_short && !is_open) {
-      Numbers sizes = ones;
-      sizes[axis] = nest.extents[axis];
-      for_each_unrolling(nest, sizes, axis, reduces ? target.vector_registers() : 1,
-                         [&](const Numbers& each) { tiles.push_back(model.rate(each, axis, each[axis])); });
-    }
-    for (const double lanes : {widest, widest / 2}) {
-      if (lanes < 2 || (lanes < widest && std::fmod(nest.extents[axis], widest) == 0)) continue;
-      for (const int vectors : {1, 2, 3, 4, 5, 6, 8, 12, 16}) {
-        Numbers sizes = ones;
-        sizes[axis] = vectors * lanes;
-        if (sizes[axis] > nest.extents[axis] || (!reduces && vectors > (is_open ? 1 : 4))) break;
-        if (lanes == widest && vectors <= 2) small.push_back(model.rate(sizes, axis, lanes));
-        for_each_unrolling(nest, sizes, axis, reduces ? target.vector_registers() / vectors : 1,
-                           [&](const Numbers& each) { tiles.push_back(model.rate(each, axis, lanes)); });
-      }
-    }
-  }
-  constexpr double kShortAxis = 8;
-  if (const size_t last = nest.axes - 1; nest.axes > 1 && nest.extents[last] > 1 && nest.extents[last] < kShortAxis) {
-    const double lanes = target.vector_bytes() / static_cast<double>(nest.bytes);
-    Numbers sizes = ones;
-    sizes[last - 1] = lanes;
-    sizes[last] = nest.extents[last];
-    const Axes& axes = nest.stage().axes;
-    if (lanes <= nest.extents[last - 1] && axes[last - 1].extent.is_static() && axes[last].extent.is_static() &&
-        !reduces)
-      tiles.push_back(model.rate(sizes, last - 1, lanes, true));
-  }
-  // Unrolling a long body gains little, and LLVM then takes seconds over it.
-  constexpr double kMostCode = 600;
-  std::erase_if(tiles, [&](const RegisterTile& tile) {
-    return tile.code > kMostCode && !tile.spans_last_axis &&
-           std::reduce(tile.sizes.begin(), tile.sizes.end(), 1.0, std::multiplies<>()) > tile.lanes;
-  });
-  if (!reduces) {
-    // A transpose is bound by memory, where lines that are written piecemeal, or many that are read at once, cost more
-    // than the instructions tell.
-    const auto writes_lines = [&](const RegisterTile& tile) {
-      return model.is_stored_in_order(*tile.vector_axis) && tile.lanes * nest.bytes >= target.vector_bytes();
-    };
-    const bool can_write_lines = std::ranges::any_of(tiles, writes_lines);
-    std::erase_if(tiles, [&](const RegisterTile& tile) {
-      if (tile.spans_last_axis) return false;
-      return (can_write_lines && !model.is_stored_in_order(*tile.vector_axis)) ||
-             (tile.gathers && tile.sizes[*tile.vector_axis] > 2 * tile.lanes);
-    });
-  }
-  const auto total = [&](const RegisterTile& tile) {
-    // A constant is stored in panels only for a width that divides it, so other widths must not crowd those out.
-    constexpr double kWithoutPanels = 1.3;
-    const size_t axis = tile.vector_axis.value_or(0);
-    const auto misses_panels = [&](size_t source) {
-      return nests[source].is(Nest::Kind::kConstant) && nests[source].extents.back() == nest.extents[axis] &&
-             std::fmod(nest.extents[axis], tile.sizes[axis]) != 0;
-    };
-    return tile.count(nest.extents) * tile.cycles *
-           (std::ranges::any_of(nest.sources, misses_panels) ? kWithoutPanels : 1);
-  };
-  std::ranges::sort(tiles, {}, total);
-  // Tiles of one width differ little in what they ask of the caches, so each width gets only a few places.
-  constexpr size_t kMostTiles = 12;
-  constexpr int kMostOfWidth = 3;
-  std::vector<RegisterTile> kept;
-  std::map<std::pair<size_t, double>, int> of_width;
-  for (const RegisterTile& tile : tiles) {
-    if (kept.size() == kMostTiles || total(tile) > 2.5 * total(tiles.front())) break;
-    if (++of_width[{*tile.vector_axis, tile.sizes[*tile.vector_axis]}] <= kMostOfWidth) kept.push_back(tile);
-  }
-  kept.insert(kept.end(), small.begin(), small.end());
-  return kept;
+TileRater tile_rater(const std::vector<Nest>& nests, size_t number, const Target& target) {
+  return [model = TileModel(nests, number, target)](RegisterTile tile) { return model.rate(std::move(tile)); };
 }
 
 }  // namespace kiln::autoschedule

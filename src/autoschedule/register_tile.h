@@ -1,6 +1,8 @@
 #pragma once
 // The innermost piece of a nest: a few vectors along one axis, for a few values of up to two others.
 
+#include <functional>
+
 #include "autoschedule/nest.h"
 #include "target/target.h"
 
@@ -26,8 +28,10 @@ struct RegisterTile {
   [[nodiscard]] double count(const Numbers& extents) const;
 };
 
-/// The likeliest tiles of `nests[number]`, fastest first, and then a few small ones for small regions.
-std::vector<RegisterTile> register_tiles(const std::vector<Nest>& nests, size_t number, const Target& target);
+/// Given a tile's shape, fills in the rest of it.
+using TileRater = std::function<RegisterTile(RegisterTile)>;
+/// For `nests[number]`. It refers to the nests and the target.
+TileRater tile_rater(const std::vector<Nest>& nests, size_t number, const Target& target);
 
 /// The distinct addresses that loops reach, as runs of neighbouring elements.
 struct Reach {

@@ -46,7 +46,7 @@ class GroupWriter {
       const double size = tile.sizes[axis];
       std::string loop = name;
       // An open size that is taken for 1, as a batch is, may be more.
-      const bool may_grow = nest.extents[axis] == 1 && !stage.axes[axis].extent.is_static();
+      const bool may_grow = nest.extents[axis] == 1 && nest.is_open(axis);
       const bool is_cut = is_root && (group_.task[axis] < nest.extents[axis] || may_grow);
       if (tile.spans_last_axis && axis + 1 == nest.axes) {
         writer.add_to_vectors(loop);
@@ -72,7 +72,7 @@ class GroupWriter {
         loop = outer;
       }
       // Where a size is open, only the last tile needs its guards.
-      if ((lanes && tile.has_borders) || (size > 1 && !stage.axes[axis].extent.is_static())) peeled.push_back(loop);
+      if ((lanes && tile.has_borders) || (size > 1 && nest.is_open(axis))) peeled.push_back(loop);
       const double count = std::ceil(sweep.region[axis] / size);
       if (!lanes && count > 1 && !turns_) turns_ = {loop, static_cast<int64_t>(count)};
       tiles.insert(lanes && sweep.is_by_panels ? tiles.begin() : tiles.end(), loop);
@@ -162,6 +162,27 @@ class GroupWriter {
     }
   }
 
+  /// Gives the loops of a reduction's domain, of whose innermost `together` steps are written out.
+  Names write_domain(Writer& writer, const Body& body, int64_t together) const {
+    const StageDefinition& stage = *body.stage;
+    Names loops;
+    for (const Axis& axis : stage.domain) loops.push_back(axis.name);
+    const bool keeps_innermost = together == 1 || !stage.domain.back().extent.is(together);
+    if (together > 1 && keeps_innermost) {
+      const std::string last = loops.back();
+      const auto [steps, step] = writer.split(last, static_cast<double>(together), last + "_steps", last + "_step");
+      loops.back() = steps;
+      loops.push_back(step);
+    }
+    if (together > 1) writer.add(Kind::kUnroll, {loops.back()});
+    const size_t rolled = loops.size() - (together > 1 ? 1 : 0);
+    for (size_t loop = 0; loop < rolled; ++loop) {
+      if (body.peeled[body.loops[stage.axes.size() + loop].value_or(0)]) writer.add(Kind::kPeelBorders, {loops[loop]});
+    }
+    if (keeps_innermost) prefetch_panels(writer, body, loops[rolled - 1], together);
+    return loops;
+  }
+
   /// Gives the place of one step.
   std::optional<Place> write_reduction(const Nest& nest, size_t number, const RegisterTile& tile,
                                        const std::optional<Place>& place) {
@@ -182,25 +203,8 @@ class GroupWriter {
         writer.add_to_tile(name, name, tile.sizes[*loop],
                            loop == tile.vector_axis ? std::optional(tile.lanes) : std::nullopt);
       }
-      if (!initial && !stage.domain.empty()) {
-        const size_t unlisted = stage.axes.size() - outer.size();
-        for (const Axis& axis : stage.domain) outer.push_back(axis.name);
-        const int64_t together = steps_together(nest, number, tile);
-        if (together > 1 && !stage.domain.back().extent.is(together)) {
-          const std::string last = outer.back();
-          const auto [steps, step] = writer.split(last, static_cast<double>(together), last + "_steps", last + "_step");
-          outer.back() = steps;
-          outer.push_back(step);
-        }
-        if (together > 1) writer.add(Kind::kUnroll, {outer.back()});
-        for (size_t loop = stage.axes.size(); loop < body.loops.size(); ++loop) {
-          const bool is_unrolled = together > 1 && loop + 1 == outer.size() + unlisted;
-          if (body.peeled[body.loops[loop].value_or(0)] && !is_unrolled)
-            writer.add(Kind::kPeelBorders, {outer[loop - unlisted]});
-        }
-        if (together == 1 || !stage.domain.back().extent.is(together))
-          prefetch_panels(writer, body, outer.rbegin()[together > 1 ? 1 : 0], together);
-      }
+      if (!initial && !stage.domain.empty())
+        std::ranges::copy(write_domain(writer, body, steps_together(nest, number, tile)), std::back_inserter(outer));
       writer.finish(outer);
     }
     return stage.domain.empty() ? place : Place{stage.name, stage.domain.back().name};

@@ -74,7 +74,7 @@ std::shared_ptr<ScheduledPipeline> schedule_kernel(const Binding& call, const Pl
     check_algorithm(*code, call, placements, target);
     reporting_halide_errors(call.span, [&] { code->schedule.finish(); });
   } catch (const Error& refusal) {
-    if (!code->schedule.automatic().steps || wanted != nullptr) throw;
+    if (!code->schedule.automatic().steps || (wanted != nullptr && !to_string(*wanted).empty())) throw;
     throw RefusedSchedule(refusal.what());
   }
   code->buffers = builder.buffers();

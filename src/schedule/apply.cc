@@ -143,7 +143,12 @@ void apply_steps(Pipeline& pipeline, const std::vector<Step>& steps) {
   std::set<std::string> placed;
   std::set<const StageDefinition*> marked;
   for (const BufferDefinition& output : pipeline.outputs()) placed.insert(output.stage);
-  for (const Step& step : steps) {
+  // A place may name a loop that a later step makes.
+  const auto is_place = [](const Step& step) { return step.is_placement() || step.kind == Kind::kStoreAt; };
+  std::vector<Step> loops_first = steps;
+  std::erase_if(loops_first, is_place);
+  std::ranges::copy_if(steps, std::back_inserter(loops_first), is_place);
+  for (const Step& step : loops_first) {
     try {
       apply(pipeline, step, marked);
     } catch (const Halide::Error& refusal) {

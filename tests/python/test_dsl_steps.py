@@ -272,3 +272,12 @@ def test_a_compute_is_shown_as_it_was_written() -> None:
         "y[i < n]",
         "  = max(tanh(e[i, 0]), log(e[(n - 1) - i, 1] + 0.1))",
     ]
+
+
+def test_a_place_may_name_a_loop_that_a_later_step_makes() -> None:
+    x = dsl.placeholder("x", (20,))
+    doubled = dsl.compute("doubled", (20,), lambda i: 2 * x[i])
+    s = dsl.Schedule(dsl.compute("y", (19,), lambda i: doubled[i] + doubled[i + 1]))
+    s.replay("doubled: compute_at y.outer\ny: split i by 4 -> outer inner")
+    given = numbers("float32", 20)
+    np.testing.assert_allclose(dsl.build(s, x)(given), 2 * given[:-1] + 2 * given[1:])

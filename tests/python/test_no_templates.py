@@ -86,7 +86,9 @@ def test_weights_are_packed_when_compiling_and_stored_once(convolution, tmp_path
 
 
 def test_a_schedule_without_templates_is_not_used_with_them(convolution):
-    workloads = [re.findall(r"^kernel \w+", schedule_of(convolution, *flags), re.M) for flags in ([], ["--no-templates"])]
+    workloads = [
+        re.findall(r"^kernel \w+", schedule_of(convolution, *flags), re.M) for flags in ([], ["--no-templates"])
+    ]
     assert not set(workloads[0]) & set(workloads[1])
 
 

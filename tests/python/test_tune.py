@@ -196,7 +196,12 @@ def test_a_library_with_open_sizes_is_tuned_at_given_shapes(model: Path, tmp_pat
 
 @pytest.mark.parametrize(
     ("shape", "message"),
-    [("y=3x32", "no such input"), ("x=3x31", "cannot tune at 3x31"), ("x=32", "f32[n, 32]"), ("x=-1x32", "each of its")],
+    [
+        ("y=3x32", "no such input"),
+        ("x=3x31", "cannot tune at 3x31"),
+        ("x=32", "f32[n, 32]"),
+        ("x=-1x32", "each of its"),
+    ],
 )
 def test_a_shape_to_tune_at_must_suit_the_input(model: Path, tmp_path: Path, shape: str, message: str) -> None:
     assert message in kiln("tune", model, "--at", shape, "--tuning-log", tmp_path / "log.jsonl", status=1).stderr
