@@ -130,6 +130,9 @@ Tensor pad(const Compute& c) {
       const Value index = at[axis] - c.index(max(before, 0));
       const Value source = continued_index(c, attrs.mode, index, kept, max(before, after)) - c.index(min(before, 0));
       at[axis] = clamp_to_axis(c, source, x, axis);
+      if (kept.is_static()) continue;
+      // Dividing by an open size goes lane by lane, and with this mark only the peeled borders do it.
+      at[axis] = select(index >= 0 && index < c.index(kept), Halide::likely(index - c.index(min(before, 0))), at[axis]);
     }
     return x(at);
   });

@@ -39,9 +39,9 @@ Dealing deal(Pipeline& pipeline, const Dim& extent, const Dim& length, const Val
   // A last run moves back, so that its loads stay whole vectors, and the steps that it repeats do not count.
   if (less_equal(length, extent).is(1)) {
     const Value last = pipeline.index(extent - length);
-    return {Halide::min(Halide::likely(first), last) + inner, Halide::likely(first - last <= inner)};
+    return {Halide::min(Halide::likely(first), last) + inner, first - last <= inner};
   }
-  return {Halide::min(Halide::likely(first + inner), end - 1), Halide::likely(first + inner < end)};
+  return {Halide::min(Halide::likely(first + inner), end - 1), first + inner < end};
 }
 
 }  // namespace
@@ -117,7 +117,7 @@ void rfactor(Stages& stages, const Step& step) {
   Value term = moved(combine->term);
   if (combine->kind != Combination::Kind::kExtreme) {
     pieces.initial = hi::make_const(term.type(), combine->kind == Combination::Kind::kSum ? 0 : 1);
-    if (exact.counts.defined()) term = Halide::select(exact.counts, term, pieces.initial);
+    if (exact.counts.defined()) term = Halide::select(exact.counts, Halide::likely(term), pieces.initial);
   }
   const Indices at = variables_named(pieces.axes);
   pieces.update = Write{at, (*combine)(read_of(pieces, at), term), moved(stage.update->condition)};
