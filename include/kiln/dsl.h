@@ -170,8 +170,8 @@ struct Tuned {
 /// throws Error, or gives an illegal schedule or other results than the first choices do, are passed over.
 Tuned tune(const std::function<Schedule(Knobs&)>& make, const TuneOptions& options = {});
 
-/// Derives a schedule from the computes themselves. With a budget of 0, a cost model picks it, the same way each time.
-/// With more, the search of `tune` measures the likeliest alternatives.
+/// Derives a schedule from the computes themselves. With a budget of 0, a cost model picks it, the same way each time,
+/// unless the log holds a winner. With more, the search of `tune` measures the likeliest alternatives.
 Schedule auto_schedule(const Tensors& outputs, const TuneOptions& options = {.budget_seconds = 0});
 
 }  // namespace kiln::dsl

@@ -27,6 +27,14 @@ std::string axis_of(std::string loop, const Step& use, const std::vector<Step>& 
   return loop;
 }
 
+void refuse_other_steps(const Step& precomputing, const std::vector<Step>& steps) {
+  for (const Step& step : steps) {
+    if (&step == &precomputing || step.stage != precomputing.stage) continue;
+    throw step_error(step, fmt::format("{} is precomputed, so it has no loops", step.stage))
+        .help(fmt::format("remove this step, or `{}`", to_string(precomputing)));
+  }
+}
+
 }  // namespace
 
 Stages::Stages(Pipeline& pipeline) : pipeline_(&pipeline), stages_(pipeline.stages().begin(), pipeline.stages().end()) {
@@ -156,7 +164,10 @@ void restructure(Pipeline& pipeline, const std::vector<Step>& steps) {
   Stages stages(pipeline);
   for (const Step& step : steps) stages.take(step);
   for (const Step& step : steps) {
-    if (step.kind == Kind::kPrecompute) precompute(stages, step);
+    if (step.kind == Kind::kPrecompute) {
+      refuse_other_steps(step, steps);
+      precompute(stages, step);
+    }
     if (step.kind == Kind::kPeelBorders && !step.initial && stages.find(step.stage) != nullptr)
       mark_borders(stages, step, axis_of(step.names[0], step, steps));
   }

@@ -1,5 +1,7 @@
 """dsl.auto_schedule, and the steps that add stages."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -117,6 +119,10 @@ def test_a_budget_measures_and_logs(tmp_path):
     assert (tmp_path / "log.jsonl").read_text().count("\n") >= 1
     x, y = floats(7, 40), floats(48, 40)
     close(dsl.build(schedule, [a, b])(x, y), x @ y.T)
+    log = tmp_path / "log.jsonl"
+    trial = next(entry for entry in map(json.loads, log.read_text().splitlines()) if entry["kind"] == "trial")
+    log.write_text(json.dumps(trial | {"kind": "winner", "id": "1"}) + "\n")
+    assert dsl.auto_schedule(c, threads=1, log=log).trace() == trial["trace"] != dsl.auto_schedule(c, threads=1).trace()
     with pytest.raises(Error, match="at least 0"):
         dsl.auto_schedule(c, budget_seconds=-1)
 

@@ -116,7 +116,11 @@ def test_a_window_and_panels_by_hand(panel, tmp_path):
         ("sum: precompute panel 4", "sum is not known when compiling"),
         ("sum: cache_window as p over d1 d2 k\np: precompute panel 4", "p is not known when compiling"),
         ("sum: hoist as w over t0 t1 k c\nw: precompute panel 300", "give 1 to 256, the extent of c"),
-        ("sum: hoist as w over t0 t1 k c\nw: precompute panel 8\nw: vectorize c", 'there is no stage "w"'),
+        (
+            "sum: hoist as w over t0 t1 k c\nw: precompute panel 8\nw: vectorize c",
+            "w is precomputed, so it has no loops",
+        ),
+        ("sum: cache_read w as p over c", "sum reads input_0 by d1, d2, k, t0, t1; input_1 by c, k, t0, t1"),
         ("sum: cache_window as p over d1 c", "no part of the expression in sum depends on just c, d1"),
     ],
 )

@@ -61,8 +61,8 @@ def auto_schedule(
 ) -> Schedule:
     """Derives a schedule from the computes themselves.
 
-    With no budget a cost model picks it, the same way each time. With one, the likeliest alternatives are measured
-    here or `on` other machines, and the search resumes from `log`.
+    With no budget a cost model picks it, the same way each time, unless `log` holds a winner. With one, the likeliest
+    alternatives are measured here or `on` other machines, and the search resumes from `log`.
     """
     path = b"" if log is None else encode_path(log, "the log")
     places = name_list(on, "on"), sys.executable

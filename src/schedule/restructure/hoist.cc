@@ -50,6 +50,17 @@ Value without_offset(const Value& index) {
   return adds && Dependencies()(operands_of(index)[1]).loops.empty() ? without_offset(operands_of(index)[0]) : index;
 }
 
+/// As in "sum reads input_0 by i, k; input_1 by j, k".
+std::string list_reads(const StageDefinition& stage) {
+  Dependencies dependencies;
+  NameSet reads;
+  for (const Halide::Internal::Call* read : reads_in(stage))
+    reads.insert(fmt::format("{} by {}", read->name, fmt::join(dependencies(read).loops, ", ")));
+  constexpr size_t kMostListed = 8;
+  if (reads.size() > kMostListed) reads.erase(std::next(reads.begin(), kMostListed), reads.end());
+  return fmt::format("{} reads {}", stage.name, fmt::join(reads, "; "));
+}
+
 /// Names a window's index while it stands as a loop. No real loop can have such a name.
 std::string stand_in_for(const std::string& axis) { return axis + "$window"; }
 
@@ -119,7 +130,9 @@ void hoist(Stages& stages, const Step& step) {
     throw step_error(step, fmt::format("no {} in {} depends on just {}",
                                        is_of_tensor ? "read of " + step.names[0] : "part of the expression", stage.name,
                                        fmt::join(named, ", ")))
-        .help("name every axis that it depends on, and no other");
+        .note(list_reads(stage))
+        .help(step.kind == Step::Kind::kCacheWindow ? "name every axis that it depends on, but for the windows' taps"
+                                                    : "name every axis that it depends on, and no other");
   }
 
   StageDefinition stored{.name = step.names[is_of_tensor ? 1 : 0],

@@ -26,7 +26,8 @@ Error about_missed(const std::string& headline, const std::vector<OffloadLayer>&
   constexpr size_t kMostShown = 10;
   Error message(headline);
   for (size_t i = 0; i < std::min(missed.size(), kMostShown); ++i) {
-    message = std::move(message).note(fmt::format("{}: {}", describe(missed[i].call->span), missed[i].reason));
+    message = std::move(message).note(fmt::format(
+        "{}: {}", missed[i].call->span.empty() ? "the operator" : describe(missed[i].call->span), missed[i].reason));
   }
   if (missed.size() <= kMostShown) return message;
   return std::move(message).note(fmt::format("and {} more, which `kiln inspect` lists", missed.size() - kMostShown));

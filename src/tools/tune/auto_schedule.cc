@@ -42,13 +42,19 @@ dsl::Schedule dsl::auto_schedule(const Tensors& outputs, const TuneOptions& opti
       return knobs.choose(decision, choices);
     });
   };
-  if (options.budget_seconds == 0) return scheduled({});
+  const auto estimate = [&](const Dim& size) { return autoschedule::estimate(pipeline, size); };
+  if (options.budget_seconds == 0) {
+    const std::optional<std::string> winner = logged_winner(make, rest, estimate);
+    if (!winner) return scheduled({});
+    Schedule schedule(outputs);
+    schedule.replay(*winner);
+    return schedule;
+  }
 
   Knobs knobs;
   const Schedule usual = make(knobs);
   rest.budget_seconds -= std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (knobs.asked().empty() || rest.budget_seconds <= 0) return usual;
-  const auto estimate = [&](const Dim& size) { return autoschedule::estimate(pipeline, size); };
   knobs = tune_operator(make, rest, measurer.get(), estimate).knobs;
   return make(knobs);
 } catch (...) {

@@ -23,6 +23,7 @@ Inputs inputs_of(const LibrarySpec& model) {
 }
 
 void take_sizes(Run& run, const std::string& name, const TensorType& type, const Ints& shape) {
+  const Run earlier = run;
   bool fits = std::ssize(shape) == type.rank();
   for (int axis = 0; fits && axis < type.rank(); ++axis) {
     const Dim& size = type[axis];
@@ -31,8 +32,10 @@ void take_sizes(Run& run, const std::string& name, const TensorType& type, const
     fits = run.at(size).is(shape[axis]);
   }
   if (fits) return;
-  throw error("cannot tune at {}, since the input {} is {}", fmt::join(shape, "x"), quote(name), type)
-      .help("give each of its sizes, and one value to a size that several inputs share");
+  const TensorType settled{type.dtype, earlier.at(type.shape)};
+  throw error("cannot tune at {}, since the input {} is {}{}", fmt::join(shape, "x"), quote(name), type,
+              settled.shape == type.shape ? "" : fmt::format(", which another input's shape makes {}", settled))
+      .help("give each of its sizes, as the model and any --shape have them");
 }
 
 void require_settled(const Run& run, const Inputs& inputs) {

@@ -13,6 +13,7 @@
 #include "remote/host.h"
 #include "tools/tune/remote_measurer.h"
 #include "tools/tune/tune.h"
+#include "tools/tune/tuning_log.h"
 
 namespace kiln {
 namespace {
@@ -138,6 +139,22 @@ dsl::Tuned tune_operator(const std::function<dsl::Schedule(dsl::Knobs&)>& make, 
   const tune::TuneReport report = tune::tune_task(task, user.target().name(), search);
   const tune::TaskReport& found = report.tasks.at(0);
   return {dsl::Knobs(found.best.choice.knobs), found.trials, found.default_seconds, found.tuned_seconds};
+}
+
+std::optional<std::string> logged_winner(const std::function<dsl::Schedule(dsl::Knobs&)>& make,
+                                         const dsl::TuneOptions& options,
+                                         const std::function<double(const Dim&)>& estimate) {
+  if (std::error_code ignored; !std::filesystem::exists(options.log, ignored)) return std::nullopt;
+  Template user(make, options, estimate);
+  user.candidate({});
+  std::vector<LogEntry> entries = read_tuning_log(options.log, print_warning);
+  std::erase_if(entries, [&, workload = user.workload()](const LogEntry& entry) {
+    return entry.workload != workload || entry.target != user.target().name() ||
+           (options.threads > 0 && entry.threads != options.threads);
+  });
+  const auto winners = standing_winners(entries);
+  if (winners.empty() || winners.begin()->second.front()->trace.empty()) return std::nullopt;
+  return winners.begin()->second.front()->trace;
 }
 
 dsl::Tuned dsl::tune(const std::function<Schedule(Knobs&)>& make, const TuneOptions& options) try {

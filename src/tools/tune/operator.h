@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "ir/dim.h"
 #include "kiln/dsl.h"
@@ -14,5 +15,10 @@ std::unique_ptr<tune::Measurer> connect_for(dsl::TuneOptions& options);
 /// As dsl::tune. With `estimate`, an operator with open sizes is timed at the sizes that it gives.
 dsl::Tuned tune_operator(const std::function<dsl::Schedule(dsl::Knobs&)>& make, const dsl::TuneOptions& options,
                          tune::Measurer* measurer, const std::function<double(const Dim&)>& estimate = {});
+
+/// The trace that `tune_operator` has logged as best for this target and these threads, unless that is the default.
+std::optional<std::string> logged_winner(const std::function<dsl::Schedule(dsl::Knobs&)>& make,
+                                         const dsl::TuneOptions& options,
+                                         const std::function<double(const Dim&)>& estimate);
 
 }  // namespace kiln
