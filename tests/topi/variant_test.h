@@ -159,7 +159,8 @@ class VariantTest : public FolderTest, public testing::WithParamInterface<Settin
     for (const Binding& call : version.code.function.bindings) {
       if (!call.is("kernel")) continue;
       const std::string name = lower_kernel(call, version.code.placements, version.target).name;
-      EXPECT_THAT(name, testing::EndsWith("." + cases.at(next).variant)) << "case " << next;
+      const size_t dot = name.find('.');
+      EXPECT_EQ(dot == std::string::npos ? "" : name.substr(dot + 1), cases.at(next).variant) << "case " << next;
       ++next;
     }
     EXPECT_EQ(next, cases.size());

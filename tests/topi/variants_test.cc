@@ -51,7 +51,8 @@ TEST_P(Variants, PoolsAndRows) {
          unary("softmax_rows", {-17}, "softmax", SoftmaxAttrs{.logarithm = true}),
          unary("normalize_rows", {-41, 163}, "normalize", NormalizeAttrs{.epsilon = 1e-5F}),
          unary("normalize_rms_rows", {-41, 163}, "normalize_rms", NormalizeAttrs{.epsilon = 1e-5F}),
-         unary("reduce_rows", {-5, -35}, "reduce", ReduceAttrs{.reducer = Reducer::kMax, .reduced = {0, 1}})});
+         unary(GetParam().dynamic ? "reduce_rows" : "", {-5, -35}, "reduce",
+               ReduceAttrs{.reducer = Reducer::kMax, .reduced = {0, 1}})});
 }
 
 INSTANTIATE_TEST_SUITE_P(EachRegisterFile, Variants,
