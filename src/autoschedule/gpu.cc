@@ -1,7 +1,6 @@
 #include "autoschedule/gpu.h"
 
 #include <algorithm>
-#include <bit>
 #include <span>
 
 #include "autoschedule/rules.h"
@@ -15,23 +14,6 @@ using Kind = Step::Kind;
 constexpr int64_t kUsualThreads = 128;
 /// A transpose goes by squares of this side, so that both its reads and its writes use whole sectors of memory.
 constexpr double kTransposeTile = 16;
-
-/// Where a reduction has too few points to occupy a GPU, the step that deals its terms out to more threads.
-std::optional<Step> among_threads(const Stages& stages, const StageDefinition& reduction) {
-  constexpr double kEnoughThreads = 4096, kLeastTerms = 16, kMostPieces = 1024;
-  if (reduction.domain.empty() || !Combination::of(reduction)) return std::nullopt;
-  const auto extent = [&](const Axis& axis) { return estimate(stages.pipeline(), axis.extent); };
-  double points = 1;
-  for (const Axis& axis : reduction.axes) points *= extent(axis);
-  const Axis& along = *std::ranges::max_element(reduction.domain, {}, extent);
-  const double pieces = std::min({kEnoughThreads / points, extent(along) / kLeastTerms, kMostPieces});
-  if (pieces < kLeastTerms || std::ranges::count(loops_of(reduction), "piece", &Axis::name) > 0) return std::nullopt;
-  return Step{Kind::kRfactor,
-              reduction.name,
-              false,
-              {along.name, "lanes", stages.unused_name(reduction.name + "_lanes"), "piece"},
-              {static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(pieces)))}};
-}
 
 /// The axis along which neighbouring threads should write; none if the nest has one element.
 std::optional<size_t> written_axis(const Nest& nest) {

@@ -12,7 +12,6 @@
 namespace kiln::autoschedule {
 namespace {
 
-constexpr double kLineBytes = 64;
 /// Bytes a cycle, for one core.
 constexpr double kFromSecondLevel = 24, kFromFurther = 10;
 /// Before the CPU sees that far memory is read in order, each run of it costs this many bytes more.

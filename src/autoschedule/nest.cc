@@ -203,6 +203,10 @@ bool Nest::is_stored_in_order(size_t axis) const {
                      [](double size) { return size == 1; });
 }
 
+bool has_open_axis(const StageDefinition& stage) {
+  return std::ranges::any_of(stage.axes, [](const Axis& axis) { return !axis.extent.is_static(); });
+}
+
 bool joins_its_reader(const Stages& stages, const StageDefinition& reduction) {
   return pointwise_reading(stages, reduction).has_value();
 }

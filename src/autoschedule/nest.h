@@ -93,6 +93,7 @@ struct Nest {
   [[nodiscard]] bool is_tiled() const { return is(Kind::kOrdinary) || is(Kind::kScatter); }
 };
 
+bool has_open_axis(const StageDefinition& stage);
 /// Whether a reduction can be summed in the innermost loop of its one reader.
 bool joins_its_reader(const Stages& stages, const StageDefinition& reduction);
 /// In an order in which each reads only earlier ones. Every reduction that does not join its reader is a plain nest.

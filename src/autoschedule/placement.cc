@@ -5,17 +5,18 @@
 #include <numeric>
 #include <set>
 
+#include "schedule/loop_nest.h"
+
 namespace kiln::autoschedule {
 namespace {
 
 /// The extents worth trying for a task along one axis: whole register tiles, in pieces of about one size.
 Numbers task_extents(double extent, double tile) {
   const double tiles = std::ceil(extent / tile);
-  constexpr double kLargestSplit = 1 << 24;
   Numbers extents{extent};
   for (double pieces = 2; extents.back() > tile; pieces = std::ceil(pieces * (pieces < 8 ? 1.3 : 2))) {
     const double size = tile * std::ceil(tiles / pieces);
-    if (size < std::min(extents.back(), kLargestSplit)) extents.push_back(size);
+    if (size < std::min<double>(extents.back(), kLargestFactor)) extents.push_back(size);
   }
   return extents;
 }

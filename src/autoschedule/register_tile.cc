@@ -13,7 +13,6 @@ constexpr double kPerCycle = 2, kLatency = 4;
 constexpr double kLoadShare = 0.25;
 /// Loads for each lane of a vector that is gathered, and cycles for each that is stored by itself.
 constexpr double kLoadsForLane = 2.5, kCyclesToScatter = 2;
-constexpr double kLineBytes = 64;
 /// What the last, ragged tile along an open axis costs, in whole ones.
 constexpr double kGuardedTiles = 1;
 /// Each further open axis triples the code, so it must gain at least this much.

@@ -8,6 +8,8 @@
 
 namespace kiln::autoschedule {
 
+inline constexpr int kLineBytes = 64;
+
 struct RegisterTile {
   /// The tile's extent along each axis.
   Numbers sizes;

@@ -150,8 +150,7 @@ class FormFinder {
     const auto cache = static_cast<double>(machine_.target.l2_bytes);
     const double points = points_of(extents_of(stages_, stage_.axes));
     // Every part holds all the points, of which open axes may have any number.
-    const bool is_open = std::ranges::any_of(stage_.axes, [](const Axis& axis) { return !axis.extent.is_static(); });
-    if (is_open || stage_.domain.empty() || bytes < 2 * cache || points < 4.0 * lanes_ ||
+    if (has_open_axis(stage_) || stage_.domain.empty() || bytes < 2 * cache || points < 4.0 * lanes_ ||
         points * byte_size(stage_.dtype) > cache / 4)
       return {};
     const Axis& along = longest_of(stages_, stage_.domain);
@@ -269,6 +268,21 @@ Inlining consider_inlining(const Stages& stages, const StageDefinition& stage) {
 std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine,
                             bool may_factor) {
   return FormFinder(stages, reduction, machine).run(may_factor);
+}
+
+std::optional<Step> among_threads(const Stages& stages, const StageDefinition& reduction) {
+  constexpr double kEnoughThreads = 4096, kLeastTerms = 16, kMostPieces = 1024;
+  if (reduction.domain.empty() || !Combination::of(reduction)) return std::nullopt;
+  const double points = points_of(extents_of(stages, reduction.axes));
+  const Axis& along = longest_of(stages, reduction.domain);
+  const double pieces =
+      std::min({kEnoughThreads / points, estimate(stages.pipeline(), along.extent) / kLeastTerms, kMostPieces});
+  if (pieces < kLeastTerms || std::ranges::count(loops_of(reduction), "piece", &Axis::name) > 0) return std::nullopt;
+  return Step{Kind::kRfactor,
+              reduction.name,
+              false,
+              {along.name, "lanes", stages.unused_name(reduction.name + "_lanes"), "piece"},
+              {static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(pieces)))}};
 }
 
 Steps sums_in_registers(const Stages& stages, const NameSet& pieces) {

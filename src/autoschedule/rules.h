@@ -28,6 +28,9 @@ Inlining consider_inlining(const Stages& stages, const StageDefinition& stage);
 std::vector<Steps> forms_of(const Stages& stages, const StageDefinition& reduction, const Machine& machine,
                             bool may_factor);
 
+/// Where a reduction has too few points to occupy a GPU, the step that deals its terms out to more threads.
+std::optional<Step> among_threads(const Stages& stages, const StageDefinition& reduction);
+
 /// The steps that let each reduction be summed in registers. `pieces` are those that `rfactor` made: they would join
 /// the reduction that combines them, and be summed one after the other again.
 Steps sums_in_registers(const Stages& stages, const NameSet& pieces);

@@ -90,9 +90,9 @@ class GroupWriter {
         const std::string fused = writer.new_name(i + 1 == tasks.size() ? "task" : "tasks");
         writer.add(Kind::kFuse, {std::exchange(task, fused), tasks[i], fused});
       }
-      const bool is_open = std::ranges::any_of(stage.axes, [](const Axis& axis) { return !axis.extent.is_static(); });
       // The runtime keeps a kernel on one thread when its open sizes turn out small.
-      if (group_.is_parallel || (is_open && model_.machine().threads != 1)) writer.add(Kind::kParallel, {task});
+      if (group_.is_parallel || (has_open_axis(stage) && model_.machine().threads != 1))
+        writer.add(Kind::kParallel, {task});
       task_ = {stage.name, task};
     }
     return tiles.empty() ? task_ : Place{stage.name, tiles.back()};
@@ -146,7 +146,7 @@ class GroupWriter {
 
   /// While the tiles pass over one panel of a large constant, they ask for the next, which is usually in main memory.
   void prefetch_panels(Writer& writer, const Body& body, const std::string& loop, int64_t together) const {
-    constexpr int64_t kLeastBytes = 128 << 10, kLineBytes = 64, kMostTurns = 256, kMostAhead = 1 << 28;
+    constexpr int64_t kLeastBytes = 128 << 10, kMostTurns = 256, kMostAhead = 1 << 28;
     for (const Read& read : body.reads) {
       if (!turns_ || read.source.is_input || !panels_.contains(read.source.number)) continue;
       const Nest& constant = model_.nests()[read.source.number];

@@ -9,8 +9,6 @@ namespace {
 using Kind = Step::Kind;
 using Role = LoopNest::Role;
 
-constexpr int64_t kLargestFactor = 1 << 24;
-
 int64_t capped(int64_t count) { return std::min(count, Extent::kUnbounded); }
 
 bool is_sequential(const LoopNest::Loop& loop) { return loop.role == Role::kReduction || loop.role == Role::kScatter; }

@@ -11,6 +11,9 @@
 
 namespace kiln {
 
+/// Of a split.
+inline constexpr int64_t kLargestFactor = 1 << 24;
+
 /// What is known of a number of iterations.
 struct Extent {
   /// Stands for no bound, and is far enough from overflow to be multiplied by any factor.

@@ -31,10 +31,13 @@ dsl::Schedule dsl::auto_schedule(const Tensors& outputs, const TuneOptions& opti
   std::optional<autoschedule::Scheduler> for_cpu;
   if (!target.has_gpu())
     for_cpu.emplace(pipeline, autoschedule::Machine{target, options.threads > 0 ? options.threads : all_threads});
-  const auto scheduled = [&](const autoschedule::Chooser& choose) {
+  const auto replayed = [&](const std::string& trace) {
     Schedule schedule(outputs);
-    schedule.replay(to_string(for_cpu ? for_cpu->trace(choose) : autoschedule::gpu_trace(pipeline, choose)));
+    schedule.replay(trace);
     return schedule;
+  };
+  const auto scheduled = [&](const autoschedule::Chooser& choose) {
+    return replayed(to_string(for_cpu ? for_cpu->trace(choose) : autoschedule::gpu_trace(pipeline, choose)));
   };
   const auto make = [&](Knobs& knobs) {
     return scheduled([&](const std::string& decision, int64_t usual, Ints choices) {
@@ -45,10 +48,7 @@ dsl::Schedule dsl::auto_schedule(const Tensors& outputs, const TuneOptions& opti
   const auto estimate = [&](const Dim& size) { return autoschedule::estimate(pipeline, size); };
   if (options.budget_seconds == 0) {
     const std::optional<std::string> winner = logged_winner(make, rest, estimate);
-    if (!winner) return scheduled({});
-    Schedule schedule(outputs);
-    schedule.replay(*winner);
-    return schedule;
+    return winner ? replayed(*winner) : scheduled({});
   }
 
   Knobs knobs;

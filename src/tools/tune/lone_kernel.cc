@@ -21,8 +21,6 @@ std::optional<LoneKernel> LoneKernel::of(const Binding& call, const Placements& 
   for (const Run& run : is_open ? runs : runs.first(1)) {
     if (!kernel.add_call(run)) return std::nullopt;
   }
-  const auto is_known = [&](const Dim& size) { return runs.front().at(size).is_static(); };
-  if (!std::ranges::all_of(kernel.lower({}).scalars, is_known)) return std::nullopt;
   if (!is_on_gpu) return kernel;
 
   PlacedFunction& code = kernel.code_;

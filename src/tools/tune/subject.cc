@@ -121,7 +121,8 @@ Subject model_subject(LibrarySpec model, const GivenShapes& shapes, const fs::pa
     if (!standards.contains(workload)) {
       Kernel& standard = standards[workload] = lower_kernel(*call, code.placements, target);
       standard.compile = nullptr;
-      if (std::optional<LoneKernel> lone = LoneKernel::of(*call, code.placements, target, runs)) {
+      std::optional<LoneKernel> lone = LoneKernel::of(*call, code.placements, target, runs);
+      if (lone && is_static(runs.front().at(standard.scalars))) {
         task_indices[workload] = subject.tasks.size();
         Task& task = subject.tasks.emplace_back(make_task(spec, std::move(*lone), standard, candidate_cache));
         task.workload = workload;
