@@ -17,11 +17,12 @@ dsl::Schedule dsl::auto_schedule(const Tensors& outputs, const TuneOptions& opti
     throw error("the budget, the trials and the threads must be at least 0, and are {}, {} and {}",
                 options.budget_seconds, options.trials, options.threads);
   }
-  const auto start = std::chrono::steady_clock::now();
   const Schedule plain(outputs);
   module_of(plain, placeholders_of(plain));  // Refuses a read that is out of bounds.
   TuneOptions rest = options;
   const auto measurer = connect_for(rest);
+  // As in `kiln tune`, connecting is outside the budget, of which it could use all.
+  const auto start = std::chrono::steady_clock::now();
   const Target target = Target::parse(rest.target);
 
   Pipeline pipeline;
