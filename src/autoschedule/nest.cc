@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "schedule/region.h"
+#include "schedule/vector_math.h"
 #include "schedule/word_dots.h"
 
 namespace kiln::autoschedule {
@@ -13,10 +14,11 @@ using LoopNumbers = std::map<std::string, size_t>;
 
 /// What one operation costs. The figures are rough, and the same for every CPU.
 Work cost_of(const Value& part) {
-  constexpr double kDivision = 8, kLibraryCall = 50, kIntegerDivision = 12;
+  constexpr double kDivision = 8, kSeries = 70, kLibraryCall = 50, kIntegerDivision = 12;
   if (const auto* call = part.as<hi::Call>()) {
     if (hi::Call::as_tag(part) != nullptr || call->is_intrinsic(hi::Call::unsafe_promise_clamped)) return {};
     if (call->name.starts_with("sqrt")) return {.instructions = kDivision};
+    if (is_vector_math(*call)) return {.instructions = kSeries};
     const bool is_instruction = call->is_intrinsic() || is_word_dot(*call) || call->name.starts_with("is_") ||
                                 call->name.starts_with("floor") || call->name.starts_with("ceil");
     return is_instruction ? Work{.instructions = 1} : Work{.scalar = kLibraryCall};

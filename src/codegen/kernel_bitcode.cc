@@ -10,6 +10,7 @@
 #include "codegen/accel/tensorize.h"
 #include "codegen/dot/stand_ins.h"
 #include "schedule/lanes.h"
+#include "schedule/vector_math.h"
 #include "schedule/word_dots.h"
 #include "topi/long_sums.h"
 
@@ -79,6 +80,7 @@ class LastPass : public hi::IRMutator {
     for (const Prefetch& prefetch : schedule_.prefetches()) result = insert_prefetch(result, prefetch);
     result = block_long_sums(result, pipeline_);
     result = lower_word_dots(result, target_);
+    result = lower_vector_math(result);
     has_stand_ins = use_stand_ins(result, target_);
     result.accept(&scratch);
     return result;
