@@ -15,9 +15,8 @@ DType accumulator_type(DType dtype, Reducer reducer) {
   return dtype;
 }
 
-Tensor reduce(const Compute& c) {
+Tensor reduce_terms(const Compute& c, const Tensor& x) {
   const auto& attrs = c.attrs<ReduceAttrs>();
-  const Tensor& x = c.input(0);
   std::vector<int> axes;
   Shape extents;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -42,7 +41,17 @@ Tensor reduce(const Compute& c) {
     return Halide::cast(halide_type(x.dtype()), value);
   });
 }
+
+Tensor reduce(const Compute& c) { return reduce_terms(c, c.input(0)); }
 KILN_COMPUTE("reduce", reduce);
+
+Tensor variance(const Compute& c) {
+  return reduce_terms(c, {c.input(0).type(), [x = c.input(0), mean = c.input(1)](const Indices& at) {
+                            const Value deviation = x(at) - broadcast_read(mean, at);
+                            return deviation * deviation;
+                          }});
+}
+KILN_COMPUTE("variance", variance);
 
 Tensor cumulate(const Compute& c) {
   const auto& attrs = c.attrs<CumulateAttrs>();

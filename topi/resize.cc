@@ -111,14 +111,21 @@ Tensor upsampling(const Compute& c) {
   const Value scale = nearest ? Value(attrs.scale) : constant_like(zero_of(x.dtype()), attrs.scale);
   const AxisMap rows = {attrs.coordinates, scale, c.index(x.dim(1)), c.index(attrs.height)};
   const AxisMap columns = {attrs.coordinates, scale, c.index(x.dim(2)), c.index(attrs.width)};
-  return c.result([=](const Indices& at) {
-    if (nearest) return x({at[0], rows.nearest(at[1], attrs.nearest), columns.nearest(at[2], attrs.nearest), at[3]});
-    const Neighbours row(rows, at[1]);
+  if (nearest) {
+    return c.result([=](const Indices& at) {
+      return x({at[0], rows.nearest(at[1], attrs.nearest), columns.nearest(at[2], attrs.nearest), at[3]});
+    });
+  }
+  Tensor::Body widened = [=](const Indices& at) {
     const Neighbours column(columns, at[2]);
-    const auto along_row = [&](const Value& h) {
-      return column.blend(x({at[0], h, column.low, at[3]}), x({at[0], h, column.high, at[3]}));
-    };
-    return row.blend(along_row(row.low), along_row(row.high));
+    return column.blend(x({at[0], at[1], column.low, at[3]}), x({at[0], at[1], column.high, at[3]}));
+  };
+  // In a plane each lane gathers its own neighbours, which is worth doing once for all the rows that they go into.
+  if (x.dim(3).is(1) && attrs.scale > 1)
+    widened = c.pipeline().map("widened", x.dtype(), numbered_axes("d", {x.dim(0), x.dim(1), attrs.width, 1}), widened);
+  return c.result([=](const Indices& at) {
+    const Neighbours row(rows, at[1]);
+    return row.blend(widened({at[0], row.low, at[2], at[3]}), widened({at[0], row.high, at[2], at[3]}));
   });
 }
 

@@ -8,6 +8,7 @@
 #include "ir/op.h"
 #include "schedule/schedule.h"
 #include "target/target.h"
+#include "topi/panel_layout.h"
 
 namespace kiln::topi {
 
@@ -33,6 +34,9 @@ class FusedCall {
   /// The same for any types. `format` must tell apart all that `write` depends on, but for the operand's own bytes.
   virtual Tensor packed_bytes(int index, const std::string& format, const TensorType& type,
                               std::function<void(std::byte* packed)> write) = 0;
+  /// `write` fills `layout.stored`, and `type` is that of what the kernel reads.
+  virtual Tensor packed_panels(int index, const PanelLayout& layout, const TensorType& type,
+                               std::function<void(std::byte* packed)> write) = 0;
 
   /// Whether the result's axes [first, last] are evenly spaced in every buffer that the epilogue touches, so that they
   /// can be addressed as one (see merged_position).

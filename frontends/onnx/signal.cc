@@ -144,7 +144,7 @@ Expr convert_mel_weight_matrix(Node& node) {
   return op::cast(b, weights, node.dtype("output_datatype", DType::kF32));
 }
 
-KILN_ONNX_CONVERTER("DFT", convert_dft).since(17).limits("a length with a large prime factor p takes p steps a sample");
+KILN_ONNX_CONVERTER("DFT", convert_dft).since(17);
 KILN_ONNX_CONVERTER("STFT", convert_stft).since(17);
 KILN_ONNX_CONVERTER("MelWeightMatrix", convert_mel_weight_matrix).since(17);
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "ir/placement.h"
 #include "schedule/trace.h"
 #include "target/target.h"
+#include "topi/panel_layout.h"
 
 namespace kiln {
 
@@ -20,8 +22,16 @@ struct PackedWeights {
   Expr source;
   std::string format;
   size_t size = 0;
-  /// Writes all `size` bytes, to memory aligned to 64 bytes. May be called from any thread.
+  /// Writes all `size` bytes, to memory aligned to its elements. May be called from any thread.
   std::function<void(std::byte*)> write;
+  DType dtype = DType::kU8;
+  std::optional<topi::PanelLayout> panels;
+
+  /// Differs from `size` after a transform.
+  [[nodiscard]] size_t bytes_read() const {
+    if (!panels || panels->transform.points == 0) return size;
+    return panels->transformed.size() * panels->transform.result_bytes();
+  }
 };
 
 /// A pointer that a kernel takes: to the first element of `value`, or if that is null, to `packed`.

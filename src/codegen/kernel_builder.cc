@@ -94,13 +94,26 @@ Tensor KernelBuilder::packed_operand(int index, const std::string& format, const
 Tensor KernelBuilder::packed_bytes(int index, const std::string& format, const TensorType& type,
                                    std::function<void(std::byte*)> write) {
   const size_t size = volume(type.shape).value() * byte_size(type.dtype);
-  const auto write_flushed = [write = std::move(write), size, dtype = type.dtype](std::byte* packed) {
-    write(packed);
-    if (dtype == DType::kF32) topi::flush_denormals({reinterpret_cast<float*>(packed), size / sizeof(float)});
-  };
+  return packed_input(type,
+                      {head_->args.at(index), fmt::format("{} {}", format, type), size, std::move(write), type.dtype});
+}
+
+Tensor KernelBuilder::packed_panels(int index, const topi::PanelLayout& layout, const TensorType& type,
+                                    std::function<void(std::byte*)> write) {
+  const std::string format = fmt::format("{} in panels of {}", layout.order, layout.stored.vectors);
+  return packed_input(type, {head_->args.at(index), format, layout.stored.size() * sizeof(float), std::move(write),
+                             DType::kF32, layout});
+}
+
+Tensor KernelBuilder::packed_input(const TensorType& type, PackedWeights weights) {
+  if (weights.dtype == DType::kF32) {
+    weights.write = [write = std::move(weights.write), size = weights.size](std::byte* packed) {
+      write(packed);
+      topi::flush_denormals({reinterpret_cast<float*>(packed), size / sizeof(float)});
+    };
+  }
   Tensor packed = pipeline_.input(type, dense_strides(type.shape));
-  input_buffers_[pipeline_.inputs().back().name] = {
-      .packed = {head_->args.at(index), fmt::format("{} {}", format, type), size, write_flushed}};
+  input_buffers_[pipeline_.inputs().back().name] = {.packed = std::move(weights)};
   return packed;
 }
 

@@ -32,6 +32,8 @@ class KernelBuilder final : public topi::FusedCall {
   Tensor packed_operand(int index, const std::string& format, const Ints& shape, Pack pack) override;
   Tensor packed_bytes(int index, const std::string& format, const TensorType& type,
                       std::function<void(std::byte*)> write) override;
+  Tensor packed_panels(int index, const topi::PanelLayout& layout, const TensorType& type,
+                       std::function<void(std::byte*)> write) override;
   [[nodiscard]] bool axes_merge(int first, int last) const override;
   Value epilogue(const Value& head_value, const Indices& at) override;
   void tiled_output(const Axes& domain, const std::function<Write(const Indices&)>& write) override;
@@ -45,6 +47,7 @@ class KernelBuilder final : public topi::FusedCall {
   /// What the elementwise calls read from memory.
   [[nodiscard]] std::vector<Expr> elementwise_inputs() const;
   Tensor input(const Expr& value);
+  Tensor packed_input(const TensorType& type, PackedWeights weights);
   /// Computes every call whose result is not yet `known`, and gives the body's results.
   std::vector<Tensor> evaluate(Tensors known);
   void build_reference();

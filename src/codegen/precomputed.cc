@@ -36,7 +36,7 @@ PackedWeights precomputed_weights(const BufferDefinition& derived, const Expr& s
   Pipeline pipeline;
   define(pipeline, derived, source);
   const size_t size = volume(derived.type.shape).value() * byte_size(derived.type.dtype);
-  return {source, pipeline.text(), size, write};
+  return {source, pipeline.text(), size, write, derived.type.dtype};
 }
 
 }  // namespace kiln

@@ -28,7 +28,7 @@ std::optional<Expr> evaluate_view(const Binding& call) {
   if (!view || !view->offset.is_static() || !is_static(view->strides) || type.dtype != source.dtype()) {
     return std::nullopt;
   }
-  return Expr::constant(type, read_view(source.bytes(), type, *view), source.name());
+  return Expr::constant(type, read_view(source.bytes(), type, *view), source.name(), source.file_bits());
 }
 
 std::optional<std::vector<Bytes>> evaluate_compute(const Binding& call) {
@@ -60,7 +60,9 @@ std::optional<std::vector<Expr>> evaluate_constants(const Binding& call) {
   if (!bytes) return std::nullopt;
   std::vector<Expr> results;
   results.reserve(bytes->size());
-  for (size_t i = 0; i < bytes->size(); ++i) results.push_back(Expr::constant(call.results[i].type(), (*bytes)[i]));
+  const int file_bits = call.args.empty() ? 0 : std::ranges::max(call.args, {}, element_count).file_bits();
+  for (size_t i = 0; i < bytes->size(); ++i)
+    results.push_back(Expr::constant(call.results[i].type(), (*bytes)[i], {}, file_bits));
   return results;
 }
 

@@ -27,6 +27,7 @@ struct Expr::Node {
   std::string name;
   std::optional<Bytes> bytes;
   std::optional<std::vector<Dim>> tracked;
+  int file_bits = 0;
 };
 
 Expr Expr::variable(TensorType type, std::string name, std::optional<std::vector<Dim>> tracked) {
@@ -35,12 +36,12 @@ Expr Expr::variable(TensorType type, std::string name, std::optional<std::vector
   return value;
 }
 
-Expr Expr::constant(TensorType type, Bytes bytes, std::string name) {
+Expr Expr::constant(TensorType type, Bytes bytes, std::string name, int file_bits) {
   if (!(volume(type.shape) * byte_size(type.dtype)).is(std::ssize(bytes.view))) {
     throw InternalError(fmt::format("a constant of type {} was given {} bytes", type, bytes.view.size()));
   }
   Expr value;
-  value.node_ = std::make_shared<const Node>(Node{std::move(type), std::move(name), std::move(bytes), {}});
+  value.node_ = std::make_shared<const Node>(Node{std::move(type), std::move(name), std::move(bytes), {}, file_bits});
   return value;
 }
 
@@ -67,6 +68,8 @@ const TensorType& Expr::type() const {
   ensure(node_ != nullptr, "an absent value has no type");
   return node_->type;
 }
+
+int Expr::file_bits() const { return node_->file_bits != 0 ? node_->file_bits : bit_width(dtype()); }
 
 const std::string& Expr::name() const {
   ensure(node_ != nullptr, "an absent value has no name");

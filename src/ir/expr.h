@@ -32,7 +32,8 @@ class Expr {
   Expr() = default;
   /// `tracked` holds the elements of a small integer or bool tensor, where they are known as Dims.
   static Expr variable(TensorType type, std::string name = {}, std::optional<std::vector<Dim>> tracked = {});
-  static Expr constant(TensorType type, Bytes bytes, std::string name = {});
+  /// `file_bits` is 0 for the width of the type.
+  static Expr constant(TensorType type, Bytes bytes, std::string name = {}, int file_bits = 0);
   template <typename T>
   static Expr constant(DType dtype, const Ints& shape, const std::vector<T>& values) {
     return constant({dtype, to_shape(shape)}, Bytes::copy_of(values.data(), values.size() * sizeof(T)));
@@ -54,6 +55,8 @@ class Expr {
 
   [[nodiscard]] bool is_constant() const;
   [[nodiscard]] const Bytes& bytes() const;
+  /// The width of the elements in the model's file that a constant was computed from.
+  [[nodiscard]] int file_bits() const;
   template <typename T>
   [[nodiscard]] std::span<const T> elements() const {
     return {reinterpret_cast<const T*>(bytes().view.data()), bytes().view.size() / sizeof(T)};

@@ -99,7 +99,8 @@ Expr scaled_weights(const Binding& product, const Floats& scales) {
       }
     }
   };
-  return Expr::constant(weights.type(), Bytes::make(weights.bytes().view.size(), fill), weights.name());
+  return Expr::constant(weights.type(), Bytes::make(weights.bytes().view.size(), fill), weights.name(),
+                        weights.file_bits());
 }
 
 bool are_finite(std::span<const float> values) {

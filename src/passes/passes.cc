@@ -29,9 +29,13 @@ std::vector<Pass>& pass_list() {
       // Rewrites for speed.
       {"narrow-exact-weights", narrow_exact_weights,
        "Stores float32 weights in 16 bits where that is exact, and a tied embedding once."},
+      {"normalize-channels", normalize_channels,
+       "Spells out instance and group normalizations of images, so that they stay channels-last."},
       {"layout", choose_layout, "Cancels transposes, so that a network stays channels-last throughout."},
       {"rejoin-slices", rejoin_slices, "Concatenates a tensor itself instead of all its pieces."},
       {"fold-scale", fold_scale, "Folds batch norms and other scales into the weights before them."},
+      {"split-taps", split_taps, "Turns a convolution that is mostly padding into a product for each tap."},
+      {"upsample-planes", upsample_planes, "Transposes an image before it is enlarged, rather than after."},
       {"flush-softmax", flush_softmax, "Lets a softmax that only feeds matrix products give 0 for a denormal."},
       {"last-rows", hoist_last_rows, "Lets generation compute only the last row of a prompt's logits."},
       // From here on, calls become kernels.

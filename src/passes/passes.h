@@ -20,9 +20,12 @@ Function eliminate_common_subexpressions(const Function& function, const Target&
 Function recognize_normalize(const Function& function, const Target& target);
 Function recognize_attention(const Function& function, const Target& target);
 Function narrow_exact_weights(const Function& function, const Target& target);
+Function normalize_channels(const Function& function, const Target& target);
 Function choose_layout(const Function& function, const Target& target);
 Function rejoin_slices(const Function& function, const Target& target);
 Function fold_scale(const Function& function, const Target& target);
+Function split_taps(const Function& function, const Target& target);
+Function upsample_planes(const Function& function, const Target& target);
 Function flush_softmax(const Function& function, const Target& target);
 Function repeat_dequantize(const Function& function, const Target& target);
 Function fuse(const Function& function, const Target& target);

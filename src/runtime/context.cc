@@ -8,6 +8,7 @@
 #include <new>
 
 #include "runtime/cpu.h"
+#include "runtime/derived_weights.h"
 #include "runtime/exports.h"
 #include "runtime/gpu/hooks.h"
 #include "runtime/steps.h"
@@ -149,6 +150,7 @@ Context* new_context(const KilnOptions& options) {
 void delete_context(Context* context) {
   const KilnAllocator allocator = context->options.allocator;
   context->pool.stop();
+  if (context->is_usable) release_derived_weights();
   if (context->gpu != nullptr) gpu_hooks().close(*context);
   for (const OwnedOutput& output : std::span(context->owned_outputs, kiln_model_info.output_tensor_count))
     context->blocks.recycle(output.block);
@@ -210,7 +212,7 @@ void start(Context& context) {
   context.pool.start(context.slots, context.options.threads, run_tasks, context.options.parallel_for);
   // File systems that can will then read and map the weights in huge pages.
   madvise(const_cast<void*>(kiln_model_info.weights), kiln_model_info.weight_bytes, MADV_HUGEPAGE);
-  context.is_usable = true;
+  context.is_usable = acquire_derived_weights(context);
 }
 
 size_t memory_needed(Context& context, const DLTensor* inputs, int32_t input_count) {

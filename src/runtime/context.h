@@ -51,6 +51,8 @@ struct Context {
   bool is_usable = false;
   /// Whether `create` found no usable GPU, and settled for the versions that need none.
   bool lacks_gpu = false;
+  /// Once `create` has chosen it, the best that it can run. Only its weights are derived.
+  const char* target = nullptr;
   /// Null unless a GPU is open.
   GpuSession* gpu = nullptr;
 
@@ -97,6 +99,9 @@ struct Context {
   /// What kiln_rt_room and kiln_rt_wanted_rows give.
   int64_t room = 0, wanted_rows = StepLimits().rows;
 
+  /// Whether the run is in an odd trip of a loop.
+  bool is_odd_trip = false;
+
   /// How many times a random operator has run, which is its place in a seed's series.
   uint64_t random_draws = 0;
 
@@ -107,7 +112,8 @@ struct Context {
   Message error;
 
   [[nodiscard]] bool can_run(const VersionInfo& code) const {
-    return includes(cpu_features, code.cpu_features) && (code.uses_gpu == 0 || !lacks_gpu);
+    return includes(cpu_features, code.cpu_features) && (code.uses_gpu == 0 || !lacks_gpu) &&
+           (target == nullptr || code.target == target);
   }
 
   /// Whether the caller has several of the tensor's elements in a byte.

@@ -14,6 +14,7 @@ namespace kiln::runtime {
 
 /// The runtime's state for one caller. It is also the `user_context` that kernels are given.
 struct Context;
+struct Derivation;
 struct GpuInfo;
 struct StateInfo;
 struct StateUse;
@@ -116,6 +117,9 @@ struct VersionInfo {
 
   /// One for each of ModelInfo::states.
   const StateUse* states;
+  /// The indices of those of ModelInfo::derivations whose weights it reads.
+  const int64_t* derivations;
+  int64_t derivation_count;
 };
 
 struct ModelInfo {
@@ -129,6 +133,8 @@ struct ModelInfo {
   /// Mapped read-only from the library's file, starting on a page.
   const void* weights;
   int64_t weight_bytes;
+  const Derivation* derivations;
+  int64_t derivation_count, derived_bytes;
   int32_t input_count, output_count;
   int32_t input_tensor_count, output_tensor_count;
   int64_t version_count;
@@ -154,6 +160,9 @@ extern "C" {
 /// A block aligned to kAlignment, of at least that size even if `bytes` is 0. Released blocks are kept for reuse, so
 /// that repeated runs do not reach the allocator. The runtime takes back what a failed run leaves unreleased.
 void* kiln_rt_allocate(Context* context, int64_t bytes);
+/// A block of `bytes` that starts with the `used` bytes at `past`. If `is_block`, that is one from kiln_rt_allocate,
+/// and is itself given where it has room. Sizes are rounded up by a share of themselves, so it usually has.
+void* kiln_rt_extend(Context* context, void* past, int64_t is_block, int64_t used, int64_t bytes);
 /// Ignores null.
 void kiln_rt_release(Context* context, void* block);
 
@@ -162,12 +171,18 @@ void kiln_rt_release(Context* context, void* block);
 /// empty.
 void* kiln_rt_output(Context* context, int32_t index, const int64_t* shape, int64_t bytes);
 
+/// See derivation.h.
+const void* kiln_rt_derived_weights();
+
 /// The values of the two symbols of ir/state.h.
 int64_t kiln_rt_room(Context* context);
 int64_t kiln_rt_wanted_rows(Context* context);
 
 /// Gives 0 if the run is cancelled.
 int64_t kiln_rt_may_go_on(Context* context);
+
+/// Comes before each trip of a loop, and after the last with 0.
+void kiln_rt_set_trip(Context* context, int64_t trip);
 
 /// Comes before a guard that only tells one case of the model from another, so that its failure explains no error.
 void kiln_rt_assume(Context* context, int64_t holds);
@@ -209,6 +224,21 @@ struct OpCall {
   T* temporary(int64_t count) {
     return static_cast<T*>(temporary_storage(count, sizeof(T)));
   }
+
+  /// How many parts to share `items` among, if all of them together take about `cycles`. At least 1.
+  [[nodiscard]] int parts_for(int64_t items, int64_t cycles) const;
+  /// Calls `body(part, item)` for each item, with the parts on several threads at once. It must not use this call.
+  template <typename Body>
+  void in_parts(int parts, int64_t items, const Body& body) {
+    auto share = [&](int part) {
+      for (int64_t item = items * part / parts; item < items * (part + 1) / parts; ++item) body(part, item);
+    };
+    run_parts(parts, &share, [](void* /*worker*/, int part, uint8_t* closure) {
+      (*reinterpret_cast<decltype(share)*>(closure))(part);
+      return 0;
+    });
+  }
+  void run_parts(int parts, void* closure, int (*task)(void* worker, int part, uint8_t* closure));
 
   /// `return call.fail("k is {}, but the axis has {} elements", {k, size});` reports under the node's name.
   bool fail(const char* message, std::initializer_list<int64_t> numbers = {});

@@ -144,6 +144,10 @@ void* BlockCache::allocate(const KilnAllocator& allocator, size_t bytes) {
   return header + 1;
 }
 
+size_t BlockCache::capacity(const void* block) {
+  return (static_cast<const Header*>(block) - 1)->memory.size - sizeof(Header);
+}
+
 void BlockCache::keep(void* block) { (static_cast<Header*>(block) - 1)->unlink(); }
 
 void BlockCache::recycle(void* block) {

@@ -71,6 +71,7 @@ class BlockCache {
  public:
   void* allocate(const KilnAllocator& allocator, size_t bytes);
   void recycle(void* block);
+  static size_t capacity(const void* block);
   /// Exempts a block from the next `end_run`s. It must still be recycled.
   static void keep(void* block);
   /// Takes back the blocks that are still out, and frees those that runs no longer ask for.

@@ -1,4 +1,7 @@
 // Calls a runtime operator, and serves its requests for memory.
+#include <algorithm>
+
+#include "runtime/context.h"
 #include "runtime/steps.h"
 
 namespace kiln::runtime {
@@ -58,6 +61,20 @@ void* OpCall::temporary_storage(int64_t count, int64_t element_bytes) {
   block->previous = active(this).temporaries;
   active(this).temporaries = block;
   return block + 1;
+}
+
+int OpCall::parts_for(int64_t items, int64_t cycles) const {
+  constexpr int64_t kCyclesWorthAThread = 20'000;
+  return static_cast<int>(
+      std::clamp<int64_t>(std::min(items, cycles / kCyclesWorthAThread), 1, context->options.threads));
+}
+
+void OpCall::run_parts(int parts, void* closure, Pool::Task task) {
+  if (parts == 1) {
+    task(nullptr, 0, static_cast<uint8_t*>(closure));
+  } else {
+    context->pool.run(task, 0, parts, static_cast<uint8_t*>(closure));
+  }
 }
 
 bool OpCall::fail(const char* message, std::initializer_list<int64_t> numbers) {

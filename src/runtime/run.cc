@@ -220,11 +220,20 @@ void* kiln_rt_allocate(Context* context, int64_t bytes) {
   return block;
 }
 
+void* kiln_rt_extend(Context* context, void* past, int64_t is_block, int64_t used, int64_t bytes) {
+  if (is_block != 0 && BlockCache::capacity(past) >= static_cast<size_t>(bytes)) return past;
+  void* const block = kiln_rt_allocate(context, bytes);
+  if (block != nullptr) std::memcpy(block, past, used);
+  return block;
+}
+
 int64_t kiln_rt_room(Context* context) { return context->room; }
 
 int64_t kiln_rt_wanted_rows(Context* context) { return context->wanted_rows; }
 
 int64_t kiln_rt_may_go_on(Context* context) { return context->may_go_on() ? 1 : 0; }
+
+void kiln_rt_set_trip(Context* context, int64_t trip) { context->is_odd_trip = trip % 2 == 1; }
 
 void kiln_rt_release(Context* context, void* block) { context->blocks.recycle(block); }
 

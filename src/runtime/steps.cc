@@ -15,6 +15,14 @@ bool is_too_small_to_share(const int64_t* frame, const StepCost& cost) {
   return is_open && evaluate(frame, cost.bytes) < kLeastWork && evaluate(frame, cost.flops) < kLeastWork;
 }
 
+/// A recurrent layer reads the same weights in each trip. If they are a little larger than a core's cache, each pass in
+/// one direction evicts what the next needs first, while a pass the other way starts with what is still there.
+bool should_turn_back(const int64_t* frame, const StepCost& cost) {
+  const Context& context = *context_of(frame);
+  return context.is_odd_trip && context.options.threads == 1 &&
+         evaluate(frame, cost.flops) < evaluate(frame, cost.bytes);
+}
+
 }  // namespace
 
 int64_t now_in_nanoseconds() {
@@ -50,6 +58,7 @@ int64_t kiln_host_run_kernels(int64_t* frame, const KernelStep* steps, int64_t c
       arguments[i] = evaluate(frame, step->arguments[i]);
     }
     context->caller.works_alone = is_too_small_to_share(frame, step->cost);
+    context->caller.works_backwards = should_turn_back(frame, step->cost);
     const StepTimer timer(frame, step->cost);
     const int64_t status =
         step->function(context, reinterpret_cast<void* const*>(arguments), arguments + step->buffer_count);

@@ -16,6 +16,14 @@ int run_in_order(void* worker, Pool::Task task, int first, int count, uint8_t* c
   return 0;
 }
 
+int run_backwards(void* worker, Pool::Task task, int first, int count, uint8_t* closure) {
+  return static_cast<Worker*>(worker)->attempt([=] {
+    for (int index = first + count; index-- > first;)
+      if (const int result = task(worker, index, closure)) return result;
+    return 0;
+  });
+}
+
 }  // namespace
 
 void Worker::abandon() {
@@ -32,9 +40,10 @@ extern "C" {
 int halide_do_par_for(Worker* worker, Pool::Task task, int first, int count, uint8_t* closure) {
   Context& context = *worker->context;
   const bool is_alone = worker != &context.caller || worker->works_alone;
-  if ((is_alone ? run_in_order(worker, task, first, count, closure) : context.pool.run(task, first, count, closure)) !=
-      0)
-    worker->abandon();
+  const int result = is_alone                  ? run_in_order(worker, task, first, count, closure)
+                     : worker->works_backwards ? run_backwards(&context.workers[0], task, first, count, closure)
+                                               : context.pool.run(task, first, count, closure);
+  if (result != 0) worker->abandon();
   return 0;
 }
 

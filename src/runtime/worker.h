@@ -16,6 +16,8 @@ struct alignas(kAlignment) Worker {
   std::jmp_buf escape;
   /// Set while the caller is in a kernel that is too small to share.
   bool works_alone = false;
+  /// Set while it is in a kernel whose tasks should go from the last to the first.
+  bool works_backwards = false;
 
   /// Gives the result of `body`, which calls kernels, or 1 if one is abandoned.
   template <typename Body>

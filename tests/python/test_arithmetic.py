@@ -69,6 +69,19 @@ def test_a_convolutions_output_depends_only_on_its_window(channels: int, taps: i
         assert_error_is_the_windows_own(compiled.run({"x": x})["y"], x, w, stride)
 
 
+@pytest.mark.parametrize("size", ["30,30", "h,w"])
+def test_a_dilated_output_depends_only_on_its_window(size: str, tmp_path: Path) -> None:
+    w = normal(64, 48, 3, 3) / 24
+    graph = f"(float[1,48,{size}] x) => (float[1,64,?,?] y) {{ y = Conv<pads=[2,2,2,2], dilations=[2,2]>(x, w) }}"
+    path = saved(text_model(graph, w=w), str(tmp_path / "m.onnx"))
+    assert "algorithm winograd" in run("schedule", path, "--all").stdout
+    compiled = tensorkiln.compile(path)
+    for x in hostile_images(48, 30):
+        y = compiled.run({"x": x})["y"]
+        for row, column in np.ndindex(2, 2):
+            assert_error_is_the_windows_own(y[..., row::2, column::2], x[..., row::2, column::2], w)
+
+
 @pytest.mark.parametrize(("taps", "dilation", "size"), [(2, 1, "n"), (3, 1, "900"), (10, 5, "n")])
 def test_a_signals_output_depends_only_on_its_window(taps: int, dilation: int, size: str, tmp_path: Path) -> None:
     w, before = normal(96, 48, taps) / 16, taps * dilation // 2

@@ -1,5 +1,6 @@
 """If, Loop, Scan, functions, sequences, optionals and recurrent layers, against ONNX Runtime."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tensorkiln
+from command import report, run, saved
 
 Feeds = dict[str, Any]
 
@@ -285,3 +287,30 @@ def test_affine_grid_takes_any_batch(image: str, axes: int, align_corners: int) 
         grid = AffineGrid <align_corners = {align_corners}> (theta, size) }}"""
     sizes = (3, 4, 5)[:axes]
     check(parse(graph, 20), *({"theta": floats(n, axes, axes + 1), "x": floats(n, 1, *sizes)} for n in (1, 2)))
+
+
+def test_weights_that_a_loop_carries_unchanged_are_constants(tmp_path: Path) -> None:
+    model = parse("""g (int64 n, float[1, 64] x) => (float[1, 64] y, float[64, 64] same) {
+        y, same = Loop(n, "", x, w) <body = b (int64 i, bool go, float[1, 64] h, float[64, 64] u) => (on, next, kept) {
+            on = Identity(go)  product = MatMul(h, u)  next = Tanh(product)  kept = Identity(u) }> }""")
+    model.graph.initializer.append(numpy_helper.from_array(floats(64, 64) / 8, "w"))
+    check(model, *({"n": np.array(n), "x": floats(1, 64)} for n in (0, 1, 4)))
+    assert "algorithm dense" in run("schedule", saved(model, str(tmp_path / "m.onnx")), "--all").stdout
+
+
+def test_appending_in_a_loop_copies_only_what_is_new(tmp_path: Path) -> None:
+    model = parse("""g (int64 n, float[1, 8] x) => (float[?, 8] items, float[?, 8] rows, float[1, 8] after) {
+        empty = SequenceEmpty()
+        start = Neg(x)
+        all, rows = Loop(n, "", empty, start) <body = b (int64 i, bool go, seq(float[1, 8]) s, float[?, 8] r)
+                                                         => (on, longer, more) {
+            on = Identity(go)  count = Cast <to = 1> (i)  item = Add(x, count)  longer = SequenceInsert(s, item)
+            more = Concat <axis = 0> (r, item) }>
+        items = ConcatFromSequence <axis = 0> (all)
+        after = Abs(start) }""")
+    check(model, *({"n": np.array(n), "x": floats(1, 8)} for n in (1, 2, 300, 7)))
+    np.save(tmp_path / "n.npy", np.array(2000))
+    tensorkiln.compile(model, tmp_path / "m.so")
+    kernels = report("bench", tmp_path / "m.so", "--input", f"n={tmp_path / 'n.npy'}", "--runs", "1")["kernels"]
+    moved = sum(kernel["gbytes_per_second"] * kernel["ms"] * 1e6 for kernel in kernels)
+    assert moved < 2000 * 1000

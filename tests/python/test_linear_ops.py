@@ -1,11 +1,13 @@
 """Matrix products, convolutions, pools and normalizations, against ONNX Runtime or ONNX's reference."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 
 import tensorkiln
+from command import run, saved
 from node_graph import Array, NodeGraph, ints
 
 
@@ -210,3 +212,54 @@ def test_the_mean_of_nothing_is_nan() -> None:
     (mean,) = g.run().values()
     assert mean.shape == (1, 2, 1, 1)
     assert np.isnan(mean).all()
+
+
+def test_dilations_that_reach_past_the_image() -> None:
+    g = NodeGraph()
+    for name, shape in (("fixed", None), ("open", ["n", 64, "h", "w"])):
+        x = g.input(name, noise(2, 64, 13, 17), shape)
+        g("Relu", g("Conv", x, noise(9, 64, 3, 3), noise(9), dilations=[12, 15], pads=[12, 15, 12, 15]))
+        g("Conv", x, noise(5, 64, 2, 3), dilations=[30, 20], pads=[25, 40, 11, 3])
+    g.check({"open": noise(1, 64, 1, 1)}, {"open": noise(1, 64, 41, 33)}, peer=True, atol=1e-4)
+
+
+def test_a_tap_that_never_meets_the_image_is_not_stored(tmp_path: Path) -> None:
+    g = NodeGraph()
+    g("Conv", g.input("x", noise(1, 256, 8, 8)), noise(256, 256, 3, 3), dilations=[8, 8], pads=[8] * 4)
+    tensorkiln.compile(g.model(), tmp_path / "m.so")
+    assert (tmp_path / "m.so").stat().st_size < 256 * 256 * 4 * 3
+
+
+def test_thin_volumes() -> None:
+    g = NodeGraph()
+    x = g.input("x", noise(2, 4, 7, 5, 6), ["n", 4, "depth", 5, 6])
+    g("Relu", g("Conv", x, noise(3, 4, 3, 3, 3), noise(3), pads=[1] * 6))
+    g("Conv", x, noise(2, 4, 3, 1, 2), pads=[5, 0, 0, 2, 0, 1], dilations=[3, 1, 1], strides=[1, 2, 1])
+    g("Conv", x, noise(6, 4, 2, 3, 1), noise(6), pads=[1, 1, 0, 1, 1, 0], strides=[2, 1, 2])
+    g.check({"x": noise(1, 4, 1, 5, 6)}, peer=True, atol=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_dilated_transposed_convolutions(seed: int) -> None:
+    random = np.random.default_rng(seed)
+    g = NodeGraph()
+    x = g.input("x", noise(2, 4, 4, 5), ["n", 4, "h", "w"] if seed else None)
+    for groups in (1, 2, 1):
+        taps, strides, dilations = random.integers([[2], [1], [2]], [[5], [4], [5]], (3, 2)).tolist()
+        shape = {"strides": strides, "dilations": dilations, "pads": random.integers(0, 2, 4).tolist()}
+        extra = [int(random.integers(stride)) for stride in strides]
+        g("ConvTranspose", x, noise(4, 3, *taps), noise(3 * groups), group=groups, output_padding=extra, **shape)
+    g.check(*([{"x": noise(1, 4, 1, 1)}] if seed else []), peer=True, atol=2e-5)
+
+
+@pytest.mark.parametrize("shape", [None, ["n", 4, "h", "w"]])
+def test_normalizations_between_convolutions_stay_channels_last(shape: list | None, tmp_path: Path) -> None:
+    g = NodeGraph()
+    x = g("Conv", g.input("x", noise(2, 4, 9, 7), shape), noise(24, 4, 1, 1), noise(24) + 50)
+    x = g("Relu", g("InstanceNormalization", x, noise(24), noise(24)))
+    x = g("GroupNormalization", g("Conv", x, noise(12, 24, 1, 1)), noise(12), noise(12), num_groups=3)
+    grouped = g("InstanceNormalization", g("Reshape", x, ints(0, 4, -1)), noise(4), noise(4))
+    g("Conv", g("Reshape", grouped, g("Shape", x)), noise(5, 12, 1, 1))
+    g.check(*([{"x": noise(1, 4, 2, 30)}] if shape else []), peer=True, atol=2e-3)
+    code = run("inspect", saved(g.model(), str(tmp_path / "m.onnx")), "--after", "layout").stdout
+    assert "normalize(" not in code

@@ -132,3 +132,12 @@ def test_refusals(operands: list[Any], attributes: dict[str, Any], message: str)
     g("Resize", g.input("x", noise(2, 3)), *operands, **attributes)
     with pytest.raises(tensorkiln.Error, match=message):
         g.compile()
+
+
+def test_a_segmentation_is_enlarged_plane_by_plane() -> None:
+    random = np.random.default_rng(0)
+    g = NodeGraph()
+    x = g.input("x", random.standard_normal((2, 3, 5, 7), np.float32), ["n", 3, "h", "w"])
+    classes = g("Conv", x, random.standard_normal((21, 3, 1, 1), np.float32))
+    g("Resize", classes, "", np.float32([1, 1, 8, 8]), mode="linear")
+    g.check({"x": random.standard_normal((1, 3, 1, 1), np.float32)}, peer=True, atol=1e-5)

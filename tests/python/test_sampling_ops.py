@@ -117,3 +117,16 @@ def test_random_operators_draw_from_their_distributions() -> None:
     np.testing.assert_allclose(coins.mean(), 0.3, atol=0.02)
     np.testing.assert_allclose(np.bincount(classes[0]) / count, [0.1, 0.6, 0.3], atol=0.02)
     assert not np.array_equal(next(iter(model.run(g.feeds).values())), uniform)
+
+
+def test_dft_of_every_kind_of_length() -> None:
+    g = NodeGraph()
+    x = g.input("x", np.zeros((1, 1, 1, 2)), ["outer", "n", "inner", 2])
+    g("DFT", x, "", np.array(1))
+    g("DFT", x, "", np.array(1), inverse=1)
+    compiled = g.compile()
+    for n in (1, 2, 3, 8, 30, 31, 37, 64, 400, 2 * 101, 1009):
+        parts = np.random.default_rng(n).standard_normal((3, n, 1 + n % 7, 2))
+        signal = parts.view(complex)
+        for got, transform in zip(compiled.run({"x": parts}).values(), (np.fft.fft, np.fft.ifft), strict=True):
+            np.testing.assert_allclose(got.view(complex), transform(signal, axis=1), atol=1e-11)

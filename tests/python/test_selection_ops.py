@@ -62,3 +62,26 @@ def test_non_max_suppression() -> None:
     g.check({"least": np.array([2], np.float32)}, nothing, peer=True)
     with pytest.raises(tensorkiln.Error, match="iou_threshold must be from 0 to 1"):
         g.compile().run({**g.feeds, "iou": np.array([45], np.float32)})
+
+
+@pytest.mark.parametrize("k", [1, 70, 1500, 9000])
+def test_top_k_of_long_lines(k: int) -> None:
+    random = np.random.default_rng(k)
+    x = np.stack([random.standard_normal(9000) ** 9, random.integers(0, 40, 9000), np.arange(9000), np.ones(9000)])
+    g = NodeGraph()
+    g.multi("TopK", 2, g.input("rows", x.astype(np.float32)), ints(k))
+    g.multi("TopK", 2, g.input("columns", (x.T * 1e9).astype(np.int64)), ints(k), axis=0, largest=0)
+    g.check()
+
+
+@pytest.mark.parametrize(("limit", "centered"), [(10**6, 0), (700, 1), (40, 0)])
+def test_non_max_suppression_of_many_boxes(limit: int, centered: int) -> None:
+    random = np.random.default_rng(limit)
+    corners, sizes = random.uniform(0, 300, (2, 3000, 2)), random.exponential(25, (2, 3000, 2))
+    sizes[1] += 500  # Most of these are suppressed, so the first few that are ranked do not suffice.
+    boxes = np.concatenate([corners, sizes if centered else corners + sizes], 2).astype(np.float32)
+    scores = random.permutation(18000).reshape(2, 3, 3000).astype(np.float32)
+    g = NodeGraph()
+    operands = g.input("boxes", boxes), g.input("scores", scores), ints(limit), np.float32([0.3]), np.float32([900])
+    g("NonMaxSuppression", *operands, center_point_box=centered)
+    g.check(peer=True)

@@ -16,7 +16,7 @@ TEST_P(Variants, DirectConvolutions) {
   check(
       {conv("direct", {-2, 3, -23, -29}, 10, {.taps = 7, .stride = 2, .before = 3, .after = 3, .channels_first = true}),
        conv("direct", {-1, -3, -2, 1}, 3, {}),
-       conv("direct", {-2, -19, -13, 20}, 18, {.before = 2, .after = 1, .dilation = 2}),
+       conv("direct", {-2, -19, -13, 20}, 18, {.stride = 2, .before = 2, .after = 1, .dilation = 2}),
        conv("direct", {-1, -9, -11, 12}, 15, {.stride = 3, .before = 0, .groups = 3}),
        conv("direct", {-2, -7, -9, 150}, 250, {.taps = 1, .stride = 2, .before = 0, .after = 0})});
 }
@@ -31,7 +31,8 @@ TEST_P(Variants, WinogradConvolutions) {
   check({conv("winograd", {-2, -45, -31, 19}, 37, {}),
          conv("winograd", {-1, -21, -17, 64}, 64, {.before = 0, .after = 2}),
          conv("winograd", {-1, -62, -65, 32}, 7, {.taps = 5, .before = 2, .after = 2}),
-         conv("winograd", {-1, -121, -118, 17}, 128, {.stride = 2})});
+         conv("winograd", {-1, -121, -118, 17}, 128, {.stride = 2}),
+         conv("winograd", {-2, -41, -29, 35}, 40, {.before = 3, .after = 1, .dilation = 3})});
 }
 
 TEST_P(Variants, ConvolutionsOfSignals) {

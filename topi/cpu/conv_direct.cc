@@ -110,7 +110,7 @@ class DirectConv {
 
   void build() {
     const Tensor padded = define_padded();
-    product_.pack_layout(layout_filters(conv_, columns_, plan_, members_));
+    product_.pack(layout_filters(conv_, columns_, plan_, members_));
     define_output(define_sum(padded));
     schedule();
   }

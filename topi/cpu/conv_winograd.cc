@@ -1,5 +1,6 @@
 // Winograd's convolution for small square windows: a tile of outputs from a quarter or so of the multiplications. With
 // stride 2 the input's four phases (even and odd rows and columns) count as further channels of a window half as wide.
+// With a dilation, a tile's inputs and outputs lie that far apart.
 //
 // The image's tiles are taken a block at a time. A block's inputs are transformed once; then for each panel of filters
 // there is one small matrix product for each point of the transform, and the results are transformed back straight
@@ -15,59 +16,11 @@
 namespace kiln::topi {
 namespace {
 
-/// G w G^T for one panel of filters and one channel, as [a][b][position].
-void transform_filters(const std::vector<std::vector<double>>& matrix, const std::vector<float>& taps, int64_t width,
-                       std::vector<float>& half, float* packed, int64_t point_stride) {
-  const auto side = std::ssize(matrix);
-  const auto count = std::ssize(matrix[0]);
-  const auto weigh = [&](const std::vector<double>& row, const float* from, int64_t stride, int64_t size, float* to) {
-    std::fill_n(to, size, 0.0F);
-    for (int64_t tap = 0; tap < count; ++tap) {
-      const auto factor = static_cast<float>(row[tap]);
-      for (int64_t i = 0; factor != 0 && i < size; ++i) to[i] += factor * from[tap * stride + i];
-    }
-  };
-  for (int64_t a = 0; a < side; ++a) {
-    weigh(matrix[a], taps.data(), count * width, count * width, half.data());
-    for (int64_t b = 0; b < side; ++b)
-      weigh(matrix[b], half.data(), width, width, packed + (a * side + b) * point_stride);
-  }
-}
-
-/// One phase of one channel's window for a panel of filters, as [y][x][position].
-template <typename Weight>
-void gather_taps(const Conv2d& conv, const Columns& columns, const Weight* weights, int64_t panel, int64_t depth,
-                 std::vector<float>& taps) {
-  const int64_t phase = depth / conv.channels;
-  const int64_t stride = conv.x.stride;
-  const int64_t width = columns.tile.width();
-  for (int64_t i = 0; i < width; ++i) {
-    const Weight* window =
-        weights + (columns.packed_column(panel, i) * conv.channels + depth % conv.channels) * conv.y.taps * conv.x.taps;
-    for (int64_t y = phase / stride, row = 0; row < conv.y.phase_taps(); y += stride, ++row) {
-      for (int64_t x = phase % stride, column = 0; column < conv.x.phase_taps(); x += stride, ++column) {
-        taps[(row * conv.x.phase_taps() + column) * width + i] =
-            y < conv.y.taps && x < conv.x.taps ? window[y * conv.x.taps + x] : 0;
-      }
-    }
-  }
-}
-
-/// The transformed weights as [panel, point, phase and channel, position].
-void pack_filters(const Expr& source, const Conv2d& conv, const Columns& columns,
-                  const std::vector<std::vector<double>>& matrix, Product& product) {
-  const int64_t width = columns.tile.width();
-  const int64_t depth = conv.y.stride * conv.x.stride * conv.channels;
-  const auto fill = [=](int64_t panel, float* packed) {
-    std::vector<float> taps(conv.y.phase_taps() * conv.x.phase_taps() * width), half(taps.size());
-    for (int64_t k = 0; k < depth; ++k) {
-      with_weights(source, [&](const auto* weights) { gather_taps(conv, columns, weights, panel, k, taps); });
-      transform_filters(matrix, taps, width, half, packed + k * width, depth * width);
-    }
-  };
-  const int64_t points = std::ssize(matrix) * std::ssize(matrix);
-  product.pack(fmt::format("winograd of {} lanes, stride {}", columns.tile.lanes, conv.x.stride),
-               {columns.panels(), points, depth / product.arithmetic().members, width}, fill);
+runtime::WeightTransform weight_transform(const Conv2d& conv, int64_t size, const WinogradScaling& scaling) {
+  const std::vector<std::vector<double>> matrix = winograd_weight_matrix(size, conv.x.phase_taps(), scaling);
+  runtime::WeightTransform transform{.points = std::ssize(matrix), .taps = conv.x.taps, .stride = conv.x.stride};
+  for (size_t point = 0; point < matrix.size(); ++point) std::ranges::copy(matrix[point], transform.matrix[point]);
+  return transform;
 }
 
 class WinogradConv {
@@ -86,14 +39,14 @@ class WinogradConv {
         lanes_(static_cast<int>(plan.tile.lanes)),
         block_size_(static_cast<int>(plan.groups * plan.tile.rows)),
         filters_{conv.filters, plan.tile},
-        grid_{conv.batch, ceil_div(conv.y.output, plan.size), ceil_div(conv.x.output, plan.size)},
+        grid_{conv.batch, conv.y.count_tiles(conv.y.output, plan.size), conv.x.count_tiles(conv.x.output, plan.size)},
         blocks_{"block", ceil_div(volume(grid_), block_size_)},
         panels_{"panel", filters_.panels()} {}
 
   void build() {
     const Tensor inputs = define_inputs();
-    pack_filters(call_.head().args[1], conv_, filters_,
-                 winograd_weight_matrix(plan_.size, conv_.x.phase_taps(), scaling_), product_);
+    product_.pack_transformed(vectors_of_filters(conv_, lanes_), weight_transform(conv_, plan_.size, scaling_),
+                              filters_);
     const Tensor products = define_products(inputs);
     // The integer form is exact, so only floats need the guard against inaccurate tiles.
     if (is_float(product_.arithmetic().sum)) {
@@ -118,15 +71,16 @@ class WinogradConv {
     Indices at = merged_position(pipeline_, grid_,
                                  Halide::min(block * block_size_ + tile, pipeline_.index(volume(grid_)) - 1), false);
     for (const int axis : {1, 2}) {
-      at[axis] =
-          Halide::unsafe_promise_clamped(at[axis], 0, pipeline_.index(grid_[axis]) - 1) * static_cast<int>(plan_.size);
+      const Value inside = Halide::unsafe_promise_clamped(at[axis], 0, pipeline_.index(grid_[axis]) - 1);
+      at[axis] = (axis == 1 ? conv_.y : conv_.x).tile_origin(inside, plan_.size);
     }
     return at;
   }
-  /// Element `offset` of a tile's inputs along an axis: where to read it, and whether it is real rather than padding.
-  /// Most offsets are known to be inside for every tile, and need neither a clamp nor a mask.
+  /// An element of a tile's inputs along an axis: where to read it, and whether it is real rather than padding.
+  /// Most are known to be inside for every tile, and need neither a clamp nor a mask.
   [[nodiscard]] std::pair<Value, Value> locate(const WindowAxis& axis, const Value& origin, const Value& phase,
-                                               int offset) const {
+                                               int element) const {
+    const int offset = element * static_cast<int>(axis.dilation);
     Value position = axis.source(pipeline_, origin + offset, phase);
     Value inside = Halide::Internal::const_true();
     Value clamped = position;
@@ -134,8 +88,9 @@ class WinogradConv {
       inside = position >= 0;
       clamped = Halide::max(clamped, 0);
     }
-    const Dim last_origin =
-        axis.output.is_static() ? (ceil_div(axis.output, plan_.size) - 1) * plan_.size : axis.output - 1;
+    const Dim last_origin = axis.output.is_static() && axis.dilation == 1
+                                ? (ceil_div(axis.output, plan_.size) - 1) * plan_.size
+                                : axis.output - 1;
     if (less((last_origin + offset + 1) * axis.stride - 1 - axis.before, axis.input) != 1) {
       inside = inside && position < pipeline_.index(axis.input);
       clamped = Halide::clamp(position, 0, pipeline_.index(axis.input) - 1);
@@ -225,10 +180,14 @@ class WinogradConv {
       // A row is stored from its end. Columns past the image land on its last one, and are overwritten by it in turn;
       // a branch for each would keep their epilogues from overlapping.
       const Value within = static_cast<int>(plan_.size) - 1 - at[6];
-      Value x = origin[2] + within;
-      if (grid_[2] * plan_.size != conv_.x.output) x = Halide::min(x, pipeline_.index(conv_.x.output) - 1);
+      const auto apart = static_cast<int>(conv_.x.dilation);
+      const Value last = pipeline_.index(conv_.x.output) - 1;
+      Value x = origin[2] + within * apart;
+      if (grid_[2] * plan_.size != conv_.x.output)
+        x = Halide::min(x, apart == 1 ? last : last - (last - origin[2]) % apart);
       Write write{
-          .at = {origin[0], origin[1] + at[5], x, filters_.column(at[1], at[4], at[7])},
+          .at = {origin[0], origin[1] + at[5] * static_cast<int>(conv_.y.dilation), x,
+                 filters_.column(at[1], at[4], at[7])},
           .value = scaling_.undo(Halide::mux(within, transform_output(along_side([&](int i) {
                                                return columns({at[0], at[1], at[2], at[3], at[4], i, at[5], at[7]});
                                              }))))};

@@ -3,8 +3,8 @@
 
 #include "ir/elements.h"
 #include "ir/ops/linear.h"
+#include "topi/cpu/panels.h"
 #include "topi/cpu/threads.h"
-#include "topi/cpu/tile.h"
 
 namespace kiln::topi {
 namespace {
@@ -12,19 +12,10 @@ namespace {
 Shape leading(const Shape& shape, int dropped) { return {shape.begin(), shape.end() - dropped}; }
 
 /// Operand 1 as [panel, k, position], from a constant whose element (k, n) is at k * k_stride + n * n_stride.
-Tensor pack_panels(FusedCall& call, const Columns& columns, int64_t depth, int64_t k_stride, int64_t n_stride) {
-  const int64_t width = columns.tile.width();
-  const auto pack = [=](const float* source, float* packed) {
-    Ints offsets(width);
-    for (int64_t panel = 0; panel < columns.panels(); ++panel) {
-      for (int64_t i = 0; i < width; ++i) offsets[i] = columns.packed_column(panel, i) * n_stride;
-      for (int64_t k = 0; k < depth; ++k) {
-        for (const int64_t offset : offsets) *packed++ = source[k * k_stride + offset];
-      }
-    }
-  };
-  const std::string format = fmt::format("panels of {} lanes, strides {} {}", columns.tile.lanes, k_stride, n_stride);
-  return call.packed_operand(1, format, {columns.panels(), depth, width}, pack);
+Tensor pack_matrix(FusedCall& call, const Columns& columns, int64_t depth, int64_t k_stride, int64_t n_stride) {
+  WeightLayout layout{.columns = columns, .column_stride = n_stride};
+  for (int64_t k = 0; k < depth; ++k) layout.offsets.push_back(k * k_stride);
+  return pack_panels(call, layout, {columns.panels(), depth, columns.tile.width()});
 }
 
 /// The path for an open number of rows that turns out to be 1, as in decoding. It runs if `is_taken`.
@@ -86,7 +77,7 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   const Dim blocks = ceil_div(tiles, block);
 
   const Tensor x = call.operand(0);
-  const Tensor weights = pack_panels(call, columns, depth, k_stride, n_stride);
+  const Tensor weights = pack_matrix(call, columns, depth, k_stride, n_stride);
   const std::string weight_buffer = pipeline.inputs().back().name;
   const auto position = [&](const Value& tile_index, const Value& row, const Value& last, bool merged) {
     Indices at = merged_position(pipeline, row_shape, row_of(pipeline, tile_index, row, tile.rows, rows), merged);

@@ -1,9 +1,10 @@
 #include "topi/cpu/product.h"
 
 #include <algorithm>
-#include <string_view>
+#include <limits>
 
 #include "topi/cpu/window.h"
+#include "topi/denormals.h"
 
 namespace kiln::topi {
 
@@ -30,41 +31,29 @@ Axes Product::with_members(Axes domain) const {
 
 Value Product::padded(const Value& converted, const Value& inside) const { return masked(converted, inside); }
 
-void Product::define_weights(const std::string& format, DType dtype, Ints shape,
-                             std::function<void(std::byte*)> write) {
-  shape.push_back(arithmetic_.members);
-  weights_ = call_.packed_bytes(1, format, {dtype, to_shape(shape)}, std::move(write));
+Ints Product::packed_shape(const WeightLayout& layout) const {
+  return {layout.groups * layout.columns.panels(), std::ssize(layout.offsets) / arithmetic_.members,
+          layout.columns.tile.width(), arithmetic_.members};
+}
+
+void Product::set_weights(Tensor weights) {
+  weights_ = std::move(weights);
   weight_buffer_ = call_.pipeline().inputs().back().name;
 }
 
-void Product::pack(const std::string& format, const Ints& shape, Fill fill) {
-  const int64_t size = volume(to_shape(shape)).value() / shape[0];
-  define_weights(format, DType::kF32, shape, [size, panels = shape[0], fill = std::move(fill)](std::byte* packed) {
-    for (int64_t panel = 0; panel < panels; ++panel) fill(panel, reinterpret_cast<float*>(packed) + panel * size);
-  });
-}
+void Product::pack(const WeightLayout& layout) { set_weights(pack_panels(call_, layout, packed_shape(layout))); }
 
-void Product::pack_layout(const WeightLayout& layout) {
-  const auto fill = [layout, source = call_.head().args[1]](int64_t panel, float* packed) {
-    const Columns& columns = layout.columns;
-    Ints starts;
-    for (int64_t i = 0; i < columns.tile.width(); ++i) {
-      const int64_t column = columns.packed_column(panel % columns.panels(), i);
-      starts.push_back((panel / columns.panels() * columns.count + column) * layout.column_stride);
-    }
-    with_weights(source, [&](const auto* weights) {
-      for (const int64_t offset : layout.offsets) {
-        for (const int64_t start : starts) *packed++ = offset == kNoWeight ? 0 : weights[start + offset];
-      }
-    });
-  };
-  const std::string_view offsets(reinterpret_cast<const char*>(layout.offsets.data()),
-                                 layout.offsets.size() * sizeof(int64_t));
-  const std::string format =
-      fmt::format("{} groups of {} columns {} apart, {} lanes, order {:x}", layout.groups, layout.columns.count,
-                  layout.column_stride, layout.columns.tile.lanes, std::hash<std::string_view>()(offsets));
-  const int64_t words = std::ssize(layout.offsets) / arithmetic_.members;
-  pack(format, {layout.groups * layout.columns.panels(), words, layout.columns.tile.width()}, fill);
+void Product::pack_transformed(const WeightLayout& layout, runtime::WeightTransform transform, const Columns& columns) {
+  const Expr& weights = call_.head().args[1];
+  if (!is_float(arithmetic_.weight)) {
+    transform.members = arithmetic_.members;
+  } else if (!are_all_tiny(weights.elements<float>())) {
+    transform.least = std::numeric_limits<float>::min();
+  }
+  const int64_t depth = transform.stride * transform.stride * weights.dim(1).value();
+  const Ints shape{columns.panels(), transform.points * transform.points, depth / arithmetic_.members,
+                   columns.tile.width(), arithmetic_.members};
+  set_weights(transform_panels(call_, layout, transform, columns, shape));
 }
 
 Value Product::term(const Value& converted, Indices at, const Value& member) const {

@@ -5,11 +5,10 @@
 // weights. So a sum keeps the same register tile, and its domain gains a last axis: the "member" of the word. A float
 // is a word of one member, and has no such axis.
 
-#include <functional>
 #include <string>
 #include <vector>
 
-#include "topi/cpu/tile.h"
+#include "topi/cpu/panels.h"
 
 namespace kiln::topi {
 
@@ -21,8 +20,6 @@ struct Arithmetic {
   std::vector<Tile> tiles;
 };
 
-inline constexpr int64_t kNoWeight = -1;
-
 /// An axis of a reduction, dealt into words. A last word that would overrun is moved back, and the weights of the
 /// elements that it repeats are zeros.
 struct Words {
@@ -32,17 +29,6 @@ struct Words {
   [[nodiscard]] Value element(const Value& word, const Value& member) const;
   /// For each member of each word, the element whose weight goes there, or kNoWeight.
   [[nodiscard]] Ints weighted_elements() const;
-};
-
-/// Where a kernel's weights lie in their constant.
-struct WeightLayout {
-  /// Of one group.
-  Columns columns;
-  int64_t groups = 1;
-  /// The distance from a column's weights to the next's.
-  int64_t column_stride = 1;
-  /// For each member of each word in the order of the sum, the distance from the column's first weight, or kNoWeight.
-  Ints offsets;
 };
 
 /// The operands of a convolution or a matrix product whose operand 1 is constant. As it stands, for float32.
@@ -69,12 +55,10 @@ class Product {
   /// A converted element where `inside` holds, and else the padding.
   [[nodiscard]] virtual Value padded(const Value& converted, const Value& inside) const;
 
-  /// Writes one panel of weights as [element, position]. Floats hold every integer weight exactly.
-  using Fill = std::function<void(int64_t panel, float* weights)>;
-  /// Packs the weights with the shape [panel, words..., position], and then the members.
-  virtual void pack(const std::string& format, const Ints& shape, Fill fill);
-  /// Packs them as [group and panel, word, position].
-  void pack_layout(const WeightLayout& layout);
+  /// Packs the weights as [group and panel, word, position, member].
+  virtual void pack(const WeightLayout& layout);
+  /// Gives their transform, as [panel, point, word, position, member].
+  void pack_transformed(const WeightLayout& layout, runtime::WeightTransform transform, const Columns& columns);
   [[nodiscard]] const std::string& weight_buffer() const { return weight_buffer_; }
   [[nodiscard]] int64_t panel_size() const { return volume(weights_.shape()).value() / weights_.dim(0).value(); }
 
@@ -88,8 +72,9 @@ class Product {
  protected:
   Product(FusedCall& call, Arithmetic arithmetic) : call_(call), arithmetic_(std::move(arithmetic)) {}
   [[nodiscard]] FusedCall& call() const { return call_; }
-  /// Makes the buffer of weights, of `dtype`, for `pack`.
-  void define_weights(const std::string& format, DType dtype, Ints shape, std::function<void(std::byte*)> write);
+  [[nodiscard]] Ints packed_shape(const WeightLayout& layout) const;
+  /// Takes the pipeline's last input.
+  void set_weights(Tensor weights);
 
  private:
   FusedCall& call_;
@@ -97,13 +82,5 @@ class Product {
   Tensor weights_;
   std::string weight_buffer_;
 };
-
-/// Calls `visit` with the elements of constant weights, which are f32, i8 or i16.
-template <typename Visit>
-void with_weights(const Expr& weights, const Visit& visit) {
-  if (weights.dtype() == DType::kF32) return visit(weights.elements<float>().data());
-  if (weights.dtype() == DType::kI8) return visit(weights.elements<int8_t>().data());
-  visit(weights.elements<int16_t>().data());
-}
 
 }  // namespace kiln::topi

@@ -24,6 +24,23 @@ struct WindowAxis {
   [[nodiscard]] Value clamped(Pipeline& pipeline, const Value& position) const {
     return Halide::clamp(position, 0, pipeline.index(input) - 1);
   }
+  /// The nearest position inside that is a whole number of dilations away, if there is one.
+  [[nodiscard]] Value clamped_in_step(Pipeline& pipeline, const Value& position) const {
+    if (dilation == 1) return clamped(pipeline, position);
+    const auto step = static_cast<int>(dilation);
+    const Value last = pipeline.index(input) - 1;
+    return clamped(pipeline, Halide::clamp(position, position % step, last - (last - position) % step));
+  }
+  /// How many tiles cover `outputs`, if each has `size` of them a dilation apart.
+  [[nodiscard]] Dim count_tiles(const Dim& outputs, int64_t size) const {
+    if (dilation == 1) return ceil_div(outputs, size);
+    return floor_div(outputs, size * dilation) * dilation + min(floor_mod(outputs, size * dilation), dilation);
+  }
+  /// The first output of such a tile.
+  [[nodiscard]] Value tile_origin(const Value& tile, int64_t size) const {
+    const auto step = static_cast<int>(dilation);
+    return step == 1 ? tile * static_cast<int>(size) : tile / step * static_cast<int>(size * step) + tile % step;
+  }
   /// A strided window is the sum of `stride` unstrided ones, each over every `stride`th element. This is their length.
   [[nodiscard]] int64_t phase_taps() const { return (taps + stride - 1) / stride; }
   [[nodiscard]] bool is_padded() const { return !before.is(0) || !after.is(0); }

@@ -34,6 +34,14 @@ int64_t count_inputs(const WindowAxis& axis, int64_t outputs) { return (outputs 
 
 }  // namespace
 
+WeightLayout vectors_of_filters(const Conv2d& conv, int64_t lanes) {
+  const int64_t taps = conv.y.taps * conv.x.taps;
+  WeightLayout layout{.columns = {conv.filters, {.lanes = lanes}}, .column_stride = conv.channels * taps};
+  for (int64_t step = 0; step < taps * conv.channels; ++step)
+    layout.offsets.push_back(step % conv.channels * taps + step / conv.channels);
+  return layout;
+}
+
 bool has_mixed_filters(FusedCall& call) {
   if (filters_are_mixed(call.head().args[1])) return true;
   if (call.is_named_by_trace()) call.schedule().set_aside_wanted();
@@ -68,13 +76,14 @@ Tensor WinogradGuard::define_magnitudes() {
 
   // A position in the padding is clamped to the image, where it only repeats a pixel of the same window, if it has one.
   const auto may_miss_image = [](const WindowAxis& axis) {
-    return axis.before.upper_bound() >= axis.taps || axis.after.upper_bound() >= axis.taps;
+    return axis.before.upper_bound() >= axis.span(1).value() || axis.after.upper_bound() >= axis.span(1).value();
   };
   const auto from_image = [&](const Indices& at) {
     const Indices origin = tiles_.origin_of(at[0], at[1]);
     const Value y = conv_.y.source(pipeline_, origin[1], at[2]);
     const Value x = conv_.x.source(pipeline_, origin[2], at[3]);
-    Value element = input({origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), at[4]});
+    Value element =
+        input({origin[0], conv_.y.clamped_in_step(pipeline_, y), conv_.x.clamped_in_step(pipeline_, x), at[4]});
     if (!may_miss_image(conv_.y) && !may_miss_image(conv_.x)) return element;
     return masked(element, conv_.y.inside(pipeline_, y) && conv_.x.inside(pipeline_, x));
   };
@@ -137,21 +146,16 @@ Value WinogradGuard::is_uneven(const Indices& at) const {
 }
 
 Tensor WinogradGuard::pack_filters() {
-  const auto pack = [filters = tiles_.filters, channels = conv_.channels, taps = conv_.y.taps * conv_.x.taps](
-                        const float* source, float* packed) {
-    Ints starts(filters.tile.lanes);
-    for (int64_t vector = 0; vector < filters.panels() * filters.tile.vectors; ++vector) {
-      for (int64_t lane = 0; lane < filters.tile.lanes; ++lane)
-        starts[lane] = filters.packed_column(0, vector * filters.tile.lanes + lane) * channels * taps;
-      for (int64_t step = 0; step < taps * channels; ++step) {
-        const int64_t offset = step % channels * taps + step / channels;
-        for (const int64_t start : starts) *packed++ = source[start + offset];
-      }
-    }
-  };
-  const Ints shape{
-      tiles_.filters.panels(), tiles_.filters.tile.vectors, conv_.y.taps, conv_.x.taps, conv_.channels, lanes_};
-  return call_.packed_operand(1, "vectors of filters", shape, pack);
+  const WeightLayout layout = vectors_of_filters(conv_, lanes_);
+  const auto count = static_cast<int>(layout.columns.panels());
+  const Tensor stored = pack_panels(call_, layout, {count, conv_.y.taps, conv_.x.taps, conv_.channels, lanes_});
+  const int64_t panels = tiles_.filters.panels(), vectors = tiles_.filters.tile.vectors;
+  const Shape shape{panels, vectors, conv_.y.taps, conv_.x.taps, conv_.channels, lanes_};
+  return {
+      {DType::kF32, shape}, [=](const Indices& at) {
+        const Value vector = at[0] * static_cast<int>(vectors) + at[1];
+        return stored({panels * vectors > count ? Halide::min(vector, count - 1) : vector, at[2], at[3], at[4], at[5]});
+      }};
 }
 
 Tensor WinogradGuard::define_direct_sums() {
@@ -164,8 +168,8 @@ Tensor WinogradGuard::define_direct_sums() {
     const Value number = at[2] * static_cast<int>(tile.rows) + at[3];
     if (tiles_.inputs) return tiles_.inputs({at[0], number, at[5] + step[0], at[6] + step[1], step[2]});
     const Indices origin = tiles_.origin_of(at[0], number);
-    const Value y = conv_.y.source(pipeline_, origin[1] + at[5], step[0]);
-    const Value x = conv_.x.source(pipeline_, origin[2] + at[6], step[1]);
+    const Value y = conv_.y.source(pipeline_, origin[1] + at[5] * static_cast<int>(conv_.y.dilation), step[0]);
+    const Value x = conv_.x.source(pipeline_, origin[2] + at[6] * static_cast<int>(conv_.x.dilation), step[1]);
     return masked(input({origin[0], conv_.y.clamped(pipeline_, y), conv_.x.clamped(pipeline_, x), step[2]}),
                   conv_.x.inside(pipeline_, x) && conv_.y.inside(pipeline_, y));
   };

@@ -8,7 +8,7 @@
 #include <functional>
 #include <string>
 
-#include "topi/cpu/tile.h"
+#include "topi/cpu/panels.h"
 #include "topi/cpu/window.h"
 
 namespace kiln::topi {
@@ -24,9 +24,12 @@ struct WinogradTiles {
   /// The image, and the first output row and column, of a block's tile.
   std::function<Indices(const Value& block, const Value& tile)> origin_of;
   /// Optional, and only with a stride of 1: a tile's inputs with their padding and without a dilation's gaps, at
-  /// [block, tile, y, x, channel]. Without it they are read from the image, and there must be no dilation.
+  /// [block, tile, y, x, channel]. Without it they are read from the image.
   Tensor::Body inputs = {};
 };
+
+/// The weights as [vector, ky, kx, channel, lane], which is all of them that a library stores.
+WeightLayout vectors_of_filters(const Conv2d& conv, int64_t lanes);
 
 /// filters_are_mixed for the call's weights. If they are not, a stored trace that asks for Winograd is set aside, since
 /// it is found by shape alone.

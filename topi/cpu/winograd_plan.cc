@@ -9,10 +9,13 @@ namespace {
 // Bytes that one core gets in a cycle, while it also computes.
 constexpr double kSharedCacheBytes = 24;
 constexpr double kMemoryBytes = 5;
-/// The price of transformed weights, which are up to 16 times as large: each megabyte must save some 70 us a run.
-constexpr double kCyclesPerStoredByte = 0.2;
 /// The most tiles in a block if the image's size is unknown. A block is transformed whole, however small the image.
 constexpr int64_t kMostTilesIfUnknown = 30;
+
+/// The price of the memory that transformed weights take, which is up to 16 times the stored ones'. With AVX2 each
+/// megabyte must save some 70 us a run. At a third of that, detectors run 2% faster, and need more memory than they do
+/// in ONNX Runtime.
+double cycles_per_byte(const Tile& tile) { return 1.6 / static_cast<double>(std::clamp<int64_t>(tile.lanes, 8, 16)); }
 
 double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t tiles, const Target& target,
                        const Arithmetic& arithmetic) {
@@ -39,7 +42,7 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
   const double weight_bytes = bytes * points * used * channels * filters;
   const double block_bytes = points * static_cast<double>(plan.groups * plan.tile.rows) *
                              (bytes * channels + 4 * static_cast<double>(plan.tile.width()));
-  double cycles = products + transforms + kCyclesPerStoredByte * weight_bytes / used;
+  double cycles = products + transforms + cycles_per_byte(plan.tile) * weight_bytes / used;
   // The first block gets the weights from memory, which its own arithmetic partly hides.
   const double first_products = products / static_cast<double>(blocks);
   cycles += std::max(weight_bytes / kMemoryBytes - 0.7 * first_products, 0.0);
@@ -55,8 +58,8 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
 }
 
 int64_t count_tiles(const Conv2d& conv, int64_t size) {
-  return conv.batch.value_or(1) * ceil_divide(conv.likely(conv.y.output), size) *
-         ceil_divide(conv.likely(conv.x.output), size);
+  const auto along = [&](const WindowAxis& axis) { return axis.count_tiles(conv.likely(axis.output), size).value(); };
+  return conv.batch.value_or(1) * along(conv.y) * along(conv.x);
 }
 
 /// The cheapest plan with one of these sizes and register tiles.
@@ -91,7 +94,7 @@ bool beats_direct(const Conv2d& conv, const Arithmetic& arithmetic, const Winogr
       4 * steps * static_cast<double>(conv.filters) / kMemoryBytes);
   // Winograd's rounding error is larger, which a few microseconds are not worth.
   constexpr double kLeastSaving = 50'000;
-  const double stored = kCyclesPerStoredByte * 4 * steps * static_cast<double>(conv.filters);
+  const double stored = cycles_per_byte(tile) * 4 * steps * static_cast<double>(conv.filters);
   return best.cycles < 0.95 * direct + stored - kLeastSaving;
 }
 
@@ -99,7 +102,7 @@ bool beats_direct(const Conv2d& conv, const Arithmetic& arithmetic, const Winogr
 
 bool suits_winograd(const Conv2d& conv, const Target& target) {
   const auto is_plain = [&](const WindowAxis& axis) {
-    return axis.stride == conv.x.stride && axis.dilation == 1 && axis.taps == conv.x.taps;
+    return axis.stride == conv.x.stride && (axis.dilation == 1 || axis.stride == 1) && axis.taps == conv.x.taps;
   };
   return conv.groups == 1 && is_plain(conv.y) && is_plain(conv.x) && conv.channels >= target.float_lanes() &&
          conv.x.stride <= 2 && conv.x.phase_taps() >= 2 && conv.x.phase_taps() <= 5;

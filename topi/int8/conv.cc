@@ -78,7 +78,7 @@ bool is_exact(int64_t side, int64_t taps, const Magnitudes& most) {
 bool winograd(FusedCall& call) {
   const std::optional<Conv2d> conv = Conv2d::from(call.head());
   if (!conv || !call.operand_strides(0)[3].is(1) || !suits_winograd(*conv, call.target())) return false;
-  IntegerProduct product(call, arithmetic_for(call.target(), DType::kI16), DType::kI16);
+  IntegerProduct product(call, arithmetic_for(call.target(), DType::kI16));
   if (conv->channels % product.arithmetic().members != 0) return false;
   const Magnitudes most = magnitudes_of(call.head());
   const int64_t taps = conv->x.phase_taps();

@@ -81,7 +81,7 @@ bool depthwise(FusedCall& call) {
     }
   }
   product.expect_copies(sharers);
-  product.pack_layout(layout);
+  product.pack(layout);
 
   const Tensor input = call.operand(0);
   const Axis images{"image", conv.batch}, strips{"strip", ceil_div(conv.y.output, rows)},

@@ -58,7 +58,7 @@ class IntegerDense {
 
   /// The weights' element (k, n) is at k * k_stride + n * n_stride.
   void build(int64_t k_stride, int64_t n_stride) {
-    product_.pack_layout(layout_of(columns_, words_, k_stride, n_stride));
+    product_.pack(layout_of(columns_, words_, k_stride, n_stride));
     // The rows of a convolution are pixels, which are seldom few.
     const bool may_be_few = !rows_.is_static() && rows_.lower_bound() <= kFewRows && call_.head().is("integer_matmul");
     const Dim is_few = may_be_few ? less_equal(rows_, kFewRows) : Dim(0);

@@ -17,14 +17,15 @@ bool multiplies_bytes(const Target& target) {
 /// The sizes of packed weights, whose shape is [panel, word, position, member].
 struct Panels {
   int64_t count, words, width, members;
-  Product::Fill fill;
+  WeightLayout layout;
+  Expr source;
 
   /// Calls `visit(panel and position, weight)` in the order of that shape.
   template <typename Visit>
   void for_each(const Visit& visit) const {
     std::vector<float> weights(words * members * width);
     for (int64_t panel = 0; panel < count; ++panel) {
-      fill(panel, weights.data());
+      layout.fill(source, panel, weights.data());
       for (int64_t word = 0; word < words; ++word) {
         for (int64_t position = 0; position < width; ++position) {
           for (int64_t member = 0; member < members; ++member)
@@ -86,12 +87,14 @@ Value IntegerProduct::padded(const Value& converted, const Value& inside) const 
   return widens() ? masked(converted, inside) : masked(converted ^ padding(), inside) ^ padding();
 }
 
-void IntegerProduct::pack(const std::string& format, const Ints& shape, Fill fill) {
-  const int64_t words = volume(to_shape(shape)).value() / (shape.front() * shape.back());
-  const Panels panels{shape.front(), words, shape.back(), arithmetic().members, std::move(fill)};
-  define_weights(format, stored_, shape, [panels, dtype = stored_](std::byte* packed) {
-    dtype == DType::kI8 ? panels.write<int8_t>(packed) : panels.write<int16_t>(packed);
-  });
+void IntegerProduct::pack(const WeightLayout& layout) {
+  const Ints shape = packed_shape(layout);
+  const Panels panels{shape[0], shape[1], shape[2], shape[3], layout, call().head().args[1]};
+  const std::string format = layout.order();
+  const auto write = [panels](std::byte* packed) {
+    panels.source.dtype() == DType::kI8 ? panels.write<int8_t>(packed) : panels.write<int16_t>(packed);
+  };
+  set_weights(call().packed_bytes(1, format, {panels.source.dtype(), to_shape(shape)}, write));
 
   if (Halide::Internal::is_const_zero(Halide::Internal::simplify(padding()))) return;
   const auto add_up = [panels, copies = static_cast<int32_t>(copies_)](std::byte* packed) {

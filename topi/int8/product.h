@@ -19,11 +19,7 @@ Arithmetic arithmetic_for(const Target& target, DType weights, const Dim& rows, 
 class IntegerProduct final : public Product {
  public:
   /// Weights are stored at their own width, and widened as they are loaded if the instruction needs that.
-  IntegerProduct(FusedCall& call, Arithmetic arithmetic)
-      : IntegerProduct(call, std::move(arithmetic), call.head().args[1].dtype()) {}
-  /// For weights that are transformed, and then need the type `stored`.
-  IntegerProduct(FusedCall& call, Arithmetic arithmetic, DType stored)
-      : Product(call, std::move(arithmetic)), stored_(stored) {}
+  IntegerProduct(FusedCall& call, Arithmetic arithmetic) : Product(call, std::move(arithmetic)) {}
 
   /// Says that what is packed holds each weight so many times, of which a sum takes one.
   void expect_copies(int64_t copies) { copies_ = copies; }
@@ -34,13 +30,12 @@ class IntegerProduct final : public Product {
   [[nodiscard]] Value converted(const Value& element) const override;
   [[nodiscard]] Value padding() const override;
   [[nodiscard]] Value padded(const Value& converted, const Value& inside) const override;
-  void pack(const std::string& format, const Ints& shape, Fill fill) override;
+  void pack(const WeightLayout& layout) override;
   [[nodiscard]] Value result(const Value& sum, const Value& panel, const Value& position) const override;
 
  private:
   [[nodiscard]] Value zero_point() const { return call().operand(2)({}); }
 
-  DType stored_;
   int64_t copies_ = 1;
   /// The sum of each column's weights, as [panel, position], if the result needs it.
   std::optional<Tensor> totals_;

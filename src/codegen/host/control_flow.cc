@@ -26,6 +26,7 @@ struct FunctionWriter::Loop {
   Slot trip, go;
   /// For each scanned value, the two slots that kiln_host_append takes.
   Slot stacks;
+  std::vector<Append> appends;
 
   [[nodiscard]] Slot stack(size_t result) const { return stacks + 2 * static_cast<Slot>(result - carried); }
 };
@@ -40,11 +41,15 @@ void FunctionWriter::store_tensor(TensorSlots slots, const Expr& value, Space re
 }
 
 Value FunctionWriter::body_procedure(const Step& step, const FunctionPlan& body, const std::vector<TensorSlots>& params,
-                                     const std::vector<TensorSlots>& results) {
+                                     const std::vector<TensorSlots>& results, const Loop* loop) {
   return emitter_.procedure([&] {
     const Frame::Scope scope(frame_);
     FunctionWriter writer(program_, body,
                           {arena_offset_.host + step.body_offset.host, arena_offset_.gpu + step.body_offset.gpu});
+    if (loop != nullptr) {
+      writer.appends_ = loop->appends;
+      writer.earlier_trips_ = loop->trip;
+    }
     writer.accept(body.function->params, params, step.call->span);
     writer.write_guards(body.guards);
     writer.write_steps({});
@@ -92,7 +97,8 @@ void FunctionWriter::write_loop(const Step& step) {
                   .results = reserve_slots(call.results),
                   .trip = frame_.keep(e.number(0)),
                   .go = frame_.keep(e.read(e.load(address(call.args.at(1))), 8)),
-                  .stacks = frame_.reserve(2 * (call.results.size() - carried))};
+                  .stacks = frame_.reserve(2 * (call.results.size() - carried)),
+                  .appends = find_appends(step.bodies.at(0), carried, program_.placements)};
   const Slot limit = frame_.keep(e.read(e.load(address(call.args[0]))));
   constexpr int64_t kSlotBytes = sizeof(int64_t);
   e.store(loop.params[0].address, e.offset(e.frame(), loop.trip * kSlotBytes));
@@ -110,13 +116,14 @@ void FunctionWriter::write_loop(const Step& step) {
     store_sizes(loop.results[i], empty);
   }
 
-  Value procedure = body_procedure(step, step.bodies.at(0), loop.params, loop.trip_results);
+  Value procedure = body_procedure(step, step.bodies.at(0), loop.params, loop.trip_results, &loop);
   const auto goes_on = [&] {
     Value trip = e.load(loop.trip);
     Value in_range = e.compare(Comparison::kLess, trip, e.load(limit));
     return e.select(in_range, e.load(loop.go), e.number(0));
   };
   e.repeat(goes_on, [&] { write_trip(loop, procedure); });
+  e.call("kiln_rt_set_trip", {e.load(runtime::kContextSlot), e.number(0)});
 
   for (size_t i = 0; i < carried; ++i) {
     const Expr& initial = call.args[kLoopControls + i];
@@ -138,13 +145,15 @@ void FunctionWriter::write_loop(const Step& step) {
 void FunctionWriter::write_trip(const Loop& loop, Value body) {
   Emitter& e = emitter_;
   e.require(e.call("kiln_rt_may_go_on", {e.load(runtime::kContextSlot)}));
+  e.call("kiln_rt_set_trip", {e.load(runtime::kContextSlot), e.load(loop.trip)});
   e.require(e.call_procedure(body));
   e.store(loop.go, e.read(e.load(loop.trip_results[0].address), 8));
   release(e.load(loop.trip_results[0].address));
   for (size_t i = 0; i < loop.carried; ++i) {
     const TensorSlots param = loop.params[kLoopControls + i];
-    // The first trip borrows the loop's operands.
-    e.branch(e.load(loop.trip), [&] { release(e.load(param.address)); });
+    // The first trip borrows the loop's operands, and a value that was appended to may have kept its block.
+    Value has_moved = e.compare(Comparison::kNotEqual, e.load(param.address), e.load(loop.trip_results[1 + i].address));
+    e.branch(e.select(e.load(loop.trip), has_moved, e.number(0)), [&] { release(e.load(param.address)); });
     move_tensor(e, loop.trip_results[1 + i], param, loop.body.results[1 + i].rank());
   }
   for (size_t i = loop.carried; i < loop.results.size(); ++i) stack_scanned(loop, i);

@@ -1,5 +1,7 @@
 #include "codegen/host/function_writer.h"
 
+#include <algorithm>
+
 #include "ir/ops/host.h"
 #include "ir/ops/transfer.h"
 
@@ -7,6 +9,15 @@ namespace kiln::host {
 
 using Kind = Storage::Kind;
 using runtime::kContextSlot;
+
+template <typename Source>
+SlotSum FunctionWriter::weights_address(const Source& weights, Space space) {
+  const Slot stored = program_.memory[space].weights;
+  if (space == Space::kGpu) return {.first = stored, .constant = program_.weights.gpu.add(weights)};
+  const DerivedWeights::Place place = program_.derived_weights.add(weights);
+  if (place.derivation) program_.derivations.insert(*place.derivation);
+  return {.first = place.derivation ? program_.derived_address : stored, .constant = place.offset};
+}
 
 void FunctionWriter::write_guards(const std::vector<const Binding*>& guards) {
   for (const Binding* guard : guards) {
@@ -38,7 +49,7 @@ void FunctionWriter::write_steps(const std::vector<SlotSum>& params) {
     }
     for (const Expr& base : step.starting) start_storage(base, call.span);
     if (step.kernel) {
-      write_kernel(step);
+      if (std::ranges::count(appends_, &call, &Append::copy) == 0) write_kernel(step);
     } else {
       flush();
       if (call.is("read_dims")) {
@@ -75,9 +86,8 @@ void FunctionWriter::write_kernel(const Step& step) {
       arguments.push_back(address(buffer.value, space));
       bytes = bytes + bytes_of(buffer.value);
     } else {
-      arguments.push_back(
-          {.first = program_.memory[space].weights, .constant = program_.weights[space].add(buffer.packed)});
-      bytes = bytes + static_cast<int64_t>(buffer.packed.size);
+      arguments.push_back(weights_address(buffer.packed, space));
+      bytes = bytes + static_cast<int64_t>(buffer.packed.bytes_read());
     }
   }
   for (const Dim& scalar : kernel.scalars) arguments.push_back(frame_.slot_sum(scalar));
@@ -192,8 +202,7 @@ SlotSum FunctionWriter::address(const Expr& value, Space reader) {
 }
 
 SlotSum FunctionWriter::base_address(const Expr& base, Space space) {
-  if (base.is_constant())
-    return {.first = program_.memory[space].weights, .constant = program_.weights[space].add(base)};
+  if (base.is_constant()) return weights_address(base, space);
   if (const auto found = addresses_.find(base); found != addresses_.end()) return found->second;
   const Storage& storage = plan_.storage.at(base);
   const Program::Memory& memory = program_.memory[storage.space];
@@ -206,8 +215,17 @@ void FunctionWriter::start_storage(const Expr& base, const Span& span) {
   const Storage& storage = plan_.storage.at(base);
   if (storage.kind != Kind::kHeap && storage.kind != Kind::kOutput) return;
   frame_.check_shape(base.shape(), span);
-  Value block = storage.kind == Kind::kHeap ? allocate(frame_.value(bytes_of(base)), storage.space)
-                                            : output_buffer(storage.index);
+  Emitter& e = emitter_;
+  Value block = nullptr;
+  if (const auto append = std::ranges::find(appends_, base, &Append::base); append != appends_.end()) {
+    Value used = frame_.value(bytes_of(append->past)), bytes = frame_.value(bytes_of(base));
+    block = e.require(e.call(
+        "kiln_rt_extend", {e.load(kContextSlot), e.load(address(append->past)), e.load(earlier_trips_), used, bytes}));
+  } else if (storage.kind == Kind::kHeap) {
+    block = allocate(frame_.value(bytes_of(base)), storage.space);
+  } else {
+    block = output_buffer(storage.index);
+  }
   addresses_[base] = {.first = frame_.keep(block)};
 }
 

@@ -1,13 +1,15 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "codegen/host/appends.h"
 #include "codegen/host/frame.h"
 #include "codegen/host/gpu_code.h"
 #include "codegen/host/plan.h"
-#include "codegen/link/weights.h"
+#include "codegen/link/derived_weights.h"
 
 namespace kiln::host {
 
@@ -15,6 +17,7 @@ namespace kiln::host {
 struct Program {
   Emitter& emitter;
   PerSpace<Weights>& weights;
+  DerivedWeights& derived_weights;
   GpuCode& gpu_code;
   const Placements& placements;
   const std::unordered_set<Expr>& on_gpu;
@@ -27,6 +30,9 @@ struct Program {
     Slot regions = runtime::kZeroSlot;
   };
   PerSpace<Memory> memory{.host = {frame.reserve(), frame.reserve()}};
+  Slot derived_address = frame.reserve();
+  /// The indices of those whose weights the version reads.
+  std::set<int64_t> derivations;
 
   struct ProfiledStep {
     std::string name;
@@ -67,6 +73,9 @@ class FunctionWriter {
   /// A constant is read in the space of `reader`.
   SlotSum address(const Expr& value, Space reader = Space::kHost);
   SlotSum base_address(const Expr& base, Space space);
+  /// For a constant or PackedWeights.
+  template <typename Source>
+  SlotSum weights_address(const Source& weights, Space space);
   void start_storage(const Expr& base, const Span& span);
   void end_storage(const std::vector<Expr>& bases);
   Value output_buffer(int64_t index);
@@ -90,7 +99,7 @@ class FunctionWriter {
   void stack_scanned(const Loop& loop, size_t index);
   /// A procedure that runs a body on `params` and leaves blocks that its caller then owns in `results`.
   Value body_procedure(const Step& step, const FunctionPlan& body, const std::vector<TensorSlots>& params,
-                       const std::vector<TensorSlots>& results);
+                       const std::vector<TensorSlots>& results, const Loop* loop = nullptr);
   void store_tensor(TensorSlots slots, const Expr& value, Space reader);
   void store_sizes(TensorSlots slots, const Shape& shape);
 
@@ -101,6 +110,9 @@ class FunctionWriter {
   PerSpace<int64_t> arena_offset_;
   /// Of the parameters, and of the bases outside the arena.
   std::unordered_map<Expr, SlotSum> addresses_;
+  /// In a loop's body. `earlier_trips` is 0 while the parameters are borrowed from outside the loop.
+  std::vector<Append> appends_;
+  Slot earlier_trips_ = runtime::kZeroSlot;
   /// At most one of these has rows.
   std::vector<Record<runtime::KernelStep>> gathered_;
   std::vector<Record<runtime::GpuStep>> gathered_for_gpu_;

@@ -95,12 +95,12 @@ Value describe_steps(Emitter& e, const std::vector<Program::ProfiledStep>& steps
 /// Writes the two entry points of a version, and the row that describes it.
 class VersionWriter {
  public:
-  VersionWriter(Emitter& emitter, PerSpace<Weights>& weights, GpuCode& gpu_code, const Version& version,
-                const VersionPlan& plan)
+  VersionWriter(Emitter& emitter, PerSpace<Weights>& weights, DerivedWeights& derived, GpuCode& gpu_code,
+                const Version& version, const VersionPlan& plan)
       : emitter_(emitter),
         version_(version),
         plan_(plan),
-        program_{emitter, weights, gpu_code, version.code.placements, version.code.on_gpu} {}
+        program_{emitter, weights, derived, gpu_code, version.code.placements, version.code.on_gpu} {}
 
   Record<VersionInfo> write(const std::vector<State>& states) {
     Value prepare = write_prepare(!states.empty());
@@ -115,7 +115,10 @@ class VersionWriter {
                              .uses_gpu = uses_gpu_ ? 1 : 0,
                              .gpu_arena_bytes = plan_.main.arenas.gpu.static_bytes,
                              .is_alternative = version_.is_alternative ? 1 : 0,
-                             .assumes_of_data = has_assumptions(function_, plan_.main.guards) ? 1 : 0}};
+                             .assumes_of_data = has_assumptions(function_, plan_.main.guards) ? 1 : 0,
+                             .derivation_count = std::ssize(program_.derivations)}};
+    row.point(&VersionInfo::derivations,
+              emitter_.data(std::vector(program_.derivations.begin(), program_.derivations.end())));
     row.point(&VersionInfo::target, emitter_.text(version_.target.name()));
     row.point(&VersionInfo::inputs, describe_tensors(emitter_, function_.params, program_.on_gpu));
     row.point(&VersionInfo::outputs, describe_tensors(emitter_, function_.results, program_.on_gpu));
@@ -165,6 +168,7 @@ class VersionWriter {
       e.store(program_.memory.host.arena, arguments[3]);
       e.store(runtime::kProfileSlot, arguments[4]);
       e.store(program_.memory.host.weights, e.weights());
+      e.store(program_.derived_address, e.call("kiln_rt_derived_weights", {}));
       return e.compare(Comparison::kEqual, e.call_procedure(procedure), e.number(0));
     });
   }
@@ -289,12 +293,15 @@ std::string compile_host_program(const LibrarySpec& spec, const std::vector<Vers
                                  const GpuSources& sources, PerSpace<Weights>& weights) {
   Emitter e(spec.versions.back().target);
   GpuCode gpu_code(e, sources);
+  DerivedWeights derived(weights.host);
   std::vector<Record<VersionInfo>> versions;
   for (size_t i = 0; i < plans.size(); ++i) {
-    versions.push_back(VersionWriter(e, weights, gpu_code, spec.versions[i], plans[i]).write(spec.states));
+    versions.push_back(VersionWriter(e, weights, derived, gpu_code, spec.versions[i], plans[i]).write(spec.states));
   }
   const Signature signature = signature_of(spec);
   Record<ModelInfo> model{{.weight_bytes = weight_bytes(spec, weights),
+                           .derivation_count = std::ssize(derived.derivations()),
+                           .derived_bytes = derived.size(),
                            .input_count = static_cast<int32_t>(spec.inputs.size()),
                            .output_count = static_cast<int32_t>(spec.outputs.size()),
                            .input_tensor_count = static_cast<int32_t>(signature.inputs.size()),
@@ -308,6 +315,7 @@ std::string compile_host_program(const LibrarySpec& spec, const std::vector<Vers
   model.point(&ModelInfo::input_tensors, describe_types(e, signature.inputs));
   model.point(&ModelInfo::output_tensors, describe_types(e, signature.outputs));
   model.point(&ModelInfo::versions, e.table(versions)).point(&ModelInfo::weights, e.weights());
+  model.point(&ModelInfo::derivations, e.data(derived.derivations()));
   model.point(&ModelInfo::states, describe_states(e, spec.states)).point(&ModelInfo::roles, e.data(spec.decoder.roles));
   if (const Target* target = gpu_target(spec))
     model.point(&ModelInfo::gpu, gpu_code.describe(*target, weights.host.size(), weights.gpu.size()));

@@ -25,6 +25,8 @@ class Weights {
   /// Leaves room to read an element of an empty tensor at the end.
   [[nodiscard]] int64_t size() const;
   [[nodiscard]] size_t count() const { return entries_.size(); }
+  /// Equal for constants with equal bytes.
+  size_t content_id(const Expr& constant);
 
   /// Packs on every CPU, holding one tensor in memory on each. `on_progress` is told how many of `count` are done.
   void write(const OutputFile& file, int64_t start, const std::function<void(size_t)>& on_progress) const;
@@ -36,8 +38,6 @@ class Weights {
     int64_t offset;
   };
 
-  /// Equal for constants with equal bytes.
-  size_t content_id(const Expr& constant);
   int64_t find_or_append(std::string arrangement, const PackedWeights& weights);
 
   std::vector<Entry> entries_;

@@ -34,6 +34,7 @@ std::vector<Value> unflatten_all(Builder& b, const std::vector<Form>& forms, std
 struct Trip {
   Closure closure;
   std::vector<Expr> parameters;
+  std::vector<Value> carried;
   LoopValues results;
 
   Value declare(const Form& form) {
@@ -49,10 +50,8 @@ Trip build_trip(const Builder& b, const std::vector<Form>& forms, const LoopBody
   Trip trip{Closure(b)};
   Builder& inner = trip.closure.builder();
   trip.parameters = {inner.parameter({DType::kI64, {}}), inner.parameter({DType::kBool, {}})};
-  std::vector<Value> carried;
-  carried.reserve(forms.size());
-  for (const Form& form : forms) carried.push_back(trip.declare(form));
-  trip.results = body(trip.closure, trip.parameters.front(), carried);
+  for (const Form& form : forms) trip.carried.push_back(trip.declare(form));
+  trip.results = body(trip.closure, trip.parameters.front(), trip.carried);
   inner.set_span(b.span());
   return trip;
 }
@@ -72,6 +71,42 @@ bool widen(std::vector<Form>& forms, const Trip& trip, const std::vector<Value>&
     forms[i] = *wider;
   }
   return changed;
+}
+
+/// Which of the carried values each trip passes on as it got them. tf2onnx carries a layer's weights so.
+std::vector<bool> find_unchanged(const Trip& trip) {
+  std::vector<bool> unchanged;
+  for (size_t i = 0; i < trip.carried.size(); ++i) {
+    const Value &given = trip.carried[i], &next = trip.results.carried[i];
+    unchanged.push_back(given.tensor && !given.present && next.tensor == given.tensor);
+  }
+  return unchanged;
+}
+
+/// Has the body read those from outside instead, where a constant is seen to be one.
+LoopValues build_loop_without(const std::vector<bool>& unchanged, Builder& b, const Expr& trips, const Expr& go,
+                              const std::vector<Value>& initial, const LoopBody& body) {
+  const auto changing = [&](const std::vector<Value>& all) {
+    std::vector<Value> some;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (!unchanged[i]) some.push_back(all[i]);
+    }
+    return some;
+  };
+  const auto completed = [&](const std::vector<Value>& some, Closure* closure) {
+    std::vector<Value> all;
+    for (size_t i = 0, next = 0; i < initial.size(); ++i)
+      all.push_back(!unchanged[i] ? some[next++] : closure != nullptr ? closure->capture(initial[i]) : initial[i]);
+    return all;
+  };
+  LoopValues loop =
+      build_loop(b, trips, go, changing(initial), [&](Closure& closure, const Expr& trip, const auto& carried) {
+        LoopValues next = body(closure, trip, completed(carried, &closure));
+        next.carried = changing(next.carried);
+        return next;
+      });
+  loop.carried = completed(loop.carried, nullptr);
+  return loop;
 }
 
 }  // namespace
@@ -162,6 +197,8 @@ LoopValues build_loop(Builder& b, const Expr& trips, const Expr& go, const std::
   std::ranges::transform(initial, std::back_inserter(forms), form_of);
   Trip trip = build_trip(b, forms, body);
   while (widen(forms, trip, initial)) trip = build_trip(b, forms, body);
+  if (const std::vector<bool> unchanged = find_unchanged(trip); std::ranges::count(unchanged, true) > 0)
+    return build_loop_without(unchanged, b, trips, go, initial, body);
   Builder& inner = trip.closure.builder();
   const bool always_goes_on = !trip.results.go || known_truth(trip.results.go) == true;
 

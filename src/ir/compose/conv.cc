@@ -1,5 +1,6 @@
 #include "ir/compose/conv.h"
 
+#include "ir/element_limit.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
@@ -15,24 +16,91 @@ Items all_but_first(const Items& items) {
   return Items(items.begin() + 1, items.end());
 }
 
-/// A 3D convolution is a sum of 2D ones, one for each plane of the kernel, with the depth as part of the batch. Those
-/// run on the tuned kernels.
-Expr convolve_by_planes(Builder& b, const Expr& x, const Expr& w, const Window& window, int64_t groups) {
-  const Window plane = {all_but_first(window.taps), all_but_first(window.strides), all_but_first(window.dilations),
-                        all_but_first(window.before), all_but_first(window.after)};
-  const Dim depth = count_windows(b, x.dim(1), window.before[0] + window.after[0], window.span(0), window.strides[0]);
-  const Expr padded =
-      op::pad(b, x, {0, window.before[0], 0, 0, 0}, {0, window.after[0], 0, 0, 0}, Expr::scalar(x.dtype(), 0));
-  Expr sum;
-  for (int64_t tap = 0; tap < window.taps[0].value(); ++tap) {
-    const Expr slices = op::slice_axis(b, padded, 1, tap * window.dilations[0], depth, window.strides[0]);
-    const Expr images = op::reshape(b, slices, {x.dim(0) * depth, x.dim(2), x.dim(3), x.dim(4)});
-    const Expr filters = op::squeeze(b, op::slice_axis(b, w, 2, tap, 1), 2);
-    const Expr term = b.call("conv", {images, filters}, conv_attrs(plane, groups));
-    sum = sum ? op::add(b, term, sum) : term;
+/// A 3D convolution as 2D ones, with the depth as part of the batch. Those run on the tuned kernels.
+class PlanarConv {
+ public:
+  PlanarConv(Builder& b, const Expr& x, const Expr& w, const Window& window, int64_t groups)
+      : b_(b),
+        x_(x),
+        w_(w),
+        window_(window),
+        groups_(groups),
+        planes_(window.taps[0].value()),
+        depth_(count_windows(b, x.dim(1), window.before[0] + window.after[0], window.span(0), window.strides[0])) {}
+
+  Expr build() {
+    // A register tile wants several vectors of filters, and a sum of some length. Thin layers get those from the
+    // kernel's planes, at the price of a tensor so many times as large.
+    constexpr int64_t kFewFilters = 32, kFewChannels = 16;
+    const int64_t filters = w_.dim(0).value(), channels = w_.dim(1).value();
+    const bool may_merge = groups_ == 1 && planes_ > 1 && volume(x_.shape()).value_or(0) <= kMaxElements / planes_ / 2;
+    if (may_merge && window_.strides[0] == 1 && filters <= std::min(channels, kFewFilters)) return with_more_filters();
+    return may_merge && channels <= kFewChannels ? with_more_channels() : plane_by_plane();
   }
-  return op::reshape(b, sum, {x.dim(0), depth, sum.dim(1), sum.dim(2), sum.dim(3)});
-}
+
+ private:
+  Expr convolve(const Expr& volume, const Expr& filters) {
+    const Window plane = {all_but_first(window_.taps), all_but_first(window_.strides), all_but_first(window_.dilations),
+                          all_but_first(window_.before), all_but_first(window_.after)};
+    const Expr images =
+        op::reshape(b_, volume, {volume.dim(0) * volume.dim(1), volume.dim(2), volume.dim(3), volume.dim(4)});
+    return b_.call("conv", {images, filters}, conv_attrs(plane, groups_));
+  }
+
+  Expr as_volume(const Expr& images, const Dim& depth) {
+    return op::reshape(b_, images, {x_.dim(0), depth, images.dim(1), images.dim(2), images.dim(3)});
+  }
+
+  Expr pad_depth(const Expr& volume, const Dim& before, const Dim& after) {
+    return op::pad(b_, volume, {0, before, 0, 0, 0}, {0, after, 0, 0, 0}, Expr::scalar(x_.dtype(), 0));
+  }
+
+  /// What each plane of the kernel reads.
+  std::vector<Expr> shifted_inputs() {
+    const Expr padded = pad_depth(x_, window_.before[0], window_.after[0]);
+    std::vector<Expr> inputs;
+    inputs.reserve(planes_);
+    for (int64_t plane = 0; plane < planes_; ++plane)
+      inputs.push_back(op::slice_axis(b_, padded, 1, plane * window_.dilations[0], depth_, window_.strides[0]));
+    return inputs;
+  }
+
+  Expr plane_by_plane() {
+    Expr sum;
+    for (int64_t plane = 0; const Expr& input : shifted_inputs()) {
+      const Expr term = convolve(input, op::squeeze(b_, op::slice_axis(b_, w_, 2, plane++, 1), 2));
+      sum = sum ? op::add(b_, term, sum) : term;
+    }
+    return as_volume(sum, depth_);
+  }
+
+  Expr with_more_channels() {
+    const Expr filters =
+        op::reshape(b_, op::transpose(b_, w_, {0, 2, 1, 3, 4}), {w_.dim(0), planes_ * w_.dim(1), w_.dim(3), w_.dim(4)});
+    return as_volume(convolve(op::concat(b_, shifted_inputs(), 4), filters), depth_);
+  }
+
+  Expr with_more_filters() {
+    const Expr filters =
+        op::reshape(b_, op::transpose(b_, w_, {2, 0, 1, 3, 4}), {planes_ * w_.dim(0), w_.dim(1), w_.dim(3), w_.dim(4)});
+    const Expr all = as_volume(convolve(x_, filters), x_.dim(1));
+    Expr sum;
+    for (int64_t plane = 0; plane < planes_; ++plane) {
+      const Overlap overlap(x_.dim(1), depth_, plane * window_.dilations[0] - window_.before[0]);
+      const Expr own = op::slice_axis(b_, all, 4, plane * w_.dim(0), w_.dim(0));
+      const Expr term =
+          pad_depth(op::slice_axis(b_, own, 1, overlap.start, overlap.count), overlap.before, overlap.after);
+      sum = sum ? op::add(b_, sum, term) : term;
+    }
+    return sum;
+  }
+
+  Builder& b_;
+  const Expr &x_, &w_;
+  const Window& window_;
+  int64_t groups_, planes_;
+  Dim depth_;
+};
 
 }  // namespace
 
@@ -91,7 +159,7 @@ ConvAttrs conv_attrs(const Window& window, int64_t groups) {
 
 Expr convolve_image(Builder& b, const Expr& image, const Expr& w, const Window& window, int64_t groups) {
   if (window.rank() == 3 && w.dtype() == DType::kF32 && is_static(w.shape()) && w.dim(2).value() <= kMostPlanes) {
-    return convolve_by_planes(b, image, w, window, groups);
+    return PlanarConv(b, image, w, window, groups).build();
   }
   return b.call("conv", {image, w}, conv_attrs(window, groups));
 }

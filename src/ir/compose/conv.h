@@ -19,6 +19,18 @@ struct Window {
   void pad_same(const Shape& sizes, bool more_before);
 };
 
+/// Along one axis, the outputs for which `output + shift` lies inside the input.
+struct Overlap {
+  Overlap(const Dim& input, const Dim& output, const Dim& shift)
+      : start(min(max(shift, 0), input)),
+        before(min(max(-shift, 0), output)),
+        count(min(input - start, output - before)),
+        after(output - before - count) {}
+
+  /// The first input, and how many outputs come before those, are among them, and come after.
+  Dim start, before, count, after;
+};
+
 /// How many windows fit on each axis. Requires that one does.
 Shape window_counts(Builder& b, const Window& window, const Shape& sizes);
 

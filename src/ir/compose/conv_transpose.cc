@@ -3,22 +3,25 @@
 //
 //   conv_transpose(x, w)  =>  crop(interleave(conv(x, the phases of w as output channels)))
 //
-// That multiplies no inserted zeros, and runs on the tuned kernels.
+// That multiplies no inserted zeros, and runs on the tuned kernels. With a dilation the phases' windows lie at
+// different places, so each is a convolution of its own.
+#include <algorithm>
+#include <numeric>
+
 #include "ir/compose/conv.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/track.h"
 
 namespace kiln::compose {
 namespace {
 
-bool splits_into_phases(const Expr& w, const Window& window) {
+bool splits_into_phases(const Window& window) {
   // A stride beyond the kernel leaves phases with no tap, whose filters would be all zeros.
   for (int i = 0; i < window.rank(); ++i) {
     if (window.strides[i] > 4 * window.taps[i].value_or(0)) return false;
   }
-  const bool fits_rank = 2 * window.rank() + 3 <= kMaxRank;
-  return fits_rank && is_static(w.shape()) && is_static(window.before) && is_static(window.after) &&
-         window.dilations == Ints(window.rank(), 1);
+  return window.dilations == Ints(window.rank(), 1);
 }
 
 /// [C, O / groups, taps...] to [groups * phases * O / groups, C / groups, ceil(taps / stride)...].
@@ -74,6 +77,61 @@ Expr interleave_phases(Builder& b, const Expr& y, const Ints& strides, int64_t g
   return op::reshape(b, op::transpose(b, op::reshape(b, y, split), perm), shape);
 }
 
+Dim result_size(Builder& b, const Expr& x, const Window& window, int axis) {
+  const Dim cut = window.before[axis] + window.after[axis];
+  const Dim whole = (x.dim(axis + 1) - 1) * window.strides[axis] + window.span(axis);
+  b.require(less_equal(cut, whole), "the pads cut {} from a result of size {}", {cut, whole},
+            "give a larger input, or smaller pads");
+  return whole - cut;
+}
+
+/// The outputs whose position along each axis is `phase` modulo the stride, `counts` of them.
+Expr convolve_one_phase(Builder& b, const Expr& x, const Expr& w, const Window& window, int64_t groups,
+                        const Ints& phase, const Shape& counts) {
+  const int rank = window.rank();
+  Window sliding = {{}, Ints(rank, 1), {}, Shape(rank, 0), Shape(rank, 0)};
+  Shape starts(2, 0), steps(2, 1), sizes = {w.dim(0), w.dim(1)}, before(rank + 2, 0), after(rank + 2, 0);
+  for (int i = 0; i < rank; ++i) {
+    const int64_t stride = window.strides[i], dilation = window.dilations[i];
+    const int64_t offset = phase[i] + window.before[i].value(), period = stride / std::gcd(stride, dilation);
+    int64_t last = window.taps[i].value() - 1;
+    while (last >= 0 && (last * dilation - offset) % stride != 0) --last;
+    if (last < 0) {
+      Shape shape = counts;
+      shape.insert(shape.begin(), x.dim(0));
+      shape.push_back(groups * w.dim(1));
+      return op::zeros(b, {x.dtype(), shape});
+    }
+    starts.emplace_back(last % period);
+    steps.emplace_back(period);
+    sizes.push_back(sliding.taps.emplace_back(last / period + 1));
+    sliding.dilations.push_back(period * dilation / stride);
+    before[i + 1] = (last * dilation - offset) / stride;
+    after[i + 1] = counts[i] - x.dim(i + 1) - before[i + 1] + sliding.span(i) - 1;
+  }
+  const Expr filters = phase_filters(b, op::slice(b, w, starts, steps, sizes), sliding, groups);
+  return convolve_image(b, op::pad(b, x, before, after, Expr::scalar(x.dtype(), 0)), filters, sliding, groups);
+}
+
+Expr convolve_each_phase(Builder& b, const Expr& x, const Expr& w, const Expr& bias, const Window& window,
+                         int64_t groups) {
+  const int rank = window.rank();
+  Shape sizes = {x.dim(0)}, counts;
+  for (int i = 0; i < rank; ++i) {
+    sizes.push_back(result_size(b, x, window, i));
+    const Dim beyond = window.span(i) - window.before[i] - window.after[i] - window.strides[i];
+    counts.push_back(x.dim(i + 1) + max(ceil_div(beyond, window.strides[i]), 0));
+  }
+  sizes.push_back(groups * w.dim(1));
+  std::vector<Expr> phases;
+  for_each_position(window.strides, [&](const Ints& phase) {
+    const Expr y = convolve_one_phase(b, x, w, window, groups, phase, counts);
+    phases.push_back(bias ? op::add(b, y, bias) : y);
+  });
+  const Expr whole = interleave_phases(b, op::concat(b, phases, rank + 1), window.strides, 1, sizes.back());
+  return op::slice(b, whole, Shape(rank + 2, 0), Shape(rank + 2, 1), sizes);
+}
+
 Expr convolve_by_phases(Builder& b, const Expr& x, const Expr& w, const Expr& bias, const Window& window,
                         int64_t groups) {
   const int rank = window.rank();
@@ -83,16 +141,12 @@ Expr convolve_by_phases(Builder& b, const Expr& x, const Expr& w, const Expr& bi
   Shape sizes = {x.dim(0)};
   for (int i = 0; i < rank; ++i) {
     const int64_t stride = window.strides[i];
-    const Dim cut = window.before[i] + window.after[i];
-    const Dim whole = (x.dim(i + 1) - 1) * stride + window.taps[i];
-    b.require(less_equal(cut, whole), "the pads cut {} from a result of size {}", {cut, whole},
-              "give a larger input, or smaller pads");
+    sizes.push_back(result_size(b, x, window, i));
     // Windows whose phases would all be cut are not computed.
     const Dim skipped = min(floor_div(window.before[i], stride), sliding.taps[i] - 1);
     sliding.before.push_back(sliding.taps[i] - 1 - skipped);
     sliding.after.push_back(max(ceil_div(window.taps[i] - window.after[i], stride) - 1, 0));
     starts.push_back(window.before[i] - skipped * stride);
-    sizes.push_back(whole - cut);
   }
   starts.emplace_back(0);
   sizes.push_back(groups * w.dim(1));
@@ -109,7 +163,14 @@ Expr convolve_by_phases(Builder& b, const Expr& x, const Expr& w, const Expr& bi
 
 Expr convolve_image_transposed(Builder& b, const Expr& image, const Expr& w, const Expr& bias, const Window& window,
                                int64_t groups) {
-  if (splits_into_phases(w, window)) return convolve_by_phases(b, image, w, bias, window, groups);
+  const bool is_known =
+      2 * window.rank() + 3 <= kMaxRank && is_static(w.shape()) && is_static(window.before) && is_static(window.after);
+  if (is_known && splits_into_phases(window)) return convolve_by_phases(b, image, w, bias, window, groups);
+  constexpr int64_t kMostPhases = 16;
+  const auto has_few_phases = [&] {
+    return std::ranges::max(window.strides) <= kMostPhases && volume(to_shape(window.strides)).value() <= kMostPhases;
+  };
+  if (is_known && has_few_phases()) return convolve_each_phase(b, image, w, bias, window, groups);
   const Expr y = b.call("conv_transpose", {image, w}, conv_attrs(window, groups));
   return bias ? op::add(b, y, bias) : y;
 }

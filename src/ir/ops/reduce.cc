@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/ops/checks.h"
 #include "ir/ops/cumulate.h"
 #include "ir/ops/operands.h"
 #include "ir/ops/track.h"
@@ -19,14 +20,16 @@ void require_reducible(const TensorType& x, Reducer reducer) {
     throw error("cannot take the {} of {}", to_string(reducer), x).help("cast it to a wider type first");
 }
 
-TensorType reduce_relation(Relation& rel) {
-  require_operands(rel, 1);
-  const auto& attrs = rel.attrs<ReduceAttrs>();
-  TensorType type = rel.tensor(0);
+TensorType reduced_type(TensorType type, const ReduceAttrs& attrs) {
   require_one_per_axis(type, attrs.reduced.size(), "reduced");
   require_reducible(type, attrs.reducer);
   for (int axis = 0; axis < type.rank(); ++axis) type.shape[axis] = select(attrs.reduced[axis], 1, type[axis]);
   return type;
+}
+
+TensorType reduce_relation(Relation& rel) {
+  require_operands(rel, 1);
+  return reduced_type(rel.tensor(0), rel.attrs<ReduceAttrs>());
 }
 
 Dim combine(Reducer reducer, const Dim& a, const Dim& b) {
@@ -63,6 +66,21 @@ KILN_OP("reduce", reduce_relation)
     .permute(permute_reduce)
     .describe("reduce(x): Combines the elements along some axes, which keep size 1.");
 
+TensorType variance_relation(Relation& rel) {
+  require_operands(rel, 2);
+  const TensorType& x = rel.tensor(0);
+  expect_float(x, "the input");
+  TensorType type = reduced_type(x, rel.attrs<ReduceAttrs>());
+  if (rel.tensor(1) != type) throw error("the mean must be {}, but is {}", type, rel.tensor(1));
+  return type;
+}
+
+KILN_OP("variance", variance_relation)
+    .attrs<ReduceAttrs>()
+    .fusion(Fusion::kAnchor)
+    .permute(permute_reduce)
+    .describe("variance(x, mean): As `reduce`, of `(x - mean)^2`, where `mean` has the result's shape.");
+
 TensorType cumulate_relation(Relation& rel) {
   require_operands(rel, 1);
   const auto& attrs = rel.attrs<CumulateAttrs>();
@@ -76,15 +94,24 @@ KILN_OP("cumulate", cumulate_relation)
     .attrs<CumulateAttrs>()
     .describe("cumulate(x): Combines each element with all those before it along an axis, by any reducer but mean.");
 
+ReduceAttrs along(const Ints& axes, int rank, Reducer reducer) {
+  ReduceAttrs attrs;
+  attrs.reducer = reducer;
+  attrs.reduced.assign(rank, 0);
+  for (const int64_t axis : axes) attrs.reduced.at(axis < 0 ? axis + rank : axis) = 1;
+  return attrs;
+}
+
 }  // namespace
 
 Expr op::reduce(Builder& b, const Expr& x, Reducer reducer, const Ints& axes) {
-  ReduceAttrs attrs;
-  attrs.reducer = reducer;
-  attrs.reduced.assign(x.rank(), 0);
-  for (const int64_t axis : axes) attrs.reduced.at(axis < 0 ? axis + x.rank() : axis) = 1;
+  const ReduceAttrs attrs = along(axes, x.rank(), reducer);
   if (std::ranges::all_of(axes, [&](int64_t axis) { return x.dim(axis).is(1); })) return x;
   return b.call("reduce", {x}, attrs);
+}
+
+Expr op::variance(Builder& b, const Expr& x, const Expr& mean, const Ints& axes) {
+  return b.call("variance", {x, mean}, along(axes, x.rank(), Reducer::kMean));
 }
 
 }  // namespace kiln

@@ -38,6 +38,8 @@ struct NormalizeAttrs : dmlc::Parameter<NormalizeAttrs> {
 namespace op {
 
 Expr reduce(Builder& b, const Expr& x, Reducer reducer, const Ints& axes);
+/// The mean of `(x - mean)^2` along `axes`. `mean` has the shape of the result.
+Expr variance(Builder& b, const Expr& x, const Expr& mean, const Ints& axes);
 
 }  // namespace op
 }  // namespace kiln

@@ -31,4 +31,8 @@ auto order_key(T value) {
 /// Writes the keys of `count` elements of `x`, which lie `stride` apart from element `first` on.
 void load_order_keys(const Tensor& x, int64_t first, int64_t stride, int64_t count, uint64_t* keys);
 
+/// Puts the positions of the `k` least keys at the start of `order`: least first, and of equal ones the earlier. Both
+/// `order` and `spare` have room for `count`.
+void rank_least(const uint64_t* keys, int64_t count, int64_t k, int32_t* order, int32_t* spare);
+
 }  // namespace kiln::runtime

@@ -134,7 +134,7 @@ Subject model_subject(LibrarySpec model, const GivenShapes& shapes, const fs::pa
     const Kernel& standard = standards.at(workload);
     for (const KernelBuffer& buffer : standard.buffers)
       weight_bytes +=
-          buffer.value && buffer.value.is_constant() ? buffer.value.bytes().view.size() : buffer.packed.size;
+          buffer.value && buffer.value.is_constant() ? buffer.value.bytes().view.size() : buffer.packed.bytes_read();
 
     KernelKey key{operators_of(standard.name)};
     for (const auto& node : call->span) key.push_back(node->name);

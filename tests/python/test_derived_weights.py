@@ -1,0 +1,110 @@
+"""A library stores each weight once, at the file's width, and derives the rest when it is first used."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import tensorkiln
+from node_graph import NodeGraph
+
+CHANNELS = 192
+WEIGHTS = 2 * CHANNELS * CHANNELS * 9
+CODE_BYTES = 480_000
+TARGETS = [("x86-64-v3", None), ("cortex-a72", "qemu")]
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def filters(g, kind, seed):
+    w = noise(CHANNELS, CHANNELS, 3, 3, seed=seed) / 40
+    if kind == "float32":
+        return w
+    if kind in ("float16", "bfloat16"):
+        return g("Cast", w.astype(np.float16 if kind == "float16" else ml_dtypes.bfloat16), to=onnx.TensorProto.FLOAT)
+    scales = np.abs(w).max((1, 2, 3)) / 120
+    zeros = np.arange(CHANNELS) % 9 + 124 if kind == "uint8" else np.zeros(CHANNELS)
+    codes = np.round(w / scales[:, None, None, None]) + zeros[:, None, None, None]
+    return g("DequantizeLinear", codes.astype(kind), scales, zeros.astype(kind), axis=0)
+
+
+def two_layers(kind, side=20):
+    """The first suits Winograd's method, and the second does not."""
+    g = NodeGraph()
+    x = g.input("x", noise(1, CHANNELS, side, side))
+    if kind == "int8":
+        grid = np.array(0.04, np.float32), np.array(128, np.uint8)
+        x = g("DequantizeLinear", g("QuantizeLinear", x, *grid), *grid)
+    y = g("Conv", x, filters(g, kind, 1), pads=[1] * 4)
+    if kind == "float16":
+        g("BatchNormalization", y, noise(CHANNELS), noise(CHANNELS, seed=1), noise(CHANNELS), noise(CHANNELS) ** 2 + 1)
+    g("Conv", x, filters(g, kind, 2), strides=[3, 3])
+    return g
+
+
+def check(library, g, on=None):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    expected = onnxruntime.InferenceSession(g.model().SerializeToString(), options).run(None, g.feeds)
+    for got, want in zip(tensorkiln.load(library, on=on).run(g.feeds).values(), expected, strict=True):
+        np.testing.assert_allclose(got, want, atol=3e-4)
+
+
+@pytest.mark.parametrize(("target", "on"), TARGETS)
+@pytest.mark.parametrize(
+    ("kind", "width"), [("float32", 4), ("float16", 2), ("bfloat16", 2), ("int8", 1), ("uint8", 1)]
+)
+def test_a_library_is_no_larger_than_its_weights(kind, width, target, on, tmp_path):
+    g = two_layers(kind)
+    tensorkiln.compile(g.model(), tmp_path / "m.so", target=target)
+    assert (tmp_path / "m.so").stat().st_size < WEIGHTS * width + CODE_BYTES
+    check(tmp_path / "m.so", g, on)
+
+
+def test_kernels_with_different_tiles_share_their_weights(tmp_path):
+    g = NodeGraph()
+    w, matrix = g("Identity", noise(CHANNELS, CHANNELS, 3, 3) / 40), g("Identity", noise(600, 700) / 25)
+    for side in (1, 3, 24):
+        g("Conv", g.input(f"image_{side}", noise(1, CHANNELS, side, side)), w, pads=[1] * 4)
+        g("MatMul", g.input(f"rows_{side}", noise(side, 600)), matrix)
+    tensorkiln.compile(g.model(), tmp_path / "m.so")
+    assert (tmp_path / "m.so").stat().st_size < 4 * (WEIGHTS // 2 + 600 * 700) + CODE_BYTES
+    check(tmp_path / "m.so", g)
+
+
+def test_narrow_weights_come_back_bit_for_bit():
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    for weights in (every[np.isfinite(every)], every):
+        g = NodeGraph()
+        g("Mul", g.input("one", np.ones(1, np.float32)), g("Cast", weights, to=onnx.TensorProto.FLOAT))
+        (got,) = g.run().values()
+        np.testing.assert_array_equal(got, weights.astype(np.float32))
+        np.testing.assert_array_equal(np.signbit(got)[weights == 0], [False, True])
+
+
+def test_each_target_of_a_library_derives_its_own(tmp_path):
+    g = two_layers("float16")
+    tensorkiln.compile(g.model(), tmp_path / "m.so", target=["x86-64-v2", "x86-64-v3", "x86-64-v4"])
+    check(tmp_path / "m.so", g)
+
+
+def test_unloading_gives_the_memory_back(tmp_path):
+    g = two_layers("float16")
+    tensorkiln.compile(g.model(), tmp_path / "m.so")
+
+    def mapped_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[0]) * 4096
+
+    def use():
+        tensorkiln.load(tmp_path / "m.so", threads=1).run(g.feeds)
+
+    use()
+    before = mapped_bytes()
+    for _ in range(20):
+        use()
+    assert mapped_bytes() - before < 10 * WEIGHTS * 4

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/derivation.h"
+
+namespace kiln::topi {
+
+/// Float32 weights in panels. A library stores those of one `order` once, whatever the vectors in a panel.
+struct PanelLayout {
+  std::string order;
+  runtime::Panels stored;
+  /// If it has points, the kernel reads `transformed` in place of what is stored.
+  runtime::WeightTransform transform;
+  runtime::Panels transformed;
+};
+
+}  // namespace kiln::topi
