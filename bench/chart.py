@@ -1,4 +1,4 @@
-"""Draws the results of race.py: for each model, how many times as fast as the faster peer tensorkiln is.
+"""Draws the results of race.py: for each model, how many times as fast as the fastest peer tensorkiln is.
 
 .venv/bin/python bench/chart.py results.json docs/reference/performance.svg
 """
@@ -35,8 +35,8 @@ def main() -> None:
     axes.set_ylim(len(models) - 0.5, -0.5)
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
-    peers = " and ".join(f"{name} {version}" for name, version in report["peers"].items())
-    axes.set_xlabel(f"Speed over {'the faster of ' if len(report['peers']) > 1 else ''}{peers}")
+    peers = ", ".join(f"{name} {version}" for name, version in report["peers"].items())
+    axes.set_xlabel(f"Speed over the fastest peer\n({peers})")
     axes.set_title(f"float32 on {report['cpu']}, target {report['target']}", loc="left")
     figure.legend(loc="outside upper right", ncols=len(thread_counts), frameon=False)
 

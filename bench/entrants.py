@@ -16,7 +16,8 @@ Feeds = dict[str, np.ndarray]
 Runner = Callable[[Feeds], list[Any]]
 
 OURS = "tensorkiln"
-PEERS = ["onnxruntime", "openvino"]
+USUAL_PEERS = ["onnxruntime", "openvino"]
+PEERS = [*USUAL_PEERS, "ncnn", "mnn"]
 
 
 @dataclass(frozen=True)
@@ -145,12 +146,17 @@ class Entry:
             return open_tensorkiln(self.library, threads)
         if engine == "onnxruntime":
             return open_onnxruntime(self.model, self.sizes, threads)
-        return open_openvino(self.model, shapes_of(self.feeds), threads)
+        if engine == "openvino":
+            return open_openvino(self.model, shapes_of(self.feeds), threads)
+        import converting_peers
+
+        opener = converting_peers.open_ncnn if engine == "ncnn" else converting_peers.open_mnn
+        return opener(self.model, self.feeds, self.library.parent, threads)
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("jobs", nargs="+", type=Job.parse, metavar="MODEL.onnx[@INPUT=1x3x224x224]")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=USUAL_PEERS)
     parser.add_argument("--target", default="native")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
 

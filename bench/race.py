@@ -1,10 +1,10 @@
-"""Times tensorkiln beside ONNX Runtime and OpenVINO on any models, in float32, with the outputs checked.
+"""Times tensorkiln beside ONNX Runtime, OpenVINO, ncnn and MNN on any models, in float32, with the outputs checked.
 
     bench/race.py resnet50.onnx yolov5s.onnx@images=4x3x640x640 --threads 1 2 --json results.json
 
 Each engine has its own process, bound to the same CPUs. They take turns in short rounds while the others are stopped,
 so that a noisy machine slows all alike and nobody's idle threads spin in another's time. The lead is the median, over
-the rounds, of the faster peer's time divided by ours.
+the rounds, of the fastest peer's time divided by ours. A peer that fails, or is far from the first, is left out.
 """
 
 import argparse
@@ -28,7 +28,10 @@ from entrants import OURS, Entry, add_common_arguments, describe_setting
 
 ROUND_SECONDS = 0.25
 FEWEST_RUNS = 3
+ORIGINAL = "float32"
 TOLERANCE = 1e-3
+# As a share of an output's norm. It admits MNN's Winograd, which is past TOLERANCE.
+PEER_ERROR = 5e-3
 
 # By engine, ours first.
 Outputs = dict[str, list[np.ndarray]]
@@ -87,15 +90,30 @@ def agree(got: np.ndarray, want: np.ndarray) -> bool:
     return np.allclose(got, want, TOLERANCE, TOLERANCE * float(np.median(np.abs(want))), equal_nan=True)
 
 
+def is_near(got: np.ndarray, want: np.ndarray) -> bool:
+    return got.size == want.size and bool(
+        np.linalg.norm(got.ravel() - want.ravel().astype(np.float64)) <= PEER_ERROR * np.linalg.norm(want)
+    )
+
+
 def compare_with_first_peer(outputs: Outputs) -> dict[str, Any]:
     ours, theirs, *_ = outputs.values()
-    return {"outputs_match": all(agree(got, want) for got, want in zip(ours, theirs, strict=True))}
+    wrong = [peer for peer, own in list(outputs.items())[2:] if not all(map(is_near, own, theirs))]
+    return {"outputs_match": all(agree(got, want) for got, want in zip(ours, theirs, strict=True)), "wrong": wrong}
 
 
 def race(
-    name: str, entry: Entry, args: argparse.Namespace, threads: int, judge: Callable[[Outputs], dict[str, Any]]
+    name: str,
+    entry: Entry,
+    args: argparse.Namespace,
+    threads: int,
+    judge: Callable[[Outputs], dict[str, Any]],
+    original: Entry | None = None,
 ) -> dict[str, Any]:
-    """Prints and gives one result. `judge` adds "outputs_match" to it."""
+    """Prints and gives one result. `judge` adds "outputs_match" to it, and may list peers as "wrong".
+
+    With an `original`, our library of that takes turns too, and the result has the "gain" over it.
+    """
     with ExitStack() as cleanup:
         racers = {OURS: Racer(OURS, entry, threads, cleanup)}
         for peer in args.peers:
@@ -103,16 +121,26 @@ def race(
                 racers[peer] = Racer(peer, entry, threads, cleanup)
         if len(racers) == 1:
             sys.exit(f"error: no peer can run {entry.model}")
+        verdict = judge({engine: racer.outputs for engine, racer in racers.items()})
+        rivals = [peer for peer in args.peers if peer in racers and peer not in verdict.get("wrong", [])]
+        racers = {engine: racers[engine] for engine in [OURS, *rivals]}
+        if original:
+            racers[ORIGINAL] = Racer(OURS, original, threads, cleanup)
         turns = [{engine: racer.time_round() for engine, racer in racers.items()} for _ in range(args.rounds)]
+
+    def over(engine: str) -> float:
+        return statistics.median(turn[engine] / turn[OURS] for turn in turns)
+
     milliseconds = {engine: 1e3 * statistics.median(turn[engine] for turn in turns) for engine in racers}
-    rival = min(racers.keys() - {OURS}, key=lambda peer: milliseconds[peer])
-    lead = statistics.median(turn[rival] / turn[OURS] for turn in turns)
-    verdict = judge({engine: racer.outputs for engine, racer in racers.items()})
-    times = "  ".join(f"{engine} {ms:9.3f} ms" for engine, ms in milliseconds.items())
-    times += "".join(f"  {peer} cannot run it" for peer in args.peers if peer not in racers)
+    ratios = {"lead": over(min(rivals, key=lambda peer: milliseconds[peer]))}
+    if original:
+        ratios["gain"] = over(ORIGINAL)
+    columns = [f"{engine} {ms:9.3f} ms" for engine, ms in milliseconds.items()]
+    columns += [f"{peer} cannot run it" for peer in args.peers if peer not in rivals]
+    columns += [f"{kind} {ratio:.2f}x" for kind, ratio in ratios.items()]
     warning = "" if verdict["outputs_match"] else "  OUTPUTS DIFFER"
-    print(f"{name:24} {threads} thread(s)  {times}  lead {lead:.2f}x{warning}", flush=True)
-    return {"model": name, "threads": threads, "ms": milliseconds, "lead": lead, **verdict}
+    print(f"{name:24} {threads} thread(s)  {'  '.join(columns)}{warning}", flush=True)
+    return {"model": name, "threads": threads, "ms": milliseconds, **ratios, **verdict}
 
 
 def add_race_arguments(parser: argparse.ArgumentParser) -> None:

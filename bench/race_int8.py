@@ -3,7 +3,8 @@
     bench/race_int8.py resnet50.onnx yolov5s.onnx@images=1x3x640x640 --keep int8 --json results.json
 
 The method is that of race.py. Activations are uint8 and weights int8 with a scale for each channel, calibrated on the
-one input that is timed. What follows the last convolutions stays in float32.
+one input that is timed. What follows the last convolutions stays in float32. The gain is over our own library of
+the float32 original.
 
 An engine's error is the distance of its outputs from those of the QDQ graph computed in
 floats, node by node, as a share of their size. It is not zero even for exact sums, because a value that rounds the
@@ -71,7 +72,9 @@ def race_quantized(job: Job, folder: Path, args: argparse.Namespace) -> list[dic
         quantize(job, feeds, quantized)
     entry = Entry.prepare(dataclasses.replace(job, model=quantized), folder, args.target, feeds)
     want = outputs_in_floats(quantized, feeds)
-    return [race(job.name, entry, args, threads, lambda outputs: judge(outputs, want)) for threads in args.threads]
+    (folder / "original").mkdir()
+    original = Entry.prepare(job, folder / "original", args.target, feeds)
+    return [race(job.name, entry, args, n, lambda outputs: judge(outputs, want), original) for n in args.threads]
 
 
 def main() -> int:
