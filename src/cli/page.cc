@@ -7,7 +7,6 @@
 #include "cli/timing.h"
 #include "entry/compilation.h"
 #include "frontends/onnx/post_processing.h"
-#include "frontends/onnx/summary.h"
 #include "runtime/cpu.h"
 #include "support/diagnostic.h"
 #include "support/temporary_folder.h"
@@ -48,9 +47,9 @@ void write_page(const std::filesystem::path& model, const std::filesystem::path&
                 bool json) {
   const Destination destination{output, FileKind::kPage};
   const Compilation compilation(options);
-  ModelFilePtr file = compilation.read(model, {destination});
-  report::Page page{model.filename().string(), onnx_frontend::summarize(*file, options.inputs, options.outputs)};
-  for (const onnx_frontend::Cut& cut : onnx_frontend::post_processing_cuts(*file))
+  SourcePtr file = compilation.read(model, {destination});
+  report::Page page{model.filename().string(), file->summarize(compilation.frontend)};
+  for (const onnx_frontend::Cut& cut : file->post_processing_cuts())
     page.cuts.emplace_back(cut.before, onnx_frontend::outputs_flag(cut.tensors));
 
   Findings found;

@@ -6,7 +6,6 @@
 #include "api/plugin/load.h"
 #include "entry/input_files.h"
 #include "fold/evaluate.h"
-#include "frontends/onnx/file/data_files.h"
 #include "support/suggest.h"
 #include "target/accel/device.h"
 #include "tools/data/frame_input.h"
@@ -120,7 +119,7 @@ Plan make_plan(const CompileOptions& options) {
           .warn = options.warn ? options.warn : print_warning};
 }
 
-onnx_frontend::ImportOptions import_options(const CompileOptions& options, ShapeSet shapes = {}) {
+ImportOptions import_options(const CompileOptions& options, ShapeSet shapes = {}) {
   return {.shapes = std::move(shapes),
           .inputs = options.inputs,
           .outputs = options.outputs,
@@ -143,34 +142,34 @@ Compilation::Compilation(const CompileOptions& given)
   std::ranges::for_each(preprocess->warnings, plan.warn);
 }
 
-ModelFilePtr Compilation::read(const std::filesystem::path& model, const std::vector<Destination>& destinations) const {
+SourcePtr Compilation::read(const std::filesystem::path& model, const std::vector<Destination>& destinations) const {
   Paths inputs = option_files(options);
   inputs.push_back(model);
   plan.report("reading the model", 0, shape_sets.size());
-  ModelFilePtr file;
+  SourcePtr file;
   try {
-    file = onnx_frontend::read_model(model);
+    file = read_source(model);
   } catch (const Error&) {
     check_destinations(destinations, inputs);  // A fault in the command line is told before one in the file.
     throw;
   }
-  std::ranges::copy(onnx_frontend::external_data_files(*file, model), std::back_inserter(inputs));
+  std::ranges::copy(file->data_files(), std::back_inserter(inputs));
   check_destinations(destinations, inputs);
   return file;
 }
 
-Modules Compilation::import(ModelFilePtr file, Findings* findings) const {
+Modules Compilation::import(SourcePtr file, Findings* findings) const {
   Modules modules;
   for (const ShapeSet& shapes : shape_sets) {
-    onnx_frontend::ImportOptions wanted = frontend;
+    ImportOptions wanted = frontend;
     wanted.shapes = shapes;
     if (findings != nullptr && modules.empty()) wanted.types = &findings->types;
     std::optional<FrameInput> frame;
     if (preprocess) {
-      frame.emplace(onnx_frontend::import_inputs(*file, wanted), *preprocess);
+      frame.emplace(file->import_inputs(wanted), *preprocess);
       wanted.shapes[frame->name()] = frame->prepared_shape();
     }
-    for (Module& module : modules.emplace_back(onnx_frontend::import_cases(*file, wanted))) {
+    for (Module& module : modules.emplace_back(file->import_cases(wanted))) {
       if (frame) frame->build_into(module);
     }
     plan.report("reading the model", modules.size(), shape_sets.size());

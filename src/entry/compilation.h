@@ -1,11 +1,11 @@
 #pragma once
-// Chooses the frontend, and gives each layer below the part of CompileOptions that it reads.
+// Gives each layer below the part of CompileOptions that it reads.
 
 #include <optional>
 
 #include "driver/pipeline.h"
 #include "entry/files.h"
-#include "frontends/onnx/import.h"
+#include "entry/source.h"
 #include "kiln/compile.h"
 #include "tools/data/preprocess_config.h"
 #include "tools/tune/tuned_schedules.h"
@@ -13,7 +13,6 @@
 namespace kiln {
 
 using ShapeSet = std::map<std::string, Ints>;
-using ModelFilePtr = std::shared_ptr<const onnx_frontend::ModelFile>;
 
 /// What a compilation comes across on its way, for reports. After an Error it holds what was found before.
 struct Findings {
@@ -30,15 +29,15 @@ struct Compilation {
   explicit Compilation(const CompileOptions& given);
 
   /// Throws Error unless each of `destinations` may be written without harm to a file that the compile reads.
-  [[nodiscard]] ModelFilePtr read(const std::filesystem::path& model,
-                                  const std::vector<Destination>& destinations = {}) const;
+  [[nodiscard]] SourcePtr read(const std::filesystem::path& model,
+                               const std::vector<Destination>& destinations = {}) const;
   /// Converts the file once for each set of shapes. Move it in, so that each weight lives only while it is used.
-  [[nodiscard]] Modules import(ModelFilePtr file, Findings* findings = nullptr) const;
+  [[nodiscard]] Modules import(SourcePtr file, Findings* findings = nullptr) const;
   /// prepare_library, with the stored schedules that the options name, and their demands on an accelerator checked.
   [[nodiscard]] LibrarySpec prepare(Modules modules, Findings* findings = nullptr) const;
 
   CompileOptions options;
-  onnx_frontend::ImportOptions frontend;
+  ImportOptions frontend;
   Plan plan;
   /// The specialised ones, then the general one.
   std::vector<ShapeSet> shape_sets;

@@ -65,8 +65,7 @@ void compile_file(const fs::path& model, const fs::path& output, const CompileOp
 }
 
 void compile_bytes(std::string_view model, const fs::path& output, const CompileOptions& options) {
-  compile([&](const Compilation& steps) { return steps.import(onnx_frontend::parse_model(model)); }, {}, output,
-          options);
+  compile([&](const Compilation& steps) { return steps.import(parse_source(model)); }, {}, output, options);
 }
 
 void dsl::build(const Schedule& schedule, const Tensors& inputs, const fs::path& library,

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "frontends/onnx/file/data_files.h"
-#include "frontends/onnx/import.h"
+#include "entry/source.h"
 
 namespace kiln {
 
@@ -19,8 +18,7 @@ Paths input_files(const fs::path& model, const CompileOptions& options) {
   Paths files = option_files(options);
   files.push_back(model);
   try {
-    std::ranges::copy(onnx_frontend::external_data_files(*onnx_frontend::read_model(model), model),
-                      std::back_inserter(files));
+    std::ranges::copy(read_source(model)->data_files(), std::back_inserter(files));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): whatever goes on to use the file says what is wrong with it
   }
   return files;

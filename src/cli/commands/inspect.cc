@@ -78,16 +78,16 @@ Json describe_library(const InspectArguments& arguments) {
 }
 
 /// Where the options ask for several versions, it shows the most general one for the best target.
-Json describe_onnx(const InspectArguments& arguments) {
+Json describe_model(const InspectArguments& arguments) {
   const CompileOptions& options = arguments.options;
   const Compilation compilation(options);
   const Target& target = compilation.plan.targets.front();
   const std::string stage = arguments.after.value_or("import");
   if (stage != "import") require_pass(stage);
-  ModelFilePtr file = compilation.read(arguments.model);
+  SourcePtr file = compilation.read(arguments.model);
   Json cuts = Json::array();
   if (options.outputs.empty()) {
-    for (const auto& cut : onnx_frontend::post_processing_cuts(*file))
+    for (const auto& cut : file->post_processing_cuts())
       cuts.push_back({{"before", cut.before}, {"outputs", cut.tensors}});
   }
 
@@ -98,7 +98,9 @@ Json describe_onnx(const InspectArguments& arguments) {
     module = modules.back().front();
     std::ignore = compilation.prepare(std::move(modules), &found);
   } else {
-    module = import_version(*std::exchange(file, nullptr), compilation.shape_sets.back(), options);
+    ImportOptions general = compilation.frontend;
+    general.shapes = compilation.shape_sets.back();
+    module = std::exchange(file, nullptr)->import_usual(general);
   }
   const std::vector<State> states = find_states({module}, options.states);
   if (stage != "import") module.main = optimize(std::move(module.main), target, compilation.plan, stage).function;
@@ -202,7 +204,7 @@ void inspect_command(const InspectArguments& arguments) {
 
   const bool has_shapes = !arguments.options.shapes.empty();
   const bool compiled = is_library(arguments.model, has_shapes ? "--shape" : arguments.compiler_flag);
-  const Json report = compiled ? describe_library(arguments) : describe_onnx(arguments);
+  const Json report = compiled ? describe_library(arguments) : describe_model(arguments);
   if (arguments.json) {
     print_json(report);
   } else {
@@ -247,7 +249,7 @@ void describe_inspect(Command& command) {
       throw UsageError("a model, --passes, --operators or --ir-operators is required");
     }
     if (extract.is_given()) {
-      const auto describe = [&] { return describe_onnx(arguments); };
+      const auto describe = [&] { return describe_model(arguments); };
       return extract_part(arguments.model, arguments.extract, arguments.options, describe, arguments.json);
     }
     if (html.is_given()) return write_page(arguments.model, arguments.html, arguments.options, arguments.json);
