@@ -24,7 +24,7 @@ uint32_t code_of(Encoding encoding, float weight, Factors factors) {
     return static_cast<uint32_t>(std::clamp(number - factors.shift + 0.5F, 0.0F, kHighestByte));
   if (encoding == Encoding::kBfloat16) return (bits_of(number) + 0x8000) >> 16;
   const float magnitude = std::abs(number);
-  const uint32_t bits = magnitude < 0x1p-14F ? static_cast<uint32_t>(magnitude * 0x1p24F + 0.5F)
+  const uint32_t bits = magnitude < 0x1p-14F ? static_cast<uint32_t>(std::lrint(magnitude * 0x1p24F))
                                              : (bits_of(magnitude) - (112U << 23) + 0x1000) >> 13;
   return (bits & 0x7FFF) | (bits_of(number) >> 16 & 0x8000);
 }
