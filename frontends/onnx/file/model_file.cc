@@ -5,6 +5,7 @@
 
 #include "frontends/onnx/file/diagnose.h"
 #include "frontends/onnx/file/read_proto.h"
+#include "frontends/onnx/file/text_labels.h"
 #include "frontends/onnx/import.h"
 #include "frontends/onnx/model_limits.h"
 #include "support/mapped_file.h"
@@ -51,6 +52,12 @@ std::shared_ptr<pb::ModelProto> parse(std::string_view bytes, const MappedFile* 
   return model;
 }
 
+std::shared_ptr<const ModelFile> file_of(std::shared_ptr<pb::ModelProto> model,
+                                         const std::optional<std::filesystem::path>& path) {
+  number_text_labels(*model->mutable_graph());
+  return std::make_shared<const ModelFile>(std::move(model), path);
+}
+
 }  // namespace
 
 std::shared_ptr<pb::ModelProto> read_proto(const std::filesystem::path& path) {
@@ -59,11 +66,11 @@ std::shared_ptr<pb::ModelProto> read_proto(const std::filesystem::path& path) {
 }
 
 std::shared_ptr<const ModelFile> read_model(const std::filesystem::path& path) {
-  return std::make_shared<const ModelFile>(read_proto(path), path);
+  return file_of(read_proto(path), path);
 }
 
 std::shared_ptr<const ModelFile> parse_model(std::string_view bytes) {
-  return std::make_shared<const ModelFile>(parse(bytes, nullptr, "the data"), std::nullopt);
+  return file_of(parse(bytes, nullptr, "the data"), std::nullopt);
 }
 
 }  // namespace kiln::onnx_frontend

@@ -1,40 +1,14 @@
 // The forms of ONNX Runtime's own operators, as of its version 1.32. A node is held to its form as a standard one is
 // to ONNX's schema, so an attribute or input that a later version adds is refused, and never ignored.
 #include <map>
-#include <set>
-#include <sstream>
 
-#include "frontends/onnx/graph/schemas.h"
+#include "frontends/onnx/graph/forms.h"
 #include "support/diagnostic.h"
 
 namespace kiln::onnx_frontend {
 namespace {
 
 using pb::OpSchema;
-
-/// Each list has words of the form `name:type`. A final `?` marks one that may be left out, and `*` one that repeats.
-/// Inputs and outputs whose types have the same name must have the same element type.
-struct Form {
-  const char* name;
-  const char* inputs;
-  const char* outputs;
-  std::string attributes = {};
-};
-
-/// A digit after one of these names gives another type from the same choice.
-const std::map<std::string, std::vector<std::string>>& element_types() {
-  static const std::map<std::string, std::vector<std::string>> types = {
-      {"T", OpSchema::all_float_types_ir4()},
-      {"byte", {"tensor(int8)", "tensor(uint8)"}},
-      {"single", {"tensor(float)"}},
-      {"int", {"tensor(int32)"}},
-      {"long", {"tensor(int64)"}},
-      {"index", {"tensor(int32)", "tensor(int64)"}},
-      {"truth", {"tensor(bool)"}},
-      {"any", OpSchema::all_tensor_types_ir13()},
-  };
-  return types;
-}
 
 std::vector<Form> attention_forms() {
   const std::string common = "num_heads:int scale:float? mask_filter_value:float? unidirectional:int?";
@@ -157,55 +131,15 @@ std::vector<Form> quantized_forms() {
   };
 }
 
-struct Entry {
-  std::string name, type;
-  OpSchema::FormalParameterOption option = OpSchema::Single;
-};
-
-std::vector<Entry> entries_of(const std::string& list) {
-  std::vector<Entry> entries;
-  std::istringstream words(list);
-  for (std::string word; words >> word;) {
-    const size_t colon = word.find(':');
-    Entry& entry = entries.emplace_back(word.substr(0, colon), word.substr(colon + 1));
-    if (word.back() != '?' && word.back() != '*') continue;
-    entry.option = word.back() == '?' ? OpSchema::Optional : OpSchema::Variadic;
-    entry.type.pop_back();
-  }
-  return entries;
-}
-
-OpSchema schema_of(const Form& form) {
-  using Attribute = pb::AttributeProto;
-  static const std::map<std::string, Attribute::AttributeType> attribute_types = {
-      {"int", Attribute::INT},       {"ints", Attribute::INTS},     {"float", Attribute::FLOAT},
-      {"floats", Attribute::FLOATS}, {"string", Attribute::STRING}, {"strings", Attribute::STRINGS}};
-  OpSchema schema;
-  schema.SetName(form.name).SetDomain(std::string(kMicrosoftDomain)).SinceVersion(1);
-  std::set<std::string> types;
-  for (int i = 0; const Entry& input : entries_of(form.inputs)) {
-    schema.Input(i++, input.name, "", input.type, input.option, /*is_homogeneous=*/input.option != OpSchema::Variadic);
-    types.insert(input.type);
-  }
-  for (int i = 0; const Entry& output : entries_of(form.outputs)) {
-    schema.Output(i++, output.name, "", output.type, output.option);
-    types.insert(output.type);
-  }
-  for (const std::string& type : types)
-    schema.TypeConstraint(type, element_types().at(type.substr(0, type.find_first_of("23"))), "");
-  for (const Entry& attribute : entries_of(form.attributes))
-    schema.Attr(attribute.name, std::string(), attribute_types.at(attribute.type),
-                attribute.option == OpSchema::Single);
-  return schema;
-}
-
 }  // namespace
 
 std::map<std::string, std::function<OpSchema()>> microsoft_schemas() {
   std::map<std::string, std::function<OpSchema()>> builders;
   for (const auto& forms : {attention_forms(), normalization_forms(), fused_forms(), quantized_forms()}) {
     for (const Form& form : forms)
-      builders[fmt::format("{}::{}", kMicrosoftDomain, form.name)] = [form] { return schema_of(form); };
+      builders[fmt::format("{}::{}", kMicrosoftDomain, form.name)] = [form] {
+        return schema_of(kMicrosoftDomain, form);
+      };
   }
   return builders;
 }

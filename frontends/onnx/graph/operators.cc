@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "frontends/onnx/graph/forms.h"
 #include "frontends/onnx/graph/schemas.h"
 #include "frontends/onnx/model_limits.h"
 
@@ -155,6 +156,7 @@ Implementation Operators::find_without_plugins(const pb::NodeProto& node, const 
     if (converter != nullptr) return {.converter = converter, .schema = schema};
     if (schema != nullptr && has_function(*schema)) return {.schema = schema};
     if (domain == kMicrosoftDomain) return {.obstacle = "is an operator of ONNX Runtime that is not implemented"};
+    if (domain == kMlDomain) return {.obstacle = "is not implemented, as nothing that takes strings or maps is"};
     if (is_laid_out_for_one_machine(domain)) return {.obstacle = "has its data laid out for the machine that saved it"};
     return {.obstacle = "is outside the standard domain, and the model does not define it"};
   }

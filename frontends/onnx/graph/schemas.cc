@@ -6,6 +6,8 @@
 #include <memory>
 #include <mutex>
 
+#include "frontends/onnx/graph/forms.h"
+
 namespace kiln_onnx {
 
 #define KILN_ONNX_SCHEMA(name, version)                           \
@@ -52,6 +54,7 @@ const std::map<std::string, History, std::less<>>& histories() {
     }
     for (const auto& [name, version, build] : kDefinitions) result[name].push_back({version, build});
     for (auto& [name, build] : microsoft_schemas()) result[name].push_back({1, std::move(build)});
+    for (auto& [name, build] : ml_schemas()) result[name].push_back({1, std::move(build)});
     result["ai.onnx.preview::FlexAttention"].push_back(
         {1, &pb::GetOpSchema<pb::ONNX_PREVIEW_OPERATOR_SET_SCHEMA_CLASS_NAME(1, FlexAttention)>});
     return result;
