@@ -18,6 +18,11 @@ if(SKBUILD)
   install(FILES ${NB_DIR}-${nanobind_VERSION}.dist-info/licenses/LICENSE DESTINATION licenses RENAME nanobind OPTIONAL)
 else()
   set(module_folder ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln)
+  # torch.compile finds its backends among the entry points on the path, which a wheel has from pyproject.toml.
+  set(metadata ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln.egg-info)
+  file(WRITE ${metadata}/PKG-INFO "Metadata-Version: 1.0\nName: tensorkiln\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${metadata}/entry_points.txt
+       "[torch_dynamo_backends]\ntensorkiln = tensorkiln._torch.backend:compile_module\n")
 endif()
 
 add_custom_target(all_python)
@@ -33,5 +38,6 @@ endfunction()
 
 # Several modules, so that running a model loads neither Halide nor LLVM.
 kiln_python_module(_runtime "kiln_remote;Python::NumPy" native/runtime_module.cc native/recycler.cc)
-kiln_python_module(_compiler kiln_compiler native/compiler_module.cc)
+kiln_python_module(_compiler kiln_compiler native/compiler_module.cc native/session_support.cc)
 kiln_python_module(_dsl "kiln_compiler;kiln_remote" native/dsl_module.cc)
+kiln_python_module(_commands kiln_commands native/commands_module.cc)

@@ -8,14 +8,14 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/plugin/load.h"
 #include "driver/plan.h"
-#include "frontends/onnx/signature.h"
+#include "entry/graph_source.h"
 #include "kiln/compile.h"
+#include "session_support.h"
 
 namespace kiln::python {
 namespace {
-
-using onnx_frontend::DeclaredValue, onnx_frontend::Signature;
 
 auto compile(const nb::bytes& model, bool is_path, const std::filesystem::path& output, CompileOptions options,
              bool reports_offload) {
@@ -33,10 +33,16 @@ auto compile(const nb::bytes& model, bool is_path, const std::filesystem::path& 
   return std::pair(warnings, offload);
 }
 
-Signature signature(const nb::bytes& model, bool is_path) {
-  const std::string_view source(model.c_str(), model.size());
-  const WithoutGil released;
-  return signature_of(*(is_path ? onnx_frontend::read_model(source) : onnx_frontend::parse_model(source)));
+const Converters* read_script(const std::filesystem::path& path) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    const nb::object options = nb::module_::import_("tensorkiln._plugins").attr("read_script")(path);
+    return nb::cast<const CompileOptions&>(options).converters.get();
+  } catch (nb::python_error& raised) {
+    if (raised.matches(error_type())) throw Error(nb::cast<std::string>(nb::str(raised.value())));
+    raised.restore();
+    throw PythonError();
+  }
 }
 
 std::vector<std::string> passes() {
@@ -49,6 +55,7 @@ std::vector<std::string> passes() {
 
 NB_MODULE(_compiler, module) {
   set_up_module();
+  set_script_reader(read_script);
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<>())
       .def_rw("targets", &CompileOptions::targets)
@@ -66,16 +73,12 @@ NB_MODULE(_compiler, module) {
       .def_rw("keep_on_cpu", &CompileOptions::keep_on_cpu)
       .def_rw("offload_reports", &CompileOptions::offload_reports)
       .def_rw("preprocess", &CompileOptions::preprocess)
-      .def_rw("plugins", &CompileOptions::plugins);
-  nb::class_<DeclaredValue>(module, "DeclaredValue")
-      .def_ro("name", &DeclaredValue::name)
-      .def_ro("element_type", &DeclaredValue::element_type)
-      .def_ro("shape", &DeclaredValue::shape);
-  nb::class_<Signature>(module, "Signature")
-      .def_ro("inputs", &Signature::inputs)
-      .def_ro("defaulted", &Signature::defaulted)
-      .def_ro("outputs", &Signature::outputs);
-  module.def("compile", compile).def("signature", signature).def("passes", passes);
+      .def_rw("plugins", &CompileOptions::plugins)
+      .def("share_converters",
+           [](CompileOptions& self, const CompileOptions& other) { self.converters = other.converters; });
+  define_session_support(module);
+  module.def("is_torch_program", is_torch_program);
+  module.def("compile", compile).def("passes", passes);
 }
 
 }  // namespace kiln::python

@@ -1,3 +1,5 @@
+from typing import Any
+
 # kiln::CompileOptions.
 class Options:
     targets: list[str]
@@ -16,23 +18,22 @@ class Options:
     offload_reports: list[bytes]
     preprocess: bytes
     plugins: list[bytes]
+    def share_converters(self, other: Options, /) -> None: ...
 
-class DeclaredValue:
-    name: str
-    # As in TensorProto.
-    element_type: str
-    shape: list[int | str | None] | None
+# What _signature.Signature reads. It can be written as JSON.
+def signature(model: bytes, is_path: bool, /) -> dict[str, Any]: ...
 
-# `defaulted` are the inputs that have an initializer, and `inputs` the others.
-class Signature:
-    inputs: list[DeclaredValue]
-    defaulted: list[DeclaredValue]
-    outputs: list[DeclaredValue]
+# 128 bits in hexadecimal. Of a file, for its first bytes, or None if those cannot be read.
+def digest(data: bytes, /) -> str: ...
+def digest_file(descriptor: int, size: int, /) -> str | None: ...
 
-def signature(model: bytes, is_path: bool, /) -> Signature: ...
+# As in entry/cache_settings.h.
+def cache_settings() -> tuple[str, int, str]: ...
+def target_identity(name: str, /) -> str: ...
 def passes() -> list[str]: ...
 
 # Gives the warnings, and the offload report as JSON if that is asked for and the target has one.
 def compile(
     model: bytes, is_path: bool, output: bytes, options: Options, reports_offload: bool, /
 ) -> tuple[list[str], str]: ...
+def is_torch_program(path: bytes) -> bool: ...

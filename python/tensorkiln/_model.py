@@ -80,6 +80,14 @@ class Model:
         self._gpu = gpu_number(gpu)
         self._file: int | None = None
 
+    @classmethod
+    def _of_open_file(cls, file: int) -> Model:
+        """Takes over the descriptor."""
+        model = cls(f"/proc/self/fd/{file}")
+        model.path, model._file = None, file
+        weakref.finalize(model, os.close, file)
+        return model
+
     @cached_property
     def _library(self) -> Library:
         location = self._location

@@ -26,6 +26,10 @@ class Provider(NamedTuple):
         return _TARGETS[self.name]
 
 
+def get_all_providers() -> list[str]:
+    return [*reversed(_TARGETS)]
+
+
 def device_number(given: Any) -> int:
     """ONNX and ONNX Runtime may give it as text."""
     return gpu_number(int(given) if isinstance(given, str) and given.isdecimal() else given)

@@ -1,89 +1,26 @@
-"""ONNX Runtime's spellings, so that a script written for it runs with `import tensorkiln as ort`."""
+"""ONNX Runtime's session, so that a script written for it runs with `import tensorkiln as ort`."""
 
 from __future__ import annotations
 
-import enum
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from ._compile import compile
+from . import _exceptions
 from ._error import Error
-from ._library import quoted
+from ._exceptions import Fail, InvalidArgument, InvalidGraph
+from ._io_binding import IOBinding, OrtValue
+from ._library import Library, quoted
 from ._model import Model, StrPath, thread_count
 from ._providers import CPU, Provider, ProviderOptions, Providers, choose_provider
-from ._signature import NodeArg, Signature
+from ._session_options import RunOptions, SessionOptions
+from ._session_source import SessionSource
+from ._signature import ModelMetadata, NodeArg
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-
-class GraphOptimizationLevel(enum.IntEnum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class SessionOptions:
-    """Of the fields only `intra_op_num_threads` has an effect: the others tune what has no counterpart here."""
-
-    def __init__(self) -> None:
-        self.intra_op_num_threads = 0
-        self.inter_op_num_threads = 0
-        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
-        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
-        self.enable_cpu_mem_arena = True
-        self.enable_mem_pattern = True
-        self.log_severity_level = 2
-        self.log_verbosity_level = 0
-        self._plugins: list[StrPath] = []
-
-    def register_custom_ops_library(self, path: StrPath) -> None:
-        """Takes a tensorkiln plugin. A library built for ONNX Runtime is refused when the session is made."""
-        self._plugins.append(path)
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """Has no effect."""
-
-    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Has no effect: the model takes that size like any other. `compile(shapes=...)` specialises a model."""
-
-
-class RunOptions:
-    """Of the fields only `terminate` has an effect."""
-
-    log_severity_level = 2
-    log_verbosity_level = 0
-
-    def __init__(self) -> None:
-        self._stop = bytearray(1)
-
-    @property
-    def terminate(self) -> bool:
-        """While it is set, runs with these options end with an error, also those that other threads have begun."""
-        return bool(self._stop[0])
-
-    @terminate.setter
-    def terminate(self, value: bool) -> None:
-        self._stop[0] = bool(value)
-
-
-class ModelMetadata(NamedTuple):
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
 
 
 def get_available_providers() -> list[str]:
@@ -99,16 +36,24 @@ def set_default_logger_severity(level: int) -> None:
     """Has no effect: nothing is logged."""
 
 
-def _file_state(source: Any) -> tuple[int, ...] | None:
-    """Differs once a path leads to other contents. None if the source is no file."""
-    if not isinstance(source, str | os.PathLike) or not os.path.exists(source):
-        return None
-    status = os.stat(source)
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def _are_valid(library: Library, feeds: Mapping[str, Any]) -> bool:
+    """Whether their names, types, ranks and fixed sizes are the model's."""
+    try:
+        library.ports.encode(feeds)
+    except Error:
+        return False
+    for port in (codec.port for codec in library.ports.inputs if not codec.port.is_sequence):
+        shape = getattr(feeds.get(port.name), "shape", None)
+        if isinstance(shape, tuple) and (
+            len(shape) != len(port.shape)
+            or any(isinstance(wanted, int) and wanted != size for wanted, size in zip(port.shape, shape, strict=True))
+        ):
+            return False
+    return True
 
 
 class InferenceSession:
-    """Compiles a model for this machine, and runs it."""
+    """Compiles a model for this machine, unless the cache has it, and runs it."""
 
     def __init__(
         self,
@@ -118,42 +63,57 @@ class InferenceSession:
         provider_options: ProviderOptions = None,
         **ignored: Any,
     ) -> None:
-        self._options = sess_options or SessionOptions()
-        self._source = path_or_bytes
-        self._source_state = _file_state(path_or_bytes)
-        self._signature = Signature(path_or_bytes)
+        # Clients read ONNX Runtime's private `_sess_options`, `_model_path`, `_model_bytes` and `_providers`.
+        self._sess_options = sess_options or SessionOptions()
+        self._source = SessionSource(path_or_bytes)
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._model_bytes = self._source.data
+        self._signature = self._source.signature
         self._compiling = threading.Lock()
         self._compile_for(choose_provider(providers, provider_options))
-        if isinstance(path_or_bytes, str | os.PathLike):
-            self._source = os.path.abspath(path_or_bytes)
+        if destination := getattr(self._sess_options, "optimized_model_filepath", ""):
+            self._save_copy(destination)
 
     def _compile(self, provider: Provider, inputs: list[str] | None = None) -> Model:
-        if _file_state(self._source) != self._source_state:
-            raise Error(
-                f"{self._source!s} has changed or gone since the session was made, and must now be compiled again"
-                "\n  help: make a new session, or give it the model's bytes"
-            )
-        threads = thread_count(self._options.intra_op_num_threads)
-        plugins = getattr(self._options, "_plugins", None)
-        model = compile(self._source, target=provider.target, inputs=inputs, plugins=plugins)
+        threads = thread_count(self._sess_options.intra_op_num_threads)
+        try:
+            model = self._source.model(provider.target, inputs, getattr(self._sess_options, "_plugins", []))
+        except Error as fault:
+            is_unsupported = "unsupported" in (reason := str(fault).partition("\n")[0]) or "not supported" in reason
+            raise (_exceptions.NotImplemented if is_unsupported else InvalidGraph)(str(fault)) from None
         model._threads, model._gpu = threads, provider.gpu
         return model
 
     def _compile_for(self, provider: Provider) -> None:
         model = self._compile(provider)
         self._output_names = [port.name for port in model.outputs]
-        self._model, self._provider = model, provider
+        self._compiled, self._chosen_provider = model, provider
         self._models_by_overridden: dict[frozenset[str], Model] = {}
+        self._provider_options = {} if provider.name == CPU else {provider.name: {"device_id": str(provider.gpu)}}
+        self._provider_options[CPU] = {}
+        self._providers = [*self._provider_options]
+
+    def _save_copy(self, destination: StrPath) -> None:
+        import shutil
+
+        path = self._source.path
+        if self._signature.data_files:
+            warnings.warn("tensorkiln ignores optimized_model_filepath for a model with external data", stacklevel=3)
+        elif not path:
+            with open(destination, "wb") as copy:
+                copy.write(self._source.data or b"")
+        elif not (os.path.exists(destination) and os.path.samefile(path, destination)):
+            shutil.copyfile(path, destination)
 
     def _model_for(self, feeds: Mapping[str, Any]) -> Model:
         """Initializers are compiled in, so each set of them that is fed needs a library in which they are inputs."""
         defaulted = self._signature.defaulted
         if not defaulted or not isinstance(feeds, Mapping) or not (overridden := frozenset(defaulted.keys() & feeds)):
-            return self._model
+            return self._compiled
         with self._compiling:
             if overridden not in self._models_by_overridden:
-                inputs = [port.name for port in self._model.inputs] + sorted(overridden)
-                self._models_by_overridden[overridden] = self._compile(self._provider, inputs)
+                inputs = [port.name for port in self._compiled.inputs] + sorted(overridden)
+                self._models_by_overridden[overridden] = self._compile(self._chosen_provider, inputs)
             return self._models_by_overridden[overridden]
 
     def run(
@@ -161,59 +121,89 @@ class InferenceSession:
     ) -> list[Any]:
         """Gives the named outputs, or all of them for None."""
         if isinstance(output_names, str):
-            raise Error(f'output_names must be a list or None\n  help: write ["{output_names}"]')
-        outputs = self._model_for(input_feed)._library.run(input_feed, getattr(run_options, "_stop", None))
+            raise InvalidArgument(f'output_names must be a list or None\n  help: write ["{output_names}"]')
+        library = self._model_for(input_feed)._library
+        try:
+            outputs = library.run(input_feed, getattr(run_options, "_stop", None))
+        except Error as fault:
+            raise (Fail if _are_valid(library, input_feed) else InvalidArgument)(str(fault)) from None
+        for name, present in self._signature.presenters.items():
+            if not output_names or name in output_names:
+                outputs[name] = present(outputs[name])
         try:
             return [outputs[name] for name in output_names or self._output_names]
         except KeyError as error:
-            raise Error(
+            raise InvalidArgument(
                 f'the model has no output named "{error.args[0]}"\n  help: its outputs are {quoted(outputs)}'
             ) from None
 
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        feeds = {name: value._value for name, value in input_dict_ort_values.items()}
+        return [OrtValue(output) for output in self.run(output_names, feeds, run_options)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on another thread, which then calls `callback(outputs, user_data, error)`. No error is ""."""
+
+        def work(feeds: Mapping[str, Any]) -> None:
+            try:
+                outputs, error = self.run(output_names, feeds, run_options), ""
+            except Exception as fault:
+                outputs, error = [], str(fault) or repr(fault)
+            callback(outputs, user_data, error)
+
+        threading.Thread(target=work, args=(dict(input_feed),)).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(self, run_options)
+
     def get_inputs(self) -> list[NodeArg]:
-        return [self._signature.input(port) for port in self._model.inputs]
+        return [self._signature.input(port) for port in self._compiled.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [self._signature.output(port) for port in self._model.outputs]
+        return [self._signature.output(port) for port in self._compiled.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have an initializer. The first run that feeds a new set of them compiles the model again."""
         return list(self._signature.defaulted.values())
 
+    def get_modelmeta(self) -> ModelMetadata:
+        metadata = self._signature.metadata
+        return metadata._replace(custom_metadata_map=dict(metadata.custom_metadata_map))
+
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return list(self.get_provider_options())
+        return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        name, gpu = self._provider
-        return {CPU: {}} if name == CPU else {name: {"device_id": str(gpu)}, CPU: {}}
+        return {name: dict(options) for name, options in self._provider_options.items()}
 
-    def set_providers(
-        self,
-        providers: Providers = None,
-        provider_options: ProviderOptions = None,
-    ) -> None:
+    def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
         """Compiles the model again, if that changes where it runs."""
-        if (provider := choose_provider(providers, provider_options)) != self._provider:
+        if (provider := choose_provider(providers, provider_options)) != self._chosen_provider:
             self._compile_for(provider)
 
-    def get_modelmeta(self) -> ModelMetadata:
-        """Reads the model again, with the onnx package."""
-        import onnx
+    def disable_fallback(self) -> None:
+        """Has no effect: a run that fails is never tried again on another provider."""
 
-        model = self._source
-        if isinstance(model, bytes | bytearray | memoryview):
-            model = onnx.load_model_from_string(bytes(model))
-        elif not isinstance(model, onnx.ModelProto):
-            model = onnx.load_model(model, format="protobuf", load_external_data=False)
-        return ModelMetadata(
-            producer_name=model.producer_name,
-            graph_name=model.graph.name,
-            domain=model.domain,
-            description=model.doc_string,
-            graph_description=model.graph.doc_string,
-            version=model.model_version,
-            custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
-        )
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """Names no file, as when profiling is off. `kiln bench --profile` times each kernel."""
+        return ""

@@ -1,5 +1,6 @@
 """The interfaces that others defined: ONNX Runtime's session and ONNX's backend."""
 
+import queue
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,35 @@ def test_a_session_warns_of_other_providers_and_refuses_unknown_outputs() -> Non
         session = tensorkiln.InferenceSession(small_models.adder(), providers=[("TensorrtExecutionProvider", {})])
     with pytest.raises(tensorkiln.Error, match='no output named "total"\n.*"sum"'):
         session.run(["total"], {"a": X, "b": X})
+
+
+def test_a_binding_refuses_what_it_cannot_honour() -> None:
+    session = tensorkiln.InferenceSession(small_models.adder())
+    binding, short = session.io_binding(), np.zeros((1, 3), np.float32)
+    binding.bind_cpu_input("a", X)
+    binding.bind_cpu_input("b", X)
+    with pytest.raises(tensorkiln.Error, match="no output is bound"):
+        session.run_with_iobinding(binding)
+    with pytest.raises(tensorkiln.Error, match='no output named "total"'):
+        binding.bind_output("total")
+    with pytest.raises(tensorkiln.Error, match="must be in the CPU's memory"):
+        binding.bind_input("a", "cuda", 0, np.float32, [2, 3], 4096)
+    with pytest.raises(tensorkiln.Error, match="null pointer"):
+        binding.bind_input("a", "cpu", 0, np.float32, [2, 3], 0)
+    binding.bind_ortvalue_output("sum", tensorkiln.OrtValue.ortvalue_from_numpy(short))
+    with pytest.raises(tensorkiln.Error, match=r"float32\[2, 3\], and the buffer for it is float32\[1, 3\]"):
+        session.run_with_iobinding(binding)
+    assert not short.any()
+
+
+def test_run_async_calls_back_with_the_outputs_or_the_error() -> None:
+    session = tensorkiln.InferenceSession(small_models.adder())
+    answers: queue.Queue[Any] = queue.Queue()
+    session.run_async(None, {"a": X, "b": X}, lambda *answer: answers.put(answer), "mine")
+    (total,), data, error = answers.get(timeout=60)
+    assert (total.tolist(), data, error) == ((2 * X).tolist(), "mine", "")
+    session.run_async(None, {"a": X}, lambda *answer: answers.put(answer), None)
+    assert 'no value was given for input "b"' in answers.get(timeout=60)[2]
 
 
 def test_the_backend_runs_models_and_nodes() -> None:

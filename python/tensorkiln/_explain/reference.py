@@ -10,6 +10,8 @@ import onnx
 from onnx import numpy_helper
 
 from .._error import Error
+from .._replace import is_stand_in
+from .._signature import Signature
 from . import graph
 from .compare import Values
 from .text import first_line
@@ -57,6 +59,8 @@ def _with_unsigned_weights(original: onnx.ModelProto) -> onnx.ModelProto:
 def _onnxruntime(model: onnx.ModelProto, scratch: Path) -> Any:
     import onnxruntime
 
+    if is_stand_in(onnxruntime):
+        raise Error("replace_onnxruntime() has put tensorkiln in its place, in this process")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # Rewrites round differently.
     if any(node.op_type in INTEGER_PRODUCTS for node in model.graph.node):
@@ -81,6 +85,14 @@ def _evaluator(model: onnx.ModelProto, _: Path) -> Any:
     from onnx.reference import ReferenceEvaluator
 
     return ReferenceEvaluator(model)
+
+
+def _without_labels(model: onnx.ModelProto, results: list[Any]) -> list[Any]:
+    """A classifier's strings and maps as the numbers that a library gives."""
+    from .. import _compiler
+
+    signature = Signature(_compiler.signature(model.SerializeToString(), False))
+    return [*map(signature.as_numbers, graph.output_names(model), results)]
 
 
 class Reference:
@@ -116,6 +128,8 @@ class Reference:
                 reasons.append(f"{TITLES[choice]} cannot run the model: {first_line(fault)}")
                 continue
             self.name, self.setback = choice, next(iter(reasons), self.setback)
+            if any(node.domain == "ai.onnx.ml" for node in model.graph.node) and not graph.is_large(model):
+                results = _without_labels(model, results)
             plain = [value if value is None or isinstance(value, list) else np.asarray(value) for value in results]
             return dict(zip(names, plain, strict=True))
         raise Refusal("\n  note: ".join(reasons))

@@ -1,0 +1,1 @@
+"""`replace_onnxruntime` puts this folder on the path."""
