@@ -25,7 +25,7 @@ target_link_libraries(kiln_compiler PUBLIC kiln_base)
 if(KILN_BUILD_TESTS)
   set(development_folders tests bench)
 endif()
-foreach(folder src/support src/runtime src/loader src/remote src/ir src/target frontends/onnx src/schedule topi src/fold
+foreach(folder src/support src/runtime src/loader src/remote src/ir src/target frontends/onnx frontends/tflite src/schedule topi src/fold
                src/passes src/autoschedule src/codegen src/driver src/api src/tools/data src/tools/tune src/tools/quantize src/tools/eval
                src/tools/report src/entry src/cli python ${development_folders})
   add_subdirectory(${folder})

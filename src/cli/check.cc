@@ -3,6 +3,7 @@
 #include "cli/python.h"
 #include "cli/reproducer.h"
 #include "entry/input_files.h"
+#include "entry/tflite_source.h"
 
 namespace kiln::cli {
 namespace {
@@ -15,6 +16,7 @@ void run_check(const Command& command, const fs::path& model, const CompileOptio
   const fs::path reproducer = choose_reproducer(check.reproducer, model, inputs);
   const auto if_given = [](double limit) { return limit < 0 ? Json() : Json(limit); };
   Json request{{"model", model.string()},
+               {"is_tflite", is_tflite(model)},
                {"flags", command.compiler_flags()},
                {"shapes", options.shapes},
                {"feeds", check.feeds},

@@ -1,5 +1,7 @@
 #include "entry/source.h"
 
+#include "entry/graph_source.h"
+#include "entry/tflite_source.h"
 #include "frontends/onnx/file/data_files.h"
 #include "frontends/onnx/summary.h"
 
@@ -40,10 +42,13 @@ class OnnxSource final : public Source {
 }  // namespace
 
 SourcePtr read_source(const fs::path& path) {
+  if (SourcePtr graph = read_graph_source(path)) return graph;
+  if (SourcePtr tflite = read_tflite_source(path)) return tflite;
   return std::make_shared<OnnxSource>(onnx_frontend::read_model(path), path);
 }
 
 SourcePtr parse_source(std::string_view bytes) {
+  if (SourcePtr tflite = parse_tflite_source(bytes)) return tflite;
   return std::make_shared<OnnxSource>(onnx_frontend::parse_model(bytes), fs::path());
 }
 

@@ -1,11 +1,14 @@
 # Each NAME_fuzzer.cc is a libFuzzer target in a Fuzz build. In other builds it is a test that replays mutations of its
 # seeds, which are the files in seeds/NAME_fuzzer/.
-set(onnx_seeds ${CMAKE_CURRENT_BINARY_DIR}/onnx_seeds)
-if(NOT EXISTS ${onnx_seeds})
-  execute_process(COMMAND ${KILN_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/write_onnx_seeds.py ${onnx_seeds}
-                  COMMAND_ERROR_IS_FATAL ANY)
-endif()
+foreach(format onnx tflite)
+  set(${format}_seeds ${CMAKE_CURRENT_BINARY_DIR}/${format}_seeds)
+  if(NOT EXISTS ${${format}_seeds})
+    execute_process(COMMAND ${KILN_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/write_${format}_seeds.py ${${format}_seeds}
+                    COMMAND_ERROR_IS_FATAL ANY)
+  endif()
+endforeach()
 file(GLOB import_fuzzer_seeds ${onnx_seeds}/*.onnx)
+file(GLOB tflite_fuzzer_seeds ${tflite_seeds}/*.tflite)
 
 file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cc)
 foreach(source ${sources})

@@ -12,6 +12,7 @@ from PIL import Image
 
 from hub_stand_ins import write_chat_model, write_spoken_sentence, write_whisper
 from small_models import parse
+from tflite_graph import MODELS
 
 Maker = Callable[[Path], None]
 STAND_INS: dict[str, Maker] = {}
@@ -167,6 +168,11 @@ def _photos(path: Path) -> None:
     path.mkdir()
     for index in range(8):
         picture(index).save(path / f"{index}.jpg")
+
+
+@stand_in("mobilenet_int8.tflite")
+def _tflite_model(path: Path) -> None:
+    path.write_bytes(MODELS["int8"]())
 
 
 @stand_in("smollm2")

@@ -33,6 +33,8 @@ class Run:
     expected: Values
     #: Set if the reference was given our scores to choose by.
     cut: Cut | None = None
+    #: Whether `expected` is what the reference made of our inner values.
+    has_ties: bool = False
 
 
 class Check:
@@ -82,9 +84,12 @@ class Check:
         rows = zip(*varied.values(), strict=True)
         return [*(general | dict(zip(varied, row, strict=True)) for row in rows), general]
 
+    def _guesses(self, shapes: values.Shapes, signed: bool) -> Iterator[dict[str, Any]]:
+        return made_up(self.model, self.library.inputs, self.given, shapes, signed)
+
     def _first_that_runs(self, shapes: values.Shapes, signed: bool) -> tuple[Values, Values]:
         faults = []
-        for feeds in made_up(self.model, self.library.inputs, self.given, shapes, signed):
+        for feeds in self._guesses(shapes, signed):
             try:
                 return feeds, self.library.run(feeds)
             except Error as fault:
@@ -135,7 +140,7 @@ class Check:
                 return replace(run, cut=cut)
         except Error:
             return run
-        return replace(run, expected={name: expected[name] for name in run.expected}, cut=cut)
+        return replace(run, expected={name: expected[name] for name in run.expected}, cut=cut, has_ties=True)
 
     def _describe(self, run: Run) -> dict[str, Any]:
         outputs = []
@@ -143,7 +148,7 @@ class Check:
             found = compare(run.got[name], expected, self.tolerance)
             outputs.append({"name": name, "type": type_text(run.got[name]), **vars(found)})
         inputs = [{"name": name, "type": type_text(value)} for name, value in run.feeds.items()]
-        has_ties = run.cut is not None and all(output["agrees"] for output in outputs)
+        has_ties = run.has_ties and all(output["agrees"] for output in outputs)
         return {"source": run.source, "has_ties": has_ties, "inputs": inputs, "outputs": outputs}
 
     def _model_of(self, run: Run) -> onnx.ModelProto:
@@ -251,8 +256,16 @@ class Check:
             report["warnings"].append(f"the search for the node stopped: {fault}")
 
 
+def report_on(request: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    if not request["is_tflite"]:
+        return Check(request, scratch).report()
+    from .check_tflite import TfliteCheck  # This needs LiteRT.
+
+    return TfliteCheck(request, scratch).report()
+
+
 def main(request: dict[str, Any], scratch: Path) -> int:
-    report = Check(request, scratch).report()
+    report = report_on(request, scratch)
     if request["json"] and not request["verify"]:
         print_json(report)
     elif not request["verify"]:

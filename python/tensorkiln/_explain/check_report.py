@@ -15,6 +15,8 @@ def print_report(report: dict[str, Any]) -> None:
             print(f"  {printable(output['name'])} {output['type']} {output['text']}")
         if run["has_ties"]:
             print("  some values are tied but for rounding, so the reference chose or rounded by ours")
+    if (layers := report.get("layers")) and not layers["differing"]:
+        print(f"on the same inputs, each of {counted(layers['compared'], '8-bit layer')} agrees to within one step")
     if report["agrees"]:
         print(f"every output agrees with {report['reference']} (rtol {report['rtol']:g})")
 
@@ -22,6 +24,10 @@ def print_report(report: dict[str, Any]) -> None:
 def _fault_lines(fault: dict[str, Any]) -> Iterator[str]:
     yield f"  --> {fault['place']}"
     yield f"  note: it is the first to diverge from {fault['reference']}: {quote(fault['tensor'])} {fault['text']}"
+    if "cut" in fault:
+        yield "  note: the two were given the same inputs for that node"
+        yield f"  help: stop there with {command_line(['--outputs', fault['cut']])}, or allow more with --rtol and --atol"
+        return
     if "nodes" not in fault:
         yield "  note: it is right when its inputs are exactly the reference's, so it only magnifies earlier rounding"
         yield "  help: try other inputs with --input, or allow more with --rtol and --atol"

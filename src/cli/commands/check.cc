@@ -15,7 +15,7 @@ struct CheckArguments {
 void describe_check(Command& command) {
   auto& arguments = command.keep<CheckArguments>();
   command.example("kiln check yolo.onnx --input images=photo.npy");
-  command.path("model", arguments.model, "FILE", "The ONNX file").required();
+  command.path("model", arguments.model, "FILE", "The ONNX or TFLite file").required();
   check_options(command, arguments.check);
   command.threads(arguments.check.threads);
   command.compiler_options(arguments.options);
@@ -24,7 +24,8 @@ void describe_check(Command& command) {
   command.action([&] { check_model(command, arguments.model, arguments.options, arguments.check, arguments.json); });
 }
 
-KILN_COMMAND("check", 40, "Compare a compiled model with ONNX Runtime, and find the node that differs", describe_check);
+KILN_COMMAND("check", 40, "Compare a compiled model with ONNX Runtime or LiteRT, and find what differs",
+             describe_check);
 
 }  // namespace
 }  // namespace kiln::cli
