@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from ._signature import NodeArg, tensor_type
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ._session import InferenceSession
-    from ._session_options import RunOptions
 
 #: NumPy's names, by ONNX's numbers.
 ELEMENT_TYPES = {
@@ -163,10 +161,16 @@ def _require_among(name: str, known: list[NodeArg], kind: str) -> None:
         raise InvalidArgument(f'the model has no {kind} named "{name}"\n  help: its {kind}s are {names}')
 
 
+class _Session(Protocol):
+    def get_inputs(self) -> list[NodeArg]: ...
+    def get_outputs(self) -> list[NodeArg]: ...
+    def get_overridable_initializers(self) -> list[NodeArg]: ...
+
+
 class IOBinding:
     """A run reads the bound inputs where they are, and copies its results to the outputs that have a buffer."""
 
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: _Session) -> None:
         self._known_inputs = session.get_inputs() + session.get_overridable_initializers()
         self._known_outputs = session.get_outputs()
         self._inputs: dict[str, Any] = {}
@@ -211,10 +215,10 @@ class IOBinding:
         self._buffers[name] = buffer
         self._results[name] = buffer or OrtValue(None)
 
-    def _run(self, session: InferenceSession, options: RunOptions | None) -> None:
+    def _run(self, run: Callable[[list[str], dict[str, Any]], list[Any]]) -> None:
         if not self._buffers:
             raise InvalidArgument("no output is bound\n  help: call bind_output for each one that you want")
-        values = session.run([*self._buffers], self._inputs, options)
+        values = run([*self._buffers], self._inputs)
         for (name, buffer), value in zip(self._buffers.items(), values, strict=True):
             if buffer is None:
                 self._results[name] = OrtValue(value)

@@ -169,7 +169,7 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        iobinding._run(self, run_options)
+        iobinding._run(lambda names, feeds: self.run(names, feeds, run_options))
 
     def get_inputs(self) -> list[NodeArg]:
         return [self._signature.input(port) for port in self._compiled.inputs]
