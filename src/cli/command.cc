@@ -6,6 +6,12 @@
 #include <cstdio>
 #include <deque>
 
+#include "api/plugin/load.h"
+#include "cli/caller.h"
+#include "cli/python.h"
+#include "driver/errors.h"
+#include "support/janitor.h"
+
 namespace kiln::cli {
 namespace {
 
@@ -59,7 +65,7 @@ Option& Option::required() {
 }
 
 Option& Option::comma_separated() {
-  option_->delimiter(',');
+  if (caller() == nullptr) option_->delimiter(',');  // A function has lists, and its names may hold commas.
   return *this;
 }
 
@@ -130,9 +136,10 @@ Option Command::number(const std::string& flag, double& value, double least, dou
 
 void Command::json(bool& value) { flag("--json", value, "Report as JSON"); }
 
-void Command::threads(int& value) {
+Option Command::threads(int& value) {
   constexpr int kMostThreads = 1024;
-  integer("--threads", value, 1, kMostThreads, "Threads to run on (default: every CPU that the process may use)");
+  return integer("--threads", value, 1, kMostThreads,
+                 "Threads to run on (default: every CPU that the process may use)");
 }
 
 Option Command::gpu(int& value) {
@@ -162,8 +169,16 @@ void Command::shapes(CompileOptions& options) {
 }
 
 void Command::plugins(CompileOptions& options) {
-  add_each(app_, "--plugin", "Load converters or accelerators from this library. Repeat for several",
-           [&options](const std::string& text) { options.plugins.emplace_back(text); })
+  if (const Caller* function = caller()) {
+    options.converters = function->converters;
+    options.warn = function->warn;
+  }
+  const auto take = [&options](const std::string& text) {
+    if (is_script(text) && !can_read_scripts()) throw NeedsPython();
+    options.plugins.emplace_back(text);
+  };
+  add_each(app_, "--plugin",
+           "Load converters from this .py file, or those or accelerators from this library. Repeatable", take)
       ->type_name("FILE")
       ->group(kCompilerGroup);
 }
@@ -223,31 +238,49 @@ void Command::action(std::function<void()> run) { app_.callback(std::move(run));
 
 Subcommand& Subcommand::declare(Subcommand subcommand) { return subcommands().emplace_back(std::move(subcommand)); }
 
+namespace {
+
 int fail(int status, const std::string& message) {
   std::fputs(("error: " + message + "\n").c_str(), stderr);
   return status;
 }
 
-int dispatch(int argc, char** argv, const std::string& version) {
-  CLI::App app("Compiles ONNX models to shared libraries, and runs them.", "kiln");
-  app.footer(
-      "Example:\n  kiln compile model.onnx -o model.so\n  kiln run model.so --input image=cat.npy --output results\n\n"
-      "Exit status: 0 done, 1 bad input or a failed check, 2 bad usage.");
-  app.set_version_flag("--version", "kiln " + version);
-  app.require_subcommand(0, 1);
-  std::ranges::sort(subcommands(), {}, &Subcommand::position);
-  std::deque<Command> commands;
-  for (const Subcommand& entry : subcommands()) {
-    entry.describe(commands.emplace_back(*app.add_subcommand(entry.name, entry.summary)));
+struct Grammar {
+  Grammar() {
+    app.footer(
+        "Example:\n  kiln compile model.onnx -o model.so\n  kiln run model.so --input image=cat.npy --output "
+        "results\n\n"
+        "Exit status: 0 done, 1 bad input or a failed check, 2 bad usage.");
+    app.set_version_flag("--version", "kiln " KILN_VERSION);
+    app.require_subcommand(0, 1);
+    std::deque<Subcommand> listed = subcommands();
+    std::ranges::sort(listed, {}, &Subcommand::position);
+    for (const Subcommand& entry : listed)
+      entry.describe(commands.emplace_back(*app.add_subcommand(entry.name, entry.summary)));
   }
 
+  void run(const std::vector<std::string>& words) try {
+    app.parse(std::vector(words.rbegin(), words.rend()));
+  } catch (const std::bad_alloc&) {
+    throw Error("there is not enough memory");
+  } catch (...) {
+    rethrow_as_kiln_error();
+  }
+
+  CLI::App app{"Compiles ONNX models to shared libraries, and runs them.", "kiln"};
+  std::deque<Command> commands;
+};
+
+int dispatch(const std::vector<std::string>& words) {
+  Grammar grammar;
+  CLI::App& app = grammar.app;
   const auto misused = [&](const char* fault) {
     const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
     return fail(kBadUsage, fmt::format("{}\n  help: see `kiln {}--help`", fault, command));
   };
   int status = 0;
   try {
-    app.parse(argc, argv);
+    grammar.run(words);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& fault) {
@@ -259,6 +292,39 @@ int dispatch(int argc, char** argv, const std::string& version) {
   }
   if (app.get_subcommands().empty()) return fail(kBadUsage, "a subcommand is required\n\n" + app.help());
   return std::fflush(stdout) == 0 ? status : fail(kBadInput, "cannot write to the standard output");
+}
+
+/// "--max-drop" is "max_drop" to a function.
+Error as_keywords(const std::string& usage) {
+  std::string text = usage;
+  for (size_t at = 0; (at = text.find("--", at)) != std::string::npos;) {
+    text.erase(at, 2);
+    for (; at < text.size() && (std::islower(static_cast<unsigned char>(text[at])) != 0 || text[at] == '-'); ++at) {
+      if (text[at] == '-') text[at] = '_';
+    }
+  }
+  return Error(text);
+}
+
+}  // namespace
+
+int run_program(const std::vector<std::string>& words) try {
+  const Janitor janitor;
+  try {
+    return dispatch(words);
+  } catch (const NeedsPython&) {
+    become_python(words);
+  }
+} catch (const std::exception& fault) {
+  return fail(kBadInput, fault.what());
+}
+
+void run_for_caller(const std::vector<std::string>& words) try {
+  Grammar().run(words);
+} catch (const CLI::ParseError& fault) {
+  throw as_keywords(fault.what());
+} catch (const UsageError& fault) {
+  throw as_keywords(fault.what());
 }
 
 }  // namespace kiln::cli

@@ -77,12 +77,13 @@ class Command {
                 const std::string& placeholder, const std::string& help);
 
   void json(bool& value);
-  void threads(int& value);
+  Option threads(int& value);
   Option gpu(int& value);
   Option place(std::string& value, const std::string& help);
   void shapes(CompileOptions& options);
   using Shapes = decltype(CompileOptions::shapes);
   void shapes(const std::string& flag, Shapes& shapes, const std::string& help);
+  /// --plugin. `options` also get a Caller's converters, and its ear for warnings.
   void plugins(CompileOptions& options);
   /// The flags that decide which kernels a model has, those two among them.
   void compiler_options(CompileOptions& options);
@@ -110,10 +111,10 @@ struct Subcommand {
   static Subcommand& declare(Subcommand subcommand);
 };
 
-/// Prints the message as an error, and gives `status` back.
-int fail(int status, const std::string& message);
-/// Carries out the command line, and gives the exit status.
-int dispatch(int argc, char** argv, const std::string& version);
+/// All that the program does, given the words after its name. Gives the exit status.
+int run_program(const std::vector<std::string>& words);
+/// Carries out a subcommand for this thread's Caller. Throws an Error for any fault, one of usage too.
+void run_for_caller(const std::vector<std::string>& words);
 
 }  // namespace kiln::cli
 

@@ -4,6 +4,7 @@
 #include <random>
 #include <variant>
 
+#include "cli/report.h"
 #include "cli/tensors.h"
 #include "ir/type.h"
 #include "support/read_file.h"
@@ -146,7 +147,7 @@ void add_sequence(const KilnPort& port, const KilnTensorInfo* info, const std::v
 std::optional<PreprocessConfig> read_preprocess_flag(const fs::path& path) {
   if (path.empty()) return std::nullopt;
   PreprocessConfig config = read_preprocess_config(path);
-  for (const std::string& warning : config.warnings) fmt::print(stderr, "warning: {}\n", warning);
+  for (const std::string& warning : config.warnings) warn(warning);
   return config;
 }
 

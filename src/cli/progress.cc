@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "cli/caller.h"
+
 namespace kiln::cli {
 namespace {
 
@@ -29,13 +31,16 @@ void draw(std::string_view line) { std::fputs(fmt::format("{}{}", kEraseLine, li
 
 }  // namespace
 
-ProgressBar::ProgressBar() : on_terminal_(can_redraw()) {}
+ProgressBar::ProgressBar() : on_terminal_(can_redraw()) {
+  if (caller() != nullptr) tell_caller_ = caller()->progress;
+}
 
 ProgressBar::~ProgressBar() {
   if (!phase_.empty()) draw("");
 }
 
 void ProgressBar::show(std::string_view phase, int done, int total) {
+  if (tell_caller_) return tell_caller_(phase, done, total);
   if (!on_terminal_) return;
   const auto now = std::chrono::steady_clock::now();
   if (phase == phase_ && done < total && now - drawn_at_ < kRedrawInterval) return;

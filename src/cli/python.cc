@@ -1,11 +1,13 @@
 #include "cli/python.h"
 
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
+#include "cli/caller.h"
 #include "support/child.h"
 #include "support/diagnostic.h"
 #include "support/janitor.h"
@@ -51,6 +53,7 @@ int run(const Words& command, const std::function<void()>& prepare) {
 }
 
 std::string find_python() {
+  if (!host_python().executable.empty()) return host_python().executable;
   const fs::path folder = own_path().parent_path();
   std::vector<std::string> candidates = {folder / "python3", folder.parent_path() / ".venv/bin/python", "python3"};
   if (const char* chosen = std::getenv("KILN_PYTHON"); chosen != nullptr && *chosen != '\0') candidates = {chosen};
@@ -90,8 +93,10 @@ int run_in_python(const std::string& name, Json request, const TemporaryFolder& 
   request["scratch"] = scratch.path().string();
   request["command"] = name;
   request["version"] = KILN_VERSION;
+  const std::string text = encoded(request).dump(-1, ' ', true);
+  if (const Caller* function = caller()) return function->serve(text);
   const std::string python = find_python();
-  const Words command = {python, "-m", "tensorkiln._explain", encoded(request).dump(-1, ' ', true)};
+  const Words command = {python, "-m", "tensorkiln._explain", text};
   // The compiler's own temporary files go in the scratch folder too, which is removed even if Python is killed.
   const int status = run(in_environment(command, {"TMPDIR=" + scratch.path().string()}), [] {});
   if (WIFSIGNALED(status)) {
@@ -101,6 +106,21 @@ int run_in_python(const std::string& name, Json request, const TemporaryFolder& 
   if (WEXITSTATUS(status) == kNotStarted)
     throw error("cannot run {}", quote(python)).help("set KILN_PYTHON to another Python");
   return WEXITSTATUS(status);
+}
+
+void become_python(const Words& words) {
+  Words command = python_command("tensorkiln._hosted");
+  command.insert(command.end(), words.begin(), words.end());
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execv(arguments.front(), arguments.data());
+  throw error("cannot start Python: {}", std::strerror(errno));
+}
+
+HostPython& host_python() {
+  static HostPython host;
+  return host;
 }
 
 Words python_command(const std::string& module) { return in_environment({find_python(), "-m", module}); }

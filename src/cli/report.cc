@@ -2,13 +2,35 @@
 
 #include <algorithm>
 
+#include "cli/caller.h"
+#include "driver/plan.h"
 #include "support/diagnostic.h"
 
 namespace kiln::cli {
 
 void print_json(const Json& report) {
   // Names in a model and paths need not be valid UTF-8.
-  fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+  const std::string text = report.dump(2, ' ', false, Json::error_handler_t::replace);
+  if (Caller* function = caller()) {
+    function->json = text;
+  } else {
+    say("{}\n", text);
+  }
+}
+
+void print_text(std::string_view text) {
+  if (Caller* function = caller()) {
+    function->text += text;
+  } else {
+    fmt::print("{}", text);
+  }
+}
+
+void warn(const std::string& message) { caller() != nullptr ? caller()->warn(message) : print_warning(message); }
+
+void deliver(const Json& report, bool as_json, const std::function<void()>& say_it) {
+  if (as_json || caller() != nullptr) print_json(report);
+  if (!as_json) say_it();
 }
 
 std::string printable(std::string_view name) {
@@ -36,7 +58,7 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::string_
       line += "  " + (alignment[column] == '>' ? padding + row[column] : row[column] + padding);
     }
     line.erase(line.find_last_not_of(' ') + 1);
-    fmt::print("{}\n", line);
+    say("{}\n", line);
   }
 }
 

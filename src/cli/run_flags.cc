@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/report.h"
 #include "support/diagnostic.h"
 
 namespace kiln::cli {
@@ -16,10 +17,10 @@ bool has_gpu_code(const Model& model) {
 
 KilnOptions RunFlags::options_for(const Model& model) const {
   if (gpu >= 0 && !has_gpu_code(model)) {
-    fmt::print(stderr,
-               "warning: --gpu has no effect on a model that is compiled for {}\n"
-               "  help: compile it with --target cuda or --target opencl\n",
-               model.info().targets);
+    warn(
+        fmt::format("--gpu has no effect on a model that is compiled for {}\n"
+                    "  help: compile it with --target cuda or --target opencl",
+                    model.info().targets));
   }
   KilnOptions options = kiln_default_options();
   options.threads = threads;
@@ -32,9 +33,9 @@ std::string gpu_name(const Model& model, const KilnOptions& options) {
   if (!has_gpu_code(model)) return "";
   std::string name(Context(model, options).gpu_name());
   if (name.empty()) {
-    fmt::print(stderr,
-               "warning: no GPU can run the model, so it runs on the CPU\n"
-               "  help: compile it for the GPU alone to see why\n");
+    warn(
+        "no GPU can run the model, so it runs on the CPU\n"
+        "  help: compile it for the GPU alone to see why");
   }
   return name;
 }

@@ -44,6 +44,15 @@ def kiln(*arguments: str) -> subprocess.CompletedProcess[str]:
     return result
 
 
+def check_functions() -> None:
+    images = np.random.default_rng(0).random((8, 1, 8, 8), np.float32)
+    quantized = tensorkiln.quantize("digits.onnx", images).model
+    assert tensorkiln.evaluate(["digits.onnx", quantized], images).samples == len(images)
+    assert "<iframe" in str(tensorkiln.inspect("digits.onnx")._repr_html_())
+    Path("ops.py").write_text("import tensorkiln\nrelu = tensorkiln.converter('Relu')(lambda node: node.standard())")
+    kiln("inspect", "digits.onnx", "--plugin", "ops.py")
+
+
 def check_command() -> None:
     assert kiln("--version").stdout.split() == ["kiln", tensorkiln.__version__]
     kiln("compile", "model.onnx", "-o", "model.so")
@@ -61,4 +70,5 @@ def check_command() -> None:
 if __name__ == "__main__":
     check_libraries()
     check_python()
+    check_functions()
     check_command()

@@ -14,6 +14,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import small_models
+import tensorkiln
 
 ROOT = Path(__file__).resolve().parents[2]
 CANVAS = 64
@@ -204,7 +205,14 @@ class Scene:
         def padded(values: Any) -> Any:
             return np.concatenate([values, values[:, :5]], axis=1)
 
+        fractions = table(centres, sizes) / CANVAS
+        chances = np.maximum(one_hot * scores, 1e-9)
+        by_id = np.full((*self.scores.shape, 92), 1e-9)
+        by_id[..., [*CATEGORIES, 91]] = table(chances, 1 - scores)
         layouts: dict[str, dict[str, Any]] = {
+            "detr": {"logits": np.log(table(chances, 1 - scores)) + 5, "pred_boxes": fractions},
+            "detr with COCO's ids": {"logits": np.log(by_id) + 5, "pred_boxes": fractions},
+            "detr-sigmoid": {"pred_boxes": fractions, "logits": np.log(chances / (1 - chances))},
             "yolov5": {"output": table(centres, sizes, scores, one_hot)},
             "yolov8": {"output": table(centres, sizes, one_hot * scores).transpose(0, 2, 1)},
             "yolov8 in fractions": {"output": table(centres / CANVAS, sizes / CANVAS, one_hot * scores)},
@@ -253,6 +261,9 @@ def scene(tmp_path_factory: pytest.TempPathFactory) -> Scene:
         "separate with dets",
         "separate before NMS",
         "separate with a count",
+        "detr",
+        "detr with COCO's ids",
+        "detr-sigmoid",
     ],
 )
 def test_map_equals_pycocotools(scene: Scene, tmp_path: Path, layout: str) -> None:
@@ -370,3 +381,58 @@ def test_mistakes_with_box_labels(scene: Scene, tmp_path: Path) -> None:
     )
     logits = lookup_model(tmp_path / "logits.onnx", output=scene.outputs("yolov5")["output"] - 5)
     assert "no boxes are found" in refusal(logits, *scene.data, "--labels", scene.labels)
+
+
+def test_a_pixel_mask_beside_the_picture_is_all_ones(tmp_path: Path) -> None:
+    graph = """(float[n, 3, h, w] pixel_values, int64[n, h, w] pixel_mask) => (int64[n] count) {
+        count = ReduceSum <keepdims = 0> (pixel_mask, axes) }"""
+    save_picture(tmp_path / "a.png", 0, (5, 7))
+    model = small_models.parse(graph, axes=np.array([1, 2]))
+    assert tensorkiln.evaluate(model, tmp_path, preprocess="unit", metric=lambda y, file: y["count"]).metric == 35
+
+
+def mask_figures(found: Any, masks: Any) -> Any:
+    found, masks = found[masks != 255], masks[masks != 255]
+    overlaps = [((found == k) & (masks == k)).sum() / ((found == k) | (masks == k)).sum() for k in {*found, *masks}]
+    return pytest.approx([np.mean(overlaps), (found == masks).mean()])
+
+
+@pytest.mark.parametrize("form", ["grey", "palette", "npy"])
+def test_mean_iou_of_scores_that_are_resized_to_the_masks(tmp_path: Path, form: str) -> None:
+    random = np.random.default_rng(0)
+    scores = random.standard_normal((3, 5, 8, 8), np.float32)
+    masks = random.choice(np.array([0, 1, 2, 3, 255], np.uint8), (3, 16, 32))
+    (tmp_path / "masks").mkdir()
+    for level, classes in enumerate(masks):
+        save_picture(tmp_path / f"images/{level}.png", level, (16, 32))
+        picture = Image.fromarray(classes)
+        if form == "palette":
+            picture.putpalette([part for index in range(256) for part in (255 - index, 7, index)])
+        np.save(tmp_path / f"masks/{level}", classes) if form == "npy" else picture.save(
+            tmp_path / f"masks/{level}.png"
+        )
+    model = lookup_model(tmp_path / "model.onnx", scores=scores)
+    # The letterbox leaves the picture in the middle half of the rows.
+    planes = [[Image.fromarray(plane).resize((32, 32), Image.Resampling.BILINEAR) for plane in one] for one in scores]
+    data = ["--data", tmp_path / "images", *config(tmp_path, "letterbox: true")]
+    row = report(model, *data, "--labels", tmp_path / "masks")["models"][0]
+    assert [row["miou"], row["pixel_accuracy"]] == mask_figures(np.array(planes).argmax(1)[:, 8:24], masks)
+
+
+def test_mean_iou_of_each_kind_of_output() -> None:
+    random = np.random.default_rng(0)
+    x = random.standard_normal((4, 3, 6, 10), np.float32)
+    masks = random.integers(0, 3, (4, 6, 10))
+    for kind, nodes, found, truth in [
+        ("float", "y = Transpose <perm = [0, 2, 3, 1]> (x)", x.argmax(1), masks),
+        ("int64", "y = ArgMax <axis = 1, keepdims = 0> (x)", x.argmax(1), masks),
+        ("float", "m = ReduceMean(x, one)  y = Sigmoid(m)", x.mean(1) > 0, masks > 0),
+    ]:
+        graph = f"(float[n, 3, 6, 10] x) => ({kind} y) {{ {nodes} }}"
+        model = tensorkiln.compile(small_models.parse(graph, one=np.array([1])))
+        for arguments in [(x, truth), ([(x[:3], truth[:3]), (x[3], truth[3])],)]:
+            result = tensorkiln.evaluate(model, *arguments)
+            assert [result.miou, result.pixel_accuracy] == mask_figures(found, truth)
+    for count, message in [(3, "more samples than masks"), (5, "more masks than samples")]:
+        with pytest.raises(tensorkiln.Error, match=message):
+            tensorkiln.evaluate(model, x, np.zeros((count, 6, 10), int))

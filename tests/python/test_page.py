@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
@@ -15,6 +16,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.common.proxy import Proxy, ProxyType
 
+import tensorkiln
 from command import run
 from small_models import parse
 from stand_ins import detector, weight, yolov7_with_bad_reshape
@@ -145,3 +147,66 @@ def test_a_model_that_does_not_compile_still_gets_its_graph(browser: webdriver.C
     assert "cannot turn 192,000 elements" in page.texts("#fault")[0]
     page.go_to("/model.105/m.0/Conv")
     assert "f32[1, 30, 80, 80]" in page.texts(".node.chosen text")
+
+
+def layered(layers: int) -> onnx.ModelProto:
+    """As PyTorch exports it: each layer finds its own shape, and one activation module serves them all."""
+    model = parse(f"(float[a_batch_with_a_long_name, a_sequence_with_a_longer_name, 8] t0) => (float t{layers}) {{}}")
+    model.graph.initializer.append(numpy_helper.from_array(weight(8, 8), "w"))
+    for i in range(layers):
+        scope = f"/encoder/layers.{i}"
+        model.graph.node.extend(
+            helper.make_node(op, inputs, [output], name)
+            for op, inputs, output, name in [
+                ("Shape", [f"t{i}"], f"shape{i}", f"{scope}/Shape"),
+                ("Abs", [f"shape{i}"], f"sizes{i}", f"{scope}/Abs"),
+                ("Neg", ["w"], f"w{i}", f"{scope}/fc/Neg"),
+                ("MatMul", [f"t{i}", f"w{i}"], f"product{i}", f"{scope}/fc/MatMul"),
+                ("Tanh", [f"product{i}"], f"active{i}", f"/encoder/activation/Tanh_{i}"),
+                ("Reshape", [f"active{i}", f"sizes{i}"], f"t{i + 1}", f"{scope}/Reshape"),
+            ]
+        )
+    return model
+
+
+def test_modules_fold_and_shape_arithmetic_is_hidden(browser: webdriver.Chrome, tmp_path: Path) -> None:
+    page = Page(browser, tmp_path, layered(30), "--target", "aarch64")
+    assert "180 nodes, 90 of them folded away" in page.texts("#summary")[0]
+    assert page.texts(".node .op")[:3] == ["input", "encoder.layers.0", "Tanh"]
+    assert "".join(page.texts(".node:first-of-type .type")).endswith("a_sequence_with_a_longer_name, 8]")
+    widest = "return Math.max(...[...document.querySelectorAll('.type')].map((text) => text.getBBox().width))"
+    assert browser.execute_script(widest) < 200
+    page.click(".module")
+    assert page.texts(".node .op")[1] == "MatMul" and page.texts("#details h2") == ["encoder.layers.0"]
+    page.click("#details .fold")
+    assert page.texts(".node.chosen .op") == ["encoder.layers.0"]
+    page.go_to("layers.20/fc/MatMul")
+    assert page.texts(".node.chosen .op") == ["MatMul"]
+    page.click("#unfold")
+    assert page.texts(".module") == [] and {"Shape", "Abs", "Neg"}.isdisjoint(page.texts(".node .op"))
+    page.click("#folded-away")
+    assert set(page.texts(".away .op")) == {"Shape", "Abs", "Neg"}
+
+
+def test_it_is_timed_on_the_given_input_threads_and_machine(
+    browser: webdriver.Chrome, tmp_path: Path, ssh_host: str
+) -> None:
+    np.save(tmp_path / "x.npy", weight(3, 5, 8))
+    page = Page(browser, tmp_path, layered(1), "--input", str(tmp_path / "x.npy"), "--threads", "3", "--on", ssh_host)
+    assert set(page.texts(".node .type")) == {"f32[3, 5, 8]"}
+    page.click("[data-tab=kernels]")
+    assert page.texts("#kernels p")[0].endswith(f"3 threads of {ssh_host}, with the given inputs.")
+    flags = ["--html", tmp_path / "other.html", "--input", tmp_path / "absent.npy"]
+    assert "absent.npy" in run("inspect", tmp_path / "model.onnx", *flags, status=1).stderr
+
+
+def test_a_notebook_shows_it_in_a_frame(browser: webdriver.Chrome, tmp_path: Path) -> None:
+    model = layered(1)
+    model.graph.node[3].name = MARKUP[1]
+    (tmp_path / "notebook.html").write_text(f"<!DOCTYPE html><body>{tensorkiln.inspect(model)._repr_html_()}")
+    browser.get((tmp_path / "notebook.html").as_uri())
+    assert [element.tag_name for element in browser.find_elements(By.CSS_SELECTOR, "body *")] == ["iframe"]
+    browser.switch_to.frame(0)
+    browser.find_element(By.ID, "search").send_keys("matmul", Keys.ENTER)
+    assert browser.find_element(By.CSS_SELECTOR, "#details h2").text == MARKUP[1]
+    assert browser.find_element(By.CSS_SELECTOR, ".node.chosen").is_displayed()

@@ -124,7 +124,7 @@ def test_files_that_are_no_plugins(tmp_path: Path) -> None:
         ("text.so", "not a shared library"),
         ("short.so", "truncated"),
         ("model.so", "not a tensorkiln plugin"),
-        ("ops.py", "tensorkiln.compile"),
+        ("ops.py", "has no converter"),
     ]:
         with pytest.raises(Error, match=message):
             tensorkiln.compile(graph, plugins=tmp_path / name)

@@ -5,13 +5,13 @@ Every file goes in the request's scratch folder. The command moves those for the
 
 import importlib
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
 from .._error import Error
+from .text import decoded
 
 INTERRUPTED = 130
 
@@ -29,8 +29,7 @@ def serve(request: dict[str, Any]) -> int:
 def main() -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        # Paths need not be UTF-8, so the request has each byte of a string as one character.
-        return serve(_decoded(json.loads(sys.argv[1])))
+        return serve(decoded(json.loads(sys.argv[1])))
     except (Error, OSError) as fault:
         print(f"error: {fault}", file=sys.stderr)
     except MemoryError:
@@ -38,14 +37,6 @@ def main() -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     return 1
-
-
-def _decoded(value: Any) -> Any:
-    if isinstance(value, str):
-        return os.fsdecode(value.encode("latin-1"))
-    if isinstance(value, dict):
-        return {_decoded(key): _decoded(item) for key, item in value.items()}
-    return [_decoded(item) for item in value] if isinstance(value, list) else value
 
 
 if __name__ == "__main__":

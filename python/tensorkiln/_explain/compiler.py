@@ -57,12 +57,18 @@ class Compiler:
         self._shapes = request["shapes"]
         self._place: dict[str, Any] = {name: request[name] for name in ("threads", "on", "gpu") if request.get(name)}
         self._scratch = scratch
+        # `tensorkiln.check` adds these: options that hold converters, and what to tell of each compile.
+        self._converters: _compiler.Options | None = request.get("converters")
+        self._progress = request.get("progress", lambda *_: None)
+        self._compiles = 0
         #: Of the last compile. The offload report is empty unless the target has an accelerator or a GPU.
         self.warnings: list[str] = []
         self.offload: dict[str, Any] = {}
 
     def _options(self, flags: Sequence[Flag]) -> _compiler.Options:
         options = _compiler.Options()
+        if self._converters is not None:
+            options.share_converters(self._converters)
         for flag, *value in flags:
             if flag == "--shape":  # The command has parsed them all.
                 options.shapes = self._shapes
@@ -77,6 +83,8 @@ class Compiler:
 
     def compile_file(self, path: str | Path, flags: Sequence[Flag]) -> Model:
         library = self._scratch / "model.so"
+        self._compiles += 1
+        self._progress("checking, at compile", self._compiles, 0)
         try:
             self.warnings, offload = _compiler.compile(
                 os.fsencode(path), True, bytes(library), self._options(flags), True

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -53,3 +54,12 @@ def print_json(report: Any) -> None:
         return str(value) if isinstance(value, float) and not math.isfinite(value) else value  # JSON has no NaN.
 
     print(json.dumps(plain(report), indent=2))
+
+
+def decoded(value: Any) -> Any:
+    """Paths need not be UTF-8, so a request from the command has each byte of a string as one character."""
+    if isinstance(value, str):
+        return os.fsdecode(value.encode("latin-1"))
+    if isinstance(value, dict):
+        return {decoded(key): decoded(item) for key, item in value.items()}
+    return [decoded(item) for item in value] if isinstance(value, list) else value

@@ -4,6 +4,7 @@
 #include <elf.h>
 #include <sys/stat.h>
 
+#include <atomic>
 #include <cstring>
 #include <fstream>
 #include <mutex>
@@ -18,12 +19,16 @@ namespace fs = std::filesystem;
 static_assert(std::string_view(KILN_PLUGIN_VERSION) == KILN_VERSION, "kiln/plugin.h must name this release");
 constexpr const char* kRebuild = "build the plugin again, against this installation of tensorkiln";
 
+std::atomic<ScriptReader> script_reader = nullptr;
+
+const Converters& read_script(const fs::path& path) {
+  if (const ScriptReader reader = script_reader) return *reader(path);
+  throw error("the plugin {} is Python, and this program is not", quote(path.string()))
+      .help("give it to `kiln --plugin` or to tensorkiln.compile, or write it in C++");
+}
+
 /// dlopen would map a truncated file, and the process would die on reading past its end.
 void check_complete(const fs::path& path, int64_t size) {
-  if (path.extension() == ".py") {
-    throw error("the plugin {} is Python", quote(path.string()))
-        .help("import it, and pass its converters to tensorkiln.compile(..., plugins=[...])");
-  }
   std::ifstream file(path, std::ios::binary);
   if (!file) throw error("cannot read the plugin {}: {}", quote(path.string()), std::strerror(errno));
   Elf64_Ehdr header{};
@@ -72,6 +77,7 @@ const Converters& load(const fs::path& path) {
     throw error("cannot open the plugin {}: {}", quote(path.string()), std::strerror(errno));
   }
   if (!S_ISREG(status.st_mode)) throw error("the plugin {} is not a file", quote(path.string()));
+  if (is_script(path)) return read_script(path);
   const std::scoped_lock lock(mutex);
   const std::pair identity(status.st_dev, status.st_ino);
   if (const auto known = loaded.find(identity); known != loaded.end()) return known->second;
@@ -109,6 +115,10 @@ onnx_frontend::Converter adapt(const Converters::Convert& convert, const std::st
 }
 
 }  // namespace
+
+bool is_script(const fs::path& plugin) { return plugin.extension() == ".py"; }
+void set_script_reader(ScriptReader reader) { script_reader = reader; }
+bool can_read_scripts() { return script_reader != nullptr; }
 
 void Converters::add(const std::string& op, Convert convert) {
   // The standard domain has two names.

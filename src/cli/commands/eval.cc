@@ -2,10 +2,12 @@
 
 #include <cmath>
 
+#include "cli/caller.h"
 #include "cli/command.h"
 #include "cli/feeds.h"
 #include "cli/model_file.h"
 #include "cli/progress.h"
+#include "cli/python.h"
 #include "cli/report.h"
 #include "cli/run_flags.h"
 #include "entry/input_files.h"
@@ -19,7 +21,7 @@ struct EvalArguments {
   eval::Options evaluation;
   std::filesystem::path preprocess, detections;
   CompileOptions options;
-  std::string on;
+  std::string on, metric;
   RunFlags run;
   bool json = false;
 };
@@ -29,6 +31,11 @@ std::string value_text(const eval::Metric& metric, std::optional<double> value) 
   return metric.is_share ? fmt::format("{:.2f}%", 100 * *value) : fmt::format("{:.6g}", *value);
 }
 
+std::string heading(const std::filesystem::path& model) {
+  const bool is_callers = caller() != nullptr && model.parent_path() == caller()->folder;
+  return printable((is_callers ? model.stem() : model).string());
+}
+
 void print_report(const eval::Report& report, const std::vector<std::string>& models) {
   std::vector<std::vector<std::string>> facts{{"samples", with_separators(report.samples)}};
   if (!report.skipped.empty()) facts.push_back({"skipped", std::to_string(report.skipped.size())});
@@ -36,18 +43,20 @@ void print_report(const eval::Report& report, const std::vector<std::string>& mo
   facts.push_back({"labels", report.labels.empty() ? "none" : printable(report.labels)});
   if (!report.layout.empty()) facts.push_back({"layout", report.layout});
   print_table(facts, "<<");
-  fmt::print("\n");
+  say("\n");
 
   const bool shows_change = models.size() == 2 && !report.labels.empty();
   std::vector<std::vector<std::string>> rows{{""}};
-  for (const std::string& model : models) rows.back().push_back(printable(model));
+  for (const std::string& model : models) rows.back().push_back(heading(model));
   if (shows_change) rows.back().emplace_back("change");
   for (const eval::Metric& metric : report.metrics) {
     auto& row = rows.emplace_back(1, metric.title);
     for (const std::optional<double>& value : metric.values) row.push_back(value_text(metric, value));
     if (!shows_change) continue;
     const auto &before = metric.values.front(), &after = metric.values.back();
-    row.push_back(before && after ? fmt::format("{:+.2f}", 100 * (*after - *before)) : "");
+    row.push_back(!before || !after ? ""
+                  : metric.is_share ? fmt::format("{:+.2f}", 100 * (*after - *before))
+                                    : fmt::format("{:+.3g}", *after - *before));
   }
   print_table(rows, "<" + std::string(rows.front().size() - 1, '>'));
 }
@@ -77,6 +86,12 @@ eval::Report evaluate(EvalArguments& arguments, const std::string& compiler_flag
   arguments.evaluation.preprocess = read_preprocess_flag(arguments.preprocess);
   arguments.evaluation.keeps_detections = !arguments.detections.empty();
   arguments.evaluation.progress = [&bar](int done, int total) { bar.show("evaluating", done, total); };
+  if (const Caller* function = caller()) {
+    arguments.evaluation.metric = function->metric;
+    arguments.evaluation.is_data_in_order = arguments.evaluation.data.parent_path() == function->folder;
+  }
+  if (!arguments.metric.empty())
+    arguments.evaluation.metric = host_python().read_metric(arguments.metric, arguments.models.size());
   eval::Evaluation evaluation(arguments.evaluation);
   if (!arguments.detections.empty()) {
     Paths inputs = evaluation.input_files();
@@ -101,14 +116,10 @@ void eval_command(EvalArguments& arguments, const std::string& compiler_flag) {
   const eval::Report report = evaluate(arguments, compiler_flag);
   if (!arguments.detections.empty()) write_file({arguments.detections, FileKind::kDetections}, {report.detections});
   for (const SkippedFile& file : report.skipped) {
-    fmt::print(stderr, "warning: skipped {}: {}\n", quote(file.file.string()), file.reason);
+    warn(fmt::format("skipped {}: {}", quote(file.file.string()), file.reason));
   }
-  for (const std::string& warning : report.warnings) fmt::print(stderr, "warning: {}\n", warning);
-  if (arguments.json) {
-    print_json(report_json(report, arguments.models));
-  } else {
-    print_report(report, arguments.models);
-  }
+  for (const std::string& warning : report.warnings) warn(warning);
+  deliver(report_json(report, arguments.models), arguments.json, [&] { print_report(report, arguments.models); });
 }
 
 void describe_eval(Command& command) {
@@ -121,8 +132,9 @@ void describe_eval(Command& command) {
       .required();
   command.path("--preprocess", arguments.preprocess, "CONFIG",
                "How pictures become inputs: imagenet, yolo, unit or a config file");
-  command.path("--labels", evaluation.labels, "PATH",
-               "COCO JSON, a folder of YOLO labels, lines of FILE CLASS, or a .npy file of classes");
+  command.path(
+      "--labels", evaluation.labels, "PATH",
+      "COCO JSON, a folder of YOLO labels or of masks, lines of FILE CLASS, or a .npy file of classes or masks");
   command.path("--classes", evaluation.classes, "FILE",
                "The model's class names, one a line, to match folders or COCO categories");
   command
@@ -135,6 +147,12 @@ void describe_eval(Command& command) {
   command.number("--nms-iou", evaluation.suppression.most_overlap, 0, 1,
                  "For a detector without NMS: the most overlap that two boxes keep (default: 0.65)");
   command.path("--detections", arguments.detections, "FILE", "Write the last model's detections as COCO results");
+  const auto take_metric = [&](const std::string& text) {
+    if (!host_python().read_metric) throw NeedsPython();
+    arguments.metric = text;
+  };
+  command.parsed("--metric", take_metric, "FILE.py:NAME",
+                 "Also score each sample by this function of (outputs, label)");
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
   command.place(arguments.on, "Run under qemu, or on ssh://[user@]host[:port]");

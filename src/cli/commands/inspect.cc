@@ -25,7 +25,8 @@ struct InspectArguments {
   std::string compiler_flag;
   /// The pass after which to print the IR.
   std::optional<std::string> after;
-  std::filesystem::path extract, html;
+  std::filesystem::path extract;
+  PageOptions page;
   bool passes = false;
   bool operators = false, ir_operators = false;
   bool json = false;
@@ -140,7 +141,7 @@ void print_ports(const std::string& title, const Json& ports) {
         port["sequence"].get<bool>() ? "sequence of " + dtype : fmt::format("{}[{}]", dtype, fmt::join(sizes, ", "));
     rows.push_back({text_of(port["name"]), (port["optional"].get<bool>() ? "optional " : "") + type});
   }
-  fmt::print("{}:\n", title);
+  say("{}:\n", title);
   print_table(rows, "<<");
 }
 
@@ -151,28 +152,28 @@ void print_description(const Json& report) {
     std::vector<std::vector<std::string>> rows;
     for (const auto& [input, output] : report["states"].items())
       rows.push_back({printable(input), "from " + text_of(output)});
-    fmt::print("states:\n");
+    say("states:\n");
     print_table(rows, "<<");
   }
-  if (report.contains("targets")) fmt::print("targets: {}\n", text_of(report["targets"]));
+  if (report.contains("targets")) say("targets: {}\n", text_of(report["targets"]));
   if (report.contains("remarks") && !report["remarks"].empty()) {
-    fmt::print("remarks:\n");
+    say("remarks:\n");
     for (const Json& remark : report["remarks"]) {
-      fmt::print("  {}: {}\n", text_of(remark["node"]), text_of(remark["text"]));
+      say("  {}: {}\n", text_of(remark["node"]), text_of(remark["text"]));
     }
   }
   for (const Json& cut : report.value("cuts", Json::array())) {
-    fmt::print("to stop before {}:\n  {}\n", text_of(cut["before"]),
-               onnx_frontend::outputs_flag(cut["outputs"].get<std::vector<std::string>>()));
+    say("to stop before {}:\n  {}\n", text_of(cut["before"]),
+        onnx_frontend::outputs_flag(cut["outputs"].get<std::vector<std::string>>()));
   }
   if (report.contains("tuned")) {
-    fmt::print("tuned kernels:{}\n", report["tuned"].empty() ? " none" : "");
+    say("tuned kernels:{}\n", report["tuned"].empty() ? " none" : "");
     for (const Json& kernel : report["tuned"])
-      fmt::print("  {:.2f}x  {}  {}\n", kernel["speedup"].get<double>(), text_of(kernel["algorithm"]),
-                 text_of(kernel["node"]));
+      say("  {:.2f}x  {}  {}\n", kernel["speedup"].get<double>(), text_of(kernel["algorithm"]),
+          text_of(kernel["node"]));
   }
-  if (report.contains("offload")) fmt::print("\n{}", offload_text(report["offload"].dump()));
-  if (report.contains("ir")) fmt::print("\n{}", report["ir"].get<std::string>());
+  if (report.contains("offload")) say("\n{}", offload_text(report["offload"].dump()));
+  if (report.contains("ir")) say("\n{}", report["ir"].get<std::string>());
 }
 
 void print_passes(bool as_json) {
@@ -193,7 +194,7 @@ void print_reference(const std::string& markdown, bool as_json) {
   if (as_json) {
     print_json({{"markdown", markdown}});
   } else {
-    fmt::print("{}", markdown);
+    say("{}", markdown);
   }
 }
 
@@ -205,11 +206,7 @@ void inspect_command(const InspectArguments& arguments) {
   const bool has_shapes = !arguments.options.shapes.empty();
   const bool compiled = is_library(arguments.model, has_shapes ? "--shape" : arguments.compiler_flag);
   const Json report = compiled ? describe_library(arguments) : describe_model(arguments);
-  if (arguments.json) {
-    print_json(report);
-  } else {
-    print_description(report);
-  }
+  deliver(report, arguments.json, [&] { print_description(report); });
 }
 
 void describe_inspect(Command& command) {
@@ -227,10 +224,22 @@ void describe_inspect(Command& command) {
           .needs(model)
           .excludes(after);
   const Option html =
-      command.path("--html", arguments.html, "FILE", "Write a page with the graph, kernel times and memory plan")
+      command.path("--html", arguments.page.output, "FILE", "Write a page with the graph, kernel times and memory plan")
           .needs(model)
           .excludes(after)
           .excludes(extract);
+  PageOptions& page = arguments.page;
+  command
+      .repeated("--input", page.feeds, "NAME=FILE",
+                "Time the page's kernels on this .npy file or picture (default: made up)")
+      .needs(html);
+  command
+      .path("--preprocess", page.preprocess, "CONFIG",
+            "How pictures become inputs: imagenet, yolo, unit or a config file")
+      .needs(html);
+  command.threads(page.run.threads).needs(html);
+  command.gpu(page.run.gpu).needs(html);
+  command.place(page.on, "Time them on ssh://[user@]host[:port], or under qemu").needs(html);
   const Option passes = command.flag("--passes", arguments.passes, "List the passes in order").excludes(model);
   const Option operators =
       command.flag("--operators", arguments.operators, "Print the reference of supported ONNX operators, as Markdown")
@@ -252,7 +261,7 @@ void describe_inspect(Command& command) {
       const auto describe = [&] { return describe_model(arguments); };
       return extract_part(arguments.model, arguments.extract, arguments.options, describe, arguments.json);
     }
-    if (html.is_given()) return write_page(arguments.model, arguments.html, arguments.options, arguments.json);
+    if (html.is_given()) return write_page(arguments.model, arguments.page, arguments.options, arguments.json);
     arguments.compiler_flag = command.first_compiler_flag();
     inspect_command(arguments);
   });

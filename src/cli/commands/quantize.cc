@@ -47,26 +47,26 @@ std::string summary(const std::vector<NodeName>& nodes) {
 }
 
 void print_in_float(const std::vector<quantize::FloatNodes>& in_float) {
-  if (!in_float.empty()) fmt::print("in float:\n");
-  for (const auto& [reason, nodes] : in_float) fmt::print("  {}: {}\n", reason, summary(nodes));
+  if (!in_float.empty()) say("in float:\n");
+  for (const auto& [reason, nodes] : in_float) say("  {}: {}\n", reason, summary(nodes));
 }
 
 void print_cost(const quantize::Cost& cost) {
-  fmt::print("against the float model, on {} samples of the data:\n", cost.samples);
-  if (cost.agreement) fmt::print("  top-1 agreement: {:.2f}%\n", *cost.agreement);
-  for (const auto& [name, error] : cost.outputs) fmt::print("  error of {}: {:.3g}%\n", printable(name), error);
-  fmt::print("  error of a typical sample: {:.3g}%, and of one in ten: {:.3g}%\n", cost.typical_error, cost.tail_error);
-  if (cost.lost > 0) fmt::print("  samples lost, with an error of over 50%: {:.3g}%\n", cost.lost);
+  say("against the float model, on {} samples of the data:\n", cost.samples);
+  if (cost.agreement) say("  top-1 agreement: {:.2f}%\n", *cost.agreement);
+  for (const auto& [name, error] : cost.outputs) say("  error of {}: {:.3g}%\n", printable(name), error);
+  say("  error of a typical sample: {:.3g}%, and of one in ten: {:.3g}%\n", cost.typical_error, cost.tail_error);
+  if (cost.lost > 0) say("  samples lost, with an error of over 50%: {:.3g}%\n", cost.lost);
 }
 
 void print_report(const Report& report, const QuantizeArguments& arguments) {
-  fmt::print("{} on {} samples, with {} ranges\n", report.is_calibration_reused ? "reused a calibration" : "calibrated",
-             report.samples, arguments.method);
-  if (!report.preprocessing.empty()) fmt::print("pictures: {}\n", report.preprocessing);
-  fmt::print("{} of {} layers are in int8\n", report.quantized_layers.size(), report.layers);
+  say("{} on {} samples, with {} ranges\n", report.is_calibration_reused ? "reused a calibration" : "calibrated",
+      report.samples, arguments.method);
+  if (!report.preprocessing.empty()) say("pictures: {}\n", report.preprocessing);
+  say("{} of {} layers are in int8\n", report.quantized_layers.size(), report.layers);
   print_in_float(report.in_float);
   if (!report.sensitivity.empty()) {
-    fmt::print("sensitivity, as the error with one layer in int8:\n");
+    say("sensitivity, as the error with one layer in int8:\n");
     std::vector<std::vector<std::string>> rows;
     for (const auto& [layer, error, is_kept] : report.sensitivity) {
       rows.push_back({fmt::format("{:.3f}%", error), is_kept ? "float" : "int8", layer.op_type, printable(layer.name)});
@@ -75,9 +75,9 @@ void print_report(const Report& report, const QuantizeArguments& arguments) {
   }
   if (report.cost) print_cost(*report.cost);
   const fs::path& output = arguments.options.output;
-  fmt::print("wrote {} ({:.2f} MB, opset {}){}\n", printable(output.string()),
-             static_cast<double>(fs::file_size(output)) / 1e6, report.opset_after,
-             report.is_calibration_reused ? "" : " and " + printable(report.calibration.string()));
+  say("wrote {} ({:.2f} MB, opset {}){}\n", printable(output.string()),
+      static_cast<double>(fs::file_size(output)) / 1e6, report.opset_after,
+      report.is_calibration_reused ? "" : " and " + printable(report.calibration.string()));
 }
 
 Json nodes_json(const std::vector<NodeName>& nodes) {
@@ -145,14 +145,9 @@ void quantize_command(const QuantizeArguments& arguments) {
                                                  : "--sensitivity, --max-drop and --max-error need --data");
   }
   const Report report = quantize_with_progress(arguments);
-  for (const auto& [file, reason] : report.skipped)
-    fmt::print(stderr, "warning: skipped {}: {}\n", quote(file.string()), reason);
-  for (const std::string& warning : report.warnings) fmt::print(stderr, "warning: {}\n", warning);
-  if (arguments.json) {
-    print_json(report_json(report, arguments));
-  } else {
-    print_report(report, arguments);
-  }
+  for (const auto& [file, reason] : report.skipped) warn(fmt::format("skipped {}: {}", quote(file.string()), reason));
+  for (const std::string& warning : report.warnings) warn(warning);
+  deliver(report_json(report, arguments), arguments.json, [&] { print_report(report, arguments); });
 }
 
 void print_weight_report(const quantize::WeightReport& report, const fs::path& output) {
@@ -163,16 +158,16 @@ void print_weight_report(const quantize::WeightReport& report, const fs::path& o
     std::ranges::sort(matrices, {}, &RoundedMatrix::error);
     int64_t weights = 0;
     for (const RoundedMatrix& matrix : matrices) weights += matrix.weights;
-    fmt::print("int{}: {} {} of {} weights\n", bits, matrices.size(), matrices.size() == 1 ? "matrix" : "matrices",
-               with_separators(weights));
-    if (matrices.size() > 1) fmt::print("  typical error: {:.3g}%\n", matrices[matrices.size() / 2].error);
-    fmt::print("  {}error: {:.3g}%, in {}\n", matrices.size() > 1 ? "largest " : "", matrices.back().error,
-               summary(matrices.back().nodes));
+    say("int{}: {} {} of {} weights\n", bits, matrices.size(), matrices.size() == 1 ? "matrix" : "matrices",
+        with_separators(weights));
+    if (matrices.size() > 1) say("  typical error: {:.3g}%\n", matrices[matrices.size() / 2].error);
+    say("  {}error: {:.3g}%, in {}\n", matrices.size() > 1 ? "largest " : "", matrices.back().error,
+        summary(matrices.back().nodes));
   }
   print_in_float(report.in_float);
-  fmt::print("wrote {}{} ({:.2f} MB, from {:.2f} MB)\n", printable(output.string()),
-             report.data_file.empty() ? "" : " and " + printable(report.data_file.string()),
-             static_cast<double>(report.bytes_after) / 1e6, static_cast<double>(report.bytes_before) / 1e6);
+  say("wrote {}{} ({:.2f} MB, from {:.2f} MB)\n", printable(output.string()),
+      report.data_file.empty() ? "" : " and " + printable(report.data_file.string()),
+      static_cast<double>(report.bytes_after) / 1e6, static_cast<double>(report.bytes_before) / 1e6);
 }
 
 Json weight_report_json(const quantize::WeightReport& report, const fs::path& output) {
@@ -199,11 +194,7 @@ void weights_command(const QuantizeArguments& arguments) {
                                        .threads = given.threads,
                                        .progress = [&bar](int done, int total) { bar.show("rounding", done, total); }});
   }();
-  if (arguments.json) {
-    print_json(weight_report_json(report, given.output));
-  } else {
-    print_weight_report(report, given.output);
-  }
+  deliver(weight_report_json(report, given.output), arguments.json, [&] { print_weight_report(report, given.output); });
 }
 
 void describe_quantize(Command& command) {

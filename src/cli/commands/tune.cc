@@ -8,6 +8,7 @@
 #include <csignal>
 #include <limits>
 
+#include "cli/caller.h"
 #include "cli/command.h"
 #include "cli/progress.h"
 #include "cli/python.h"
@@ -71,17 +72,19 @@ class Display {
   void show(const tune::Status& status) {
     const std::string text = fmt::format("{} trials, about {:.2f}x as fast;", status.trials, 1 / status.relative_time);
     bar_.show(text + " seconds", static_cast<int>(status.elapsed), static_cast<int>(budget_));
-    if (on_terminal_ || status.trials == 0 || status.elapsed < next_line_) return;
+    if (caller_ != nullptr || on_terminal_ || status.trials == 0 || status.elapsed < next_line_) return;
     fmt::print(stderr, "tuning: {} {:.0f} of {:.0f} s\n", text, status.elapsed, budget_);
     next_line_ = status.elapsed + std::clamp(budget_ / 20, 2.0, 60.0);
   }
 
   void warn(const std::string& message) const {
+    if (caller_ != nullptr) return caller_->warn(message);
     fmt::print(stderr, "{}warning: {}\n", on_terminal_ ? "\r\x1b[K" : "", message);
   }
 
  private:
   ProgressBar bar_;
+  const Caller* caller_ = caller();
   bool on_terminal_ = isatty(STDERR_FILENO) != 0;
   double budget_, next_line_ = 0;
 };
@@ -134,13 +137,13 @@ void print_report(const tune::TuneReport& report, const fs::path& log, const fs:
                     duration_text(task.default_seconds), duration_text(task.tuned_seconds), changes(task)});
   }
   if (rows.size() > 1) print_table(rows, "<>>>><");
-  fmt::print("{} trials in {}{}, on {} of {} tasks\n", report.trials, duration_text(report.elapsed),
-             report.resumed_trials > 0 ? fmt::format(" after {} in the log", report.resumed_trials) : "",
-             rows.size() - 1, report.tasks.size());
-  fmt::print("a run on {}{} thread(s) takes {} with the defaults and {} tuned: {:.3f}x as fast\n",
-             report.has_gpu ? "the GPU and " : "", report.threads, duration_text(report.default_seconds),
-             duration_text(report.tuned_seconds), report.default_seconds / report.tuned_seconds);
-  fmt::print("wrote {} and {}\n", printable(log.string()), printable(plot.string()));
+  say("{} trials in {}{}, on {} of {} tasks\n", report.trials, duration_text(report.elapsed),
+      report.resumed_trials > 0 ? fmt::format(" after {} in the log", report.resumed_trials) : "", rows.size() - 1,
+      report.tasks.size());
+  say("a run on {}{} thread(s) takes {} with the defaults and {} tuned: {:.3f}x as fast\n",
+      report.has_gpu ? "the GPU and " : "", report.threads, duration_text(report.default_seconds),
+      duration_text(report.tuned_seconds), report.default_seconds / report.tuned_seconds);
+  say("wrote {} and {}\n", printable(log.string()), printable(plot.string()));
 }
 
 void merge_command(const TuneArguments& arguments) {
@@ -151,7 +154,7 @@ void merge_command(const TuneArguments& arguments) {
   if (arguments.json)
     print_json({{"log", log.string()}, {"added", added}});
   else
-    fmt::print("added {} entries to {}\n", added, printable(log.string()));
+    say("added {} entries to {}\n", added, printable(log.string()));
 }
 
 void require_one_version(const CompileOptions& options) {
@@ -186,7 +189,7 @@ tune::TuneReport tune_with_progress(const TuneArguments& arguments, const std::v
     const std::string named = compile.targets.empty() ? "native" : compile.targets.front();
     compile.targets = {remote::resolve_native(named, [&] { return measurer->native_target(); })};
   }
-  catch_stop_signals();
+  if (caller() == nullptr) catch_stop_signals();
   const auto start = std::chrono::steady_clock::now();
   const Compilation compilation(compile);
   LibrarySpec model = compilation.prepare(compilation.import(compilation.read(arguments.model, destinations)));
@@ -203,10 +206,7 @@ void tune_command(const TuneArguments& arguments) try {
 
   const tune::TuneReport report = tune_with_progress(arguments, destinations);
   write_file({plot, FileKind::kPlot}, {tune::plot_history(report)});
-  if (arguments.json)
-    print_json(to_json(report, log, plot));
-  else
-    print_report(report, log, plot);
+  deliver(to_json(report, log, plot), arguments.json, [&] { print_report(report, log, plot); });
 } catch (...) {
   if (stop_signal == 0) throw;
   fmt::print(stderr, "stopped: {} holds every finished trial, and the same command carries on from there\n",

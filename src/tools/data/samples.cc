@@ -1,6 +1,8 @@
 #include "tools/data/samples.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <numeric>
 #include <random>
 #include <set>
@@ -54,6 +56,23 @@ NpyType element_type(DLDataType dtype) {
           : dtype.code == KILN_BOOL ? 'b'
                                     : 'V',
           size};
+}
+
+/// DETR and its kin take a second input that marks which pixels are not padding.
+bool is_pixel_mask(const InputSpec& input) {
+  return input.shape.size() == 3 && lower_case(input.name).find("mask") != std::string::npos &&
+         (input.type.kind != 'f' || input.type.item_size == 4);
+}
+
+/// One that lets every pixel count.
+NpyArray full_mask(const InputSpec& input, ImageSize canvas) {
+  const int64_t height = input.shape[1] < 0 ? canvas.height : input.shape[1];
+  const int64_t width = input.shape[2] < 0 ? canvas.width : input.shape[2];
+  const uint64_t one = input.type.kind == 'f' ? std::bit_cast<uint32_t>(1.0F) : 1;
+  NpyArray mask{input.type, {1, height, width}, std::vector<std::byte>(height * width * input.type.item_size)};
+  for (size_t at = 0; at < mask.data.size(); at += input.type.item_size)
+    std::memcpy(&mask.data[at], &one, input.type.item_size);
+  return mask;
 }
 
 /// A sample, and whether it is only one row of a batch.
@@ -167,8 +186,10 @@ struct SampleReader::State {
   Piece read_picture(const fs::path& path) const {
     if (!preprocessing) throw error("it is a picture, and the model has {} inputs", inputs.size());
     const Image image = decode_image(MappedFile(path).bytes());
-    return {{{preprocessing->apply(image)}, {{path, 0, preprocessing->place(image.size)}}},
-            inputs[0].shape.size() == 4};
+    const Framing placement = preprocessing->place(image.size);
+    Piece piece{{{preprocessing->apply(image)}, {{path, 0, placement}}}, inputs[0].shape.size() == 4};
+    if (inputs.size() == 2) piece.batch.arrays.push_back(full_mask(inputs[1], placement.canvas));
+    return piece;
   }
 
   void finish_file() {
@@ -230,8 +251,8 @@ SampleReader::SampleReader(std::vector<fs::path> files, std::vector<InputSpec> i
   const std::vector<InputSpec>& specs = state_->inputs;
   if (specs.empty()) throw error("the model has no inputs to give data to").help("check that this is the right model");
   if (std::ranges::all_of(state_->files, has_array_extension)) return;
-  if (specs.size() == 1) {
-    state_->preprocessing = fit_preprocessing(config, specs[find_image_input(config, specs)]);
+  if (specs.size() == 1 || (specs.size() == 2 && specs[0].shape.size() == 4 && is_pixel_mask(specs[1]))) {
+    state_->preprocessing = fit_preprocessing(config, specs[find_image_input(config, {specs[0]})]);
   } else if (std::ranges::none_of(state_->files, has_array_extension)) {
     throw error("the model has {} inputs, and a picture feeds only one", specs.size())
         .help("give .npz files with an array for each input, by name");

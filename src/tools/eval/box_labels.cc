@@ -143,7 +143,7 @@ std::optional<BoxLabels> BoxLabels::read_yolo(const fs::path& folder, const fs::
   return labels;
 }
 
-void BoxLabels::match_classes(const std::optional<ClassNames>& names, std::optional<int64_t> classes) {
+void BoxLabels::match_classes(const std::optional<ClassNames>& names, std::optional<int64_t> classes, bool may_be_ids) {
   if (names && classes) names->check_count(*classes);
   if (is_yolo_) {
     for (const auto& [file, picture] : pictures_) {
@@ -156,7 +156,14 @@ void BoxLabels::match_classes(const std::optional<ClassNames>& names, std::optio
     }
     return;
   }
-  has_names_ = names.has_value();
+  has_spare_classes_ = names.has_value();
+  const auto is_class = [&](const auto& category) { return category.first >= 0 && category.first < *classes; };
+  if (!names && may_be_ids && classes > category_count() && std::ranges::all_of(categories_, is_class)) {
+    has_spare_classes_ = true;
+    for (const auto& [id, name] : categories_) categories_by_class_[id] = id;
+    description_ += ", with the categories' ids as classes";
+    return;
+  }
   if (!names && classes.value_or(category_count()) != category_count()) {
     throw error("the model has {} classes, but the labels have {} categories", *classes, category_count())
         .help("name the model's classes with --classes, or check --layout");
@@ -185,7 +192,7 @@ std::optional<int64_t> BoxLabels::category_of(int64_t model_class) const {
   if (is_yolo_) return model_class;
   if (const auto found = categories_by_class_.find(model_class); found != categories_by_class_.end())
     return found->second;
-  if (has_names_) return std::nullopt;
+  if (has_spare_classes_) return std::nullopt;
   throw error("the model finds an object of class {}, but the labels have {} categories", model_class, category_count())
       .help("name the model's classes with --classes, with a line for each number from 0");
 }

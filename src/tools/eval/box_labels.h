@@ -36,8 +36,9 @@ class BoxLabels {
                                             const Files& files, std::string_view points);
 
   /// Settles which category each of the model's classes is. `classes` is unset if its outputs do not show how many it
-  /// has. Throws an Error if they cannot be matched.
-  void match_classes(const std::optional<ClassNames>& names, std::optional<int64_t> classes);
+  /// has. Throws an Error if they cannot be matched. With `may_be_ids`, a model that has more classes than there are
+  /// categories is taken to number them as the labels do.
+  void match_classes(const std::optional<ClassNames>& names, std::optional<int64_t> classes, bool may_be_ids);
 
   [[nodiscard]] const std::string& description() const { return description_; }
   /// 0 if the labels do not list them.
@@ -56,7 +57,8 @@ class BoxLabels {
   /// Names by id.
   std::map<int64_t, std::string> categories_;
   std::map<int64_t, int64_t> categories_by_class_;
-  bool has_names_ = false;
+  /// Whether a class that is no category is left out, rather than an Error.
+  bool has_spare_classes_ = false;
 };
 
 }  // namespace kiln::eval

@@ -27,13 +27,7 @@ std::vector<int64_t> read_label_array(const fs::path& path) {
                 fmt::join(array.shape, ", "))
         .help("give one integer for each sample");
   }
-  std::vector<int64_t> labels(array.shape.front());
-  const size_t unused_bits = 64 - 8 * size;
-  for (size_t i = 0; i < labels.size(); ++i) {
-    std::memcpy(&labels[i], &array.data[i * size], size);
-    if (array.type.kind == 'i') labels[i] = labels[i] << unused_bits >> unused_bits;
-  }
-  return labels;
+  return integers_of(array);
 }
 
 bool starts_with_number_cell(const std::string& text) {
@@ -88,16 +82,24 @@ std::string folder_of(const fs::path& data, const fs::path& file) {
 
 }  // namespace
 
+std::vector<int64_t> integers_of(const NpyArray& array) {
+  const auto size = static_cast<size_t>(array.type.item_size);
+  std::vector<int64_t> values(array.data.size() / size);
+  const size_t unused_bits = 64 - 8 * size;
+  for (size_t i = 0; i < values.size(); ++i) {
+    std::memcpy(&values[i], &array.data[i * size], size);
+    if (array.type.kind == 'i') values[i] = values[i] << unused_bits >> unused_bits;
+  }
+  return values;
+}
+
 ClassLabels ClassLabels::read(const fs::path& path, const Files& files) {
   ClassLabels labels;
   labels.description_ = "classes from " + path.string();
   if (lower_case(path.extension().string()) != ".npy") {
     labels.files_ = read_label_list(path, files);
-  } else if (files.size() == 1) {
-    labels.rows_ = read_label_array(path);
   } else {
-    throw error("an array of labels goes with one array of samples, but the data has {} files", files.size())
-        .help("give --data one .npy or .npz file, or list each file and its class in a text file");
+    labels.rows_ = read_label_array(path);
   }
   return labels;
 }
@@ -131,13 +133,9 @@ std::optional<ClassLabels> ClassLabels::from_folders(const fs::path& data, const
   return labels;
 }
 
-int64_t ClassLabels::of(const Batch::Sample& sample, int64_t classes) const {
-  if (!rows_.empty() && sample.row >= std::ssize(rows_)) throw row_count_error("more");
-  const int64_t label = rows_.empty() ? files_.at(sample.file) : rows_[sample.row];
-  if (label >= 0 && label < classes) return label;
-  throw error("a sample in {} has the class {}, but the model has {} classes", quote(sample.file.string()), label,
-              classes)
-      .help(fmt::format("number the classes from 0 to {}", classes - 1));
+int64_t ClassLabels::of(const Batch::Sample& sample, int64_t index) const {
+  if (!rows_.empty() && index >= std::ssize(rows_)) throw row_count_error("more");
+  return rows_.empty() ? files_.at(sample.file) : rows_[index];
 }
 
 void ClassLabels::check_all_used(int64_t samples) const {

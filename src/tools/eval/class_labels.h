@@ -15,10 +15,13 @@ namespace kiln::eval {
 
 using Files = std::vector<std::filesystem::path>;
 
+/// The elements of an array of integers or bools.
+std::vector<int64_t> integers_of(const NpyArray& array);
+
 /// The right class of each sample.
 class ClassLabels {
  public:
-  /// From a .npy file of integers for the rows of one array, or from lines of a file's name and its class.
+  /// From a .npy file of integers for all the samples in order, or from lines of a file's name and its class.
   static ClassLabels read(const std::filesystem::path& path, const Files& files);
 
   /// Whether every file is in a subfolder of `data`.
@@ -30,8 +33,8 @@ class ClassLabels {
 
   [[nodiscard]] const std::string& description() const { return description_; }
   [[nodiscard]] bool covers(const std::filesystem::path& file) const { return !rows_.empty() || files_.contains(file); }
-  /// Throws an Error if the sample has no label, or one that is not among the model's classes.
-  [[nodiscard]] int64_t of(const Batch::Sample& sample, int64_t classes) const;
+  /// `index` is the sample's place among all. Throws an Error if it has no label.
+  [[nodiscard]] int64_t of(const Batch::Sample& sample, int64_t index) const;
   /// Throws an Error if there were labels for more rows than that.
   void check_all_used(int64_t samples) const;
 

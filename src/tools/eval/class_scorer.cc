@@ -22,6 +22,7 @@ class ClassScorer : public Scorer {
   ClassScorer(size_t models, std::optional<ClassLabels> labels) : labels_(std::move(labels)), counts_(models) {}
 
   void add(const Batch::Sample& sample, const std::vector<Outputs>& outputs) override {
+    const int64_t label = labels_ ? labels_->of(sample, samples_) : 0;
     ++samples_;
     const Output* first = find_class_scores(outputs.front());
     for (size_t model = 0; model < outputs.size(); ++model) {
@@ -35,7 +36,12 @@ class ClassScorer : public Scorer {
       counts.agreed +=
           rank_of(scores->values, std::ranges::max_element(first->values) - first->values.begin()) == 0 ? 1 : 0;
       if (!labels_) continue;
-      const int64_t rank = rank_of(scores->values, labels_->of(sample, std::ssize(scores->values)));
+      if (const int64_t classes = std::ssize(scores->values); label < 0 || label >= classes) {
+        throw error("a sample in {} has the class {}, but the model has {} classes", quote(sample.file.string()), label,
+                    classes)
+            .help(fmt::format("number the classes from 0 to {}", classes - 1));
+      }
+      const int64_t rank = rank_of(scores->values, label);
       counts.top_1 += rank < 1 ? 1 : 0;
       counts.top_5 += rank < 5 ? 1 : 0;
     }

@@ -45,15 +45,22 @@ void for_each_box(const Table& table, Kind kind, ImageSize canvas, Visit visit) 
   }
 }
 
-/// The best first, without those that overlap a better one of their class.
-std::vector<Detection> suppress(const std::vector<Detection>& candidates, double most_overlap) {
+/// The best first, and equal ones in their order.
+std::vector<Detection> best_of(const std::vector<Detection>& candidates, size_t most) {
   std::vector<size_t> order(candidates.size());
   std::iota(order.begin(), order.end(), 0);
-  const auto end = order.begin() + static_cast<int64_t>(std::min(order.size(), kMostCandidates));
+  const auto end = order.begin() + static_cast<int64_t>(std::min(order.size(), most));
   std::ranges::partial_sort(order, end, {}, [&](size_t i) { return std::pair(-candidates[i].score, i); });
+  std::vector<Detection> best;
+  for (auto next = order.begin(); next != end; ++next) best.push_back(candidates[*next]);
+  return best;
+}
+
+/// The best first, without those that overlap a better one of their class.
+std::vector<Detection> suppress(const std::vector<Detection>& candidates, double most_overlap) {
   std::vector<Detection> kept;
-  for (auto next = order.begin(); next != end && kept.size() < kMostDetections; ++next) {
-    const Detection& candidate = candidates[*next];
+  for (const Detection& candidate : best_of(candidates, kMostCandidates)) {
+    if (kept.size() == kMostDetections) break;
     const auto hides_it = [&](const Detection& better) {
       return better.category == candidate.category && overlap(better.box, candidate.box) > most_overlap;
     };
@@ -80,6 +87,34 @@ std::vector<Detection> read_candidates(const Outputs& outputs, const DetectorLay
     }
   });
   return suppress(candidates, suppression.most_overlap);
+}
+
+/// A softmax, whose last class is "no object", gives each query its best class. With sigmoids, the best pairs of a
+/// query and a class are taken, as many as there are queries.
+std::vector<Detection> read_queries(const Outputs& outputs, const DetectorLayout& layout, ImageSize canvas) {
+  const Table boxes(outputs[layout.boxes]), logits(outputs[layout.scores]);
+  const bool has_softmax = layout.kind == Kind::kDetr;
+  if (logits.rows != boxes.rows || logits.columns != *layout.classes + (has_softmax ? 1 : 0)) {
+    throw error("the outputs {} do not have {} classes, as the first had", to_string(outputs), *layout.classes);
+  }
+  const auto across = static_cast<double>(canvas.width), down = static_cast<double>(canvas.height);
+  std::vector<Detection> detections;
+  for (int64_t row = 0; row < boxes.rows; ++row) {
+    const Box box =
+        Box::from_centre(boxes(row, 0) * across, boxes(row, 1) * down, boxes(row, 2) * across, boxes(row, 3) * down);
+    int64_t best = 0;
+    for (int64_t category = 0; category < *layout.classes; ++category) {
+      if (logits(row, category) > logits(row, best)) best = category;
+      if (!has_softmax) detections.push_back({box, category, 1 / (1 + std::exp(-logits(row, category)))});
+    }
+    if (!has_softmax) continue;
+    double sum = 0;
+    for (int64_t column = 0; column < logits.columns; ++column)
+      sum += std::exp(logits(row, column) - logits(row, best));
+    detections.push_back({box, best, 1 / sum});
+  }
+  std::erase_if(detections, [](const Detection& one) { return std::isnan(one.score); });
+  return best_of(detections, boxes.rows);
 }
 
 std::vector<Detection> read_final(const Outputs& outputs, const DetectorLayout& layout, ImageSize canvas) {
@@ -118,13 +153,15 @@ std::vector<Detection> read_detections(const Outputs& outputs, const DetectorLay
   const Output& boxes = outputs[layout.boxes];
   const int64_t least_columns = layout.kind == Kind::kRows       ? 6
                                 : layout.kind == Kind::kSeparate ? (layout.scores < 0 ? 5 : 4)
+                                : layout.has_queries()           ? 4
                                                                  : 0;
   if (!Table::fits(boxes) || boxes.shape.back() < least_columns ||
       (layout.classes && layout.scores >= 0 && !Table::fits(outputs[layout.scores]))) {
     throw error("the outputs {} do not have the layout {}, as the first had", to_string(outputs), layout.name());
   }
-  std::vector<Detection> detections = layout.classes ? read_candidates(outputs, layout, placement.canvas, suppression)
-                                                     : read_final(outputs, layout, placement.canvas);
+  std::vector<Detection> detections = layout.has_queries() ? read_queries(outputs, layout, placement.canvas)
+                                      : layout.classes ? read_candidates(outputs, layout, placement.canvas, suppression)
+                                                       : read_final(outputs, layout, placement.canvas);
   for (Detection& detection : detections) detection.box = on_picture(detection.box, placement);
   std::erase_if(detections, [](const Detection& one) { return !std::isfinite(one.box.area() + one.score); });
   return detections;

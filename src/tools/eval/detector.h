@@ -14,9 +14,10 @@
 namespace kiln::eval {
 
 struct DetectorLayout {
-  enum class Kind : uint8_t { kYolov5, kYolov8, kYolox, kRows, kSeparate };
+  enum class Kind : uint8_t { kYolov5, kYolov8, kYolox, kRows, kSeparate, kDetr, kDetrSigmoid };
   /// In the order of Kind.
-  static constexpr std::string_view kNames[] = {"yolov5", "yolov8", "yolox", "rows", "separate"};
+  static constexpr std::string_view kNames[] = {"yolov5",   "yolov8", "yolox",       "rows",
+                                                "separate", "detr",   "detr-sigmoid"};
 
   Kind kind = Kind::kYolov5;
   /// Positions among the outputs; -1 for one that is not there.
@@ -26,6 +27,8 @@ struct DetectorLayout {
   /// Unset if the model has chosen each box's class itself, and done the NMS.
   std::optional<int64_t> classes;
 
+  /// DETR and its kin give logits and a box for each of a few queries, and need no NMS.
+  [[nodiscard]] bool has_queries() const { return kind == Kind::kDetr || kind == Kind::kDetrSigmoid; }
   [[nodiscard]] std::string_view name() const { return kNames[static_cast<int>(kind)]; }
 };
 

@@ -107,6 +107,33 @@ std::optional<DetectorLayout> find_separate(const Outputs& outputs) {
   return layout.scores >= 0 ? std::optional(layout) : std::nullopt;
 }
 
+/// Centres and sizes as fractions, beside a table of logits. Unless `kind` says so, they must not be probabilities.
+std::optional<DetectorLayout> find_queries(const Outputs& outputs, std::optional<Kind> kind) {
+  const auto is_table = [](const Output& output) { return !output.is_integer && Table::fits(output); };
+  const auto boxes = std::ranges::find_if(outputs, [&](const Output& output) {
+    return is_table(output) && output.shape.back() == 4 && std::ranges::all_of(output.values, is_probability);
+  });
+  if (boxes == outputs.end()) return std::nullopt;
+  const auto scores = std::ranges::find_if(outputs, [&](const Output& output) {
+    return &output != &*boxes && is_table(output) && Table(output).rows == Table(*boxes).rows &&
+           (kind || ((is_named(output, {"logit"}) || outputs.size() == 2) &&
+                     !std::ranges::all_of(output.values, is_probability)));
+  });
+  if (scores == outputs.end()) return std::nullopt;
+  // Most queries find nothing. That is a large last logit before a softmax, and all of them negative before sigmoids.
+  const Table logits(*scores);
+  int64_t negative_rows = 0;
+  for (int64_t row = 0; row < logits.rows; ++row) {
+    const auto first = scores->values.begin() + row * logits.columns;
+    negative_rows += std::all_of(first, first + logits.columns, [](float logit) { return logit < 0; }) ? 1 : 0;
+  }
+  DetectorLayout layout{.kind = kind.value_or(2 * negative_rows > logits.rows ? Kind::kDetrSigmoid : Kind::kDetr),
+                        .boxes = static_cast<int>(boxes - outputs.begin()),
+                        .scores = static_cast<int>(scores - outputs.begin())};
+  layout.classes = logits.columns - (layout.kind == Kind::kDetr ? 1 : 0);
+  return layout.classes > 0 ? std::optional(layout) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<DetectorLayout> find_layout(const Outputs& outputs, ImageSize canvas, std::string_view name,
@@ -114,6 +141,9 @@ std::optional<DetectorLayout> find_layout(const Outputs& outputs, ImageSize canv
   std::optional<Kind> kind;
   if (const auto* found = std::ranges::find(DetectorLayout::kNames, name); found != std::end(DetectorLayout::kNames)) {
     kind = static_cast<Kind>(found - DetectorLayout::kNames);
+  }
+  if (!kind || DetectorLayout{*kind}.has_queries()) {
+    if (const auto layout = find_queries(outputs, kind); layout || kind) return layout;
   }
   if (kind.value_or(Kind::kSeparate) == Kind::kSeparate) {
     if (const auto layout = find_separate(outputs); layout || kind) return layout;

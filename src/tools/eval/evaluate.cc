@@ -35,26 +35,46 @@ struct Evaluation::State {
   std::optional<ClassNames> names;
   std::optional<ClassLabels> class_labels;
   std::optional<BoxLabels> box_labels;
+  std::optional<MaskLabels> mask_labels;
   std::vector<std::unique_ptr<Scorer>> scorers;
   Report report;
 
+  void read_label_file(const fs::path& path) {
+    std::error_code ignored;
+    std::erase_if(files, [&](const fs::path& file) { return fs::equivalent(file, path, ignored); });
+    const std::string extension = lower_case(path.extension().string());
+    if (extension == ".json") {
+      box_labels = BoxLabels::read_coco(path, files, report.warnings);
+      return;
+    }
+    if (extension == ".npy" || extension == ".npz") {
+      if (files.size() != 1 && !options.is_data_in_order) {
+        throw error("an array of labels goes with one array of samples, but the data has {} files", files.size())
+            .help("give --data one .npy or .npz file, or list each file and its class in a text file");
+      }
+      mask_labels = MaskLabels::from_arrays(path);
+    }
+    if (!mask_labels) class_labels = ClassLabels::read(path, files);
+  }
+
   void read_labels() {
     const fs::path& path = options.labels;
-    std::error_code ignored;
-    if (path.empty() || fs::is_directory(path, ignored)) {
+    if (std::error_code ignored; path.empty() || fs::is_directory(path, ignored)) {
       box_labels = BoxLabels::read_yolo(path, options.data, files, options.points);
       if (box_labels || path.empty()) return;
-      throw error("the folder {} has no YOLO labels for these pictures", quote(path.string()))
-          .help(fmt::format("it should have {} and the like", quote(files.front().stem().string() + ".txt")));
-    }
-    std::erase_if(files, [&](const fs::path& file) { return fs::equivalent(file, path, ignored); });
-    if (lower_case(path.extension().string()) == ".json") {
-      box_labels = BoxLabels::read_coco(path, files, report.warnings);
+      mask_labels = MaskLabels::from_folder(path, options.data, files);
+      if (!mask_labels) {
+        const std::string stem = files.front().stem().string();
+        throw error("the folder {} has no YOLO labels for these pictures, and no masks", quote(path.string()))
+            .help(fmt::format("it should have {} or {}, and the like", quote(stem + ".txt"), quote(stem + ".png")));
+      }
     } else {
-      class_labels = ClassLabels::read(path, files);
+      read_label_file(path);
     }
     const auto is_unlabelled = [&](const fs::path& file) {
-      return !(box_labels ? box_labels->covers(file) : class_labels->covers(file));
+      return !(box_labels    ? box_labels->covers(file)
+               : mask_labels ? mask_labels->covers(file)
+                             : class_labels->covers(file));
     };
     const auto first = std::ranges::find_if(files, is_unlabelled);
     const std::string example = first == files.end() ? "" : quote(first->string());
@@ -98,7 +118,7 @@ struct Evaluation::State {
           .help("export the model with its decoding step, or choose other tensors with --outputs");
     }
     if (layouts.empty() || is_frame) return false;
-    if (box_labels) box_labels->match_classes(names, layouts.front().classes);
+    if (box_labels) box_labels->match_classes(names, layouts.front().classes, layouts.front().has_queries());
     scorers.push_back(box_scorer(std::move(layouts), box_labels ? &*box_labels : nullptr, options));
     return true;
   }
@@ -116,7 +136,7 @@ struct Evaluation::State {
         const std::string fault = fmt::format("the folders in {} are not the model's {} classes",
                                               quote(options.data.string()), scores->values.size());
         const std::string remedy = "list its classes with --classes, or name each folder by its class's number";
-        if (outputs.size() == 1) throw Error(fault).help(remedy);
+        if (outputs.size() == 1 && !options.metric) throw Error(fault).help(remedy);
         report.warnings.push_back(fault + "; " + remedy);
       }
     }
@@ -125,10 +145,14 @@ struct Evaluation::State {
 
   /// What kind of model it is shows only in its first outputs.
   void choose_scorers(const Batch::Sample& sample, const std::vector<Outputs>& outputs, bool is_frame) {
-    if (class_labels || !try_detector(sample, outputs, is_frame)) try_classifier(outputs);
+    if (mask_labels) {
+      scorers.push_back(mask_scorer(outputs.size(), *mask_labels));
+    } else if (class_labels || !try_detector(sample, outputs, is_frame)) {
+      try_classifier(outputs);
+    }
     if (outputs.size() > 1) {
       scorers.push_back(tensor_scorer(outputs.size()));
-    } else if (!class_labels && !box_labels) {
+    } else if (!class_labels && !box_labels && !mask_labels && !options.metric) {
       throw error("there are no labels for {}, and no second model to compare with", quote(options.data.string()))
           .help("give the float model and then the quantized one, or --labels, or a folder for each class");
     }
@@ -158,6 +182,9 @@ struct Evaluation::State {
       for (const Outputs& each : whole) outputs.push_back(sample_outputs(each, row, batch.rows));
       if (report.samples++ == 0) choose_scorers(sample, outputs, input.is_frame);
       for (const auto& scorer : scorers) scorer->add(sample, outputs);
+      if (!options.metric) continue;
+      options.metric->observe(
+          sample, class_labels ? std::optional(class_labels->of(sample, report.samples - 1)) : std::nullopt, outputs);
     }
   }
 };
@@ -203,6 +230,7 @@ Report Evaluation::run(const std::vector<Subject>& subjects) {
         .help("check that the labels are of these very files");
   }
   for (const auto& scorer : state_->scorers) scorer->finish(report);
+  if (options.metric) std::ranges::move(options.metric->finish(), std::back_inserter(report.metrics));
   return std::move(report);
 }
 

@@ -22,12 +22,32 @@ struct Subject {
   std::function<std::vector<DLTensor>(std::span<const DLTensor>)> run;
 };
 
+/// A row of the report, with a value for each model where it has one.
+struct Metric {
+  std::string key, title;
+  std::vector<std::optional<double>> values;
+  /// From 0 to 1.
+  bool is_share = true;
+};
+
+/// A metric of the user's own.
+class OwnMetric {
+ public:
+  virtual ~OwnMetric() = default;
+  /// `outputs` has each model's, for this sample alone. `label` is set if the labels are classes.
+  virtual void observe(const Batch::Sample& sample, std::optional<int64_t> label,
+                       const std::vector<Outputs>& outputs) = 0;
+  virtual std::vector<Metric> finish() = 0;
+};
+
 struct Options {
   /// A folder, or one file.
   std::filesystem::path data;
-  /// COCO JSON, a folder of YOLO text files, a list of files and classes, or a .npy file of classes. If empty, YOLO
-  /// files or class folders are looked for in `data`.
+  /// COCO JSON, a folder of YOLO text files or of masks, a list of files and classes, or an array of classes or masks.
+  /// If empty, YOLO files or class folders are looked for in `data`.
   std::filesystem::path labels;
+  /// Whether one array of labels may span several files, whose order by name is then that of the labels.
+  bool is_data_in_order = false;
   /// A text file with the name of each of the model's classes, in its order.
   std::filesystem::path classes;
   std::optional<PreprocessConfig> preprocess;
@@ -38,15 +58,9 @@ struct Options {
   Suppression suppression;
   /// Whether Report::detections is wanted.
   bool keeps_detections = false;
+  /// May be null.
+  std::shared_ptr<OwnMetric> metric;
   std::function<void(int files_done, int file_count)> progress;
-};
-
-/// A row of the report, with a value for each model where it has one.
-struct Metric {
-  std::string key, title;
-  std::vector<std::optional<double>> values;
-  /// From 0 to 1.
-  bool is_share = true;
 };
 
 struct Report {

@@ -8,6 +8,7 @@
 #include "tools/eval/box_labels.h"
 #include "tools/eval/class_labels.h"
 #include "tools/eval/evaluate.h"
+#include "tools/eval/mask_labels.h"
 
 namespace kiln::eval {
 
@@ -30,6 +31,9 @@ std::unique_ptr<Scorer> class_scorer(size_t models, std::optional<ClassLabels> l
 /// `layouts` has each model's. The labels must outlive it.
 std::unique_ptr<Scorer> box_scorer(std::vector<DetectorLayout> layouts, const BoxLabels* labels,
                                    const Options& options);
+
+/// Mean intersection over union, and the share of pixels that get the right class.
+std::unique_ptr<Scorer> mask_scorer(size_t models, MaskLabels labels);
 
 /// The cosine similarity and the largest difference of each output.
 std::unique_ptr<Scorer> tensor_scorer(size_t models);

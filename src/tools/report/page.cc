@@ -42,6 +42,8 @@ Json graph_json(const GraphSummary& graph, const TensorTypes& types) {
 
 std::string page_html(const Page& page) {
   Json data = {{"title", page.title}, {"graph", graph_json(page.graph, page.types)}, {"timing", page.timing}};
+  data["graph"]["run_types"] =
+      std::vector<std::pair<std::string, std::string>>(page.run_types.begin(), page.run_types.end());
   for (const auto& [before, flag] : page.cuts) data["cuts"].push_back({{"before", before}, {"flag", flag}});
   if (!page.offload.empty()) data["offload"] = Json::parse(page.offload);
   if (!page.plan.is_null()) data["plan"] = page.plan;

@@ -13,6 +13,8 @@ struct Profile {
   std::multimap<std::pair<std::string, std::vector<std::string>>, double> kernels;
   /// Of the input tensors that it ran on; empty if it did not run.
   std::vector<Ints> shapes;
+  /// The same by name, for the inputs that are plain tensors.
+  std::map<std::string, Ints> inputs;
 };
 
 /// {target, steps: [{name, nodes, depth, seconds, flops}], blocks: [{type, first, last, offset, bytes, kind}],
@@ -24,6 +26,8 @@ struct Page {
   std::string title;
   GraphSummary graph;
   TensorTypes types;
+  /// Where sizes are open, the types in the run that was timed.
+  TensorTypes run_types;
   /// For each place to stop at, what it leaves out and the flag that does so.
   std::vector<std::pair<std::string, std::string>> cuts;
   /// The offload report, if there is one.
