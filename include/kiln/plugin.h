@@ -9,49 +9,23 @@
 
 #include <concepts>
 #include <functional>
-#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <vector>
 
-#include "kiln/dsl.h"
+#include "kiln/graph.h"
 
 /// The release of these headers. A plugin loads only into the release that it was built against.
 #define KILN_PLUGIN_VERSION "0.1.0"
 
 namespace kiln {
 
-/// An attribute of an IR operator: a number, a size, a list of those, or a word.
-class Attribute {
- public:
-  // NOLINTBEGIN(google-explicit-constructor)
-  Attribute(const dsl::Value& number);
-  Attribute(const dsl::Values& list);
-  Attribute(std::initializer_list<dsl::Value> list) : Attribute(dsl::Values(list)) {}
-  template <typename T>
-    requires std::is_arithmetic_v<T>
-  Attribute(T number) : Attribute(dsl::Value(number)) {}
-  Attribute(std::string word) : text_(std::move(word)) {}
-  Attribute(const char* word) : text_(word) {}
-  // NOLINTEND(google-explicit-constructor)
-
-  [[nodiscard]] const std::string& text() const { return text_; }
-  /// The numbers and sizes that it is made of.
-  [[nodiscard]] const dsl::Values& values() const { return values_; }
-
- private:
-  std::string text_;
-  dsl::Values values_;
-};
-using Attributes = std::map<std::string, Attribute>;
-
 /// An ONNX node, and the builder of what it becomes. It and its tensors are of use only while its converter runs. The
 /// compiler adds the node's name and its inputs' types to every Error that a converter lets out.
-class Node {
+class Node : public GraphBuilder {
  public:
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::string op_type() const;
@@ -78,31 +52,17 @@ class Node {
   /// Refuses a node with an attribute that is not among these.
   void allow_attributes(const std::vector<std::string>& known) const;
 
-  /// A tensor's elements, if it is a constant.
-  [[nodiscard]] std::optional<std::vector<double>> values(const dsl::Tensor& tensor) const;
-  /// The elements of a short integer tensor as sizes, whether they are constant or known only at run time.
-  [[nodiscard]] dsl::Values sizes(const dsl::Tensor& tensor) const;
-  /// Refuses the model unless a condition on sizes holds. If that depends on the input, the library checks each run.
-  void require(const dsl::Value& condition, const std::string& message) const;
-
-  [[nodiscard]] dsl::Tensor constant(const std::vector<double>& elements, const std::vector<int64_t>& shape = {},
-                                     const std::string& dtype = "float32") const;
-  /// Calls an operator of the IR. Elementwise ones broadcast as NumPy's do.
-  [[nodiscard]] dsl::Tensor call(const std::string& op, const dsl::Tensors& operands,
-                                 const Attributes& attributes = {}) const;
-  /// The same for an operator with several results.
-  [[nodiscard]] dsl::Tensors call_multi(const std::string& op, const dsl::Tensors& operands,
-                                        const Attributes& attributes = {}) const;
-  /// The outputs of `schedule`, computed by one kernel with its loops. Any other compute gets an automatic one.
-  [[nodiscard]] dsl::Tensors build(const dsl::Schedule& schedule) const;
+  /// What an operator of ONNX, as `opset` defines it, makes of these inputs. An empty one is left out.
+  [[nodiscard]] dsl::Tensors onnx(const std::string& op_type, const std::vector<std::optional<dsl::Tensor>>& inputs,
+                                  const Attributes& attributes = {}, int outputs = 1, int opset = 22) const;
   /// What the node would become without a plugin.
   [[nodiscard]] dsl::Tensors standard() const;
 
-  class State;
-  explicit Node(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  class Source;
+  explicit Node(const std::shared_ptr<Source>& source);
 
  private:
-  std::shared_ptr<State> state_;
+  [[nodiscard]] Source& source() const;
 };
 
 /// Converters by operator: "domain::Name", or "Name" to replace the converter of a standard one.

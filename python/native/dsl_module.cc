@@ -1,7 +1,8 @@
-// tensorkiln._dsl: kiln/compute.h, kiln/dsl.h and kiln/plugin.h for the package tensorkiln.dsl, which wraps the
-// handles. A method is offered as a function that takes its object first.
+// tensorkiln._dsl: kiln/compute.h, kiln/dsl.h, kiln/graph.h and kiln/plugin.h for the package tensorkiln.dsl, which
+// wraps the handles. A method is offered as a function that takes its object first.
 #include "binding.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -9,9 +10,12 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include <algorithm>
 
+#include "api/graph/recording.h"
 #include "kiln/plugin.h"
 #include "remote/contest/peak.h"
 
@@ -91,6 +95,13 @@ void add_converters(CompileOptions& options, const std::vector<std::pair<std::st
   options.converters = converters;
 }
 
+using ByteArray = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+Tensor constant_from_bytes(const GraphBuilder& builder, const ByteArray& bytes, const std::vector<int64_t>& shape,
+                           const std::string& dtype) {
+  return builder.constant_from_bytes(std::as_bytes(std::span(bytes.data(), bytes.size())), shape, dtype);
+}
+
 }  // namespace
 
 NB_MODULE(_dsl, module) {
@@ -104,7 +115,9 @@ NB_MODULE(_dsl, module) {
   const nb::class_<Schedule> schedule(module, "Schedule");
   const nb::class_<Stage> stage(module, "Stage");
   const nb::class_<Knobs> knobs(module, "Knobs");
-  const nb::class_<Node> node(module, "Node");
+  const nb::class_<GraphBuilder> builder(module, "GraphBuilder");
+  const nb::class_<Node, GraphBuilder> node(module, "Node");
+  nb::class_<Graph, GraphBuilder>(module, "Graph").def(nb::init<>());
 
   module.def("schedule", [](const Tensors& outputs) { return Schedule(outputs); })
       .def("knobs", [](const std::map<std::string, int64_t>& values) { return Knobs(values); })
@@ -183,13 +196,21 @@ NB_MODULE(_dsl, module) {
       .def("node_tensor", &Node::tensor)
       .def("node_choice", &Node::choice)
       .def("node_allow_attributes", &Node::allow_attributes)
-      .def("node_values", &Node::values)
-      .def("node_sizes", &Node::sizes)
-      .def("node_require", &Node::require)
-      .def("node_constant", &Node::constant)
-      .def("node_call", &Node::call)
-      .def("node_call_multi", &Node::call_multi)
-      .def("node_build", &Node::build)
+      .def("graph_values", &GraphBuilder::values)
+      .def("graph_sizes", &GraphBuilder::sizes)
+      .def("graph_require", &GraphBuilder::require)
+      .def("graph_constant", &GraphBuilder::constant)
+      .def("graph_call", &GraphBuilder::call)
+      .def("graph_call_multi", &GraphBuilder::call_multi)
+      .def("graph_build", &GraphBuilder::build)
+      .def("graph_constant_from_bytes", constant_from_bytes)
+      .def("graph_from_sizes", &GraphBuilder::from_sizes)
+      .def("graph_input", &Graph::input)
+      .def("graph_output", &Graph::output)
+      .def("graph_label", &Graph::label)
+      .def("graph_save", [](const Graph& graph, const std::filesystem::path& path) { save(record(graph), path); })
+      .def("checksum", [](const ByteArray& bytes) { return XXH3_64bits(bytes.data(), bytes.size()); })
+      .def("node_onnx", &Node::onnx)
       .def("node_standard", &Node::standard);
 }
 

@@ -14,6 +14,9 @@ from ._plugins import Plugin, add_plugins
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
+
+    from ._graph import Graph
 
 Shape: TypeAlias = Sequence[int]
 
@@ -45,14 +48,36 @@ def _states(states: Any) -> dict[str, str]:
     return {name: states[name] or "" for name in name_list(states, "each key of states")}
 
 
+def _is_program(model: Any) -> bool:
+    """Whether it is an ExportedProgram or the file of one, without importing PyTorch."""
+    if not isinstance(model, str | os.PathLike):
+        return type(model).__name__ == "ExportedProgram"
+    from . import _compiler
+
+    return _compiler.is_torch_program(encode_path(model, "the model"))
+
+
 def source_of(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
     """Gives a serialized model and False, or a path and True."""
+    if _is_program(model):
+        from ._torch.program import convert
+
+        model = convert(model)
+    if hasattr(model, "_save_graph"):
+        path = os.path.join(temporary_folder(stack), "graph")
+        model._save_graph(path)
+        return os.fsencode(path), True
     if isinstance(model, str | os.PathLike):
         return encode_path(model, "the model"), True
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model), False
     if type(model).__name__ != "ModelProto":
-        raise Error(f"the model must be a path, an onnx.ModelProto or its bytes, but is a {type(model).__name__}")
+        is_module = any(base.__module__ == "torch.nn.modules.module" for base in type(model).__mro__)
+        raise Error(
+            f"the model must be a path, an onnx.ModelProto or its bytes, but is a {type(model).__name__}"
+            + ("\n  help: give torch.export.export(module.eval(), example_inputs)" if is_module else "")
+            + "\n  note: a Graph or an ExportedProgram will do too"
+        )
 
     import onnx
     from google.protobuf.message import EncodeError
@@ -70,7 +95,7 @@ def source_of(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
 
 
 def compile(
-    model: StrPath | bytes | ModelProto,
+    model: StrPath | bytes | ModelProto | Graph | ExportedProgram,
     output: StrPath | None = None,
     *,
     target: str | Iterable[str] = "native",
@@ -90,10 +115,10 @@ def compile(
     keep_on_cpu: Iterable[str] | None = None,
     offload_report: StrPath | None = None,
 ) -> Model:
-    """Compiles an ONNX model to a shared library, which is loaded only when it is first used.
+    """Compiles a model to a shared library, which is loaded only when it is first used.
 
     Args:
-        model: A path, a ModelProto or its bytes.
+        model: The path of an .onnx, .tflite or .pt2 file, a ModelProto or its bytes, a Graph or an ExportedProgram.
         output: Where to write the library, with its C header beside it. Without it, no file is left behind.
         target: As for `kiln compile`, such as "x86-64-v3" or "aarch64". Given several, the best that fits is run.
         shapes: By input name. One shape fixes the input; a list makes a version for each, beside the general one.
@@ -108,7 +133,7 @@ def compile(
         strict_resize: Refuses a Resize or Upsample that needs the general, slower operator.
         no_templates: Compiles every kernel from its reference compute, by the automatic scheduler.
         prefix: Starts the name of every C function that the library exports.
-        plugins: Paths of C++ plugins, and functions that `converter` has marked.
+        plugins: Paths of .py files or C++ plugins, and functions that `converter` has marked.
         require_offload: Refuses a model with a layer that the target's accelerator is for, but cannot take. Otherwise
             such layers give a RuntimeWarning, unless there is an `offload_report`.
         keep_on_cpu: Nodes that the accelerator must not take.

@@ -3,6 +3,7 @@
 #include "codegen/header.h"
 #include "driver/errors.h"
 #include "entry/compilation.h"
+#include "entry/graph_source.h"
 #include "entry/input_files.h"
 #include "entry/seal.h"
 #include "support/lower_case.h"
@@ -30,8 +31,8 @@ void publish_offload_report(const LibrarySpec& spec, const Plan& plan, const Com
 }
 
 /// `input` is the model's path, if it has one.
-void compile(const std::function<Modules(const Compilation&)>& import, const fs::path& input, const fs::path& output,
-             const CompileOptions& options, const Approval& approve = {}) try {
+void compile_modules(const std::function<Modules(const Compilation&)>& import, const fs::path& input,
+                     const fs::path& output, const CompileOptions& options, const Approval& approve = {}) try {
   const Compilation compilation(options);
   Paths inputs = option_files(options);
   inputs.push_back(input);
@@ -56,8 +57,8 @@ void compile(const std::function<Modules(const Compilation&)>& import, const fs:
 void compile_approved(const fs::path& model, const fs::path& output, const CompileOptions& options,
                       const Approval& approve) {
   const std::vector<Destination> destinations = compile_destinations(output, options);
-  compile([&](const Compilation& steps) { return steps.import(steps.read(model, destinations)); }, model, output,
-          options, approve);
+  compile_modules([&](const Compilation& steps) { return steps.import(steps.read(model, destinations)); }, model,
+                  output, options, approve);
 }
 
 void compile_file(const fs::path& model, const fs::path& output, const CompileOptions& options) {
@@ -65,12 +66,17 @@ void compile_file(const fs::path& model, const fs::path& output, const CompileOp
 }
 
 void compile_bytes(std::string_view model, const fs::path& output, const CompileOptions& options) {
-  compile([&](const Compilation& steps) { return steps.import(parse_source(model)); }, {}, output, options);
+  compile_modules([&](const Compilation& steps) { return steps.import(parse_source(model)); }, {}, output, options);
+}
+
+void compile(const Graph& graph, const fs::path& output, const CompileOptions& options) {
+  compile_modules([&](const Compilation& steps) { return steps.import(graph_source(record(graph))); }, {}, output,
+                  options);
 }
 
 void dsl::build(const Schedule& schedule, const Tensors& inputs, const fs::path& library,
                 const CompileOptions& options) {
-  compile([&](const Compilation&) { return Modules{{module_of(schedule, inputs)}}; }, {}, library, options);
+  compile_modules([&](const Compilation&) { return Modules{{module_of(schedule, inputs)}}; }, {}, library, options);
 }
 
 }  // namespace kiln

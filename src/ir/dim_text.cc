@@ -9,8 +9,10 @@
 #include <istream>
 #include <ostream>
 #include <unordered_map>
+#include <utility>
 
 #include "ir/dim_node.h"
+#include "ir/symbol_values.h"
 #include "ir/text.h"
 
 namespace kiln {
@@ -20,6 +22,8 @@ using Kind = Dim::Kind;
 
 constexpr int64_t kMaxInlineTree = 100;
 constexpr int kMaxNesting = 256;
+
+thread_local const SymbolValues* symbol_values = nullptr;
 
 class DimPrinter {
  public:
@@ -191,8 +195,9 @@ class DimReader {
       return inner;
     }
     std::string name = in_.name();
-    if (in_.peek() != '(') return symbol(std::move(name));
-    return name == "let" ? let() : call(name);
+    if (in_.peek() == '(') return name == "let" ? let() : call(name);
+    Dim read = symbol(name);
+    return symbol_values != nullptr && symbol_values->contains(name) ? symbol_values->at(name) : read;
   }
 
   Dim symbol(std::string name) {
@@ -234,6 +239,9 @@ class DimReader {
 
 std::string to_string(const Dim& dim) { return DimPrinter(false).print(dim); }
 std::ostream& operator<<(std::ostream& out, const Dim& dim) { return out << DimPrinter(true).print(dim); }
+
+ReadingSymbolsAs::ReadingSymbolsAs(const SymbolValues& values) : outer_(std::exchange(symbol_values, &values)) {}
+ReadingSymbolsAs::~ReadingSymbolsAs() { symbol_values = outer_; }
 
 Dim read_dim(Scanner& scanner) { return DimReader(scanner).comparison(); }
 

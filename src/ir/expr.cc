@@ -114,7 +114,8 @@ std::string describe(const Span& span) {
     const SourceNode& node = *span[i];
     if (i > 0) text += ", ";
     text += node.name.empty() ? "an unnamed node" : "node " + quote(node.name);
-    text += fmt::format(" ({}, opset {})", node.op_type, node.opset);
+    text +=
+        node.opset == 0 ? fmt::format(" ({})", node.op_type) : fmt::format(" ({}, opset {})", node.op_type, node.opset);
   }
   if (span.size() > kMaxShown) text += fmt::format(" and {} more", span.size() - kMaxShown);
   return text;

@@ -28,6 +28,7 @@ LAYERS = [
     "src/codegen",
     "src/driver",
     "src/api/dsl",
+    "src/api/graph",
     "src/api/plugin",
     "src/tools/data",
     "src/tools/report",

@@ -7,32 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._error import Error
 from . import _native
-from ._compute import Size, Tensor, Value, as_size, as_value, as_values, dtype_name, listed
-from ._schedule import Schedule
+from ._builder import GraphBuilder, attributes_of
+from ._compute import Tensor, listed
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike, NDArray
+    from numpy.typing import NDArray
 
 
-def _attributes(given: dict[str, Any]) -> dict[str, object]:
-    def parts(value: Any) -> object:
-        if isinstance(value, str | type | np.dtype):
-            return dtype_name(value)
-        return as_values(value) if hasattr(value, "__len__") else as_value(value)
-
-    return {name: _native.Attribute(parts(value)) for name, value in given.items()}
-
-
-class Node:
+class Node(GraphBuilder):
     """An ONNX node, and the builder of what it becomes. It and its tensors are of use only while its converter runs.
 
     An attribute of another type is an error, and so is an absent one with no fallback. An absent list is empty.
     """
 
     def __init__(self, handle: object) -> None:
-        self._handle = handle
+        super().__init__(handle)
         self.name: str = _native.node_name(self)
         self.op_type: str = _native.node_op_type(self)
         #: The version of the node's domain that the model imports.
@@ -79,55 +69,26 @@ class Node:
         """Refuses a node with an attribute that is not among these."""
         _native.node_allow_attributes(self, known)
 
-    def values(self, tensor: Tensor) -> NDArray[np.float64] | None:
-        """A tensor's elements, if it is a constant."""
-        elements = _native.node_values(self, tensor)
-        shape: Any = tensor.shape
-        return None if elements is None else np.array(elements, np.float64).reshape(shape)
+    def onnx(
+        self, op_type: str, /, *inputs: Tensor | NDArray[Any] | None, opset: int = 22, **attributes: Any
+    ) -> Tensor:
+        """What an operator of ONNX makes of these inputs. An array is a constant, and None leaves an input out."""
+        return self.onnx_multi(op_type, 1, *inputs, opset=opset, **attributes)[0]
 
-    def sizes(self, tensor: Tensor) -> list[Size]:
-        """The elements of a short integer tensor as sizes, whether they are constant or known only at run time."""
-        return [as_size(each) for each in _native.node_sizes(self, tensor)]
+    def onnx_multi(
+        self, op_type: str, outputs: int, /, *inputs: Tensor | NDArray[Any] | None, opset: int = 22, **attributes: Any
+    ) -> list[Tensor]:
+        """The same for an operator with several outputs."""
 
-    def require(self, condition: Value | bool, message: str) -> None:
-        """Refuses the model unless a condition on sizes holds. If that depends on the input, each run checks it."""
-        _native.node_require(self, as_value(bool(condition) if isinstance(condition, np.bool_) else condition), message)
+        def as_tensor(given: Any) -> Tensor | None:
+            if given is None or isinstance(given, Tensor):
+                return given
+            array = np.asarray(given)
+            has_type = isinstance(given, np.ndarray | np.generic) or array.dtype != np.float64
+            return self.constant(array, array.dtype if has_type else "float32")
 
-    def constant(self, elements: ArrayLike, dtype: DTypeLike = "float32") -> Tensor:
-        array = np.asarray(elements)
-        numbers = tuple(array.ravel().tolist())
-        if array.dtype.kind not in "biuf" or (array.dtype.kind != "f" and any(float(x) != x for x in numbers)):
-            raise Error("the elements of a constant must be numbers that a float64 holds exactly")
-        return Tensor(_native.node_constant(self, numbers, array.shape, dtype_name(dtype)))
-
-    def _operands(self, operands: Sequence[Tensor | float]) -> list[Tensor]:
-        dtype = next((x.dtype for x in reversed(operands) if isinstance(x, Tensor) and x.dtype != "bool"), "float32")
-        if strays := [x for x in operands if not isinstance(x, Tensor | int | float | np.number)]:
-            raise Error(
-                f"an operand must be a tensor or a number, not a {type(strays[0]).__name__}"
-                "\n  help: make a tensor of an array with node.constant"
-            )
-        if "int" in dtype and any(isinstance(x, float) and not x.is_integer() for x in operands):
-            raise Error(
-                f"a fraction cannot be an operand beside a tensor of {dtype}"
-                "\n  help: cast the tensor first, or give the number a type with node.constant"
-            )
-        return [self.constant(x, dtype) if isinstance(x, int | float | np.number) else x for x in operands]
-
-    def call(self, op: str, /, *operands: Tensor | float, **attributes: Any) -> Tensor:
-        """Calls an operator of the IR. Elementwise ones broadcast, and a number takes the type of the tensors."""
-        return Tensor(_native.node_call(self, op, self._operands(operands), _attributes(attributes)))
-
-    def call_multi(self, op: str, /, *operands: Tensor | float, **attributes: Any) -> list[Tensor]:
-        """The same for an operator with several results."""
-        return [
-            Tensor(each)
-            for each in _native.node_call_multi(self, op, self._operands(operands), _attributes(attributes))
-        ]
-
-    def build(self, schedule: Schedule) -> list[Tensor]:
-        """The outputs of `schedule`, computed by one kernel with its loops. Any other compute gets a default one."""
-        return [Tensor(each) for each in _native.node_build(self, schedule)]
+        results = _native.node_onnx(self, op_type, [*map(as_tensor, inputs)], attributes_of(attributes), outputs, opset)
+        return [Tensor(each) for each in results]
 
     def standard(self) -> list[Tensor]:
         """What the node would become without a plugin."""
