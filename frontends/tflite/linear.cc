@@ -5,6 +5,7 @@
 #include "ir/compose/conv.h"
 #include "ir/ops/checks.h"
 #include "ir/ops/movement.h"
+#include "ir/ops/quantized.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/sizes.h"
 
@@ -54,6 +55,19 @@ Expr with_bias(const Node& node, const Expr& sums) {
   return bias ? op::add(node.builder(), sums, bias) : sums;
 }
 
+/// Integer kernels multiply four neighbouring bytes at once, which an RGB pixel does not have. A window's row does, so
+/// this convolves the image as one channel of rows that are C times as long.
+Expr convolve_rows(Builder& b, const Expr& x, const Expr& w, Window window) {
+  const int64_t channels = x.dim(3).value();
+  window.taps[1] = window.taps[1] * channels;
+  window.strides[1] *= channels;
+  window.before[1] = window.before[1] * channels;
+  window.after[1] = window.after[1] * channels;
+  const Expr rows = op::reshape(b, x, {x.dim(0), x.dim(1), x.dim(2) * channels, 1});
+  const Expr filters = op::reshape(b, op::transpose(b, w, {0, 2, 3, 1}), {w.dim(0), 1, window.taps[0], window.taps[1]});
+  return compose::convolve_image(b, rows, filters, window, 1);
+}
+
 /// `w` is [O, C / groups, H, W].
 template <typename Options>
 Expr convolve(const Node& node, const Expr& w) {
@@ -66,7 +80,9 @@ Expr convolve(const Node& node, const Expr& w) {
   }
   const Window window = make_window(axes_between(w.shape(), 2, 4), {options.stride_h(), options.stride_w()},
                                     {options.dilation_h(), options.dilation_w()}, options.padding(), image_sizes(x));
-  const Expr sums = compose::convolve_image(node.builder(), x, w, window, channels / each);
+  const bool is_rgb_bytes = is_byte(node.stored(0).dtype()) && x.dim(3).is(3) && each == 3 && options.dilation_w() == 1;
+  const Expr sums = is_rgb_bytes ? convolve_rows(node.builder(), x, w, window)
+                                 : compose::convolve_image(node.builder(), x, w, window, channels / each);
   return activate(node, with_bias(node, sums), options.activation());
 }
 

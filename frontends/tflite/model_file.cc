@@ -69,7 +69,8 @@ class Reader {
 
   [[nodiscard]] std::span<const std::byte> buffer(uint32_t index) const {
     if (index == 0 && size_of(model_.buffers()) == 0) return {};
-    const fb::Buffer& stored = *model_.buffers()->Get(checked(index, size_of(model_.buffers()), "buffer"));
+    checked(index, size_of(model_.buffers()), "buffer");
+    const fb::Buffer& stored = *model_.buffers()->Get(index);
     if (size_of(stored.data()) > 0) return std::as_bytes(std::span(stored.data()->data(), stored.data()->size()));
     if (stored.offset() <= 1) return {};
     if (stored.offset() > bytes_.size() || stored.size() > bytes_.size() - stored.offset()) {

@@ -2,6 +2,7 @@
 
 #include "cli/python.h"
 #include "cli/reproducer.h"
+#include "entry/graph_source.h"
 #include "entry/input_files.h"
 #include "entry/tflite_source.h"
 
@@ -12,6 +13,10 @@ namespace fs = std::filesystem;
 
 void run_check(const Command& command, const fs::path& model, const CompileOptions& options, const CheckOptions& check,
                const Json& manner) {
+  if (is_recording(model) || is_torch_program(model)) {
+    throw error("the model is a graph, from tensorkiln.Graph or torch.export, and check has no reference for one")
+        .help("compile it, and compare its outputs with those of the framework that it came from");
+  }
   const Paths inputs = files_to_check_with(model, options, check);
   const fs::path reproducer = choose_reproducer(check.reproducer, model, inputs);
   const auto if_given = [](double limit) { return limit < 0 ? Json() : Json(limit); };

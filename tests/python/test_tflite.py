@@ -155,7 +155,14 @@ def test_check_names_the_layer_that_differs():
 
 @pytest.mark.parametrize(
     "command",
-    ["compile -o m.so --verify", "bench --shape x=1x3", "inspect", "inspect --html m.html", "schedule --shape x=1x3"],
+    [
+        "compile -o m.so --verify",
+        "run --random",
+        "bench --shape x=1x3",
+        "inspect",
+        "inspect --html m.html",
+        "schedule --shape x=1x3",
+    ],
 )
 def test_commands_take_the_file(command):
     name, *flags = command.split()

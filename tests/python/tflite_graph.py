@@ -252,14 +252,13 @@ def int8(g: Graph) -> Any:
         return {"dtype": I8, "grid": (scale, zero)}
 
     x = g.op("QUANTIZE", g.input(-1, 224, 224, 3, dtype=U8, grid=(1 / 128, 127), name="image"), **to(1 / 128, -1))
-    x = g.op("PAD", x, [[0, 0], [0, 1], [0, 1], [0, 0]], **to(1 / 128, -1))
     w = g.bytes_weight(8, 3, 3, 3)
-    first = window("Conv2D", VALID, (2, 2), fusedActivationFunction=RELU6)
+    first = window("Conv2D", SAME, (2, 2), fusedActivationFunction=RELU6)
     x = g.op("CONV_2D", x, w, g.bias(x, w), using=first, **to(0.006, -128), name="stem")
     w = g.bytes_weight(1, 3, 3, 8, axis=3)
-    y = g.op(
-        "DEPTHWISE_CONV_2D", x, w, g.bias(x, w), using=window("DepthwiseConv2D", depthMultiplier=1), **to(0.004, 3)
-    )
+    padded = g.op("PAD", x, [[0, 0], [1, 1], [2, 0], [0, 0]], **to(0.006, -128))
+    second = window("DepthwiseConv2D", VALID, depthMultiplier=1)
+    y = g.op("DEPTHWISE_CONV_2D", padded, w, g.bias(x, w), using=second, **to(0.004, 3))
     x = g.op("HARD_SWISH", g.op("ADD", x, y, using=options("Add"), **to(0.01, -60)), **to(0.007, -90))
     x = g.op("MEAN", x, [1, 2], using=options("Reducer"), **to(0.002, -100))
     w = g.bytes_weight(5, 8)
@@ -269,8 +268,8 @@ def int8(g: Graph) -> Any:
 
 @model
 def uint8(g: Graph) -> Any:
-    x = g.input(1, 6, 6, 4, dtype=U8, grid=(0.02, 128))
-    w = g.constant(g.random.integers(0, 256, (4, 3, 3, 4), U8), (0.003, 151))
+    x = g.input(1, 6, 7, 3, dtype=U8, grid=(0.02, 128))
+    w = g.constant(g.random.integers(0, 256, (4, 3, 5, 3), U8), (0.003, 151))
     bias = g.constant(np.arange(4, dtype=I32) * 500, (0.02 * 0.003, 0))
     y = g.op("CONV_2D", x, w, bias, using=window("Conv2D"), dtype=U8, grid=(0.05, 120))
     both = g.op("CONCATENATION", x, y, using=options("Concatenation", axis=3), dtype=U8, grid=(0.05, 120))

@@ -26,7 +26,7 @@ def _fault_lines(fault: dict[str, Any]) -> Iterator[str]:
     yield f"  note: it is the first to diverge from {fault['reference']}: {quote(fault['tensor'])} {fault['text']}"
     if "cut" in fault:
         yield "  note: the two were given the same inputs for that node"
-        yield f"  help: stop there with {command_line(['--outputs', fault['cut']])}, or allow more with --rtol and --atol"
+        yield f"  help: stop there with {command_line(['--outputs', fault['cut']])}, or allow more with --rtol"
         return
     if "nodes" not in fault:
         yield "  note: it is right when its inputs are exactly the reference's, so it only magnifies earlier rounding"

@@ -15,7 +15,7 @@ import onnx
 
 from .._error import Error
 from . import values
-from .check import Check, Run
+from .checker import Check, Run
 from .compare import Comparison, Tolerance, Values, compare, disagreements
 from .litert import File, LiteRT
 from .text import quote
@@ -24,6 +24,7 @@ from .text import quote
 CHOOSING = {"TFLite_Detection_PostProcess", "ARG_MAX", "ARG_MIN", "TOPK_V2"}
 # A sixteenth of an 8-bit step.
 INT16_STEPS = 16
+SPREADS = 3
 
 
 @dataclass(frozen=True)
@@ -100,12 +101,32 @@ class TfliteCheck(Check):
         except Error as fault:
             self.litert.setback = f"the layers could not be compared: {fault}"
             return run
-        may_drift = self.is_quantized or any(self.file.kind(operator) in CHOOSING for operator, _ in self.results)
-        if not differs or not may_drift or self.saved or not all(layer.comparison.agrees for layer in self.layers):
+        if not differs or self.saved or not all(layer.comparison.agrees for layer in self.layers):
             return run
+        if not self.is_quantized and not any(self.file.kind(operator) in CHOOSING for operator, _ in self.results):
+            return self._allowing_for_spread(run)
         last = {layer.tensor: layer.expected for layer in self.layers}
         expected = {name: last.get(index, run.expected[name]) for name, index in self.litert.outputs.items()}
         return replace(run, expected=expected, has_ties=True)
+
+    def _allowing_for_spread(self, run: Run) -> Run:
+        """A network may magnify float rounding. How far apart LiteRT's two sets of kernels end up shows by how much."""
+        if self.request["rtol"] is not None or self.request["atol"] is not None:
+            return run
+        try:
+            second = self.file.run(self.litert.by_index(run.feeds), list(self.litert.outputs.values()), xnnpack=False)
+        except Error:
+            return run
+        tolerances = {}
+        for name in disagreements(run.got, run.expected, self.tolerance):
+            between = compare(second[self.litert.outputs[name]], run.expected[name], self.tolerance)
+            if (spread := between.largest_difference) and np.isfinite(spread):
+                tolerances[name] = replace(self.tolerance, atol=SPREADS * spread)
+                self.litert.setback = (
+                    f"LiteRT's own results for {quote(name)} are {spread:.2g} apart with and without XNNPACK, "
+                    f"so {SPREADS} times that is allowed"
+                )
+        return replace(run, tolerances=tolerances)
 
     def _fault(self, layer: Layer) -> dict[str, Any]:
         name, kind = self.file.name(int(layer.operator.outputs[0])), self.file.kind(layer.operator)

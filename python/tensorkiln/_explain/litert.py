@@ -1,6 +1,8 @@
 """Runs a TFLite file on LiteRT: whole, cut as a library is, or with each layer on inputs of its own."""
 
+import contextlib
 import copy
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +17,8 @@ from .text import first_line
 
 try:
     import flatbuffers
-    from ai_edge_litert import interpreter, schema_py_generated as schema
+    from ai_edge_litert import interpreter
+    from ai_edge_litert import schema_py_generated as schema
 except ImportError:
     raise Error(
         "a TFLite model is compared with LiteRT, which is not installed\n  help: pip install ai-edge-litert"
@@ -126,7 +129,11 @@ class File:
         return found
 
     def run(
-        self, feeds: Mapping[int, Any], outputs: Sequence[int], read_instead: Mapping[int, Any] | None = None
+        self,
+        feeds: Mapping[int, Any],
+        outputs: Sequence[int],
+        read_instead: Mapping[int, Any] | None = None,
+        xnnpack: bool = True,
     ) -> dict[int, Any]:
         """An operator that reads a tensor of `read_instead` gets that value, and not what LiteRT computed for it."""
         graph, model = copy.copy(self._graph), copy.copy(self._model)
@@ -150,13 +157,27 @@ class File:
         writer = flatbuffers.Builder()
         writer.Finish(model.Pack(writer), b"TFL3")
         arrays = {places[index]: np.asarray(value) for index, value in given.items()}
-        return {**feeds, **(_invoke(bytes(writer.Output()), arrays, computed) if computed else {})}
+        return {**feeds, **(_invoke(bytes(writer.Output()), arrays, computed, xnnpack) if computed else {})}
 
 
-def _invoke(model: bytes, feeds: Mapping[int, Any], outputs: Sequence[int]) -> dict[int, Any]:
-    """With XNNPACK, as by default, or else with LiteRT's own kernels."""
+@contextlib.contextmanager
+def _without_log() -> Iterator[None]:
+    """LiteRT writes notes straight to descriptor 2, and has no setting for that. Its faults come as exceptions."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
+@_without_log()
+def _invoke(model: bytes, feeds: Mapping[int, Any], outputs: Sequence[int], xnnpack: bool) -> dict[int, Any]:
+    """LiteRT's own kernels also serve where XNNPACK fails."""
     resolvers, reason = interpreter.OpResolverType, ""
-    for resolver in (resolvers.AUTO, resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
+    for resolver in [*([resolvers.AUTO] if xnnpack else []), resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES]:
         try:
             engine = interpreter.Interpreter(model_content=model, experimental_op_resolver_type=resolver)
             for declared in engine.get_input_details():

@@ -3,10 +3,12 @@
 
 #include "cli/command.h"
 #include "cli/feeds.h"
+#include "cli/model_file.h"
 #include "cli/report.h"
 #include "cli/result_files.h"
 #include "cli/run_flags.h"
 #include "cli/tensors.h"
+#include "entry/tflite_source.h"
 #include "remote/host.h"
 #include "support/diagnostic.h"
 
@@ -93,7 +95,9 @@ Json results_json(const std::vector<Result>& results) {
 
 void run_command(const RunArguments& arguments) {
   const std::optional<PreprocessConfig> preprocess = read_preprocess_flag(arguments.preprocess);
-  const Model model = remote::Host(arguments.on).load(arguments.library);
+  remote::Host host(arguments.on);
+  const bool compiles = is_tflite(arguments.library) || arguments.library.extension() == ".tflite";
+  const Model model = compiles ? open_model(arguments.library, {}, "", host) : host.load(arguments.library);
   const Feeds feeds(model, arguments.feeds, arguments.random, {}, preprocess);
   Context context(model, arguments.run.options_for(model));
 
@@ -111,7 +115,8 @@ void run_command(const RunArguments& arguments) {
 void describe_run(Command& command) {
   auto& arguments = command.keep<RunArguments>();
   command.example("kiln run yolo.so --input images=photo.npy --output results");
-  command.path("library", arguments.library, "FILE", "The library that `kiln compile` wrote").required();
+  command.path("library", arguments.library, "FILE", "The library that `kiln compile` wrote, or a TFLite file")
+      .required();
   command.repeated("--input", arguments.feeds, "NAME=FILE",
                    "A .npy file or a picture for an input. Repeat for each input");
   command.path("--preprocess", arguments.preprocess, "CONFIG",
