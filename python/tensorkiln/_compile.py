@@ -57,14 +57,14 @@ def _is_program(model: Any) -> bool:
     return _compiler.is_torch_program(encode_path(model, "the model"))
 
 
-def source_of(model: Any, stack: ExitStack) -> tuple[bytes, bool]:
-    """Gives a serialized model and False, or a path and True."""
+def source_of(model: Any, stack: ExitStack, graph_path: StrPath | None = None) -> tuple[bytes, bool]:
+    """Gives a serialized model and False, or a path and True. A graph is saved, by default as a temporary file."""
     if _is_program(model):
         from ._torch.program import convert
 
         model = convert(model)
     if hasattr(model, "_save_graph"):
-        path = os.path.join(temporary_folder(stack), "graph")
+        path = graph_path or os.path.join(temporary_folder(stack), "graph")
         model._save_graph(path)
         return os.fsencode(path), True
     if isinstance(model, str | os.PathLike):

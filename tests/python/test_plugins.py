@@ -234,7 +234,7 @@ def through(convert: Callable[[dsl.Node, dsl.Tensor], dsl.Tensor]) -> np.ndarray
         (lambda node, x: node.call("to_gpu", x), "no operator"),
         (lambda node, x: node.call("min", x, 256), "256 does not fit uint8"),
         (lambda node, x: node.call("max", x, -1), "-1 does not fit uint8"),
-        (lambda node, x: node.call("add", x, [1, 2, 3]), "node.constant"),
+        (lambda node, x: node.call("add", x, [1, 2, 3]), "make a tensor of an array"),
         (lambda node, x: node.call("transpose", x), "perm is required"),
         (lambda node, x: node.call("reduce", x, reducer="avg", reduced=[1, 0]), "(?s)reducer cannot be 'avg'.*`mean`"),
     ],

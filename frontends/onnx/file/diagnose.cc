@@ -51,6 +51,8 @@ constexpr Format kFormats[] = {
     {0, "\x89HDF", "an HDF5 file, such as a Keras model", kUseTf2onnx},
     {4, "TFL3", "a TensorFlow Lite (TFLite) model",
      "this takes only ONNX; compile, run, bench, check, inspect, schedule and tune take a .tflite as it is"},
+    {0, "tensorkiln graph ", "a graph, from tensorkiln.Graph or torch.export",
+     "this takes only ONNX; compile, evaluate, inspect and tune take a graph as it is"},
     {4, "ORTM", "a model in ONNX Runtime's own ORT format", "give the .onnx file that it was converted from"},
     {0, "GGUF", "a GGUF file", kExport},
     {8, "{\"", "a safetensors file, which holds weights but no graph", kExportFromPyTorch},

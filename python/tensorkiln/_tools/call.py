@@ -138,7 +138,7 @@ class Call:
             held = model._location if model._file is None else f"/proc/self/fd/{model._file}"
             path.write_bytes(Path(held).read_bytes())
         else:
-            source, is_path = source_of(model, self._stack)
+            source, is_path = source_of(model, self._stack, self.folder / name)
             path = Path(os.fsdecode(source)) if is_path else self.folder / f"{name}.onnx"
             if not is_path:
                 path.write_bytes(source)

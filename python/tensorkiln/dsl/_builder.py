@@ -9,7 +9,7 @@ import numpy as np
 
 from .._error import Error
 from . import _native
-from ._compute import Size, Tensor, Value, as_size, as_value, as_values, dtype_name, listed
+from ._compute import Size, Tensor, Value, as_size, as_value, as_values, dtype_name
 from ._schedule import Schedule
 
 if TYPE_CHECKING:
@@ -17,12 +17,17 @@ if TYPE_CHECKING:
 
 
 def attributes_of(given: dict[str, Any]) -> dict[str, object]:
-    def parts(value: Any) -> object:
+    def parts(name: str, value: Any) -> object:
         if isinstance(value, str | type | np.dtype):
             return dtype_name(value)
-        return as_values(value) if hasattr(value, "__len__") else as_value(value)
+        try:
+            return as_values(list(value)) if hasattr(value, "__len__") else as_value(value)
+        except (Error, TypeError) as fault:
+            raise Error(
+                f"the attribute {name!r} must be a number, a size, a list of those or a word\n  note: {fault}"
+            ) from None
 
-    return {name: _native.Attribute(parts(value)) for name, value in given.items()}
+    return {name: _native.Attribute(parts(name, value)) for name, value in given.items()}
 
 
 class GraphBuilder:
@@ -49,7 +54,7 @@ class GraphBuilder:
 
     def constant(self, elements: ArrayLike, dtype: DTypeLike = "float32") -> Tensor:
         array = np.asarray(elements)
-        if array.dtype.name == dtype_name(dtype) and array.dtype.isnative:
+        if array.dtype.name == dtype_name(dtype) and array.dtype.isnative and not array.dtype.hasobject:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             return Tensor(_native.graph_constant_from_bytes(self, data, array.shape, array.dtype.name))
         numbers = tuple(array.ravel().tolist())

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from . import _native
 from ._builder import GraphBuilder, attributes_of
-from ._compute import Tensor, listed
+from ._compute import Size, Tensor, Value, listed
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike
+
+OnnxInput: TypeAlias = "Tensor | ArrayLike | Sequence[Size] | None"
 
 
 class Node(GraphBuilder):
@@ -69,20 +71,20 @@ class Node(GraphBuilder):
         """Refuses a node with an attribute that is not among these."""
         _native.node_allow_attributes(self, known)
 
-    def onnx(
-        self, op_type: str, /, *inputs: Tensor | NDArray[Any] | None, opset: int = 22, **attributes: Any
-    ) -> Tensor:
-        """What an operator of ONNX makes of these inputs. An array is a constant, and None leaves an input out."""
+    def onnx(self, op_type: str, /, *inputs: OnnxInput, opset: int = 22, **attributes: Any) -> Tensor:
+        """What an operator of ONNX makes of these inputs, which may be arrays or lists. None leaves one out."""
         return self.onnx_multi(op_type, 1, *inputs, opset=opset, **attributes)[0]
 
     def onnx_multi(
-        self, op_type: str, outputs: int, /, *inputs: Tensor | NDArray[Any] | None, opset: int = 22, **attributes: Any
+        self, op_type: str, outputs: int, /, *inputs: OnnxInput, opset: int = 22, **attributes: Any
     ) -> list[Tensor]:
         """The same for an operator with several outputs."""
 
         def as_tensor(given: Any) -> Tensor | None:
             if given is None or isinstance(given, Tensor):
                 return given
+            if isinstance(given, list | tuple) and any(isinstance(each, Value) for each in given):
+                return self.from_sizes(given)
             array = np.asarray(given)
             has_type = isinstance(given, np.ndarray | np.generic) or array.dtype != np.float64
             return self.constant(array, array.dtype if has_type else "float32")

@@ -48,7 +48,7 @@ Attrs parse_attributes(const Op& op, const Attributes& attributes) {
     for (const dmlc::ParamFieldInfo& field : op.arguments) {
       fault = std::move(fault).note(fmt::format("{}: {}", field.name, describe_attribute(field)));
     }
-    throw std::move(fault).help("correct the converter");
+    throw std::move(fault).help("correct the call");
   }
 }
 
@@ -59,7 +59,7 @@ void require_slice_inside(Builder& b, const Expr& x, const SliceAttrs& attrs) {
     const Dim last = first + (size - 1) * attrs.steps[axis];
     b.require(either(less(size, 1), both(less_equal(0, min(first, last)), less(max(first, last), x.dim(axis)))),
               "cannot take indices {} to {} from axis {}, of size {}", {first, last, axis, x.dim(axis)},
-              "correct the converter, or give inputs of sizes that fit it");
+              "correct the call, or give inputs of sizes that fit it");
   }
 }
 
@@ -113,19 +113,23 @@ std::optional<std::vector<double>> GraphBuilder::values(const dsl::Tensor& tenso
   return value.is_constant() ? std::optional(value.to_doubles()) : std::nullopt;
 }
 
-dsl::Values GraphBuilder::sizes(const dsl::Tensor& tensor) const {
+dsl::Values GraphBuilder::sizes(const dsl::Tensor& tensor) const try {
   dsl::Values result;
   for (const Dim& size : state_->builder().to_dims(state_->stored(tensor))) result.push_back(state_->expose(size));
   return result;
+} catch (Error& fault) {
+  throw state_->locate(std::move(fault));
 }
 
-void GraphBuilder::require(const dsl::Value& condition, const std::string& message) const {
+void GraphBuilder::require(const dsl::Value& condition, const std::string& message) const try {
   const Dim holds = dsl::to_dim(condition, "what is required");
   state_->require_defined(holds);
   // A guard would take "{}" for the place of a number.
   std::string text = message;
   for (size_t hole = 0; (hole = text.find("{}", hole)) != std::string::npos;) text.insert(++hole, " ");
   state_->builder().require(negation(negation(holds)), std::move(text));
+} catch (Error& fault) {
+  throw state_->locate(std::move(fault));
 }
 
 dsl::Tensor GraphBuilder::constant(const std::vector<double>& elements, const std::vector<int64_t>& shape,
@@ -159,7 +163,7 @@ dsl::Tensor GraphBuilder::from_sizes(const dsl::Values& sizes) const {
 }
 
 dsl::Tensors GraphBuilder::call_multi(const std::string& op, const dsl::Tensors& operands,
-                                      const Attributes& attributes) const {
+                                      const Attributes& attributes) const try {
   const Op& found = find_op(op);
   Attrs attrs = parse_attributes(found, attributes);
   std::vector<Expr> args = state_->stored(operands);
@@ -174,6 +178,8 @@ dsl::Tensors GraphBuilder::call_multi(const std::string& op, const dsl::Tensors&
     return state_->expose(results, op);
   }
   return {state_->expose(op::elementwise(builder, op, std::move(args), std::move(attrs)), op)};
+} catch (Error& fault) {
+  throw state_->locate(std::move(fault));
 }
 
 dsl::Tensor GraphBuilder::call(const std::string& op, const dsl::Tensors& operands,
@@ -183,9 +189,11 @@ dsl::Tensor GraphBuilder::call(const std::string& op, const dsl::Tensors& operan
   return results.front();
 }
 
-dsl::Tensors GraphBuilder::build(const dsl::Schedule& schedule) const {
+dsl::Tensors GraphBuilder::build(const dsl::Schedule& schedule) const try {
   return state_->expose(state_->call_custom("custom_scheduled", schedule.state().flat, attributes_of(schedule)),
                         "scheduled");
+} catch (Error& fault) {
+  throw state_->locate(std::move(fault));
 }
 
 }  // namespace kiln

@@ -14,6 +14,9 @@ class Graph::Contents final : public GraphBuilder::State {
   Contents() : State("graph"), builder_(evaluate_constants) {}
 
   Builder& builder() override { return builder_; }
+  Error locate(Error fault) override {
+    return builder_.span().empty() ? fault : std::move(fault).at(describe(builder_.span()));
+  }
 
   /// A Builder gives up its calls only when it finishes, so they are put back.
   Function calls_so_far() {
@@ -24,7 +27,7 @@ class Graph::Contents final : public GraphBuilder::State {
 
   std::vector<Expr> inputs;
   std::vector<std::pair<std::string, Expr>> outputs;
-  std::map<std::shared_ptr<const SourceNode>, std::string> origins;
+  std::map<std::shared_ptr<const SourceNode>, Recording::Label> labels;
 
  private:
   Builder builder_;
@@ -56,8 +59,9 @@ void Graph::output(const std::string& name, const dsl::Tensor& tensor) const {
 }
 
 void Graph::label(const std::string& name, const std::string& op_type, const std::string& origin) const {
-  const auto node = std::make_shared<const SourceNode>(name, op_type);
-  contents().origins.emplace(node, origin);
+  // This span serves only the errors of the calls that follow. A replay makes its own from the label.
+  const auto node = std::make_shared<const SourceNode>(name, origin.empty() ? op_type : op_type + ", from " + origin);
+  contents().labels.emplace(node, Recording::Label{name, op_type, origin});
   state().builder().set_span({node});
 }
 
@@ -82,7 +86,7 @@ Recording record(const Graph& graph) {
     if (call.span.empty()) {
       recording.labels.push_back({fmt::format("{}_{}", call.op->name, recording.calls.size()), call.op->name});
     } else if (std::exchange(last_label, call.span[0].get()) != call.span[0].get()) {
-      recording.labels.push_back({last_label->name, last_label->op_type, contents.origins.at(call.span[0])});
+      recording.labels.push_back(contents.labels.at(call.span[0]));
     }
     Recording::Call& added = recording.calls.emplace_back(call.op->name, call.attrs.fields());
     added.label = recording.labels.size() - 1;

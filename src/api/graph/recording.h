@@ -48,6 +48,7 @@ struct Recording {
 Recording record(const Graph& graph);
 
 void save(const Recording& recording, const std::filesystem::path& path);
+bool is_recording(const std::filesystem::path& path);
 /// Empty if the file is something else.
 std::optional<Recording> load_recording(const std::filesystem::path& path);
 

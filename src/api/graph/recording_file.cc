@@ -48,16 +48,18 @@ void save(const Recording& recording, const std::filesystem::path& path) {
   file.commit();
 }
 
-std::optional<Recording> load_recording(const std::filesystem::path& path) {
+bool is_recording(const std::filesystem::path& path) {
   std::string start(kIndexStart, '\0');
   std::error_code unreadable;
-  if (!std::filesystem::is_regular_file(path, unreadable) ||
-      !std::ifstream(path, std::ios::binary).read(start.data(), kIndexStart) || !start.starts_with(kMark))
-    return std::nullopt;
-  uint64_t length = 0;
-  std::memcpy(&length, &start[kMark.size()], sizeof length);
+  return std::filesystem::is_regular_file(path, unreadable) &&
+         std::ifstream(path, std::ios::binary).read(start.data(), kIndexStart) && start.starts_with(kMark);
+}
 
+std::optional<Recording> load_recording(const std::filesystem::path& path) {
+  if (!is_recording(path)) return std::nullopt;
   const auto file = std::make_shared<const MappedFile>(path);
+  uint64_t length = 0;
+  std::memcpy(&length, &file->bytes()[kMark.size()], sizeof length);
   const json index = json::from_cbor(file->bytes().substr(kIndexStart, length));
   auto recording = index.get<Recording>();
   size_t end = kIndexStart + length;

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "api/graph/recording.h"
+#include "ir/custom/program.h"
 #include "ir/ops/host.h"
 #include "ir/rewrite.h"
 #include "ir/symbol_values.h"
@@ -33,14 +34,10 @@ class Player {
 
   Module run() {
     for (const auto& [name, shape] : options_.shapes) fix_sizes(name, shape);
-    const ReadingSymbolsAs reading(symbols_);
     Module module;
     for (const Recording::Input& input : recording_.inputs) {
-      define(builder_.parameter({input.dtype, parse_shape(input.shape)}, input.name));
+      define(builder_.parameter({input.dtype, shape_now(input)}, input.name));
       module.inputs.push_back({.name = input.name});
-      for (const Dim& size : values_.back().shape()) {
-        if (!size.is_static()) symbols_.emplace(size.name(), size);
-      }
     }
     std::vector<Span> spans;
     spans.reserve(recording_.labels.size());
@@ -112,9 +109,23 @@ class Player {
     values_.push_back(tensor);
   }
 
+  [[nodiscard]] Shape shape_now(const Recording::Input& input) const {
+    const ReadingSymbolsAs reading(symbols_);
+    return parse_shape(input.shape);
+  }
+
+  /// Symbols are replaced here alone, and once: a new one may have the name of another that the recording holds.
+  [[nodiscard]] Attrs attributes_now(const Op& op, AttrFields fields) const {
+    if (!op.parse_attrs || fields.empty()) return {};
+    const ReadingSymbolsAs reading(symbols_);
+    if (const auto compute = fields.find("compute"); compute != fields.end())
+      compute->second = to_string(custom::parse_program(compute->second));
+    return op.parse_attrs(fields);
+  }
+
   void play(const Recording::Call& call) {
     const Op& op = Op::get(call.op);
-    const Attrs attrs = op.parse_attrs && !call.attrs.empty() ? op.parse_attrs(call.attrs) : Attrs();
+    const Attrs attrs = attributes_now(op, call.attrs);
     std::vector<Expr> args;
     args.reserve(call.args.size());
     for (const Recording::Id id : call.args) args.push_back(value(id));

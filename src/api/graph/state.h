@@ -23,6 +23,8 @@ class GraphBuilder::State {
   virtual ~State() = default;
 
   virtual Builder& builder() = 0;
+  /// Adds where in the model a mistake was made, unless whoever catches it will.
+  virtual Error locate(Error fault) { return fault; }
 
   dsl::Tensor expose(const Expr& value, std::string name);
   dsl::Tensors expose(const std::vector<Expr>& values, const std::string& name);
