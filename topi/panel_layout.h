@@ -13,6 +13,8 @@ struct PanelLayout {
   /// If it has points, the kernel reads `transformed` in place of what is stored.
   runtime::WeightTransform transform;
   runtime::Panels transformed;
+  /// The stored panels are so many groups', each of so many columns.
+  int64_t groups = 1, group_columns = 0;
 };
 
 }  // namespace kiln::topi

@@ -25,11 +25,20 @@ class ScheduleChooser {
   /// A workload, and a target's name.
   using Key = std::pair<std::string, std::string>;
 
+  /// The largest kernel so far that reads some filters.
+  struct Reader {
+    int64_t flops = 0;
+    PackedWeights filters;
+    Trace layout;
+  };
+
+  Kernel lower_sharing_filters(const Binding& call, const Version& version);
   Kernel lower_by_default(const Binding& call, const Version& version);
   void drop(const Key& key, const Span& span, const Error& fault);
 
   const LibrarySpec& spec_;
   std::set<Key> dropped_;
+  std::map<std::pair<const Version*, const void*>, Reader> readers_;
   /// By symbol, why no code could be made for an automatic schedule.
   std::map<std::string, std::string> refusals_;
   std::mutex mutex_;

@@ -24,7 +24,6 @@ Expr for_each_channel(Builder& b, const Expr& value, const Expr& x) {
   if (value.rank() == 0) return value;
   Shape shape(x.rank(), 1);
   shape[0] = value.dim(0);
-  if (value.dim(1).is(1)) return op::reshape(b, value, shape);
   shape[1] = x.dim(1);
   return op::reshape(b, op::expand(b, value, {value.dim(0), value.dim(1), floor_div(x.dim(1), value.dim(1))}), shape);
 }

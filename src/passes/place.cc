@@ -46,6 +46,13 @@ const Binding* anchor_of(const Binding& kernel) {
   return call.op->fusion_class == Fusion::kAnchor ? &call : nullptr;
 }
 
+/// A kernel that transposes as it writes reads each large operand across its lines, and the caches hold few of those.
+bool can_transpose(const Binding& kernel) {
+  constexpr int64_t kLarge = 4096, kMostLargeOperands = 3;
+  const auto is_large = [](const Expr& arg) { return volume(arg.shape()).value_or(kLarge) >= kLarge; };
+  return anchor_of(kernel) == nullptr && std::ranges::count_if(kernel.args, is_large) <= kMostLargeOperands;
+}
+
 /// Whether the kernel's heavy operator loads vectors along the last axis of this argument.
 bool needs_contiguous_rows(const Binding& kernel, size_t argument) {
   const Binding* anchor = anchor_of(kernel);
@@ -123,7 +130,7 @@ class Placer {
       chain[value] = wanted;
       const Binding& maker = calls_[position->second];
       if (maker.is("concat") || maker.is("kernel")) {
-        const bool writes_any_way = maker.is("kernel") && anchor_of(maker) == nullptr && uses_.at(value) == 1;
+        const bool writes_any_way = maker.is("kernel") && can_transpose(maker) && uses_.at(value) == 1;
         if (!writes_any_way && !has_contiguous_rows(value.shape(), wanted.view.strides)) return false;
         break;
       }

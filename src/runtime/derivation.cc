@@ -123,11 +123,26 @@ void transform_vector(const Derivation& derivation, const StoredVector& source, 
   }
 }
 
+void spread_group(const Derivation& derivation, int64_t vector, const std::byte* stored, std::byte* to) {
+  const Panels& panels = derivation.derived;
+  const int64_t vectors = panels.vector_count() / derivation.stored.panels, columns = derivation.stored.lanes;
+  const StoredVector source(derivation, vector / vectors, stored);
+  const int64_t first = column_in_group(vector % vectors * panels.lanes, panels.lanes, columns);
+  float row[kMostLanes];
+  for (int64_t step = 0; step < panels.steps; ++step) {
+    source.read(step, row);
+    float* const lanes = reinterpret_cast<float*>(to) + panels.offset(vector, step);
+    for (int64_t lane = 0; lane < panels.lanes; ++lane) lanes[lane] = row[std::min(first + lane, columns - 1)];
+  }
+}
+
 }  // namespace
 
 void derive_vector(const Derivation& derivation, int64_t vector, const void* stored, void* derived) {
-  const StoredVector source(derivation, vector, static_cast<const std::byte*>(stored));
   std::byte* const to = static_cast<std::byte*>(derived) + derivation.destination;
+  if (derivation.stored.lanes != derivation.derived.lanes)
+    return spread_group(derivation, vector, static_cast<const std::byte*>(stored), to);
+  const StoredVector source(derivation, vector, static_cast<const std::byte*>(stored));
   const WeightTransform& transform = derivation.transform;
   if (transform.points == 0) {
     const Panels& panels = derivation.derived;

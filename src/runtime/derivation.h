@@ -2,6 +2,7 @@
 // A library stores each weight once, no wider than the model's file had it. What a kernel needs beyond that is derived
 // from the stored weights when the first context is created. These tables say how.
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -19,6 +20,12 @@ struct Panels {
   }
   bool operator==(const Panels&) const = default;
 };
+
+/// Which of a group's `columns` a position among its panels holds. A last vector that they do not fill starts earlier.
+constexpr int64_t column_in_group(int64_t position, int64_t lanes, int64_t columns) {
+  const int64_t lane = position % lanes;
+  return std::min(std::min(position - lane, std::max<int64_t>(columns - lanes, 0)) + lane, columns - 1);
+}
 
 /// How float32 weights are stored. Each but the first gives a number, to which a column's shift is added and which is
 /// then multiplied by its scale.
@@ -54,7 +61,8 @@ struct Derivation {
   /// Offsets among the stored weights: the codes, and each column's shift followed by each column's scale.
   int64_t codes = 0, factors = 0;
   Encoding encoding = Encoding::kFloat32;
-  /// The lanes are the same in both. A vector past the stored ones repeats the last.
+  /// If the lanes are the same in both, a vector past the stored ones repeats the last. If not, each stored panel is
+  /// one vector of a group's columns, which `column_in_group` spreads over that group's derived panels.
   Panels stored, derived;
   WeightTransform transform;
   /// The offset among the derived weights.

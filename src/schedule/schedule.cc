@@ -83,12 +83,16 @@ Stage Schedule::stage(const std::string& name) {
 
 int64_t Schedule::knob(const std::string& name, int64_t usual, Ints choices) {
   ensure(std::ranges::count(knobs_, name, &Knob::name) == 0, "two knobs are named " + name);
+  const auto given = std::ranges::find(wanted_.knobs, name, &Knob::name);
   choices.push_back(usual);
+  // A knob with choices comes from another kernel of the same weights, so its value is possible, if slow.
+  if (given != wanted_.knobs.end() && wanted_.is_approximate && !given->choices.empty())
+    choices.push_back(given->value);
   std::ranges::sort(choices);
   choices.erase(std::ranges::unique(choices).begin(), choices.end());
 
   int64_t value = usual;
-  if (const auto given = std::ranges::find(wanted_.knobs, name, &Knob::name); given != wanted_.knobs.end()) {
+  if (given != wanted_.knobs.end()) {
     value = std::clamp(given->value, choices.front(), choices.back());
     if (value != given->value && !wanted_.is_approximate) {
       const SourceLine& source = given->source;

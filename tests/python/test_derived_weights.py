@@ -77,6 +77,38 @@ def test_kernels_with_different_tiles_share_their_weights(tmp_path):
     check(tmp_path / "m.so", g)
 
 
+@pytest.mark.parametrize(("kind", "width"), [("float32", 4), ("int8", 1)])
+def test_a_head_on_every_level_of_a_pyramid_is_stored_once(kind, width, tmp_path):
+    g = NodeGraph()
+    w = g("Identity", filters(g, kind, 1))
+    grid = np.array(0.04, np.float32), np.array(128, np.uint8)
+    for side in (32, 16, 8, 4, 2):
+        x = g.input(f"level_{side}", noise(1, CHANNELS, side, side))
+        g("Conv", g("DequantizeLinear", g("QuantizeLinear", x, *grid), *grid) if width == 1 else x, w, pads=[1] * 4)
+    tensorkiln.compile(g.model(), tmp_path / "m.so")
+    assert (tmp_path / "m.so").stat().st_size < WEIGHTS // 2 * width + CODE_BYTES
+    check(tmp_path / "m.so", g)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("op", "channels", "shape", "attributes"),
+    [
+        ("ConvTranspose", 192, (192, 192, 3, 3), {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]}),
+        ("ConvTranspose", 128, (128, 128, 5, 5), {"strides": [2, 2]}),
+        ("Conv", 40 * 40, (40 * 40, 40, 3, 3), {"group": 40, "pads": [1] * 4}),
+        ("Conv", 160 * 12, (160 * 12, 12, 3, 3), {"group": 160}),
+    ],
+)
+def test_what_only_fills_a_kernels_vectors_is_not_stored(op, channels, shape, attributes, dtype, tmp_path):
+    g = NodeGraph()
+    w = (noise(*shape) / 30).astype(dtype)
+    g(op, g.input("x", noise(1, channels, 6, 6)), g("Cast", w, to=onnx.TensorProto.FLOAT), **attributes)
+    tensorkiln.compile(g.model(), tmp_path / "m.so")
+    assert (tmp_path / "m.so").stat().st_size < w.nbytes + CODE_BYTES
+    check(tmp_path / "m.so", g)
+
+
 def test_narrow_weights_come_back_bit_for_bit():
     every = np.arange(2**16, dtype=np.uint16).view(np.float16)
     for weights in (every[np.isfinite(every)], every):

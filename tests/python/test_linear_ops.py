@@ -258,6 +258,7 @@ def test_normalizations_between_convolutions_stay_channels_last(shape: list | No
     x = g("Conv", g.input("x", noise(2, 4, 9, 7), shape), noise(24, 4, 1, 1), noise(24) + 50)
     x = g("Relu", g("InstanceNormalization", x, noise(24), noise(24)))
     x = g("GroupNormalization", g("Conv", x, noise(12, 24, 1, 1)), noise(12), noise(12), num_groups=3)
+    x = g("GroupNormalization", g("Conv", x, noise(12, 12, 1, 1)), noise(12), noise(12), num_groups=1)
     grouped = g("InstanceNormalization", g("Reshape", x, ints(0, 4, -1)), noise(4), noise(4))
     g("Conv", g("Reshape", grouped, g("Shape", x)), noise(5, 12, 1, 1))
     g.check(*([{"x": noise(1, 4, 2, 30)}] if shape else []), peer=True, atol=2e-3)

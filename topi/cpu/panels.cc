@@ -9,6 +9,8 @@ Tensor define(FusedCall& call, const WeightLayout& layout, PanelLayout panels, c
   const Tile& tile = layout.columns.tile;
   panels.order = layout.order();
   panels.stored = {layout.groups * layout.columns.panels(), std::ssize(layout.offsets), tile.vectors, tile.lanes};
+  panels.group_columns = layout.columns.count;
+  panels.groups = layout.groups;
   const auto write = [layout, weights = call.head().args[1], stored = panels.stored](std::byte* packed) {
     for (int64_t panel = 0; panel < stored.panels; ++panel)
       layout.fill(weights, panel, reinterpret_cast<float*>(packed) + stored.offset(panel * stored.vectors, 0));

@@ -100,8 +100,7 @@ Value Columns::column(const Value& panel, const Value& vector, const Value& lane
 }
 
 int64_t Columns::packed_column(int64_t panel, int64_t position) const {
-  const int64_t lane = position % tile.lanes;
-  return std::min(std::min(panel * tile.width() + position - lane, count - stored_lanes()) + lane, count - 1);
+  return runtime::column_in_group(panel * tile.width() + position, tile.lanes, count);
 }
 
 Value row_of(Pipeline& pipeline, const Value& tile, const Value& within, int64_t rows, const Dim& count) {

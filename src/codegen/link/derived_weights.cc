@@ -25,6 +25,35 @@ Panels as_lines(size_t bytes) {
           .lanes = runtime::kAlignment / sizeof(float)};
 }
 
+/// The same weights without the columns that repeat to fill each group's panels, if those are many.
+std::optional<PackedWeights> without_repeats(const PackedWeights& packed) {
+  if (!packed.panels || packed.panels->groups == 1) return std::nullopt;
+  const Panels padded = packed.panels->stored;
+  const Panels exact{packed.panels->groups, padded.steps, 1, packed.panels->group_columns};
+  constexpr int64_t kFewestRepeats = 8192, kWeightsForEachRepeat = 16;
+  if (exact.lanes > runtime::WeightTransform::kMostLanes || exact.lanes == padded.lanes ||
+      padded.size() - exact.size() < std::max(kFewestRepeats, exact.size() / kWeightsForEachRepeat))
+    return std::nullopt;
+  PackedWeights result = packed;
+  result.format += ", without repeats";
+  result.size = exact.size() * sizeof(float);
+  result.panels->stored = exact;
+  result.write = [write = packed.write, padded, exact](std::byte* to) {
+    std::vector<float> all(padded.size());
+    write(reinterpret_cast<std::byte*>(all.data()));
+    const int64_t vectors = padded.vector_count() / exact.panels;
+    for (int64_t index = 0; index < padded.vector_count() * padded.lanes; ++index) {
+      const int64_t vector = index / padded.lanes;
+      const int64_t column = runtime::column_in_group(index % (vectors * padded.lanes), padded.lanes, exact.lanes);
+      for (int64_t step = 0; step < exact.steps; ++step) {
+        reinterpret_cast<float*>(to)[exact.offset(vector / vectors, step) + column] =
+            all[padded.offset(vector, step) + index % padded.lanes];
+      }
+    }
+  };
+  return result;
+}
+
 }  // namespace
 
 DerivedWeights::Place DerivedWeights::add(const Expr& constant) {
@@ -41,7 +70,10 @@ DerivedWeights::Place DerivedWeights::add(const PackedWeights& packed) {
       fmt::format("{} {} {}", packed.source.type(), panels.steps, packed.panels ? packed.panels->order : packed.format);
   const auto [entry, is_new] = families_.try_emplace({stored_.content_id(packed.source), order});
   Family& family = entry->second;
-  if (is_new) family.source = store(packed, panels);
+  if (is_new) {
+    const std::optional<PackedWeights> exact = without_repeats(packed);
+    family.source = exact ? store(*exact, exact->panels->stored) : store(packed, panels);
+  }
   if (packed.panels && packed.panels->transform.points != 0)
     return derive(family, packed.panels->transformed, packed.panels->transform);
   if (family.source.encoding == runtime::Encoding::kFloat32 && family.source.stored == panels)

@@ -4,7 +4,8 @@
 //   conv_transpose(x, w)  =>  crop(interleave(conv(x, the phases of w as output channels)))
 //
 // That multiplies no inserted zeros, and runs on the tuned kernels. With a dilation the phases' windows lie at
-// different places, so each is a convolution of its own.
+// different places, and where the stride does not divide the taps they have different sizes. Then each is a convolution
+// of its own, unless the weights are few enough to fill up with zeros.
 #include <algorithm>
 #include <numeric>
 
@@ -22,6 +23,14 @@ bool splits_into_phases(const Window& window) {
     if (window.strides[i] > 4 * window.taps[i].value_or(0)) return false;
   }
   return window.dilations == Ints(window.rank(), 1);
+}
+
+bool needs_much_filler(const Expr& w, const Window& window) {
+  constexpr int64_t kMostZeros = 1 << 17;
+  Dim filled = w.dim(0) * w.dim(1);
+  for (int i = 0; i < window.rank(); ++i)
+    filled = filled * ceil_div(window.taps[i], window.strides[i]) * window.strides[i];
+  return (filled - volume(w.shape())).value() > kMostZeros;
 }
 
 /// [C, O / groups, taps...] to [groups * phases * O / groups, C / groups, ceil(taps / stride)...].
@@ -165,12 +174,12 @@ Expr convolve_image_transposed(Builder& b, const Expr& image, const Expr& w, con
                                int64_t groups) {
   const bool is_known =
       2 * window.rank() + 3 <= kMaxRank && is_static(w.shape()) && is_static(window.before) && is_static(window.after);
-  if (is_known && splits_into_phases(window)) return convolve_by_phases(b, image, w, bias, window, groups);
   constexpr int64_t kMostPhases = 16;
-  const auto has_few_phases = [&] {
-    return std::ranges::max(window.strides) <= kMostPhases && volume(to_shape(window.strides)).value() <= kMostPhases;
-  };
-  if (is_known && has_few_phases()) return convolve_each_phase(b, image, w, bias, window, groups);
+  const bool has_few_phases = is_known && std::ranges::max(window.strides) <= kMostPhases &&
+                              volume(to_shape(window.strides)).value() <= kMostPhases;
+  if (is_known && splits_into_phases(window) && !(has_few_phases && needs_much_filler(w, window)))
+    return convolve_by_phases(b, image, w, bias, window, groups);
+  if (has_few_phases) return convolve_each_phase(b, image, w, bias, window, groups);
   const Expr y = b.call("conv_transpose", {image, w}, conv_attrs(window, groups));
   return bias ? op::add(b, y, bias) : y;
 }
