@@ -1,0 +1,1 @@
+"""The PyTorch frontend: Core ATen to a Graph. Only its submodules import PyTorch."""

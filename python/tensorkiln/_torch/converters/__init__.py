@@ -1,0 +1,33 @@
+"""Converters of ATen's operators, a file for each family. They spell each as frontends/onnx does, for the passes' sake."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from . import (
+    activation,
+    creation,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+    resampling,
+    scalars,
+)
+from .registry import find_converter
+
+__all__ = [
+    "activation", "creation", "decompositions", "elementwise", "find_converter", "indexing", "linear", "movement",
+    "normalization", "pooling", "reduction", "resampling", "scalars",
+]  # fmt: skip
+
+
+def decompositions() -> dict[Any, Any]:
+    """PyTorch's way down to Core ATen, for the operators that have no converter."""
+    table = torch.export.default_decompositions().materialize()
+    return {operator: rule for operator, rule in table.items() if find_converter(operator) is None}
