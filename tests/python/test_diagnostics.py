@@ -102,7 +102,7 @@ def test_a_pytorch_file_gets_the_command_that_exports_it(member: str, words: str
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as file:
         file.writestr(f"model/{member}", "")
-    assert words in (message := refusal(archive.getvalue())) and "torch.onnx.export(" in message
+    assert words in (message := refusal(archive.getvalue())) and ".export(" in message
 
 
 def test_only_a_detector_gets_a_suggested_cut() -> None:

@@ -27,7 +27,16 @@ class Backend(Case):
         return compiled
 
     def test_a_network_is_one_library(self):
-        layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Upsample(scale_factor=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)]  # fmt: skip
+        layers = [
+            nn.Conv2d(3, 4, 3),
+            nn.BatchNorm2d(4),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+            nn.Upsample(scale_factor=2),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(4, 2),
+        ]
         self.agree(nn.Sequential(*layers).eval(), torch.randn(1, 3, 8, 8), torch.randn(1, 3, 8, 8))
         self.assertEqual(self.compiles.call_count, 1)
 

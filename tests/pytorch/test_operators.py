@@ -14,19 +14,33 @@ class Operators(Case):
     def test_elementwise(self):
         def cases(x, y, n):
             return {
-                "unary": torch.stack([x.abs().log2(), x.erfc(), x.exp2(), x.trunc(), x.round(), x.sign(), y.abs().rsqrt(), x.frac()]),
-                "binary": torch.stack([x % y, x.fmod(y), x // y, x.atan2(y), x.add(y, alpha=2), 1 - x, x.lerp(y, 0.3), x.maximum(y)]),
-                "powers": torch.stack([x**2, x**3, x.abs() ** 0.5, x.abs() ** y, 2**x, x.clamp(y, y + 1), x.clamp(max=0)]),
-                "integers": torch.stack([n // 3, n % -3, n.div(-2, rounding_mode="trunc"), n >> 1, n << 2, n & 5, ~n, n**2]),
+                "unary": torch.stack(
+                    [x.abs().log2(), x.erfc(), x.exp2(), x.trunc(), x.round(), x.sign(), y.abs().rsqrt(), x.frac()]
+                ),
+                "binary": torch.stack(
+                    [x % y, x.fmod(y), x // y, x.atan2(y), x.add(y, alpha=2), 1 - x, x.lerp(y, 0.3), x.maximum(y)]
+                ),
+                "powers": torch.stack(
+                    [x**2, x**3, x.abs() ** 0.5, x.abs() ** y, 2**x, x.clamp(y, y + 1), x.clamp(max=0)]
+                ),
+                "integers": torch.stack(
+                    [n // 3, n % -3, n.div(-2, rounding_mode="trunc"), n >> 1, n << 2, n & 5, ~n, n**2]
+                ),
                 "promoted": torch.stack([n / 2, n * 0.5, n + x, n.sin(), (x > 0) * y, torch.where(n > 0, x, 2)]),
-                "logic": torch.stack([n < 0.5, x != y, (x > 0) < (y > 0), x.logical_xor(n), (x > 0) + (y > 0), (x / n).isinf()]),
-                "activations": torch.stack([F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.hardswish(x), F.mish(x)]),
-                "more": torch.stack([F.selu(x), F.celu(x, 2), F.softplus(x, 2, 1), F.leaky_relu(x), F.relu6(x), F.logsigmoid(x)]),
+                "logic": torch.stack(
+                    [n < 0.5, x != y, (x > 0) < (y > 0), x.logical_xor(n), (x > 0) + (y > 0), (x / n).isinf()]
+                ),
+                "activations": torch.stack(
+                    [F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.hardswish(x), F.mish(x)]
+                ),
+                "more": torch.stack(
+                    [F.selu(x), F.celu(x, 2), F.softplus(x, 2, 1), F.leaky_relu(x), F.relu6(x), F.logsigmoid(x)]
+                ),
                 "prelu": F.prelu(x, y[0]),
                 "masked": x.masked_fill(n > 0, -math.inf).nan_to_num(0, 1, -1),
                 "casts": x.half().float() + x.int() + x.bool(),
                 "bits": x.view(torch.int32),
-            }  # fmt: skip
+            }
 
         self.check(cases, [3 * torch.randn(3, 8), torch.randn(3, 8), torch.randint(-9, 9, (3, 8))])
 
@@ -49,7 +63,7 @@ class Operators(Case):
                 "written": written,
                 "made": (torch.arange(x.shape[1], 0, -2), torch.arange(0, 1, 0.3), torch.full((2,), x.shape[0])),
                 "sizes": x[:, : x.shape[1] // 2] / math.sqrt(6) * x.shape[0] ** -0.5,
-            }  # fmt: skip
+            }
 
         self.check(cases, [torch.randn(3, 5, 6)], [{0: OPEN, 1: OPEN}], [[torch.randn(4, 8, 6)]])
 
@@ -59,7 +73,11 @@ class Operators(Case):
             return {
                 "index": (x[i], x[:, i, j], x[i, :, j], x[i[:, None], j], x[x > 0], x[:, x[0, :, 0] > 0]),
                 "take": (x.index_select(1, j), x.gather(0, places), F.embedding(j, x[0])),
-                "put": (x.index_put((i, j), x[0, 0]), x.index_put((j,), x[:3], True), x.index_put((x > 0,), x[0, 0, 0])),
+                "put": (
+                    x.index_put((i, j), x[0, 0]),
+                    x.index_put((j,), x[:3], True),
+                    x.index_put((x > 0,), x[0, 0, 0]),
+                ),
                 "along": (x.index_add(2, j, x[..., :3]), x.index_fill(1, j, 2)),
                 "scatter": (x.scatter(0, places, x), x.scatter(0, places, 2.0), x.scatter_add(0, places, x)),
                 "reduce": [x.scatter_reduce(0, places, x, how, include_self=False) for how in ("amax", "mean")],
@@ -67,7 +85,7 @@ class Operators(Case):
                 "found": ((x > 1).nonzero(), F.one_hot(j, 5), torch.bucketize(x, torch.tensor([-1.0, 0, 1]))),
                 "repeated": x[:3].repeat_interleave(j, 0),
                 "strided": x.as_strided((3, 4), (7, 2), 1),
-            }  # fmt: skip
+            }
 
         self.check(cases, [torch.randn(4, 5, 6), torch.tensor([0, -1, 2]), torch.tensor([1, 3, 1])])
 
@@ -103,15 +121,33 @@ class Operators(Case):
 
     def test_layers(self):
         layers = {
-            1: [nn.Conv1d(4, 6, 4, padding="same"), nn.ConvTranspose1d(4, 2, 3, 2, 1, 1), nn.AvgPool1d(3, 2, 1), nn.MaxPool1d(2),
-                nn.AdaptiveAvgPool1d(4), nn.Upsample(scale_factor=1.5, mode="linear"), nn.InstanceNorm1d(4, affine=True)],
-            2: [nn.Conv2d(4, 6, 3, 2, 2, 2, 2), nn.ConvTranspose2d(4, 6, 4, 2, 1, groups=2), nn.BatchNorm2d(4), nn.GroupNorm(2, 4),
-                nn.LayerNorm([7, 9]), nn.RMSNorm(9), nn.MaxPool2d(3, 2, 1, return_indices=True, ceil_mode=True),
-                nn.AvgPool2d(2, 2, 1, True), nn.AvgPool2d(3, 2, 1, True, False), nn.AdaptiveAvgPool2d((3, 4)),
-                nn.AdaptiveMaxPool2d((2, 3)), nn.PixelShuffle(2), nn.LocalResponseNorm(3),
-                nn.Sequential(nn.Unfold(3, 1, 1, 2), nn.Fold((7, 9), 3, 1, 1, 2))],
+            1: [
+                nn.Conv1d(4, 6, 4, padding="same"),
+                nn.ConvTranspose1d(4, 2, 3, 2, 1, 1),
+                nn.AvgPool1d(3, 2, 1),
+                nn.MaxPool1d(2),
+                nn.AdaptiveAvgPool1d(4),
+                nn.Upsample(scale_factor=1.5, mode="linear"),
+                nn.InstanceNorm1d(4, affine=True),
+            ],
+            2: [
+                nn.Conv2d(4, 6, 3, 2, 2, 2, 2),
+                nn.ConvTranspose2d(4, 6, 4, 2, 1, groups=2),
+                nn.BatchNorm2d(4),
+                nn.GroupNorm(2, 4),
+                nn.LayerNorm([7, 9]),
+                nn.RMSNorm(9),
+                nn.MaxPool2d(3, 2, 1, return_indices=True, ceil_mode=True),
+                nn.AvgPool2d(2, 2, 1, True),
+                nn.AvgPool2d(3, 2, 1, True, False),
+                nn.AdaptiveAvgPool2d((3, 4)),
+                nn.AdaptiveMaxPool2d((2, 3)),
+                nn.PixelShuffle(2),
+                nn.LocalResponseNorm(3),
+                nn.Sequential(nn.Unfold(3, 1, 1, 2), nn.Fold((7, 9), 3, 1, 1, 2)),
+            ],
             3: [nn.Conv3d(4, 2, 2), nn.ConvTranspose3d(4, 2, 2, 2), nn.MaxPool3d(2), nn.AdaptiveAvgPool3d(1)],
-        }  # fmt: skip
+        }
         recurrent = nn.LSTM(9, 3, batch_first=True)
         for layer in [recurrent, *layers[1], *layers[2], *layers[3]]:
             for tensor in layer.eval().requires_grad_(False).state_dict().values():

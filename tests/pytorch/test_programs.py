@@ -64,13 +64,16 @@ class Programs(Case):
 
     def test_refusals(self):
         x = torch.rand(3, 2)
+        unknown = r"(?s)aten.lgamma is not supported.*module 1, at .*test_programs.py:\d+\n +return torch.lgamma.*help"
         programs = {
-            r"(?s)aten.lgamma is not supported.*module 1, at .*test_programs.py:\d+\n +return torch.lgamma.*help": torch.export.export(nn.Sequential(nn.ReLU(), Spectrum()), (x,)),
+            unknown: torch.export.export(nn.Sequential(nn.ReLU(), Spectrum()), (x,)),
             r"(?s)changes its own.*eval\(\)": torch.export.export(nn.BatchNorm1d(2), (x,)),
             r"(?s)at random.*eval\(\)": torch.export.export(nn.Dropout(), (x,)),
             "changes its input": export(lambda x: x.add_(1) * 2, [x]),
-            "(?s)cond is not supported.*torch.where": export(lambda x: torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,)), [x]),
-        }  # fmt: skip
+            "(?s)cond is not supported.*torch.where": export(
+                lambda x: torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,)), [x]
+            ),
+        }
         for message, program in programs.items():
             with self.subTest(message), self.assertRaisesRegex(tensorkiln.Error, message):
                 tensorkiln.compile(program)

@@ -21,14 +21,14 @@ struct Format {
 };
 
 constexpr std::string_view kExportFromPyTorch =
-    "export a PyTorch checkpoint (.pt, .pth) to ONNX, in the Python that has the model's code:\n"
+    "export a PyTorch checkpoint (.pt, .pth) as a program, in the Python that has the model's code:\n"
     "          model.load_state_dict(torch.load(checkpoint, map_location=\"cpu\"))\n"
-    "          torch.onnx.export(model.eval(), (example_input,), \"model.onnx\")";
+    "          torch.export.save(torch.export.export(model.eval(), (example_input,)), \"model.pt2\")";
 constexpr std::string_view kExportFromTorchScript =
     "export it to ONNX with PyTorch:\n"
     "          torch.onnx.export(torch.jit.load(path), (example_input,), \"model.onnx\", dynamo=False)";
 constexpr std::string_view kExportFromProgram =
-    "export it to ONNX with PyTorch:\n"
+    "`kiln compile` and tensorkiln.compile take a whole .pt2 by its path; for what needs ONNX, export it:\n"
     "          torch.onnx.export(torch.export.load(path), (), \"model.onnx\")";
 constexpr std::string_view kUnpack = "unpack it, and compile the .onnx file inside";
 constexpr std::string_view kExport = "export the model to ONNX from the framework that it was trained in";

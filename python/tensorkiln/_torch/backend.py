@@ -36,7 +36,8 @@ def compile_module(
     results = [node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes]
     if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in tree_leaves(results)):
         warnings.warn(
-            "tensorkiln computes no gradients, so this call runs in PyTorch\n  help: call the model under torch.no_grad()",
+            "tensorkiln computes no gradients, so this call runs in PyTorch"
+            "\n  help: call the model under torch.no_grad()",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -133,16 +134,8 @@ class _Runner:
         # These see which storage a tensor is a part of, so the views that they read must be real ones.
         observers = [node for node in self._obstacles if "stride" in str(node.target) or "storage" in str(node.target)]
         real_views = ancestors([graph.output_node(), *observers], views)
-        steps = None
-        while steps is None:
-            try:
-                steps = cut(graph, real_views.union(self._obstacles), weights)
-            except Refusal as refusal:
-                node = refusal.node
-                self._obstacles[node.args[0] if node.target is operator.getitem else node] = refusal.headline
-        for step in steps:
-            if isinstance(step, Segment):
-                step.compile(self._options)
+        while (steps := self._try_steps(real_views, weights)) is None:
+            pass
         self._report()
 
         later = set(graph.output_node().all_input_nodes)
@@ -152,6 +145,22 @@ class _Runner:
             plan.append((step, [node for node in read if node not in later]))
             later.update(read)
         return plan[::-1]
+
+    def _try_steps(self, views: set[Node], weights: dict[Node, torch.Tensor]) -> list[Segment | Node] | None:
+        """Gives None if it has met more obstacles."""
+        try:
+            steps = cut(self._module.graph, views.union(self._obstacles), weights)
+        except Refusal as refusal:
+            node = refusal.node
+            self._obstacles[node.args[0] if node.target is operator.getitem else node] = refusal.headline
+            return None
+        for segment in (step for step in steps if isinstance(step, Segment)):
+            try:
+                segment.compile(self._options)
+            except Error as fault:
+                self._obstacles |= dict.fromkeys(segment.nodes, str(fault).partition("\n")[0])
+                return None
+        return steps
 
     def _report(self) -> None:
         if self._is_reported or not self._obstacles:

@@ -113,6 +113,9 @@ class Walker:
             self.values[node] = self._respelt(result, node.meta.get("val"))
         except Error as fault:
             raise Refusal(node, str(fault)) from None
+        except (TypeError, ValueError, LookupError, ArithmeticError) as fault:
+            # ATen allows more than any converter foresees, such as a size where a number is usual.
+            raise Refusal(node, f"the operator is not supported with these arguments\n  help: {_REWRITE}") from fault
 
     def _respelt(self, result: Any, example: Any) -> Any:
         """Gives one spelling to sizes that PyTorch has proved equal, such as min(n, 512) and n.

@@ -1,4 +1,4 @@
-"""Converters of ATen's operators, a file for each family. They spell each as frontends/onnx does, for the passes' sake."""
+"""ATen's operators, a file for each family. Each is spelt as in frontends/onnx, which is what the passes look for."""
 
 from __future__ import annotations
 

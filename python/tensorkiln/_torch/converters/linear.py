@@ -44,7 +44,7 @@ def linear(g: Emitter, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor
 
 @converts("addmm.default")
 def add_product(g: Emitter, term: Tensor | None, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    # PyTorch flattens a linear layer's input. A reshape between the product and its readers would keep them from fusing.
+    # PyTorch flattens a linear layer's input. A reshape after the product would keep its readers from fusing.
     rows = g.unflattened(a) if term is None or term.rank < 2 else a
     product = g.scaled(g.call("matmul", rows, b), alpha)
     total = product if term is None or beta == 0 else g.call("add", product, g.scaled(term, beta))

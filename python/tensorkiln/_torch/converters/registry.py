@@ -19,7 +19,7 @@ _CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(*names: str, namespace: str = "aten.") -> Callable[[Function], Function]:
-    """A name is an overload, such as "max.dim", or stands for all of an operator's that have no converter of their own."""
+    """A name is an overload, such as "max.dim", or an operator, for its overloads that have no other converter."""
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()

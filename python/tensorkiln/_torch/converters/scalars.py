@@ -6,8 +6,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
 from ..._error import Error
 from ...dsl import Tensor, Value
 from ...dsl._compute import Size
@@ -93,7 +91,7 @@ def power(g: Emitter, base: Any, exponent: Operand) -> Operand:
     if not _is_real(base) and isinstance(exponent, int) and exponent >= 0:
         return volume([base] * exponent)
     result = g.call("pow", g.tensor(base, "float64"), g.tensor(exponent, "float64"))
-    return g.to_size(result) if g.node and isinstance(g.node.meta["val"], torch.SymInt) else result
+    return g.to_size(result) if not _is_real(base) and not _is_real(exponent) else result
 
 
 @converts("neg", namespace="")
@@ -102,7 +100,7 @@ def negative(g: Emitter, x: Operand) -> Operand:
 
 
 @converts("abs", namespace="")
-def magnitude(g: Emitter, x: Operand) -> Operand:
+def magnitude(g: Emitter, x: Any) -> Operand:
     return g.call("abs", x) if isinstance(x, Tensor) else abs(x)
 
 
