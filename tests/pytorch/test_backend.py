@@ -40,6 +40,17 @@ class Backend(Case):
         self.agree(nn.Sequential(*layers).eval(), torch.randn(1, 3, 8, 8), torch.randn(1, 3, 8, 8))
         self.assertEqual(self.compiles.call_count, 1)
 
+    def test_pytorchs_fused_transformer_layers(self):
+        after = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+        before = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True).eval()
+        padding, future = torch.arange(5) > torch.tensor([[2], [4]]), torch.ones(5, 5).triu(1).bool()
+
+        def encode(x):
+            x = before(after(x, src_key_padding_mask=padding), future)
+            return after.self_attn(x, x, x, key_padding_mask=padding, need_weights=False)[0]
+
+        self.agree(encode, torch.randn(2, 5, 8))
+
     def test_open_sizes_compile_once(self):
         layer = nn.Linear(8, 8)
 

@@ -36,6 +36,8 @@ class Operators(Case):
                 "more": torch.stack(
                     [F.selu(x), F.celu(x, 2), F.softplus(x, 2, 1), F.leaky_relu(x), F.relu6(x), F.logsigmoid(x)]
                 ),
+                "signs": torch.stack([x.copysign(y), x.hypot(y), x.sqrt().fmax(y.log()).nan_to_num(), x.signbit()]),
+                "decimals": x.round(decimals=1),
                 "prelu": F.prelu(x, y[0]),
                 "masked": x.masked_fill(n > 0, -math.inf).nan_to_num(0, 1, -1),
                 "casts": x.half().float() + x.int() + x.bool(),
@@ -84,6 +86,11 @@ class Operators(Case):
                 "masked": x.masked_scatter(x > 0, x * 2),
                 "found": ((x > 1).nonzero(), F.one_hot(j, 5), torch.bucketize(x, torch.tensor([-1.0, 0, 1]))),
                 "repeated": x[:3].repeat_interleave(j, 0),
+                "bags": [
+                    F.embedding_bag(i % 5, x[0], torch.tensor([0, 2, 2]), mode=m, padding_idx=4)
+                    for m in ("mean", "max")
+                ],
+                "selected": (x.masked_select(x[0] > 0), x.diagonal_scatter(x[0, :, :4], -1, 2, 0)),
                 "strided": x.as_strided((3, 4), (7, 2), 1),
             }
 
@@ -99,6 +106,7 @@ class Operators(Case):
                 "positions": (*x.max(1), x.argmin(), x.round().argmax(2, True)),
                 "scans": (x.cumsum(1), x.cumprod(2), *x.cummax(1)),
                 "order": (*x.topk(2), *x.sort(1), x.round().argsort(dim=2, descending=True, stable=True)),
+                "ranks": (*x.kthvalue(2, 1), *x.median(2), x.median(), (x + 1.5).log().median(1)[0]),
                 "softmax": (x.softmax(1), x.log_softmax(-1)),
             }
 

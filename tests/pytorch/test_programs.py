@@ -42,6 +42,22 @@ class Programs(Case):
         )
         self.assertEqual(results["sum"].dtype, "float16")
 
+    def test_a_stock_layer_with_an_open_axis(self):
+        layer = nn.Sequential(nn.Linear(4, 3))
+        program = torch.export.export(layer, (torch.ones(2, 4),), dynamic_shapes=({0: Dim("n")},))
+        self.assertEqual(tensorkiln.compile(program).inputs[0][2], ("axis_0_of_input", 4))
+
+    def test_what_eager_refuses_or_does_otherwise_is_refused(self):
+        table, x = nn.Embedding(5, 2), torch.randn(2, 3)
+        for function, example, dynamic, given, message in [
+            (table, torch.tensor([1, 4]), None, torch.tensor([1, -1]), "negative"),
+            (lambda i: x.gather(1, i), torch.tensor([[0], [2]]), None, torch.tensor([[0], [-1]]), "negative"),
+            (lambda y: y.squeeze(0) + 1, x, [{0: Dim.DYNAMIC}], x[:1], r"squeeze would drop(.|\n)*@harness.py:\d"),
+        ]:
+            model = self.check(function, [example], dynamic)
+            with self.assertRaisesRegex(tensorkiln.Error, message):
+                run(model, [given])
+
     def test_ranges_and_derived_sizes_are_checked(self):
         n = Dim("n", min=3, max=8)
         inputs = [[torch.randn(2 * k), torch.randn(k + 1)] for k in (4, 7)]

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 from .._error import Error
 from ..dsl import _native
 from .converters import find_converter
+from .converters.movement import only_restrides
 from .converters.registry import operator_name
 from .emitter import stored_type
 from .segments import Segment, ancestors, cut
@@ -64,7 +65,7 @@ def _obstacle(node: Node) -> str | None:
         return "it is not supported"
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and "attention" not in str(node.target):
         return "it draws from PyTorch's random numbers"
-    if operator_name(node.target).startswith("aten.as_strided"):
+    if operator_name(node.target).startswith("aten.as_strided") and not only_restrides(node):
         return "it reads PyTorch's storage"
     for example in tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)]):
         if isinstance(example, torch.Tensor):

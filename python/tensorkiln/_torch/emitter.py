@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -114,7 +115,8 @@ class Emitter(Graph):
         return argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
 
     def wants(self, *results: int) -> bool:
-        return any(user.args[1] in results and user.users for user in self.node.users)
+        readers = [user for user in self.node.users if user.target is operator.getitem and user.users]
+        return any(reader.args[1] in results for reader in readers)
 
     def weight(self, tensor: torch.Tensor) -> Tensor:
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.is_meta or tensor.layout != torch.strided:

@@ -25,6 +25,7 @@ def graph_of(program: ExportedProgram) -> Graph:
     results = program.graph.output_node().args[0]
     _refuse_mutation(program, results)
     walker = Walker()
+    walker.graph.label("inputs", "placeholder")
     placeholders = program.graph.find_nodes(op="placeholder")
     weights = {**program.state_dict, **program.constants}
     inputs = []
@@ -64,6 +65,13 @@ def _refuse_mutation(program: ExportedProgram, results: list[Any]) -> None:
             )
 
 
+def _open_size(name: str, axis: int) -> Any:
+    try:
+        return dsl.size(f"{name}_{axis}")
+    except Error:  # Such as input_0, which the compiler keeps for itself.
+        return dsl.size(f"axis_{axis}_of_{name[-80:]}")
+
+
 def _declare(walker: Walker, node: Node) -> Any:
     graph, example = walker.graph, node.meta.get("val")
     if isinstance(example, torch.SymInt):
@@ -76,7 +84,7 @@ def _declare(walker: Walker, node: Node) -> Any:
     if not isinstance(example, torch.Tensor):
         return example  # Exporting has fixed it.
     shape = [
-        key if isinstance(key, int) else walker.sizes.setdefault(key, dsl.size(f"{node.name}_{axis}"))
+        key if isinstance(key, int) else walker.sizes.setdefault(key, _open_size(node.name, axis))
         for axis, key in enumerate(map(size_key, example.shape))
     ]
     return graph.tensor(graph.input(node.name, shape, stored_type(example.dtype)), working_type(example.dtype))

@@ -54,7 +54,9 @@ def _own_frame(node: Node) -> tuple[str, str, str] | None:
 
 
 def node_name(node: Node) -> str:
-    return f"{path}/{node.name}" if (path := _module_path(node)) else str(node.name)
+    """Profiles and the errors of a run show nothing else, so it has the source line too."""
+    name = f"{path}/{node.name}" if (path := _module_path(node)) else str(node.name)
+    return f"{name}@{os.path.basename(frame[0])}:{frame[1]}" if (frame := _own_frame(node)) else name
 
 
 def origin_of(node: Node) -> str:

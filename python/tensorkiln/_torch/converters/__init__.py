@@ -18,12 +18,13 @@ from . import (
     reduction,
     resampling,
     scalars,
+    transformer,
 )
 from .registry import find_converter
 
 __all__ = [
     "activation", "creation", "decompositions", "elementwise", "find_converter", "indexing", "linear", "movement",
-    "normalization", "pooling", "reduction", "resampling", "scalars",
+    "normalization", "pooling", "reduction", "resampling", "scalars", "transformer",
 ]  # fmt: skip
 
 

@@ -92,6 +92,13 @@ def remainder(g: Emitter, dividend: Operand, divisor: Operand) -> Tensor:
     return g.call("where", has_wrong_sign, g.call("add", rest, b), rest)
 
 
+@converts("round.decimals")
+def round_to(g: Emitter, x: Tensor, decimals: int) -> Tensor:
+    there, back = ("mul", "div") if decimals >= 0 else ("div", "mul")
+    unit = 10.0 ** abs(decimals)
+    return g.call(back, g.call("round", g.call(there, x, unit)), unit) if is_float(x) else x
+
+
 @converts("trunc")
 def truncate(g: Emitter, x: Tensor) -> Tensor:
     return g.call("where", g.call("less", x, 0), g.call("ceil", x), g.call("floor", x)) if is_float(x) else x
@@ -167,17 +174,44 @@ def erfc(g: Emitter, x: Tensor) -> Tensor:
     return g.tensor(g.call("sub", 1, g.call("erf", g.tensor(x, "float64"))), g.dtype)
 
 
+def _is_negative(g: Emitter, x: Tensor) -> Tensor:
+    """-0 is too."""
+    return g.call("less", g.call("add", x, g.call("div", 1, x)) if is_float(x) else x, 0)
+
+
+converts("signbit")(_is_negative)
+
+
+@converts("copysign")
+def copy_sign(g: Emitter, x: Tensor, other: Operand) -> Tensor:
+    magnitude = g.call("abs", g.tensor(x, g.dtype))
+    return g.call("where", _is_negative(g, g.tensor(other, g.dtype)), g.call("neg", magnitude), magnitude)
+
+
+@converts("hypot")
+def hypotenuse(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
+    a, b = g.tensor(a, "float64"), g.tensor(b, "float64")
+    return g.tensor(g.call("sqrt", g.call("add", g.call("mul", a, a), g.call("mul", b, b))), g.dtype)
+
+
+def _ignoring_nan(op: str) -> None:
+    @converts(f"f{op}")
+    def convert(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
+        a, b = g.tensor(a, g.dtype), g.tensor(b, g.dtype)
+        return g.call("where", is_nan(g, a), b, g.call("where", is_nan(g, b), a, g.call(op, a, b)))
+
+
+_ignoring_nan("max")
+_ignoring_nan("min")
+
+
 @converts("atan2")
 def angle(g: Emitter, rise: Tensor, run: Tensor) -> Tensor:
     y, x = g.tensor(rise, g.dtype), g.tensor(run, g.dtype)
 
-    def is_negative(value: Tensor) -> Tensor:
-        """-0 is too."""
-        return g.call("less", g.call("add", value, g.call("div", 1, value)), 0)
-
     slope = g.call("where", g.call("equal", y, 0), y, g.call("div", y, x))
-    turn = g.call("where", is_negative(y), g.tensor(-math.pi, g.dtype), g.tensor(math.pi, g.dtype))
-    return g.call("add", g.call("atan", slope), g.call("where", is_negative(x), turn, 0))
+    turn = g.call("where", _is_negative(g, y), g.tensor(-math.pi, g.dtype), g.tensor(math.pi, g.dtype))
+    return g.call("add", g.call("atan", slope), g.call("where", _is_negative(g, x), turn, 0))
 
 
 @converts("sign")

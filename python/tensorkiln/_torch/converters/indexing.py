@@ -36,24 +36,36 @@ def _checked(g: Emitter, indices: Tensor, size: Size, axis: int) -> Tensor:
     return indices
 
 
+def _unsigned(g: Emitter, indices: Tensor) -> Tensor:
+    """Only subscripts count from the end. To the other operators a negative index is a fault, such as a padding id."""
+    known = g.values(indices)
+    if known is None:
+        is_negative = g.tensor(g.call("less", g.tensor(indices, "int64"), 0), "int64")
+        negatives = g.to_size(g.reduce(is_negative, "sum", range(indices.rank), keep=False))
+    else:
+        negatives = int((known < 0).sum())
+    g.require(negatives == 0, "an index is negative")
+    return indices
+
+
 def _take(g: Emitter, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return g.call("gather", x, _checked(g, indices, x.shape[axis], axis), axis=axis)
 
 
 @converts("embedding")
 def embedding(g: Emitter, table: Tensor, indices: Tensor) -> Tensor:
-    return _take(g, table, indices, 0)
+    return _take(g, table, _unsigned(g, indices), 0)
 
 
 @converts("index_select.default")
 def index_select(g: Emitter, x: Tensor, dim: int, indices: Tensor) -> Tensor:
-    return _take(g, x, g.with_rank(indices, 1), axis_of(x, dim)) if x.rank else x
+    return _take(g, x, g.with_rank(_unsigned(g, indices), 1), axis_of(x, dim)) if x.rank else x
 
 
 @converts("gather.default")
 def gather(g: Emitter, x: Tensor, dim: int, indices: Tensor) -> Tensor:
     axis, x = axis_of(x, dim), g.with_rank(x, max(x.rank, 1))
-    places = _checked(g, g.with_rank(indices, x.rank), x.shape[axis], axis)
+    places = _checked(g, g.with_rank(_unsigned(g, indices), x.rank), x.shape[axis], axis)
     return g.reshape(g.call("gather_elements", x, places, axis=axis), indices.shape)
 
 
@@ -132,7 +144,7 @@ def index_put(g: Emitter, x: Tensor, indices: Sequence[Tensor | None], values: T
 @converts("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
 def scatter(g: Emitter, x: Tensor, dim: int, indices: Tensor, source: Operand, reduction: str | None = None) -> Tensor:
     axis, updates = axis_of(x, dim), g.tensor(source, x.dtype)
-    places = _checked(g, g.with_rank(indices, x.rank), x.shape[axis], axis)
+    places = _checked(g, g.with_rank(_unsigned(g, indices), x.rank), x.shape[axis], axis)
     updates = g.corner(updates, places.shape) if updates.rank else g.expand(updates, places.shape)
     combiner = _COMBINERS[reduction] if reduction else "replace"
     return g.call("scatter_elements", x, places, updates, axis=axis, combiner=combiner)
@@ -194,3 +206,43 @@ def repeated_positions(g: Emitter, counts: Tensor, total: Size | None) -> Tensor
     total = most(g.to_size(g.reduce(counts, "sum", [0])), 0) if total is None else total
     is_past = g.call("less_equal", g.call("cumulate", counts, reducer="sum", axis=0), g.positions(total, 0, 2))
     return g.reduce(g.tensor(is_past, g.dtype), "sum", [1], keep=False)
+
+
+@converts("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    g: Emitter,
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    _scales_gradient: bool,
+    mode: int,
+    _sparse: bool,
+    weights: Tensor | None,
+    has_last_offset: bool,
+    padding: int,
+) -> list[Tensor]:
+    rows, bags = embedding(g, table, indices), offsets.shape[0] - has_last_offset
+    rows = rows if weights is None else g.scaled(rows, g.unsqueeze(weights, 1))
+    has_begun = g.call("less_equal", g.tensor(offsets, "int64"), g.positions(indices.shape[0], 0, 2))
+    owners = g.call("sub", g.reduce(g.tensor(has_begun, "int64"), "sum", [1]), 1)
+    # Padding goes to one more bag, which is dropped.
+    owners = g.call("where", g.unsqueeze(g.call("equal", indices, padding), 1), g.tensor(bags, "int64"), owners)
+    empty = g.full([bags + 1, table.shape[1]], 0, table.dtype)
+    filled = scatter_reduce(g, empty, 0, g.expand(owners, rows.shape), rows, ("sum", "mean", "amax")[mode], False)
+    return [g.narrow(filled, 0, 0, bags)]
+
+
+@converts("masked_select")
+def masked_select(g: Emitter, x: Tensor, mask: Tensor) -> Tensor:
+    shape = g.broadcast_shape(x.shape, mask.shape)
+    x, mask = (g.reshape(g.expand(each, shape), [volume(shape)]) for each in (x, mask))
+    return index(g, x, [mask])
+
+
+@converts("diagonal_scatter")
+def replace_diagonal(g: Emitter, x: Tensor, part: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    pair = [axis_of(x, dim1), axis_of(x, dim2)]
+    order = [axis for axis in range(x.rank) if axis not in pair] + pair
+    lines = [g.call("add", g.positions(part.shape[-1]), max(start, 0)) for start in (-offset, offset)]
+    written = index_put(g, g.transpose(x, order), [*[None] * (x.rank - 2), *lines], part, False)
+    return g.transpose(written, _inverse(order))

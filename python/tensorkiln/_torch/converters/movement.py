@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._error import Error
 from ...dsl import Tensor
@@ -70,6 +71,9 @@ def unsqueeze(g: Emitter, x: Tensor, dim: int) -> Tensor:
 @converts("squeeze.default", "squeeze.dim", "squeeze.dims")
 def squeeze(g: Emitter, x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
     named = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
+    for dim in named if x.rank else ():
+        if not isinstance(size := x.shape[dim], int):
+            g.require(size != 1, f"squeeze would drop the open axis {dim} at a size of 1, but the rank is fixed")
     return g.squeeze(x, *(axis_of(x, dim) for dim in named if x.rank and same(x.shape[dim], 1)))
 
 
@@ -208,9 +212,24 @@ def unfold(g: Emitter, x: Tensor, dim: int, size: int, step: int) -> Tensor:
     return g.move_axis(windows, axis + 1, -1)
 
 
+def only_restrides(node: torch.fx.Node) -> bool:
+    """Whether an as_strided changes just the strides of axes of size 1, as PyTorch's does after a global pool."""
+    before, after = node.args[0].meta["val"], node.meta["val"]
+    return (
+        before.dim() == after.dim()
+        and statically_known_true(before.storage_offset() == after.storage_offset())
+        and all(
+            statically_known_true(old == new) and (statically_known_true(old == 1) or statically_known_true(a == b))
+            for old, new, a, b in zip(before.shape, after.shape, before.stride(), after.stride(), strict=True)
+        )
+    )
+
+
 @converts("as_strided", "as_strided_copy")
 def as_strided(g: Emitter, x: Tensor, shape: Shape, strides: Shape, offset: Size | None) -> Tensor:
     """The strides address PyTorch's storage, so x must be all of that."""
+    if only_restrides(g.node):
+        return x
     example = g.example(0)
     is_static = all(isinstance(n, int) for n in (*example.shape, *example.stride(), example.storage_offset()))
     order = sorted(range(x.rank), key=lambda axis: -example.stride(axis)) if is_static else list(range(x.rank))

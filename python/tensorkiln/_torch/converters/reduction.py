@@ -139,3 +139,29 @@ def sort(g: Emitter, x: Tensor, dim: int, descending: bool) -> list[Tensor]:
 
 
 converts("sort.stable")(lambda g, x, _stable, dim, descending: sort(g, x, dim, descending))
+
+
+@converts("kthvalue")
+def kth(g: Emitter, x: Tensor, k: Size, dim: int, keep: bool) -> list[Tensor]:
+    axis = axis_of(x, dim)
+    results = [g.narrow(each, axis, k - 1, 1) for each in top(g, x, k, dim, largest=False)]
+    return results if keep else [g.squeeze(each, axis) for each in results]
+
+
+@converts("median.dim")
+def median(g: Emitter, x: Tensor, dim: int, keep: bool) -> list[Tensor]:
+    lower = kth(g, x, (x.shape[dim] + 1) // 2, dim, keep)
+    if not is_float(x):
+        return lower
+    greatest = [each if keep else g.squeeze(each, axis_of(x, dim)) for each in top(g, x, 1, dim, largest=True)]
+    return [g.call("where", g.call("is_nan", greatest[0]), *pair) for pair in zip(greatest, lower, strict=True)]
+
+
+converts("median.default")(lambda g, x: median(g, g.reshape(x, [volume(x.shape)]), 0, False)[0])
+
+
+@converts("nms", namespace="torchvision.")
+def suppress(g: Emitter, boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
+    operands = [g.with_rank(g.tensor(each, "float32"), 3) for each in (boxes, scores)]
+    kept = g.call("non_max_suppression", *operands, g.tensor(boxes.shape[0], "int64"), g.tensor(overlap, "float32"))
+    return g.squeeze(g.narrow(kept, 1, 2, 1), 1)
