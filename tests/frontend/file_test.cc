@@ -34,8 +34,8 @@ std::vector<T> elements_of(const Expr& constant) {
 
 TEST(File, SaysWhatAnotherFormatIs) {
   EXPECT_THAT(refusal_of_bytes(""), mentions("empty"));
-  EXPECT_THAT(refusal_of_bytes("PK\3\4archive/data.pkl"), mentions("zip", "torch.onnx.export"));
-  EXPECT_THAT(refusal_of_bytes("\x80\x02\x8a\x0a"), mentions("pickle", "torch.onnx.export"));
+  EXPECT_THAT(refusal_of_bytes("PK\3\4archive/data.pkl"), mentions("zip", "torch.export"));
+  EXPECT_THAT(refusal_of_bytes("\x80\x02\x8a\x0a"), mentions("pickle", "torch.export"));
   EXPECT_THAT(refusal_of_bytes("version https://git-lfs.github.com/spec/v1\n"), mentions("LFS", "git lfs pull"));
   EXPECT_THAT(refusal_of_bytes("\n <!DOCTYPE HTML><html>"), mentions("HTML"));
   EXPECT_THAT(refusal_of_bytes(R"({"error": "no such file"})"), mentions("JSON", "no such file"));

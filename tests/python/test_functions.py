@@ -81,12 +81,14 @@ def test_quantize_gives_the_commands_file_from_any_form_of_data() -> None:
 def test_evaluate_takes_labels_beside_the_data_or_with_it() -> None:
     compiled = tensorkiln.compile(classifier())
     pairs = list(zip(ROWS, LABELS.tolist(), strict=True))
-    for arguments in [(ROWS, LABELS), (iter(ROWS), LABELS.tolist()), (batches(7),), (pairs,)]:
+    for arguments in [(ROWS, LABELS), (iter(ROWS), LABELS.tolist()), (batches(7),), (pairs,), ((ROWS, LABELS),)]:
         assert tensorkiln.evaluate(compiled, *arguments).top1 == 0.75
     both = tensorkiln.evaluate([classifier(), tensorkiln.quantize(classifier(), ROWS).model], ROWS, LABELS)
     assert both.models[0].top1 == 0.75 and both["models"][1]["cosine/y"] > 0.999 and "top-1" in str(both)
     with pytest.raises(Error, match="19 labels"):
         tensorkiln.evaluate(compiled, ROWS, LABELS[1:])
+    with pytest.raises(Error, match="item 0 of the data has 4 samples, but 3 labels"):
+        tensorkiln.evaluate(compiled, [(ROWS[:4], LABELS[:3]), (ROWS[4:], LABELS[3:])])
 
 
 def test_a_metric_of_the_users_own_sees_each_sample_with_its_label() -> None:
@@ -159,6 +161,8 @@ def test_progress_is_shown_and_can_stop_the_work(capfd: pytest.CaptureFixture[st
     assert capfd.readouterr() == ("", "")
     tensorkiln.evaluate(classifier(), list(ROWS), LABELS, progress=True)
     assert "evaluating 20/20" in capfd.readouterr().err
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 
     def interrupt(phase: str, done: int, total: int) -> None:
         os.kill(os.getpid(), signal.SIGINT)

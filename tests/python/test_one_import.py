@@ -42,8 +42,8 @@ def conversions(arguments: str, last: str = "Relu(counted)", status: int = 0) ->
         "bench --runs 1",
         "inspect",
         "inspect --target amx-sim --tuning-log log.jsonl --after fuse",
-        "inspect --html page.html",
-        "inspect --html page.html --target amx-sim",
+        f"inspect {SHAPE} --html page.html",
+        f"inspect {SHAPE} --html page.html --target amx-sim",
         "schedule",
         "schedule --all --preprocess fixed.yaml",
         f"tune {SHAPE} --tuning-log log.jsonl --budget 0",
@@ -51,6 +51,10 @@ def conversions(arguments: str, last: str = "Relu(counted)", status: int = 0) ->
 )
 def test_one_set_of_shapes(arguments: str) -> None:
     assert conversions(arguments) == 1
+
+
+def test_a_page_of_open_sizes_also_has_those_of_its_run() -> None:
+    assert conversions("inspect --html page.html") == 2
 
 
 @pytest.mark.parametrize("arguments", ["compile -o model.so", "inspect --html page.html"])

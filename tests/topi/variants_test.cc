@@ -16,7 +16,7 @@ TEST_P(Variants, DirectConvolutions) {
   check(
       {conv("direct", {-2, 3, -23, -29}, 10, {.taps = 7, .stride = 2, .before = 3, .after = 3, .channels_first = true}),
        conv("direct", {-1, -3, -2, 1}, 3, {}),
-       conv("direct", {-2, -19, -13, 20}, 18, {.stride = 2, .before = 2, .after = 1, .dilation = 2}),
+       conv("direct", {-2, -29, -13, 20}, 18, {.stride = 2, .before = 2, .after = 1, .dilation = 2}),
        conv("direct", {-1, -9, -11, 12}, 15, {.stride = 3, .before = 0, .groups = 3}),
        conv("direct", {-2, -7, -9, 150}, 250, {.taps = 1, .stride = 2, .before = 0, .after = 0})});
 }

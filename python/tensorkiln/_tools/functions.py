@@ -139,6 +139,7 @@ def evaluate(
         if labels is not None:
             labels = labels if is_array(labels) and metric is None else list(labels)
         if metric is None and (samples.labels or labels is not None):
+            samples.check_classes()
             whole = [as_array(labels, "labels")] if is_array(labels) else labels
             call.paths(labels=write_labels(samples.labels or whole, call.folder))
 

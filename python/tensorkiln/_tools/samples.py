@@ -20,6 +20,8 @@ from .._error import Error
 def as_array(value: Any, what: str) -> np.ndarray[Any, Any]:
     if hasattr(value, "detach"):  # PyTorch's tensors convert only from the CPU, and without their gradients.
         value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":  # NumPy has no such type.
+            value = value.float()
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as fault:
@@ -61,6 +63,16 @@ class Samples:
     origins: dict[Path, Path] = field(default_factory=dict)
     #: For each file, its item, and its row there if the item is a batch of pictures.
     items: dict[Path, tuple[int, int | None]] = field(default_factory=dict)
+    #: The length of the first axis, for each item that is an array or a dict of them.
+    lengths: dict[int, int] = field(default_factory=dict)
+
+    def check_classes(self) -> None:
+        """Once the batches' classes are joined, two wrong counts could cancel."""
+        for item, label in enumerate(self.labels):
+            classes = as_array(label, "a label")
+            count = len(classes) if classes.ndim == 1 or classes.shape[1:] == (1,) else 1
+            if count > 1 and (length := self.lengths.get(item, count)) != count:
+                raise Error(f"item {item} of the data has {length} samples, but {count} labels")
 
     def labels_of(self, file: Path, count: int) -> list[Any]:
         """One for each of the `count` samples that the file turned out to hold."""
@@ -100,6 +112,9 @@ class _Writer:
 
     def add(self, item: Any, what: str) -> None:
         self._item += 1
+        first = next(filter(is_array, item.values() if isinstance(item, Mapping) else [item]), None)
+        if first is not None and getattr(first, "shape", ()):
+            self.samples.lengths[self._item] = len(first)
         if isinstance(item, str | os.PathLike):
             if not os.path.isfile(item):
                 raise Error(f"{what}, {os.fspath(item)!r}, is not a file")
@@ -146,6 +161,8 @@ def write_samples(
         return writer.samples
     if isinstance(data, bytes) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
         raise Error(f"data must be a path, an array, a dict of arrays or an iterable, but is a {type(data).__name__}")
+    if isinstance(data, tuple) and len(data) == 2 and all(map(is_array, data)) and data[0].dtype != data[1].dtype:
+        data = [data]  # One batch with its labels, since two samples would have one type.
     total = len(data) if isinstance(data, Sized) else 0
     count = 0
     for count, item in enumerate(itertools.islice(data, total or most_items), 1):

@@ -76,7 +76,7 @@ TensorType conv_transpose_relation(Relation& rel) {
   const TensorType& x = rel.tensor(0);
   const TensorType& w = rel.tensor(1);
   rel.require(equal(x[-1], w[0]), "the input has {} channels, but the weight is for {}", {x[-1], w[0]},
-              "give an input with the weight's channels on axis 1, or export again with a weight that fits");
+              "give an input with as many channels as the weight has, or export again with a weight that fits");
   Shape shape = {x[0]};
   for (int i = 0; i < x.rank() - 2; ++i) {
     const Dim whole = (x[i + 1] - 1) * attrs.strides[i] + (w[i + 2] - 1) * attrs.dilations[i] + 1;
@@ -128,7 +128,8 @@ KILN_OP("conv", conv_relation)
     .attrs<ConvAttrs>()
     .fusion(Fusion::kAnchor)
     .describe(
-        "conv(x, w): Convolves x, [N, spatial..., C], with w, [O, C / groups, taps...]. A bias is a separate add.");
+        "conv(x, w): Convolves x, [N, spatial..., C], with w, [O, C / groups, taps...]. A converter may add a bias "
+        "operand.");
 KILN_OP("conv_transpose", conv_transpose_relation)
     .attrs<ConvAttrs>()
     .fusion(Fusion::kAnchor)
@@ -204,7 +205,7 @@ Shape conv_shape(Relation& rel) {
   const TensorType& w = rel.tensor(1);
   rel.require(equal(x[-1], w[1] * attrs.groups), "the input has {} channels, but the weight is for {} (group is {})",
               {x[-1], w[1] * attrs.groups, attrs.groups},
-              "give an input with the weight's channels on axis 1, or export again with a weight that fits");
+              "give an input with as many channels as the weight has, or export again with a weight that fits");
   Shape shape = {x[0]};
   for (int i = 0; i < x.rank() - 2; ++i) shape.push_back(window_count(rel, attrs, i, w[i + 2]));
   shape.push_back(w[0]);
