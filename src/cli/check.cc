@@ -15,7 +15,7 @@ void run_check(const Command& command, const fs::path& model, const CompileOptio
                const Json& manner) {
   if (is_recording(model) || is_torch_program(model)) {
     throw error("the model is a graph, from tensorkiln.Graph or torch.export, and check has no reference for one")
-        .help("save an input and the framework's outputs, and give them to `kiln compile --verify --input --expect`");
+        .help("compile it without --verify, and compare its outputs with those of the framework that it came from");
   }
   const Paths inputs = files_to_check_with(model, options, check);
   const fs::path reproducer = choose_reproducer(check.reproducer, model, inputs);
