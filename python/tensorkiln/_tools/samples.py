@@ -113,7 +113,7 @@ class _Writer:
     def add(self, item: Any, what: str) -> None:
         self._item += 1
         first = next(filter(is_array, item.values() if isinstance(item, Mapping) else [item]), None)
-        if first is not None and getattr(first, "shape", ()):
+        if first is not None and len(getattr(first, "shape", "")) > 0:
             self.samples.lengths[self._item] = len(first)
         if isinstance(item, str | os.PathLike):
             if not os.path.isfile(item):
