@@ -17,6 +17,16 @@ from ..emitter import (
 )
 from .registry import converts
 
+#: For each of Python's comparisons: the IR's operator, whether the operands are swapped, and whether it is negated.
+COMPARISONS = {
+    "eq": ("equal", False, False),
+    "ne": ("equal", False, True),
+    "lt": ("less", False, False),
+    "le": ("less_equal", False, False),
+    "gt": ("less", True, False),
+    "ge": ("less_equal", True, False),
+}
+
 
 def _unary(name: str, op: str) -> None:
     converts(name)(lambda g, x: g.call(op, g.tensor(x, g.dtype)))
@@ -30,7 +40,7 @@ def _rounding(op: str) -> None:
     converts(f"{op}.default")(lambda g, x: g.call(op, x) if is_float(x) else x)
 
 
-def _comparison(name: str, op: str, swapped: bool = False, negated: bool = False) -> None:
+def _comparison(name: str, op: str, swapped: bool, negated: bool) -> None:
     @converts(f"{name}.Tensor", f"{name}.Scalar")
     def convert(g: Emitter, a: Operand, b: Operand) -> Tensor:
         other = g.example(1)
@@ -59,12 +69,8 @@ _binary("minimum", "min")
 _binary("fmod", "rem")
 _binary("bitwise_left_shift", "shift_left")
 _binary("__lshift__", "shift_left")
-_comparison("eq", "equal")
-_comparison("ne", "equal", negated=True)
-_comparison("lt", "less")
-_comparison("le", "less_equal")
-_comparison("gt", "less", swapped=True)
-_comparison("ge", "less_equal", swapped=True)
+for _name, _spelling in COMPARISONS.items():
+    _comparison(_name, *_spelling)
 
 
 @converts("add.Tensor", "add.Scalar")

@@ -19,6 +19,7 @@ from ..emitter import (
     simplest,
     volume,
 )
+from .elementwise import COMPARISONS
 from .registry import converts
 
 
@@ -34,7 +35,7 @@ def _arithmetic(name: str, on_sizes: Callable[[Any, Any], Any], on_reals: str) -
         return simplest(on_sizes(a, b))
 
 
-def _comparison(name: str, on_reals: str, swapped: bool = False, negated: bool = False) -> None:
+def _comparison(name: str, on_reals: str, swapped: bool, negated: bool) -> None:
     @converts(name, namespace="")
     def convert(g: Emitter, a: Operand, b: Operand) -> Value | int:
         if not _is_real(a) and not _is_real(b):
@@ -57,12 +58,8 @@ for _name in ("add", "sub", "mul"):
 for _name, _function in (("min", least), ("max", most)):
     _arithmetic(_name, _function, _name)
     _arithmetic(f"sym_{_name}", _function, _name)
-_comparison("eq", "equal")
-_comparison("ne", "equal", negated=True)
-_comparison("lt", "less")
-_comparison("le", "less_equal")
-_comparison("gt", "less", swapped=True)
-_comparison("ge", "less_equal", swapped=True)
+for _name, _spelling in COMPARISONS.items():
+    _comparison(_name, *_spelling)
 for _name in ("floor", "ceil", "round"):
     _rounding(_name, _name)
 for _name in ("trunc", "sym_int", "int"):
