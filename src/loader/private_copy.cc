@@ -129,7 +129,7 @@ std::shared_ptr<void> load(const Descriptor& copy, const std::string& path) {
   std::string_view reason = dlerror();
   if (reason.starts_with(spelling + ": ")) reason.remove_prefix(spelling.size() + 2);
   throw Error("cannot load " + path + ": " + std::string(reason))
-      .help("it needs glibc 2.29 or later, and /proc mounted");
+      .help("it needs glibc 2.28 or later, and /proc mounted");
 }
 
 }  // namespace

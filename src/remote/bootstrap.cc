@@ -31,7 +31,7 @@ std::unique_ptr<Connection> bootstrap(Channel& channel, const std::string& name)
     // Waiting for the greeting fails in the same way, and reports it.
   }
   return std::make_unique<Connection>(std::move(channel), name,
-                                      "it needs a 64-bit system with glibc 2.29 or later, and /proc mounted");
+                                      "it needs a 64-bit system with glibc 2.28 or later, and /proc mounted");
 }
 
 }  // namespace kiln::remote

@@ -39,7 +39,7 @@ std::unique_ptr<Connection> start_under_qemu(const std::string& architecture) {
   // This machine's own libraries are of no use to a guest.
   if (is_arm) command.insert(command.end(), {"-U", "LD_PRELOAD", "-U", "LD_LIBRARY_PATH"});
   return std::make_unique<Connection>(start_runner(command, architecture), "qemu",
-                                      "check QEMU_CPU and QEMU_LD_PREFIX; the libc must be glibc 2.29 or later");
+                                      "check QEMU_CPU and QEMU_LD_PREFIX; the libc must be glibc 2.28 or later");
 }
 
 }  // namespace kiln::remote

@@ -18,11 +18,11 @@ from command import ROOT
 X = np.arange(3, dtype=np.float32)
 
 
-def test_functions_bind_to_current_versions(tmp_path: Path) -> None:
+def test_functions_bind_to_the_newest_versions_that_glibc_2_28_has(tmp_path: Path) -> None:
     model = small_models.parse("(double[3] x, double[3] y) => (double[3] z) { z = Pow(x, y) }")
     tensorkiln.compile(model, tmp_path / "model.so")
     imports = subprocess.check_output(["nm", "--dynamic", "--undefined-only", tmp_path / "model.so"], text=True)
-    assert {"pow@GLIBC_2.29", "memcpy@GLIBC_2.14"} <= set(imports.split())
+    assert {"pow", "memcpy@GLIBC_2.14"} <= set(imports.split())
 
 
 def test_the_compiler_offers_a_driver_nothing_of_its_llvm() -> None:

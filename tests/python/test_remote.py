@@ -175,4 +175,4 @@ def test_the_runner_needs_only_libc(runner: str) -> None:
     needed = {line.split("[")[1].split(".")[0] for line in lines if "NEEDED" in line}
     assert needed - {"libm", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"} == {"libc"}
     versions = subprocess.check_output(["readelf", "--version-info", ROOT / "build/src/remote" / runner], text=True)
-    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) <= 29
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) <= 28
