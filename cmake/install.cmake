@@ -11,14 +11,25 @@ install(TARGETS kiln_compiler kiln_loader DESTINATION lib)
 set_target_properties(kiln PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 
 if(SKBUILD)
-  # Halide comes from its own wheel, and the system's libraries are copied in.
-  set_target_properties(kiln_compiler PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../halide/lib64")
-  set_target_properties(python_compiler python_dsl python_commands PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  # bundle_libraries.py sets the paths on which the binaries find each other.
   install(TARGETS python_runtime python_compiler python_dsl python_commands DESTINATION .)
   install(FILES /usr/share/doc/llvm-22-dev/copyright DESTINATION licenses RENAME llvm OPTIONAL)
   install(FILES /usr/share/doc/libclc-22/copyright DESTINATION licenses RENAME libclc OPTIONAL)
-  install(CODE "execute_process(COMMAND [[${KILN_PYTHON}]] [[${PROJECT_SOURCE_DIR}/scripts/bundle_libraries.py]]
-                                        \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" COMMAND_ERROR_IS_FATAL ANY)")
+  file(GLOB halide_licence ${KILN_SITE_PACKAGES}/halide-*.dist-info/licenses/LICENSE.txt)
+  install(FILES ${halide_licence} DESTINATION licenses RENAME halide)
+
+  function(kiln_install_script script argument)
+    install(CODE "execute_process(COMMAND [[${KILN_PYTHON}]] -B [[${PROJECT_SOURCE_DIR}/scripts/${script}]] [[${argument}]]
+                                          \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" COMMAND_ERROR_IS_FATAL ANY)")
+  endfunction()
+  set(tag $ENV{_PYTHON_HOST_PLATFORM})  # From pyproject.toml.
+  if(tag MATCHES "^manylinux")
+    include(cmake/backports.cmake)
+  endif()
+  kiln_install_script(bundle_libraries.py $<TARGET_FILE:Halide::Halide>)
+  if(TARGET kiln_backports)
+    kiln_install_script(backport_imports.py ${tag})
+  endif()
   return()
 endif()
 

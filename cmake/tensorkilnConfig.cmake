@@ -16,7 +16,7 @@ function(_kiln_import_targets)
   add_library(tensorkiln::compiler SHARED IMPORTED)
   set_target_properties(tensorkiln::kiln PROPERTIES IMPORTED_LOCATION "${prefix}/bin/kiln")
   set_target_properties(tensorkiln::loader PROPERTIES IMPORTED_LOCATION "${prefix}/lib/libkiln_loader.a"
-                        IMPORTED_LINK_INTERFACE_LANGUAGES CXX INTERFACE_LINK_LIBRARIES "${CMAKE_DL_LIBS}")
+                        IMPORTED_LINK_INTERFACE_LANGUAGES CXX INTERFACE_LINK_LIBRARIES "${CMAKE_DL_LIBS};pthread")
   set_target_properties(tensorkiln::compiler PROPERTIES IMPORTED_LOCATION "${prefix}/lib/libkiln_compiler.so"
                         IMPORTED_SONAME libkiln_compiler.so)
   set_target_properties(tensorkiln::loader tensorkiln::compiler PROPERTIES

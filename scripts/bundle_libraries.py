@@ -1,9 +1,10 @@
-"""Copies the system libraries that a wheel needs into its lib/ folder. Usage: bundle_libraries.py PACKAGE_FOLDER
+"""Copies the libraries that a wheel needs into its lib/ folder. Usage: bundle_libraries.py LIBHALIDE PACKAGE_FOLDER
 
 This is what auditwheel does to a finished wheel, but as a step of the build it also serves `pip install git+...`. Each
 copy gets a name of its own, so that it is never taken for another package's library of that name, nor that for it.
 """
 
+import functools
 import hashlib
 import os
 import re
@@ -12,8 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Every Linux system has these, and a process must not hold two. Halide comes from its own wheel.
-PROVIDED = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|Halide|kiln_compiler))\.so")
+# Every Linux system has these, and a process must not hold two.
+PROVIDED = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|kiln_compiler))\.so")
 # The compiler opens these by name when it needs them, so their files keep their names.
 OPENED_LATER = ["libxgboost.so.0", "libGraphicsMagick-Q16.so.3"]
 
@@ -26,6 +27,11 @@ def needed_by(binary: Path) -> list[str]:
     return [name for name in output("patchelf", "--print-needed", binary).split() if not PROVIDED.match(name)]
 
 
+def binaries_of(package: Path) -> list[Path]:
+    return [package / "bin/kiln", *package.glob("*.so"), *package.glob("lib/*.so*")]
+
+
+@functools.cache
 def locate(name: str) -> Path:
     found = re.search(rf"^\s*{re.escape(name)} \(.*x86-64.*\) => (.*)", output("/sbin/ldconfig", "-p"), re.MULTILINE)
     if found is None:
@@ -43,18 +49,18 @@ def copy_licence(library: Path, folder: Path) -> None:
             shutil.copyfile(licence, folder / package)
 
 
-def bundle(package: Path) -> None:
+def bundle(halide: Path, package: Path) -> None:
     folder = package / "lib"
     for name in OPENED_LATER:
         shutil.copyfile(locate(name), folder / name)
         copy_licence(locate(name), package / "licenses")
-    binaries = [package / "bin/kiln", *package.glob("*.so"), *folder.glob("*.so*")]
+    binaries = binaries_of(package)
     new_names: dict[str, str] = {}
     for binary in binaries:  # Grows as libraries are copied.
         for name in needed_by(binary):
             if name in new_names:
                 continue
-            library = locate(name)
+            library = halide if name == halide.name else locate(name)
             digest = hashlib.sha256(library.read_bytes()).hexdigest()[:8]
             new_names[name] = name.replace(".so", f"-{digest}.so", 1)
             binaries.append(Path(shutil.copyfile(library, folder / new_names[name])))
@@ -67,9 +73,8 @@ def bundle(package: Path) -> None:
             output(
                 "patchelf", *(word for name in names for word in ("--replace-needed", name, new_names[name])), binary
             )
-            if not output("patchelf", "--print-rpath", binary).startswith("$ORIGIN"):
-                output("patchelf", "--set-rpath", f"$ORIGIN/{os.path.relpath(folder, binary.parent)}", binary)
+        output("patchelf", "--set-rpath", f"$ORIGIN/{os.path.relpath(folder, binary.parent)}", binary)
 
 
 if __name__ == "__main__":
-    bundle(Path(sys.argv[1]))
+    bundle(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,7 +1,8 @@
 set(warnings -Wall -Wextra -Wno-missing-field-initializers -Wno-missing-designated-field-initializers)
 
 # The runner travels inside the library to machines that may have only libc, so it is the same in every kind of build.
-file(GLOB runner_sources CONFIGURE_DEPENDS runner/*.cc contest/*.cc ${PROJECT_SOURCE_DIR}/src/loader/*.cc)
+file(GLOB runner_sources CONFIGURE_DEPENDS runner/*.cc contest/*.cc ${PROJECT_SOURCE_DIR}/src/loader/*.cc
+                                           ${PROJECT_SOURCE_DIR}/src/backports/*.cc)
 foreach(runner kiln_runner kiln_runner_aarch64)
   add_executable(${runner} ${runner_sources} wire.cc ../support/child.cc ../support/children.cc)
   set_target_properties(${runner} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

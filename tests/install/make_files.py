@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+from PIL import Image
 
 DIGITS = Path(__file__).resolve().parents[2] / "scripts/digits"
 BLURRED = """<ir_version: 10, opset_import: ["": 18, "com.example": 1]>
@@ -26,6 +27,10 @@ def main(model: Path, folder: Path) -> None:
     np.load(DIGITS / "images.npy")[0].tofile(folder / "digit.raw")
     (folder / "digit.txt").write_text(str(np.load(DIGITS / "labels.npy")[0]))
     onnx.save(onnx.parser.parse_model(BLURRED), folder / "blurred.onnx")
+
+    (folder / "pictures").mkdir()
+    for suffix in ("pgm", "png", "jpg", "webp", "tiff"):  # GraphicsMagick has a library for each but the first.
+        Image.new("L", (8, 8), 128).save(folder / f"pictures/grey.{suffix}", lossless=True, quality=100)
 
 
 if __name__ == "__main__":

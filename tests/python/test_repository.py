@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # A folder includes only itself and those before it. docs/ has the same list, with each one's job.
 LAYERS = [
     "include/kiln",
+    "src/backports",
     "src/runtime",
     "src/support",
     "src/loader",

@@ -1,10 +1,7 @@
 // Lets the runner start on the oldest glibc that models need, though it is linked against a newer one. It, and the
-// static libstdc++ and libgcc in it, find these definitions first.
+// static libstdc++ and libgcc in it, find these definitions, and those of src/backports, first.
 #include <dlfcn.h>
 #include <link.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <span>
 
@@ -30,31 +27,10 @@ __asm__(".macro use_first name, version=" KILN_FIRST_VERSION
         "__pthread_key_create\n"
         "use_first \\name\n"
         ".endr\n"
-        "use_first dlinfo, " KILN_DLINFO_VERSION
-        "\n"
-        ".symver first_start_main, __libc_start_main@" KILN_FIRST_VERSION);
+        "use_first dlinfo, " KILN_DLINFO_VERSION);
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
-
-using Main = int (*)(int, char**, char**);
-using Hook = void (*)();
-extern const Hook __init_array_start[], __init_array_end[];
-
-int first_start_main(Main main, int argc, char** argv, Hook init, Hook fini, Hook loader_fini, void* stack_end);
-
-/// Before glibc 2.34, a program had to bring the function that runs its constructors.
-int __libc_start_main(Main main, int argc, char** argv, Hook /*init*/, Hook fini, Hook loader_fini, void* stack_end) {
-  const Hook construct = [] {
-    for (const Hook* next = __init_array_start; next != __init_array_end; ++next) (*next)();
-  };
-  return first_start_main(main, argc, argv, construct, fini, loader_fini, stack_end);
-}
-
-char __libc_single_threaded = 0;
-
-int fstat(int file, struct stat* status) noexcept { return static_cast<int>(syscall(SYS_fstat, file, status)); }
-int fstat64(int file, struct stat64* status) noexcept { return static_cast<int>(syscall(SYS_fstat, file, status)); }
 
 /// The unwinder reads only where the tables of the object that holds `address` are.
 int _dl_find_object(void* address, dl_find_object* result) noexcept {

@@ -27,7 +27,7 @@ EPFail, EngineError, ModelLoadCanceled, ModelLoaded, NoModel, NotFound, RuntimeE
 
 
 def get_version_string() -> str:
-    """That of the ONNX Runtime whose interface this follows, as in the dist-info folder beside the package."""
+    """That of the ONNX Runtime whose interface this follows, as in the egg-info file beside the package."""
     return "1.32.0"
 
 
