@@ -351,7 +351,7 @@ def try_model(model: str, targets: dict[str, Any], args: argparse.Namespace) -> 
 
 
 def find_faults(models: dict[str, Any], required: list[str]) -> list[str]:
-    results = [(model, *entry) for model in models for entry in models[model]["libraries"].items()]
+    results = [(model, name, x) for model in models for name, x in models[model]["libraries"].items()]
     faults = [f"{model} on {name}: {x['reason']}" for model, name, x in results if x["status"] == "failed"]
     ran = {name for _, name, result in results if result["status"] != "skipped"}
     faults += [f"{name} cannot run on this machine" for name in required if name not in ran]

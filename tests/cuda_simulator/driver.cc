@@ -15,14 +15,15 @@ namespace {
 std::mutex mutex;
 
 int64_t live_objects(const Context& context) {
-  return context.memory.size() + context.streams.size() - 1 + context.events.size() + context.modules.size();
+  return context.memory.size() + context.streams.size() - 1 + context.events.size() + context.modules.size() +
+         context.graphs.size() + context.executables.size();
 }
 
 std::map<std::string, int64_t> counts() {
   auto counts = driver().totals;
-  for (const char* name :
-       {"allocations", "uploads", "uploaded_bytes", "downloads", "downloaded_bytes", "copies", "launches", "modules",
-        "waits", "errors", "leaks", "live_allocations", "live_bytes", "live_modules", "live_objects", "live_contexts"})
+  for (const char* name : {"allocations", "uploads", "uploaded_bytes", "downloads", "downloaded_bytes", "copies",
+                           "launches", "modules", "graphs", "replays", "waits", "errors", "leaks", "live_allocations",
+                           "live_bytes", "live_modules", "live_objects", "live_contexts"})
     counts.emplace(name, 0);
   for (const Context& context : driver().contexts) {
     for (const auto& [address, contents] : context.memory) counts["live_bytes"] += contents.size();

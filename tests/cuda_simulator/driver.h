@@ -35,6 +35,9 @@ struct Module {
   std::map<std::string, std::shared_ptr<Kernel>> kernels;
 };
 
+/// The simulator has only chains of kernels. A node's handle is its place in that, counted from 1.
+using Graph = std::vector<std::function<void()>>;
+
 /// Live objects, by the handles that the caller has.
 template <class T>
 using Handles = std::map<const void*, std::shared_ptr<T>>;
@@ -43,6 +46,12 @@ template <class T>
 const std::shared_ptr<T>& find(const Handles<T>& handles, const void* handle) {
   if (!handles.contains(handle)) fail(kInvalidHandle, "the handle is destroyed, or of another context");
   return handles.at(handle);
+}
+
+template <class T>
+void* add(Handles<T>& handles, T object) {
+  const auto shared = std::make_shared<T>(std::move(object));
+  return (handles[shared.get()] = shared).get();
 }
 
 /// A device's primary context.
@@ -56,6 +65,7 @@ struct Context {
   Handles<Event> events;
   Handles<Module> modules;
   Handles<Kernel> kernels;
+  Handles<Graph> graphs, executables;
 
   const std::shared_ptr<Stream>& stream(const void* handle) const;
   void enqueue(const void* stream, std::function<void()> work);

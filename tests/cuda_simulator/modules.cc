@@ -1,4 +1,4 @@
-// Modules, their functions and launches.
+// Modules, their functions, launches and graphs of those.
 
 #include <algorithm>
 #include <cstdio>
@@ -29,6 +29,33 @@ void check_shape(const Kernel& kernel, const Launch& launch) {
   require(x * y * z <= kernel.most_threads, "more threads than .maxntid allows");
   require(kernel.required_threads.empty() || std::ranges::equal(kernel.required_threads, launch.block),
           "other threads than .reqntid requires");
+}
+
+struct KernelCall {
+  void* function;
+  unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes;
+  void **arguments, **extra;
+};
+
+/// Copies the arguments, and gives the work.
+std::function<void()> prepare(const KernelCall& given) {
+  Context& context = current();
+  const std::shared_ptr<Kernel>& kernel = find(context.kernels, given.function);
+  Launch launch{{given.grid_x, given.grid_y, given.grid_z},
+                {given.block_x, given.block_y, given.block_z},
+                {},
+                setting("RACES", 1) != 0};
+  check_shape(*kernel, launch);
+  require(given.shared_bytes == 0 && !given.extra, "the simulator lacks dynamic shared memory and `extra`");
+  for (size_t i = 0; i < kernel->parameter_count; ++i) {
+    require(given.arguments && given.arguments[i], "an argument is missing");
+    const auto* bytes = static_cast<const uint8_t*>(given.arguments[i]);
+    launch.arguments.emplace_back(bytes, bytes + kernel->variables[i].bytes);
+  }
+  return [&context, launch, code = std::weak_ptr(kernel)] {
+    if (code.expired()) fail(kLaunchFailed, "a kernel's module was unloaded before it ran");
+    run_kernel(*code.lock(), launch, context.memory);
+  };
 }
 
 }  // namespace
@@ -83,22 +110,49 @@ EXPORT Status cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, u
                              unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,
                              void** extra) {
   return call([&] {
-    Context& context = current();
-    const std::shared_ptr<Kernel>& kernel = find(context.kernels, function);
-    Launch launch{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, {}, setting("RACES", 1) != 0};
-    check_shape(*kernel, launch);
-    require(shared_bytes == 0 && !extra, "the simulator lacks dynamic shared memory and `extra`");
-    for (size_t i = 0; i < kernel->parameter_count; ++i) {
-      require(arguments && arguments[i], "an argument is missing");
-      const auto* bytes = static_cast<const uint8_t*>(arguments[i]);
-      launch.arguments.emplace_back(bytes, bytes + kernel->variables[i].bytes);
-    }
-    context.enqueue(stream, [&context, launch, code = std::weak_ptr(kernel)] {
-      if (code.expired()) fail(kLaunchFailed, "a kernel's module was unloaded before it ran");
-      run_kernel(*code.lock(), launch, context.memory);
-    });
+    current().enqueue(
+        stream, prepare({function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, arguments, extra}));
     ++driver().totals["launches"];
   });
+}
+
+EXPORT Status cuGraphCreate(void** graph, unsigned flags) {
+  return call([&] {
+    require(flags == 0, "unknown flags");
+    *graph = add(current().graphs, {});
+  });
+}
+
+EXPORT Status cuGraphDestroy(void* graph) {
+  return call([&] { current().graphs.erase(find(current().graphs, graph).get()); });
+}
+
+EXPORT Status cuGraphAddKernelNode(size_t* node, void* handle, const size_t* earlier, size_t count,
+                                   const KernelCall* given) {
+  return call([&] {
+    Graph& graph = *find(current().graphs, handle);
+    require(graph.empty() ? count == 0 : count == 1 && *earlier == graph.size(), "a node must follow the last one");
+    graph.push_back(prepare(*given));
+    *node = graph.size();
+  });
+}
+
+EXPORT Status cuGraphInstantiate(void** executable, void* graph, void* /*node*/, char* /*log*/, size_t /*log_bytes*/) {
+  return call([&] {
+    *executable = add(current().executables, *find(current().graphs, graph));
+    ++driver().totals["graphs"];
+  });
+}
+
+EXPORT Status cuGraphLaunch(void* executable, void* stream) {
+  return call([&] {
+    for (const auto& work : *find(current().executables, executable)) current().enqueue(stream, work);
+    ++driver().totals["replays"];
+  });
+}
+
+EXPORT Status cuGraphExecDestroy(void* executable) {
+  return call([&] { current().executables.erase(find(current().executables, executable).get()); });
 }
 
 }  // namespace simulator

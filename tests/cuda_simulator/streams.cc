@@ -12,12 +12,6 @@ void wait_for(Stream& waiter, const std::shared_ptr<Stream>& other, uint64_t cou
 /// CU_STREAM_LEGACY is another name for the null stream.
 const void* canonical(const void* stream) { return reinterpret_cast<uintptr_t>(stream) == 1 ? nullptr : stream; }
 
-template <class T>
-void* add(Handles<T>& handles, T object) {
-  const auto shared = std::make_shared<T>(std::move(object));
-  return (handles[shared.get()] = shared).get();
-}
-
 }  // namespace
 
 void Stream::run_until(uint64_t count) {

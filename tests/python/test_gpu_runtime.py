@@ -36,6 +36,7 @@ CHECKS = [
 RAMP = np.arange(64, dtype=np.float32)
 NET = parse("(float[64] x) => (float[64] y) { p = Mul(x, w) y = Relu(p) }", w=RAMP - 8)
 NET_OF_RAMP = np.maximum(RAMP * (RAMP - 8), 0)
+SQUARE = RAMP[:16].reshape(4, 4) % 3 - 1
 MODELS = {
     "net": NET,
     "add": small_models.adder(),
@@ -151,6 +152,36 @@ def test_a_context_leaves_nothing_on_the_gpu(built: Path, cuda_simulator: CudaSi
         counts = cuda_simulator.counts()
         assert counts["launches"] > 0
         assert not any(count for name, count in counts.items() if name.startswith(("live", "leaks", "errors")))
+
+
+def run_chain(library: str, lengths: list[int]) -> None:
+    model = tensorkiln.load(library)
+    for run, length in enumerate(lengths):
+        x = np.random.default_rng(run).integers(-9, 9, (length, 4)).astype(np.float32)
+        np.testing.assert_array_equal(model.run({"x": x})["y"], x @ np.linalg.matrix_power(SQUARE, 4))
+
+
+@pytest.mark.parametrize(
+    ("lengths", "graphs", "replays"),
+    [
+        ([9, 9], 0, 0),
+        ([9, 8] * 5, 2, 6),
+        # The arena moves, and a graph that pointed into the old one would fault.
+        ([9, 9, 9, 5000, 9, 9, 9], 2, 2),
+        # Other sizes push the first graph out.
+        ([40] * 3 + list(range(1, 20)) + [40] * 3, 2, 2),
+    ],
+)
+def test_launches_that_recur_are_replayed_as_a_graph(
+    tmp_path: Path, cuda_simulator: CudaSimulator, lengths: list[int], graphs: int, replays: int
+) -> None:
+    nodes = "a = MatMul(x, w) b = MatMul(a, w) c = MatMul(b, w) y = MatMul(c, w)"
+    model = parse(f"(float[n, 4] x) => (float[n, 4] y) {{ {nodes} }}", w=SQUARE)
+    tensorkiln.compile(model, tmp_path / "chain.so", target="cuda")
+    cuda_simulator.call(run_chain, str(tmp_path / "chain.so"), lengths)
+    counts = cuda_simulator.counts()
+    assert (counts["graphs"], counts["replays"], counts["launches"]) == (graphs, replays, 4 * (len(lengths) - replays))
+    assert not any(count for name, count in counts.items() if name.startswith(("live", "leaks", "errors")))
 
 
 def test_a_gpu_or_driver_that_is_too_old_is_refused(tmp_path: Path, cuda_simulator: CudaSimulator) -> None:

@@ -111,7 +111,9 @@ bool copy(GpuQueue& queue, GpuPlace destination, GpuPlace source, int64_t bytes)
                "copy within the GPU");
 }
 
-bool enqueue(GpuQueue& queue, const GpuCall& call) {
+/// Calls `use` with the launch as CUDA takes it, and gives whether that succeeded.
+template <typename Use>
+bool with_kernel(GpuQueue& queue, const GpuCall& call, Use use) {
   const GpuFunction& info = gpu_info().functions[call.function];
   if (call.blocks > INT32_MAX) {
     queue.fail() << "the kernel " << info.name << " needs " << call.blocks << " blocks, and CUDA allows " << INT32_MAX
@@ -127,10 +129,18 @@ bool enqueue(GpuQueue& queue, const GpuCall& call) {
     *next++ = pointers++;
   }
   for (const int64_t& scalar : call.scalars) *next++ = const_cast<int64_t*>(&scalar);
-  return check(queue,
-               api.cuLaunchKernel(static_cast<Function>(queue.functions[call.function]), call.blocks, 1, 1,
-                                  info.threads, 1, 1, 0, stream_of(queue), parameters, nullptr),
-               "launch the kernel ", info.name);
+  const Kernel kernel = {.function = static_cast<Function>(queue.functions[call.function]),
+                         .grid = {static_cast<unsigned>(call.blocks), 1, 1},
+                         .block = {static_cast<unsigned>(info.threads), 1, 1},
+                         .parameters = parameters};
+  return check(queue, use(kernel), "launch the kernel ", info.name);
+}
+
+bool enqueue(GpuQueue& queue, const GpuCall& call) {
+  return with_kernel(queue, call, [&](const Kernel& kernel) {
+    return api.cuLaunchKernel(kernel.function, kernel.grid[0], 1, 1, kernel.block[0], 1, 1, 0, stream_of(queue),
+                              kernel.parameters, nullptr);
+  });
 }
 
 bool launch(GpuQueue& queue, const GpuCall& call, int64_t* nanoseconds) {
@@ -151,6 +161,41 @@ bool finish(GpuQueue& queue) {
   return check(queue, api.cuStreamSynchronize(stream_of(queue)), "complete the model's work");
 }
 
+/// The graph is built node by node. Capturing the stream would fail other threads' use of the default one meanwhile.
+bool add_to_graph(GpuQueue& queue, GpuDraft& draft, const GpuCall& call) {
+  auto graph = static_cast<Graph>(draft.series);
+  if (graph == nullptr && !check(queue, api.cuGraphCreate(&graph, 0), "create a graph")) return false;
+  draft.series = graph;
+  return with_kernel(queue, call, [&](const Kernel& kernel) {
+    const auto last = static_cast<Node>(draft.last);
+    Node node = nullptr;
+    const Result result = api.cuGraphAddKernelNode(&node, graph, &last, last == nullptr ? 0 : 1, &kernel);
+    draft.last = node;
+    return result;
+  });
+}
+
+void* complete_graph(GpuQueue& queue, GpuDraft& draft) {
+  const auto graph = static_cast<Graph>(draft.series);
+  Executable executable = nullptr;
+  const bool is_complete =
+      !queue.has_failed() &&
+      check(queue, api.cuGraphInstantiate(&executable, graph, nullptr, nullptr, 0), "instantiate a graph");
+  if (graph != nullptr) api.cuGraphDestroy(graph);
+  return is_complete ? executable : nullptr;
+}
+
+bool launch_graph(GpuQueue& queue, void* recording) {
+  return check(queue, api.cuGraphLaunch(static_cast<Executable>(recording), stream_of(queue)), "launch a graph");
+}
+
+constexpr GpuRecorder kRecorder = {
+    .add = add_to_graph,
+    .complete = complete_graph,
+    .replay = launch_graph,
+    .forget = [](void* recording) { api.cuGraphExecDestroy(static_cast<Executable>(recording)); },
+};
+
 constexpr GpuDriver kDriver = {
     .connect = connect,
     .disconnect = disconnect,
@@ -169,6 +214,7 @@ constexpr GpuDriver kDriver = {
     .copy = copy,
     .launch = launch,
     .finish = finish,
+    .recorder = &kRecorder,
 };
 
 }  // namespace

@@ -8,6 +8,9 @@
 struct CUctx_st;
 struct CUevent_st;
 struct CUfunc_st;
+struct CUgraph_st;
+struct CUgraphExec_st;
+struct CUgraphNode_st;
 struct CUmod_st;
 struct CUstream_st;
 
@@ -23,6 +26,16 @@ using Event = CUevent_st*;
 using Function = CUfunc_st*;
 using Module = CUmod_st*;
 using Stream = CUstream_st*;
+using Graph = CUgraph_st*;
+using Node = CUgraphNode_st*;
+using Executable = CUgraphExec_st*;
+
+/// CUDA_KERNEL_NODE_PARAMS_v1.
+struct Kernel {
+  Function function;
+  unsigned grid[3], block[3], shared_bytes;
+  void **parameters, **extra;
+};
 
 /// X(our name, cuda.h's name, value)
 #define KILN_CUDA_CONSTANTS(X)                                          \
@@ -78,6 +91,12 @@ using Stream = CUstream_st*;
   X(cuPointerGetAttribute, void*, Enum, Pointer)                                                                    \
   X(cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void**, \
     void**)                                                                                                         \
+  X(cuGraphCreate, Graph*, unsigned)                                                                                \
+  X(cuGraphDestroy, Graph)                                                                                          \
+  X(cuGraphAddKernelNode, Node*, Graph, const Node*, size_t, const Kernel*)                                         \
+  X(cuGraphInstantiate, Executable*, Graph, Node*, char*, size_t)                                                   \
+  X(cuGraphLaunch, Executable, Stream)                                                                              \
+  X(cuGraphExecDestroy, Executable)                                                                                 \
   X(cuEventCreate, Event*, unsigned)                                                                                \
   X(cuEventDestroy_v2, Event)                                                                                       \
   X(cuEventRecord, Event, Stream)                                                                                   \

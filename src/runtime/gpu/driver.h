@@ -69,6 +69,21 @@ struct GpuCall {
 
 enum class Access : uint8_t { kRefused, kByCopy, kInPlace };
 
+/// Launches that are being recorded.
+struct GpuDraft {
+  void *series = nullptr, *last = nullptr;
+};
+
+/// For an API that can replay a series of launches. Errors are as in GpuDriver.
+struct GpuRecorder {
+  bool (*add)(GpuQueue& queue, GpuDraft& draft, const GpuCall& call);
+  /// Frees the draft. Gives null if there has been an error.
+  void* (*complete)(GpuQueue& queue, GpuDraft& draft);
+  /// Only queues the work, which `forget` does not stop.
+  bool (*replay)(GpuQueue& queue, void* recording);
+  void (*forget)(void* recording);
+};
+
 /// One that gives false has recorded the error, unless there was one already. All but the first five are called between
 /// `enter` and `leave`.
 struct GpuDriver {
@@ -105,6 +120,8 @@ struct GpuDriver {
   /// With `nanoseconds`, waits for the launch and sets that to its time, if the device can measure it.
   bool (*launch)(GpuQueue& queue, const GpuCall& call, int64_t* nanoseconds);
   bool (*finish)(GpuQueue& queue);
+  /// May be null.
+  const GpuRecorder* recorder;
 };
 
 /// What each GpuBackend points at.

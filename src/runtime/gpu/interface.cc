@@ -21,8 +21,9 @@ bool launch_timed(GpuQueue& queue, const GpuCall& call, StepRecord& record) {
   return true;
 }
 
-bool run_step(int64_t* frame, const GpuStep& step) {
-  if (!context_of(frame)->may_go_on()) return false;
+/// Visits the step's launches that have blocks, until that gives false.
+template <typename Visit>
+bool for_each_call(int64_t* frame, const GpuStep& step, Visit visit) {
   GpuSession& session = session_of(frame);
   auto* const buffers = static_cast<GpuPlace*>(__builtin_alloca(step.buffer_count * sizeof(GpuPlace)));
   for (int32_t i = 0; i < step.buffer_count; ++i)
@@ -30,17 +31,49 @@ bool run_step(int64_t* frame, const GpuStep& step) {
   int64_t* const scalars = frame + step.scratch;
   for (int32_t i = 0; i < step.scalar_count; ++i) scalars[i] = evaluate(frame, step.arguments[step.buffer_count + i]);
 
-  if (!drain_if_profiled(frame)) return false;
-  StepRecord* const record = count_step(frame, step.cost);
   for (const GpuLaunch& launch : std::span(step.launches, step.launch_count)) {
     const GpuCall call = {launch.function, evaluate(frame, launch.blocks), std::span(buffers, step.buffer_count),
                           std::span(scalars, step.scalar_count)};
-    if (call.blocks == 0) continue;
-    if (!(record == nullptr ? driver().launch(session.queue, call, nullptr)
-                            : launch_timed(session.queue, call, *record)))
-      return false;
+    if (call.blocks != 0 && !visit(call)) return false;
   }
   return true;
+}
+
+bool has_work(const int64_t* frame, const GpuStep& step) { return evaluate(frame, step.result_elements) != 0; }
+
+template <typename Visit>
+void for_each_call(int64_t* frame, std::span<const GpuStep> steps, Visit visit) {
+  for (const GpuStep& step : steps)
+    if (has_work(frame, step) && !for_each_call(frame, step, visit)) return;
+}
+
+bool run_step(int64_t* frame, const GpuStep& step) {
+  if (!context_of(frame)->may_go_on() || !drain_if_profiled(frame)) return false;
+  GpuQueue& queue = session_of(frame).queue;
+  StepRecord* const record = count_step(frame, step.cost);
+  return for_each_call(frame, step, [&](const GpuCall& call) {
+    return record == nullptr ? driver().launch(queue, call, nullptr) : launch_timed(queue, call, *record);
+  });
+}
+
+/// Null if the steps are to be launched one by one.
+Recordings::Series* recurring_series(int64_t* frame, std::span<const GpuStep> steps) {
+  if (driver().recorder == nullptr || frame[kProfileSlot] != 0) return nullptr;
+  Fingerprint fingerprint;
+  for_each_call(frame, steps, [&](const GpuCall& call) { return fingerprint.add(call), true; });
+  return session_of(frame).recordings.meet(fingerprint);
+}
+
+bool replay(int64_t* frame, std::span<const GpuStep> steps, void*& recording) {
+  if (!context_of(frame)->may_go_on()) return false;
+  const GpuRecorder& recorder = *driver().recorder;
+  GpuQueue& queue = session_of(frame).queue;
+  if (recording == nullptr) {
+    GpuDraft draft;
+    for_each_call(frame, steps, [&](const GpuCall& call) { return recorder.add(queue, draft, call); });
+    recording = recorder.complete(queue, draft);
+  }
+  return recording != nullptr && recorder.replay(queue, recording);
 }
 
 /// Waits for the copy that `start` queues.
@@ -82,8 +115,10 @@ void kiln_gpu_release(Context* context, int64_t block) {
 }
 
 int64_t kiln_gpu_run_kernels(int64_t* frame, const GpuStep* steps, int64_t count) {
-  for (const GpuStep& step : std::span(steps, count))
-    if (evaluate(frame, step.result_elements) != 0 && !run_step(frame, step)) return 0;
+  const std::span all(steps, count);
+  if (Recordings::Series* const series = recurring_series(frame, all)) return replay(frame, all, series->recording);
+  for (const GpuStep& step : all)
+    if (has_work(frame, step) && !run_step(frame, step)) return 0;
   return 1;
 }
 

@@ -122,6 +122,7 @@ bool move_in(GpuSession& session, ResidentsLock& residents) {
 }
 
 void move_out(GpuSession& session, ResidentsLock& residents) {
+  session.recordings.forget_all();
   session.blocks.free_all(session.queue);
   if (session.resident != nullptr) residents.leave(session.resident);
 }

@@ -6,6 +6,7 @@
 
 #include "runtime/gpu/blocks.h"
 #include "runtime/gpu/driver.h"
+#include "runtime/gpu/recordings.h"
 
 namespace kiln::runtime {
 
@@ -42,6 +43,7 @@ struct GpuSession {
   GpuQueue queue;
   Resident* resident = nullptr;
   GpuBlocks blocks;
+  Recordings recordings;
   std::span<Transfer> inputs, outputs;
 };
 

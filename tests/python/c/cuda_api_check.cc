@@ -8,8 +8,17 @@
 // cuda.h now maps this name to a variant that drivers before CUDA 12.8 lack, with the same parameters.
 #undef cuEventElapsedTime
 constexpr auto cuEventElapsedTime = cuEventElapsedTime_v2;
+// Likewise these, from CUDA 12 on. It declares what their own symbols take only for the driver's build, as here.
+#undef cuGraphAddKernelNode
+#undef cuGraphInstantiate
+CUresult cuGraphAddKernelNode(CUgraphNode*, CUgraph, const CUgraphNode*, size_t, const kiln::runtime::cuda::Kernel*);
+CUresult cuGraphInstantiate(CUgraphExec*, CUgraph, CUgraphNode*, char*, size_t);
 
 namespace kiln::runtime::cuda {
+
+static_assert(sizeof(Kernel) == sizeof(CUDA_KERNEL_NODE_PARAMS_v1));
+static_assert(offsetof(Kernel, block) == offsetof(CUDA_KERNEL_NODE_PARAMS_v1, blockDimX));
+static_assert(offsetof(Kernel, parameters) == offsetof(CUDA_KERNEL_NODE_PARAMS_v1, kernelParams));
 
 template <typename T>
 struct Plain : std::type_identity<T> {};
