@@ -1,6 +1,7 @@
 #include "cli/feeds.h"
 
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <variant>
 
@@ -54,14 +55,14 @@ std::variant<NpyArray, Image> read_feed(const fs::path& path, const KilnPort& po
 
 /// A batch of fixed size gets the picture in each row.
 NpyArray prepare_picture(const Image& image, const InputSpec& input, const std::optional<PreprocessConfig>& config) {
-  if (config && input.is_frame) {
+  if (config && input.frame) {
     throw error("the library has its preprocessing built in, so {} would be applied on top of it",
                 quote(config->source))
         .help("leave --preprocess out");
   }
   NpyArray array = fit_preprocessing(config, input).apply(image);
   const std::vector<std::byte> row = array.data;
-  for (; input.shape.size() == 4 && array.shape[0] < input.shape[0]; ++array.shape[0]) {
+  for (; input.has_batch() && array.shape[0] < input.shape[0]; ++array.shape[0]) {
     array.data.insert(array.data.end(), row.begin(), row.end());
   }
   return array;
@@ -118,6 +119,13 @@ NpyArray made_up(const KilnTensorInfo& info, std::vector<int64_t> shape, std::mt
   return array;
 }
 
+/// The picture that fills a frame of this shape.
+ImageSize size_of_frame(const FramePort& port, const Ints& shape) {
+  const auto rows = shape.begin() + (port.has_batch ? 1 : 0);
+  const int64_t pitch = std::accumulate(rows + 1, shape.end(), int64_t{1}, std::multiplies());
+  return {port.format.height_of(*rows), port.format.width_of(pitch)};
+}
+
 /// Adds the two tensors that carry a sequence.
 void add_sequence(const KilnPort& port, const KilnTensorInfo* info, const std::vector<NpyArray>& items,
                   std::vector<NpyArray>& arrays) {
@@ -158,6 +166,9 @@ Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool
   std::map<const KilnPort*, std::vector<NpyArray>> given;
   const KilnPort* configured = preprocess && !preprocess->input.empty() ? &model.input(preprocess->input) : nullptr;
   bool is_config_used = false;
+  // What a region that is not given covers: all of a picture, or of a frame that is made up.
+  std::optional<ImageSize> whole_frame;
+  int64_t frame_count = 1;
   for (const std::string& argument : arguments) {
     const auto [port, file] = split_argument(model, argument);
     if (port->is_sequence == 0 && given.contains(port)) {
@@ -173,6 +184,7 @@ Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool
                     quote(preprocess->source), quote(configured->name), quote(port->name))
             .help("leave `input` out to prepare both alike, or give that one as a .npy file");
       }
+      if (find_frame(info)) whole_frame = image->size;
       feed = prepare_picture(*image, input_spec(info), applies ? preprocess : std::nullopt);
     }
     given[port].push_back(checked_array(std::get<NpyArray>(std::move(feed)), file, *port, info.dtype));
@@ -187,6 +199,7 @@ Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool
   for (const KilnPort& port : ports(inputs)) {
     std::vector<NpyArray>& items = given[&port];
     const KilnTensorInfo& info = inputs.tensors[value_tensor(port)];
+    const std::optional<FramePort> frame = find_frame(info);
     if (port.is_optional != 0) {
       arrays_.push_back(zeros(inputs.tensors[port.first_tensor], {}));
       arrays_.back().data.front() = static_cast<std::byte>(!items.empty());
@@ -197,13 +210,19 @@ Feeds::Feeds(const Model& model, const std::vector<std::string>& arguments, bool
       arrays_.push_back(std::move(items.front()));
     } else if (port.is_optional != 0) {
       arrays_.push_back(zeros(info, fill_in_sizes(info, Ints(info.ndim, -1), 0, 0)));
+    } else if (whole_frame && std::string_view(port.name) == kRegionInput) {
+      arrays_.push_back(whole_region(*whole_frame, fill_in_sizes(info, Ints(info.ndim, -1), frame_count, 1)));
     } else if (make_up) {
       const Ints shape = shapes.contains(port.name) ? shapes.at(port.name).front() : Ints(info.ndim, -1);
-      arrays_.push_back(made_up(info, fill_in_sizes(info, shape, 1, kGuessedSize), random));
+      const int64_t first = frame && !frame->has_batch ? kGuessedSize : 1;
+      arrays_.push_back(made_up(info, fill_in_sizes(info, shape, first, kGuessedSize), random));
     } else {
       throw error("the input {} is missing", quote(port.name))
           .help("give it with --input NAME=FILE.npy, or use --random");
     }
+    if (!frame || !make_up || whole_frame || std::ssize(arrays_.back().shape) != info.ndim) continue;
+    whole_frame = size_of_frame(*frame, arrays_.back().shape);
+    if (frame->has_batch) frame_count = arrays_.back().shape[0];
   }
 
   for (size_t index = 0; index < arrays_.size(); ++index) {

@@ -80,7 +80,7 @@ TEST(PreprocessConfig, Sizes) {
   EXPECT_EQ(parse("resize: 256\ncenter-crop: 224").shorter_side, 256);
   EXPECT_EQ(parse("resize: [48, 64]\nletterbox: 'True'").letterbox, (ImageSize{48, 64}));
   EXPECT_EQ(parse("letterbox: false").letterbox, std::nullopt);
-  EXPECT_EQ(fit("resize: 256\ncrop: true").canvas, (ImageSize{224, 224}));
+  EXPECT_EQ(fit("resize: 256\ncrop: true").geometry.canvas, (ImageSize{224, 224}));
 }
 
 TEST(PreprocessConfig, RescaleAndStdFoldIntoMeanAndScale) {
@@ -97,7 +97,7 @@ TEST(PreprocessConfig, UnknownKeyGetsTheNearestAndItsLine) {
               AllOf(HasSubstr("prep.yaml, line 3"), HasSubstr("did you mean \"mean\"")));
   EXPECT_THAT(complaint("{\n\"letterbx\": null}"), AllOf(HasSubstr("line 2"), HasSubstr("did you mean \"letterbox\"")));
   EXPECT_THAT(complaint("mean_values: 3"), HasSubstr("did you mean \"mean\""));
-  EXPECT_THAT(complaint("zzz: 3"), HasSubstr("the keys are color, crop"));
+  EXPECT_THAT(complaint("zzz: 3"), HasSubstr("the keys are batch, color, crop"));
 }
 
 TEST(PreprocessConfig, MistakesAreNamed) {

@@ -1,97 +1,207 @@
 #include <algorithm>
-#include <cmath>
 
 #include "runtime/context.h"
-#include "runtime/resample.h"
+#include "runtime/frame/call.h"
+#include "runtime/frame/resampler.h"
 
 namespace kiln::runtime {
 namespace {
 
-/// Shares the rows among the context's threads.
-template <typename Body>
-void for_each_row(OpCall& call, int64_t count, Body body) {
-  const Pool::Task task = [](void* /*worker*/, int row, uint8_t* closure) {
-    (*reinterpret_cast<Body*>(closure))(row);
-    return 0;
-  };
-  call.context->pool.run(task, 0, static_cast<int>(count), reinterpret_cast<uint8_t*>(&body));
+using Painter = void (*)(const Resampler& resampler, const Canvas& canvas, int part, int parts, int32_t* scratch);
+
+#ifdef __x86_64__
+__attribute__((target("sse4.1")))  // Every target has it, and it takes a third of SSE2's time.
+#endif
+void paint_baseline(const Resampler& resampler, const Canvas& canvas, int part, int parts, int32_t* scratch) {
+  resampler.run<4>(canvas, part, parts, scratch);
 }
 
-bool fill(OpCall& call, Windows& windows) {
-  auto* const table = call.temporary<int32_t>(windows.table_size());
-  if (table != nullptr) windows.fill(table);
-  return table != nullptr;
+#ifdef __x86_64__
+__attribute__((target("avx2"))) void paint_avx2(const Resampler& resampler, const Canvas& canvas, int part, int parts,
+                                                int32_t* scratch) {
+  resampler.run<8>(canvas, part, parts, scratch);
 }
 
-/// What the model gets in one channel for each level, and for padding.
-struct Channel {
-  float values[256];
-  float padding;
+__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl"), min_vector_width(512))) void paint_avx512(
+    const Resampler& resampler, const Canvas& canvas, int part, int parts, int32_t* scratch) {
+  resampler.run<16>(canvas, part, parts, scratch);
+}
+#endif
 
-  Channel(const double* reals, bool rounds) {
-    const auto value = [&](float level) {
-      const float scaled = (level - static_cast<float>(reals[1])) * static_cast<float>(reals[2]);
-      return rounds ? std::nearbyint(scaled) : scaled;
-    };
-    for (int level = 0; level < 256; ++level) values[level] = value(static_cast<float>(level));
-    padding = value(static_cast<float>(reals[0]));
+Painter painter_for([[maybe_unused]] CpuFeatures features) {
+#ifdef __x86_64__
+  if (includes(features, kX86V4)) return paint_avx512;
+  if (includes(features, kX86V3)) return paint_avx2;
+#endif
+  return paint_baseline;
+}
+
+/// The operands, as a picture for each row of the batch.
+class Frames {
+ public:
+  Frames(const OpCall& call, const FrameCall& settings)
+      : format_{static_cast<Pixels>(settings.pixels), settings.is_bt709 != 0, settings.is_full_range != 0},
+        data_(call.inputs[0].as<uint8_t>()),
+        regions_(call.input_count > 1 ? call.inputs[1].as<int32_t>() : nullptr) {
+    const Tensor& tensor = call.inputs[0];
+    const int64_t* const shape = tensor.shape + settings.has_batch;
+    frame_count_ = settings.has_batch != 0 ? tensor.shape[0] : 1;
+    count_ = regions_ != nullptr ? call.inputs[1].count() / 4 : frame_count_;
+    rows_ = shape[0];
+    pitch_ = tensor.rank - settings.has_batch == 3 ? shape[1] * shape[2] : shape[1];
   }
+
+  [[nodiscard]] int64_t count() const { return count_; }
+
+  Frame operator[](int64_t index) const {
+    const int64_t height = format_.height_of(rows_);
+    Rect region{0, 0, {height, format_.width_of(pitch_)}};
+    if (regions_ != nullptr) {
+      const int32_t* const numbers = regions_ + 4 * index;
+      region = {numbers[0], numbers[1], {numbers[3], numbers[2]}};
+    }
+    return {format_, data_ + (frame_count_ == 1 ? 0 : index) * rows_ * pitch_, height, pitch_, region};
+  }
+
+  /// All that keeps the resampler within the frames.
+  bool check(OpCall& call) const {
+    if (frame_count_ != 1 && frame_count_ != count_) {
+      return call.fail("there are {} frames and {} regions: give a frame for each region, or one for all",
+                       {frame_count_, count_});
+    }
+    const int64_t height = format_.height_of(rows_), width = format_.width_of(pitch_);
+    if (format_.rows_for(height) != rows_) {
+      return call.fail(
+          "the frame has {} rows, but its luma and chroma together have height + (height + 1) / 2, such as {} or {}",
+          {rows_, format_.rows_for(height), format_.rows_for(height + 1)});
+    }
+    if (regions_ == nullptr ? format_.pitch_for(width) != pitch_ : format_.pixels == Pixels::kI420 && pitch_ % 2 != 0) {
+      return call.fail(
+          "the frame's rows have room for {} pixels, but two pixels share their chroma: pad each row to an even "
+          "number, and give an odd width as a region",
+          {pitch_ / format_.pixel_bytes()});
+    }
+    if (std::max(height, width) > Frame::kLongestSide)
+      return call.fail("the frame is {}x{}, and a side has at most {} pixels", {height, width, Frame::kLongestSide});
+    for (int64_t index = 0; index < count_; ++index)
+      if (!check_region(call, index)) return false;
+    return true;
+  }
+
+ private:
+  bool check_region(OpCall& call, int64_t index) const {
+    const Frame frame = (*this)[index];
+    const auto [left, top, size] = frame.region;
+    if (left < 0 || top < 0 || size.width < 1 || size.height < 1 || top + size.height > frame.height) {
+      return call.fail(
+          "region {} is x {}, y {}, width {}, height {}, but must have a pixel and lie within the frame, which is {} "
+          "wide and {} high",
+          {index, left, top, size.width, size.height, format_.width_of(pitch_), frame.height});
+    }
+    const int64_t needed = format_.pitch_for(left + size.width);
+    return needed <= pitch_ ||
+           call.fail(
+               "region {} has x {} and width {}, so it needs rows of {} bytes, but the frame's pitch is {}, which "
+               "holds {} pixels",
+               {index, left, size.width, needed, pitch_, format_.width_of(pitch_)});
+  }
+
+  FrameFormat format_;
+  const uint8_t* data_;
+  const int32_t* regions_;
+  int64_t frame_count_, count_, rows_, pitch_;
 };
 
-void paint_padding(std::span<const Channel> channels, int64_t pixels, float*& target) {
-  for (int64_t x = 0; x < pixels; ++x)
-    for (const Channel& channel : channels) *target++ = channel.padding;
+/// Its data is the first picture's, or null after an error.
+Canvas make_canvas(OpCall& call, const FrameCall& settings, int64_t count, ImageSize size) {
+  const int64_t planar[] = {count, settings.channels, size.height, size.width};
+  const int64_t packed[] = {count, size.height, size.width, settings.channels};
+  const auto rank = static_cast<int32_t>(settings.rank);
+  void* const data = call.result_storage(0, (settings.is_planar != 0 ? planar : packed) + 4 - rank, rank);
+  Canvas canvas{static_cast<uint8_t*>(data),
+                size,
+                static_cast<Element>(settings.element),
+                static_cast<int>(settings.channels),
+                settings.is_planar != 0,
+                settings.is_bgr != 0};
+  const double* reals = call.reals;
+  for (int c = 0; c < kRgb; ++c) {
+    for (float* numbers : {canvas.padding, canvas.mean, canvas.scale}) numbers[c] = static_cast<float>(*reals++);
+  }
+  return canvas;
 }
 
-void paint_pixels(std::span<const Channel> channels, bool is_bgr, const uint8_t* rgb, int64_t pixels, float*& target) {
-  const int first = is_bgr ? 2 : 0;
-  for (int64_t x = 0; x < pixels; ++x, rgb += kRgb) {
-    if (channels.size() == 1) {
-      *target++ = channels[0].values[grey_level(rgb)];
-      continue;
+/// x_frame = x_canvas * mapping[0] + mapping[2], and y likewise with the other two.
+void write_mapping(const Rect& region, const Framing& framing, float* mapping) {
+  const auto write_axis = [&](int axis, int64_t start, int64_t original, int64_t resized, int64_t margin) {
+    const double scale = static_cast<double>(original) / static_cast<double>(resized);
+    mapping[axis] = static_cast<float>(scale);
+    mapping[axis + 2] = static_cast<float>(static_cast<double>(start) - static_cast<double>(margin) * scale);
+  };
+  write_axis(0, region.left, framing.original.width, framing.resized.width, framing.left);
+  write_axis(1, region.top, framing.original.height, framing.resized.height, framing.top);
+}
+
+/// Memory that the pictures of a batch use in turn.
+class Workspace {
+ public:
+  /// Null after an error.
+  int32_t* reserve(OpCall& call, int64_t size) {
+    if (size > size_) {
+      size_ = std::max(size, 2 * size_);
+      data_ = call.temporary<int32_t>(size_);
     }
-    *target++ = channels[0].values[rgb[first]];
-    *target++ = channels[1].values[rgb[1]];
-    *target++ = channels[2].values[rgb[2 - first]];
+    return data_;
   }
+
+ private:
+  int32_t* data_ = nullptr;
+  int64_t size_ = 0;
+};
+
+bool paint(OpCall& call, Resampler resampler, const Canvas& canvas, Workspace& workspace) {
+  constexpr int64_t kCyclesForAPixel = 4;
+  const int parts =
+      call.parts_for(resampler.visible().height, canvas.size.height * canvas.size.width * kCyclesForAPixel);
+  const int64_t share = resampler.scratch_size();
+  int32_t* const scratch = workspace.reserve(call, parts * share + resampler.table_size());
+  if (scratch == nullptr) return false;
+  const Painter painter = painter_for(call.context->cpu_features);
+  resampler.prepare(scratch + parts * share);
+  call.in_parts(parts, parts,
+                [&](int part, int64_t /*item*/) { painter(resampler, canvas, part, parts, scratch + part * share); });
+  return true;
 }
 
 }  // namespace
 
-// The integers are the resized size, the canvas's size, the channels, the filter, and whether to swap red and blue and
-// to round. The reals are the padding, mean and scale of each of three channels.
 KILN_RUNTIME_OP(prepare_frame) {
-  const Tensor& frame = call.inputs[0];
-  const int64_t* const resized = call.integers;
-  const int64_t height = call.integers[2], width = call.integers[3], channel_count = call.integers[4];
-  const auto filter = static_cast<Filter>(call.integers[5]);
-  const bool is_bgr = call.integers[6] != 0, rounds = call.integers[7] != 0;
-  auto* const canvas = call.result<float>(0, {height, width, channel_count});
-  const int64_t top = (height - resized[0]) / 2, left = (width - resized[1]) / 2;
-  Windows rows(frame.shape[0], resized[0], top, height, filter);
-  Windows columns(frame.shape[1], resized[1], left, width, filter);
-  if (canvas == nullptr || !fill(call, rows) || !fill(call, columns)) return false;
+  const auto settings = load<FrameCall>(call.integers);
+  const Frames frames(call, settings);
+  if (!frames.check(call)) return false;
 
-  const int64_t row_size = columns.count() * kRgb;
-  auto* const narrowed = call.temporary<uint8_t>((rows.read_count() + rows.count()) * row_size);
-  if (narrowed == nullptr) return false;
-  uint8_t* const visible = narrowed + rows.read_count() * row_size;
-  for_each_row(call, rows.read_count(), [&](int64_t y) {
-    narrow_row(columns, frame.as<uint8_t>() + (rows.first_read() + y) * frame.shape[1] * kRgb, narrowed + y * row_size);
-  });
+  const Geometry geometry{static_cast<Resize>(settings.resize),
+                          {settings.height, settings.width},
+                          {settings.canvas_height, settings.canvas_width},
+                          settings.multiple};
+  ImageSize size = geometry.fixed_size().height > 0 ? geometry.fixed_size() : ImageSize{1, 1};
+  for (int64_t i = 0; i < frames.count(); ++i) {
+    const ImageSize own = geometry.place(frames[i].region.size).canvas;
+    size = {std::max(size.height, own.height), std::max(size.width, own.width)};
+  }
+  Canvas canvas = make_canvas(call, settings, frames.count(), size);
+  if (canvas.data == nullptr) return false;
+  auto* const mappings =
+      settings.has_batch != 0 ? call.result<float>(1, {frames.count(), 4}) : call.result<float>(1, {4});
+  if (mappings == nullptr) return false;
 
-  const Channel tables[] = {{call.reals, rounds}, {call.reals + 3, rounds}, {call.reals + 6, rounds}};
-  const std::span channels(tables, channel_count);
-  const int64_t margin = std::max<int64_t>(left, 0);
-  for_each_row(call, height, [&](int64_t canvas_row) {
-    float* target = canvas + canvas_row * width * channel_count;
-    const int64_t y = canvas_row - std::max<int64_t>(top, 0);
-    if (y < 0 || y >= rows.count()) return paint_padding(channels, width, target);
-    blend_rows(rows, y, narrowed, row_size, visible + y * row_size);
-    paint_padding(channels, margin, target);
-    paint_pixels(channels, is_bgr, visible + y * row_size, columns.count(), target);
-    paint_padding(channels, width - margin - columns.count(), target);
-  });
+  Workspace workspace;
+  for (int64_t i = 0; i < frames.count(); ++i, canvas.data += canvas.bytes()) {
+    const Frame frame = frames[i];
+    const Framing framing = Framing::centred(frame.region.size, geometry.place(frame.region.size).resized, size);
+    write_mapping(frame.region, framing, mappings + 4 * i);
+    if (!paint(call, {frame, framing, static_cast<Filter>(settings.filter)}, canvas, workspace)) return false;
+  }
   return true;
 }
 

@@ -100,7 +100,8 @@ bool ArraySamples::split_into_rows() {
   shapes_.clear();
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const std::vector<int64_t>& wanted = inputs_[i].shape;
-    if (wanted.empty() || inputs_[i].is_frame || wanted[0] != inputs_[0].shape[0]) return false;
+    if (wanted.empty() || (inputs_[i].frame && !inputs_[i].has_batch()) || wanted[0] != inputs_[0].shape[0])
+      return false;
     std::vector<int64_t> shape = arrays_[i].shape();
     if (shape.size() + 1 == wanted.size()) shape.insert(shape.begin(), 1);
     if (shape.size() != wanted.size() || !ends_like(arrays_[i], inputs_[i]) || (i > 0 && shape[0] != count_))

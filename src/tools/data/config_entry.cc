@@ -42,9 +42,8 @@ void collect_words(const YAML::Node& value, int depth, ConfigEntry& entry) {
   // Lists nest as deeply as an array of shape [1, 3, 1, 1]. Aliases could make them endless.
   constexpr int kDeepest = 4;
   constexpr size_t kLongest = 8;
-  if (value.IsMap() || depth > kDeepest || value.size() > kLongest) {
-    throw error("`{}` takes one value or a short list", entry.key).at(entry.place).help(kOneKeyALine);
-  }
+  if (value.IsMap() || depth > kDeepest || value.size() > kLongest) entry.is_plain = false;
+  if (!entry.is_plain) return;
   if (value.IsNull()) entry.words.emplace_back("null");
   if (value.IsScalar()) split_words(value.Scalar(), entry.words);
   if (!value.IsSequence()) return;
@@ -106,7 +105,28 @@ YAML::Node load(std::string text, const std::string& source) {
   }
 }
 
+std::vector<ConfigEntry> entries_of(const YAML::Node& mapping, const std::string& source, bool is_top) {
+  std::vector<ConfigEntry> entries;
+  for (const auto& item : mapping) {
+    ConfigEntry& entry = entries.emplace_back();
+    entry.key = lower_case(item.first.Scalar());
+    std::ranges::replace_if(entry.key, [](char letter) { return letter == '-' || letter == ' '; }, '_');
+    entry.place = place_of(source, item.first.Mark());
+    entry.text = item.second.Scalar();
+    collect_words(item.second, 0, entry);
+    if (!entry.is_plain || std::ranges::all_of(entry.words, means_nothing)) entry.words.clear();
+    constexpr size_t kMostFields = 16;
+    if (is_top && item.second.IsMap() && item.second.size() <= kMostFields)
+      entry.fields = entries_of(item.second, source, false);
+  }
+  return entries;
+}
+
 }  // namespace
+
+void ConfigEntry::require_plain() const {
+  if (!is_plain) throw error("`{}` takes one value or a short list", key).at(place).help(kOneKeyALine);
+}
 
 Error ConfigEntry::is_not(std::string_view expected) const {
   return error("`{}` is {}, which is not {}", key, quote(fmt::format("{}", fmt::join(words, ", "))), expected)
@@ -114,6 +134,7 @@ Error ConfigEntry::is_not(std::string_view expected) const {
 }
 
 std::vector<double> ConfigEntry::numbers() const {
+  require_plain();
   std::vector<double> result;
   for (const std::string_view word : words) {
     const size_t slash = word.find('/');
@@ -123,6 +144,35 @@ std::vector<double> ConfigEntry::numbers() const {
       throw is_not(words.size() == 1 ? "a number" : "a list of numbers")
           .help("write numbers such as 127.5, 1e-3 or 1/255");
     }
+  }
+  return result;
+}
+
+std::vector<double> ConfigEntry::channels() const {
+  std::vector<double> values = numbers();
+  if (values.size() != 1 && values.size() != 3) {
+    throw error("`{}` has {} values", key, values.size())
+        .at(place)
+        .help("give one value, or three for the three channels");
+  }
+  values.resize(3, double{values.front()});
+  return values;
+}
+
+std::vector<int64_t> ConfigEntry::sides() const {
+  constexpr int64_t kLongestSide = 16384;
+  ConfigEntry split = *this;
+  if (const size_t cross = words.size() == 1 ? lower_case(words[0]).find('x') : std::string::npos;
+      cross != std::string::npos) {
+    split.words = {words[0].substr(0, cross), words[0].substr(cross + 1)};
+  }
+  if (split.words.size() == 3 && lower_case(split.words[1]) == "x") split.words.erase(split.words.begin() + 1);
+  std::vector<int64_t> result;
+  for (const double side : split.numbers()) {
+    if (side < 1 || side > kLongestSide || side != std::floor(side) || result.size() == 2) {
+      throw is_not("a size").help(fmt::format("write one whole number from 1 to {}, or [HEIGHT, WIDTH]", kLongestSide));
+    }
+    result.push_back(static_cast<int64_t>(side));
   }
   return result;
 }
@@ -146,17 +196,7 @@ std::vector<ConfigEntry> parse_config_entries(std::string_view text, const std::
   if (root.IsNull()) return {};
   if (!root.IsMap())
     throw error("the config does not consist of keys and values").at(place_of(source, root.Mark())).help(kOneKeyALine);
-  std::vector<ConfigEntry> entries;
-  for (const auto& item : root) {
-    ConfigEntry& entry = entries.emplace_back();
-    entry.key = lower_case(item.first.Scalar());
-    std::ranges::replace_if(entry.key, [](char letter) { return letter == '-' || letter == ' '; }, '_');
-    entry.place = place_of(source, item.first.Mark());
-    entry.text = item.second.Scalar();
-    collect_words(item.second, 0, entry);
-    if (std::ranges::all_of(entry.words, means_nothing)) entry.words.clear();
-  }
-  return entries;
+  return entries_of(root, source, true);
 }
 
 }  // namespace kiln

@@ -1,15 +1,15 @@
 #include "tools/data/frame_input.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/frame.h"
 #include "ir/ops/movement.h"
+#include "tools/data/frame_port.h"
 
 namespace kiln {
 namespace {
-
-using Resize = Preprocessing::Resize;
 
 NpyType element_type(DType dtype) {
   const bool is_ieee = dtype == DType::kF16 || dtype == DType::kF32 || dtype == DType::kF64;
@@ -37,23 +37,9 @@ std::vector<InputSpec> input_specs(const Module& module) {
   return specs;
 }
 
-/// Preprocessing::place, for sizes that are known only at run time.
-Shape resized_size(const Preprocessing& fit, const Dim& height, const Dim& width) {
-  const auto [to_height, to_width] = fit.size;
-  if (fit.resize == Resize::kNone) return {height, width};
-  if (fit.resize == Resize::kStretch) return {to_height, to_width};
-  if (fit.resize == Resize::kShorterSide) {
-    return {floor_div(height * to_height, min(height, width)), floor_div(width * to_height, min(height, width))};
-  }
-  const auto scaled = [](const Dim& side, int64_t to, const Dim& from) {
-    return max(floor_div(2 * side * to + from, 2 * from), 1);
-  };
-  return {min(scaled(height, to_width, width), to_height), min(scaled(width, to_height, height), to_width)};
-}
-
 /// The sizes that the frame decides must be nobody else's to decide.
 void check_open_sizes(const Function& main, const Expr& picture, const std::string& source) {
-  for (const Dim& size : picture.shape()) {
+  for (const Dim& size : picture.shape() | std::views::drop(picture.rank() - 3)) {
     int64_t axes = 0;
     for (const Expr& param : main.params) axes += std::ranges::count(param.shape(), size);
     if (size.is_static() || (axes == 1 && size.kind() == Dim::Kind::kSymbol)) continue;
@@ -63,42 +49,66 @@ void check_open_sizes(const Function& main, const Expr& picture, const std::stri
   }
 }
 
-FrameAttrs frame_attrs(const Preprocessing& fit, const Expr& frame, const Expr& picture) {
-  const int height_axis = fit.layout == ImageLayout::kChannelsFirst ? -2 : -3;
+void check_name_is_free(const Module& module, const char* name, const std::string& source) {
+  if (std::ranges::count(module.inputs, name, &Port::name) + std::ranges::count(module.outputs, name, &Port::name) > 0)
+    throw error("the config adds {}, but the model has that name", quote(name)).at(source).help("rename the model's");
+}
+
+Shape frame_shape(const FrameOptions& frame, const Expr& picture) {
+  Shape shape{Dim::symbol(rows_axis(frame.format), 1), Dim::symbol(frame.has_pitch ? kPitchAxis : kWidthAxis, 1)};
+  if (!frame.has_pitch && !frame.format.has_planes()) shape.emplace_back(frame.format.pixel_bytes());
+  // One frame may serve all the regions.
+  if (frame.has_batch) shape.insert(shape.begin(), frame.has_region ? Dim::symbol("frame_count", 1) : picture.dim(0));
+  return shape;
+}
+
+FrameAttrs frame_attrs(const Preprocessing& fit, const Expr& picture, bool is_planar) {
   FrameAttrs attrs;
-  attrs.resized = resized_size(fit, frame.dim(0), frame.dim(1));
-  attrs.canvas = fit.canvas ? List<Dim>{fit.canvas->height, fit.canvas->width} : attrs.resized;
-  attrs.shape = {picture.dim(height_axis), picture.dim(height_axis + 1), fit.channels()};
-  attrs.filter = static_cast<int64_t>(fit.interpolation);
+  attrs.pixels = static_cast<int64_t>(fit.frame.format.pixels);
+  attrs.bt709 = fit.frame.format.is_bt709;
+  attrs.full_range = fit.frame.format.is_full_range;
+  attrs.batch = fit.frame.has_batch;
+  attrs.resize = static_cast<int64_t>(fit.geometry.resize);
+  attrs.size = {fit.geometry.size.height, fit.geometry.size.width};
+  attrs.canvas = {fit.geometry.canvas.height, fit.geometry.canvas.width};
+  attrs.multiple = fit.geometry.multiple;
+  attrs.filter = static_cast<int64_t>(fit.filter);
+  attrs.shape = picture.shape();
+  if (fit.layout == ImageLayout::kChannelsFirst && !is_planar)
+    std::rotate(attrs.shape.end() - 3, attrs.shape.end() - 2, attrs.shape.end());
+  attrs.dtype = fit.input.type.kind == 'f' ? DType::kF32 : picture.dtype();
+  attrs.planar = is_planar;
   attrs.bgr = fit.color == Color::kBgr;
-  attrs.rounds = fit.input.type.kind != 'f';
   attrs.padding.assign(fit.pad_value.begin(), fit.pad_value.end());
   attrs.mean.assign(fit.mean.begin(), fit.mean.end());
   attrs.scale.assign(fit.scale.begin(), fit.scale.end());
   return attrs;
 }
 
-/// A function from a frame to `picture` itself, so that its bindings can go in front of the model's.
-Function prepare_picture(const Preprocessing& fit, const Expr& picture) {
+/// As a convolution does. The picture is then best made channels-last, with a transpose that cancels the model's.
+bool starts_by_transposing(const Function& main, const Expr& picture) {
+  return std::ranges::any_of(main.bindings,
+                             [&](const Binding& call) { return call.is("transpose") && call.args[0] == picture; });
+}
+
+/// A function from a frame, and perhaps a region, to `picture` itself and the mapping, so that its bindings can go in
+/// front of the model's.
+Function prepare_picture(const Preprocessing& fit, const Expr& picture, bool is_planar) {
   Builder builder;
   builder.set_span({std::make_shared<const SourceNode>("preprocessing", "Preprocess")});
-  const Shape frame_shape{Dim::symbol("frame_height", 1), Dim::symbol("frame_width", 1), Image::kChannels};
-  const Expr frame = builder.parameter({DType::kU8, frame_shape}, picture.name());
-  Expr value = builder.call("prepare_frame", {frame}, frame_attrs(fit, frame, picture));
-  if (fit.input.type.kind != 'f') {
-    const double lowest = fit.input.type.kind == 'u' ? 0 : -128;
-    value = builder.call("max", {value, Expr::scalar(DType::kF32, lowest)});
-    value = builder.call("min", {value, Expr::scalar(DType::kF32, lowest + 255)});
+  std::vector<Expr> operands{builder.parameter({DType::kU8, frame_shape(fit.frame, picture)}, picture.name())};
+  if (fit.frame.has_region) {
+    const Shape shape = fit.frame.has_batch ? Shape{picture.dim(0), 4} : Shape{4};
+    operands.push_back(builder.parameter({DType::kI32, shape}, kRegionInput));
   }
-  value = op::cast(builder, value, picture.dtype());
-  const bool has_batch = picture.rank() == 4;
-  if (has_batch) value = op::reshape(builder, value, {1, value.dim(0), value.dim(1), value.dim(2)});
-  if (fit.layout == ImageLayout::kChannelsFirst) {
-    value = op::transpose(builder, value, has_batch ? Ints{0, 3, 1, 2} : Ints{2, 0, 1});
-  }
-  Function function = builder.finish({value});
-  ensure(function.bindings.back().result() == value && value.type() == picture.type(), "the picture is made wrongly");
-  function.results = function.bindings.back().results = {picture};
+  const std::vector<Expr> made = builder.call_multi("prepare_frame", operands, frame_attrs(fit, picture, is_planar));
+  Expr value = op::cast(builder, made[0], picture.dtype());
+  if (fit.layout == ImageLayout::kChannelsFirst && !is_planar)
+    value = op::transpose(builder, value, picture.rank() == 4 ? Ints{0, 3, 1, 2} : Ints{2, 0, 1});
+  Function function = builder.finish({value, made[1]});
+  Expr& last = function.bindings.back().results.front();
+  ensure(last == value && value.type() == picture.type(), "the picture is made wrongly");
+  function.results.front() = last = picture;
   return function;
 }
 
@@ -108,26 +118,43 @@ FrameInput::FrameInput(const Module& module, const PreprocessConfig& config)
     : source_(config.source),
       port_(find_image_input(config, input_specs(module))),
       fit_(fit_preprocessing(config, input_specs(module)[port_])) {
-  if (fit_.input.shape.size() == 4 && fit_.input.shape[0] != 1 && fit_.input.shape[0] != -1) {
-    throw error("built-in preprocessing takes one frame at a time, but the input {} is {}", quote(name()),
-                to_string(fit_.input))
-        .help("export the model with a batch size of 1 or an open one");
+  const bool has_batch_axis = fit_.input.shape.size() == 4;
+  if (fit_.frame.has_batch && !has_batch_axis) {
+    throw error("the config asks for a batch, but the input {} is {}", quote(name()), to_string(fit_.input))
+        .at(source_)
+        .help("leave `batch` out, or export the model with a batch axis");
+  }
+  if (!fit_.frame.has_batch && has_batch_axis && fit_.input.shape[0] != 1 && fit_.input.shape[0] != -1) {
+    throw error("the config takes one frame at a time, but the input {} is {}", quote(name()), to_string(fit_.input))
+        .at(source_)
+        .help("write batch: true in a config file, or export the model with a batch size of 1 or an open one");
   }
 }
 
 Ints FrameInput::prepared_shape() const {
-  const ImageSize size = fit_.canvas.value_or(fit_.resize == Resize::kStretch ? fit_.size : ImageSize{-1, -1});
+  const ImageSize size = fit_.geometry.fixed_size();
   Ints shape{size.height, size.width};
   shape.insert(fit_.layout == ImageLayout::kChannelsFirst ? shape.begin() : shape.end(), fit_.channels());
-  if (fit_.input.shape.size() == 4) shape.insert(shape.begin(), 1);
+  if (fit_.input.shape.size() == 4) shape.insert(shape.begin(), fit_.frame.has_batch ? fit_.input.shape[0] : 1);
   return shape;
 }
 
 void FrameInput::build_into(Module& module) const {
   Expr& picture = module.main.params[first_param(module, port_)];
   check_open_sizes(module.main, picture, source_);
-  const Function preparation = prepare_picture(fit_, picture);
+  const bool is_planar = fit_.layout == ImageLayout::kChannelsFirst && !starts_by_transposing(module.main, picture);
+  const Function preparation = prepare_picture(fit_, picture, is_planar);
   picture = preparation.params.front();
+  if (fit_.frame.has_region) {
+    check_name_is_free(module, kRegionInput, source_);
+    module.inputs.push_back({kRegionInput});
+    module.main.params.push_back(preparation.params.back());
+  }
+  if (fit_.frame.gives_mapping) {
+    check_name_is_free(module, kMappingOutput, source_);
+    module.outputs.push_back({kMappingOutput});
+    module.main.results.push_back(preparation.results.back());
+  }
   module.main.bindings.insert(module.main.bindings.begin(), preparation.bindings.begin(), preparation.bindings.end());
 }
 

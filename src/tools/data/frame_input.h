@@ -1,5 +1,5 @@
 #pragma once
-// Builds a preprocessing config into a model, whose picture input then takes uint8[frame_height, frame_width, 3].
+// Builds a preprocessing config into a model, whose picture input then takes a camera's frames.
 
 #include "ir/module.h"
 #include "tools/data/preprocess.h"

@@ -6,12 +6,11 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/frame/frame.h"
+
 namespace kiln {
 
-struct ImageSize {
-  int64_t height = 0, width = 0;
-  bool operator==(const ImageSize&) const = default;
-};
+using runtime::ImageSize;
 
 /// An upright picture as [height, width, 3], in RGB order.
 struct Image {

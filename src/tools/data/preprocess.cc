@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "runtime/resample.h"
+#include "runtime/frame/canvas.h"
 #include "support/diagnostic.h"
 #include "support/suggest.h"
 #include "tools/data/presets.h"
@@ -14,7 +14,7 @@
 namespace kiln {
 namespace {
 
-using Resize = Preprocessing::Resize;
+using runtime::Resize;
 constexpr auto kFirst = ImageLayout::kChannelsFirst;
 constexpr auto kLast = ImageLayout::kChannelsLast;
 
@@ -82,24 +82,31 @@ void fit_geometry(const PreprocessConfig& config, Preprocessing& fit) {
     throw contradiction(config, fit.input, fmt::format("no size is given for `{}`", key))
         .help(fmt::format("write {}: [HEIGHT, WIDTH] in the preprocessing config", key));
   };
-  if (config.crop) fit.canvas = or_declared(*config.crop, "crop");
+  runtime::Geometry& geometry = fit.geometry;
+  geometry.multiple = config.multiple.value_or(1);
+  if (config.crop) geometry.canvas = or_declared(*config.crop, "crop");
   if (config.letterbox) {
-    fit.resize = Resize::kLetterbox;
-    fit.canvas = fit.size = or_declared(*config.letterbox, "letterbox");
+    geometry.resize = Resize::kLetterbox;
+    geometry.size = or_declared(*config.letterbox, "letterbox");
+    if (!config.multiple) geometry.canvas = geometry.size;
   } else if (config.shorter_side) {
-    fit.resize = Resize::kShorterSide;
-    fit.size = {*config.shorter_side, *config.shorter_side};
+    geometry.resize = config.longer_side ? Resize::kBothSides : Resize::kShorterSide;
+    geometry.size = {*config.shorter_side, config.longer_side.value_or(*config.shorter_side)};
   } else if (config.resize || (!config.crop && (declared.height > 0 || declared.width > 0))) {
-    fit.resize = Resize::kStretch;
-    fit.size = or_declared(config.resize.value_or(ImageSize{}), "resize");
+    geometry.resize = Resize::kStretch;
+    geometry.size = or_declared(config.resize.value_or(ImageSize{}), "resize");
   }
 
-  const ImageSize made = fit.canvas.value_or(fit.size);
-  if ((declared.height >= 0 && made.height != declared.height) ||
-      (declared.width >= 0 && made.width != declared.width)) {
-    throw contradiction(config, fit.input, fmt::format("the config makes pictures of {}", size_text(made)))
-        .help("sizes are height, then width; to cut a larger picture to the model's size, add crop: true");
+  const ImageSize made = geometry.fixed_size();
+  if ((declared.height < 0 || made.height == declared.height) && (declared.width < 0 || made.width == declared.width))
+    return;
+  if (made.height < 0) {
+    throw contradiction(config, fit.input, "the config makes pictures whose size follows the frame's")
+        .help(config.multiple ? "leave `multiple` out, or export the model with an open height and width"
+                              : "export the model with an open height and width, or give `size` its height and width");
   }
+  throw contradiction(config, fit.input, fmt::format("the config makes pictures of {}", size_text(made)))
+      .help("sizes are height, then width; to cut a larger picture to the model's size, add crop: true");
 }
 
 template <typename T>
@@ -111,7 +118,9 @@ T to_element(float value) {
   return static_cast<T>(value);
 }
 
-using runtime::grey_level;
+uint8_t grey_level(const uint8_t* rgb) {
+  return static_cast<uint8_t>(runtime::grey_level<int>(rgb[0], rgb[1], rgb[2]));
+}
 float grey_level(const float* rgb) { return static_cast<float>(0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2]); }
 
 /// Lays the visible part of the picture, which has that `size` and those `levels`, on the canvas.
@@ -138,6 +147,47 @@ void paint(const Preprocessing& fit, const Framing& placement, ImageSize size, c
   }
 }
 
+/// The size that a library sees in the frame that is made of a picture.
+ImageSize framed_size(const FrameOptions& frame, ImageSize size) {
+  return {size.height, frame.has_region ? size.width : frame.format.width_of(frame.format.pitch_for(size.width))};
+}
+
+Image resample_as_yuv(const Image& image, const Preprocessing& fit) {
+  const NpyArray bytes = encode_frame(image, fit.frame.format);
+  const runtime::Frame frame{fit.frame.format,
+                             reinterpret_cast<const uint8_t*>(bytes.data.data()),
+                             image.size.height,
+                             bytes.shape[1],
+                             {0, 0, framed_size(fit.frame, image.size)}};
+  return resample(frame, fit.geometry.place(frame.region.size), fit.filter);
+}
+
+NpyArray to_frame(const Image& image, const FramePort& port, size_t rank) {
+  NpyArray array = encode_frame(image, port.format);
+  if (port.has_batch) array.shape.insert(array.shape.begin(), 1);
+  if (array.shape.size() < rank) {
+    array.shape.back() /= port.format.pixel_bytes();
+    array.shape.push_back(port.format.pixel_bytes());
+  }
+  return array;
+}
+
+std::vector<std::string> geometry_steps(const runtime::Geometry& geometry) {
+  const auto [resize, size, canvas, multiple] = geometry;
+  std::vector<std::string> steps;
+  if (resize == Resize::kStretch) steps.push_back("stretched to " + size_text(size));
+  if (resize == Resize::kShorterSide || resize == Resize::kBothSides)
+    steps.push_back(fmt::format("shorter side {}", size.height));
+  if (resize == Resize::kBothSides) steps.push_back(fmt::format("longer side at most {}", size.width));
+  if (resize == Resize::kLetterbox) {
+    steps.push_back((geometry.has_canvas() ? "letterboxed to " : "fitted within ") + size_text(size));
+  } else if (geometry.has_canvas()) {
+    steps.push_back("cropped to " + size_text(canvas));
+  }
+  if (multiple > 1) steps.push_back(fmt::format("padded to multiples of {}", multiple));
+  return steps;
+}
+
 }  // namespace
 
 std::string to_string(const InputSpec& input) {
@@ -147,28 +197,15 @@ std::string to_string(const InputSpec& input) {
 }
 
 Framing Preprocessing::place(ImageSize original) const {
-  const auto [height, width] = original;
-  ImageSize resized = resize == Resize::kNone ? original : size;
-  if (resize == Resize::kShorterSide) {
-    const int64_t shorter = std::min(height, width);
-    resized = {height * size.height / shorter, width * size.height / shorter};
-  } else if (resize == Resize::kLetterbox) {
-    const auto scaled = [](int64_t side, int64_t to, int64_t from) {
-      return std::max<int64_t>((2 * side * to + from) / (2 * from), 1);
-    };
-    if (size.height * width <= size.width * height) {
-      resized.width = scaled(width, size.height, height);
-    } else {
-      resized.height = scaled(height, size.width, width);
-    }
-  }
-  const ImageSize whole = canvas.value_or(resized);
-  return {original, resized, whole, (whole.height - resized.height) / 2, (whole.width - resized.width) / 2};
+  Framing placement = geometry.place(framed_size(frame, original));
+  placement.original = original;
+  return placement;
 }
 
 NpyArray Preprocessing::apply(const Image& image) const {
+  if (input.frame) return to_frame(image, *input.frame, input.shape.size());
   const Framing placement = place(image.size);
-  const Image visible = resample(image, placement, interpolation);
+  const Image visible = frame.format.is_yuv() ? resample_as_yuv(image, *this) : resample(image, placement, filter);
   NpyArray array{input.type, {placement.canvas.height, placement.canvas.width}};
   array.shape.insert(layout == kFirst ? array.shape.begin() : array.shape.end(), channels());
   if (input.shape.size() == 4) array.shape.insert(array.shape.begin(), 1);
@@ -186,6 +223,7 @@ NpyArray Preprocessing::apply(const Image& image) const {
 }
 
 Preprocessing fit_preprocessing(const std::optional<PreprocessConfig>& config, const InputSpec& input) {
+  if (input.frame) return {.input = input};
   const std::optional<ImageLayout> layout = guess_layout(input);
   if (!layout) {
     throw error("the input {} is {}, which cannot take a picture", quote(input.name), to_string(input))
@@ -205,7 +243,7 @@ Preprocessing fit_preprocessing(const std::optional<PreprocessConfig>& config, c
     if (input.type.kind == 'i') settings.mean = {128};
   }
   Preprocessing fit{
-      .input = input, .interpolation = settings.interpolation, .layout = settings.layout.value_or(*layout)};
+      .input = input, .filter = settings.filter, .frame = settings.frame, .layout = settings.layout.value_or(*layout)};
   fit_channels(settings, fit);
   fit_geometry(settings, fit);
   return fit;
@@ -228,11 +266,9 @@ size_t find_image_input(const std::optional<PreprocessConfig>& config, const std
 }
 
 std::string to_string(const Preprocessing& fit) {
-  std::vector<std::string> steps;
-  if (fit.resize == Resize::kStretch) steps.push_back("stretched to " + size_text(fit.size));
-  if (fit.resize == Resize::kShorterSide) steps.push_back(fmt::format("shorter side {}", fit.size.height));
-  if (fit.canvas)
-    steps.push_back((fit.resize == Resize::kLetterbox ? "letterboxed to " : "cropped to ") + size_text(*fit.canvas));
+  std::vector<std::string> steps = geometry_steps(fit.geometry);
+  if (fit.frame.format.is_yuv()) steps.insert(steps.begin(), "through " + to_string(fit.frame.format));
+  if (fit.filter >= runtime::Filter::kOpenCvNearest) steps.emplace_back("OpenCV's resizing");
   steps.emplace_back(fit.color == Color::kGrey ? "grey" : fit.color == Color::kBgr ? "BGR" : "RGB");
   steps.emplace_back(fit.layout == kFirst ? "NCHW" : "NHWC");
   const auto values = [](const std::array<float, 3>& each) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/data/frame_port.h"
 #include "tools/data/image.h"
 #include "tools/data/npy.h"
 #include "tools/data/preprocess_config.h"
@@ -19,39 +20,25 @@ struct InputSpec {
   NpyType type;
   /// -1 for a size that is not fixed.
   std::vector<int64_t> shape;
-  /// Whether it is the frame that a library with built-in preprocessing takes.
-  bool is_frame = false;
+  /// Set if it is the frame that a library with built-in preprocessing takes.
+  std::optional<FramePort> frame;
+
+  /// For an input that takes pictures.
+  [[nodiscard]] bool has_batch() const { return frame ? frame->has_batch : shape.size() == 4; }
 };
 
 /// "float32[?, 3, 224, 224]".
 std::string to_string(const InputSpec& input);
 
-/// Where a picture lands in the model's input: it is resized, and its corner is put at (top, left) of the canvas. So
-/// x_picture = (x_canvas - left) * original.width / resized.width. An offset is negative where the picture is cropped.
-struct Framing {
-  ImageSize original, resized, canvas;
-  int64_t top = 0, left = 0;
-};
+using runtime::Framing;
 
 /// A config that has been checked against one input, with nothing left open.
 struct Preprocessing {
-  enum class Resize : uint8_t {
-    kNone,
-    /// To `size`.
-    kStretch,
-    /// The shorter side becomes size.height, and the longer floor(longer * size.height / shorter).
-    kShorterSide,
-    /// One side becomes that of `size`, and the other is scaled alike, rounded half up, and at least 1.
-    kLetterbox,
-  };
-
   InputSpec input;
-  Resize resize = Resize::kNone;
-  ImageSize size;
-  /// The resized picture is centred on this, with half of each difference rounded toward zero, and cut or padded to
-  /// fit. Unset if the model takes the resized picture as it is.
-  std::optional<ImageSize> canvas;
-  ResizeFilter interpolation = ResizeFilter::kBilinear;
+  runtime::Geometry geometry;
+  runtime::Filter filter = runtime::Filter::kBilinear;
+  /// If frames are YUV, `apply` takes a picture through that, so that the model gets what it will from the camera.
+  FrameOptions frame;
   /// Grey is round(0.299 R + 0.587 G + 0.114 B), taken after resizing.
   Color color = Color::kRgb;
   /// The input has a batch axis in front if its rank is 4.

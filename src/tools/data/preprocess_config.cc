@@ -1,7 +1,7 @@
 #include "tools/data/preprocess_config.h"
 
 #include <algorithm>
-#include <cmath>
+#include <functional>
 #include <map>
 
 #include "support/diagnostic.h"
@@ -9,13 +9,14 @@
 #include "support/mapped_file.h"
 #include "support/suggest.h"
 #include "tools/data/config_entry.h"
+#include "tools/data/frame_port.h"
+#include "tools/data/hub_config.h"
 #include "tools/data/presets.h"
 
 namespace kiln {
 namespace {
 
 constexpr int kFormatVersion = 1;
-constexpr int64_t kLongestSide = 16384;
 constexpr size_t kLargestFile = 1 << 20;
 
 /// The keys that have a value.
@@ -38,8 +39,24 @@ const std::map<std::string_view, std::string_view>& key_spellings() {
                                                                       {"rescale", "rescale"},
                                                                       {"mean", "mean"},
                                                                       {"scale", "scale"},
-                                                                      {"std", "std"}};
+                                                                      {"std", "std"},
+                                                                      {"multiple", "multiple"},
+                                                                      {"resizer", "resizer"},
+                                                                      {"frame", "frame"},
+                                                                      {"yuv_matrix", "yuv_matrix"},
+                                                                      {"yuv_range", "yuv_range"},
+                                                                      {"pitch", "pitch"},
+                                                                      {"region", "region"},
+                                                                      {"batch", "batch"},
+                                                                      {"mapping", "mapping"}};
   return spellings;
+}
+
+/// Whether it is one of the keys that may be added to a hub's config, which says nothing of these.
+bool suits_hub_config(const ConfigEntry& entry) {
+  constexpr std::string_view kKeys[] = {"input", "layout", "frame", "yuv_matrix", "yuv_range",
+                                        "pitch", "region", "batch", "mapping"};
+  return std::ranges::count(kKeys, entry.key) > 0;
 }
 
 Error unknown_key(const ConfigEntry& entry) {
@@ -73,6 +90,7 @@ Entries by_key(std::vector<ConfigEntry> list) {
   for (ConfigEntry& entry : list) {
     const auto spelling = key_spellings().find(entry.key);
     if (spelling == key_spellings().end()) throw unknown_key(entry);
+    entry.require_plain();
     const auto [earlier, is_new] = entries.try_emplace(std::string(spelling->second), entry);
     if (!is_new) {
       throw error("`{}` is given twice", entry.key)
@@ -90,30 +108,11 @@ const ConfigEntry* find(const Entries& entries, const std::string& key) {
   return found == entries.end() ? nullptr : &found->second;
 }
 
-/// One length, or height and width.
-std::vector<int64_t> read_sides(const ConfigEntry& entry) {
-  ConfigEntry split = entry;
-  if (const size_t cross = lower_case(entry.words[0]).find('x');
-      entry.words.size() == 1 && cross != std::string::npos) {
-    split.words = {entry.words[0].substr(0, cross), entry.words[0].substr(cross + 1)};
-  }
-  if (split.words.size() == 3 && lower_case(split.words[1]) == "x") split.words.erase(split.words.begin() + 1);
-  std::vector<int64_t> sides;
-  for (const double side : split.numbers()) {
-    if (side < 1 || side > kLongestSide || side != std::floor(side) || sides.size() == 2) {
-      throw entry.is_not("a size").help(
-          fmt::format("write one whole number from 1 to {}, or [HEIGHT, WIDTH]", kLongestSide));
-    }
-    sides.push_back(static_cast<int64_t>(side));
-  }
-  return sides;
-}
-
 /// A size, or true for the model's.
 std::optional<ImageSize> read_canvas(const ConfigEntry* entry) {
   if (entry == nullptr || entry->truth() == false) return std::nullopt;
   if (entry->truth()) return ImageSize{};
-  const std::vector<int64_t> sides = read_sides(*entry);
+  const std::vector<int64_t> sides = entry->sides();
   return ImageSize{sides.front(), sides.back()};
 }
 
@@ -133,26 +132,30 @@ void read_geometry(const Entries& entries, PreprocessConfig& config) {
       throw error("`letterbox` and `resize` give different sizes").at(place).help("leave `resize` out");
     }
   }
-  if (config.crop && config.resize && config.resize->height > 0 && read_sides(*resize).size() == 1) {
+  if (config.crop && config.resize && config.resize->height > 0 && resize->sides().size() == 1) {
     config.shorter_side = std::exchange(config.resize, std::nullopt)->height;
+  }
+  if (const ConfigEntry* entry = find(entries, "multiple")) {
+    if (entry->sides().size() != 1) throw entry->is_not("one number").help("write multiple: 32");
+    if (config.crop) {
+      throw error("`multiple` pads the picture, and `crop` fixes its size")
+          .at(entry->place)
+          .help("keep one of the two");
+    }
+    config.multiple = entry->sides().front();
   }
 }
 
 /// Three values.
 std::vector<double> read_channels(const Entries& entries, const std::string& key, double otherwise) {
   const ConfigEntry* entry = find(entries, key);
-  std::vector<double> values = entry != nullptr ? entry->numbers() : std::vector{otherwise};
-  if (values.size() != 1 && values.size() != 3) {
-    throw error("`{}` has {} values", key, values.size())
-        .at(entry->place)
-        .help("give one value, or three for the three channels");
-  }
+  if (entry == nullptr) return {otherwise, otherwise, otherwise};
+  std::vector<double> values = entry->channels();
   if (otherwise == 1 && std::ranges::count(values, 0) > 0) {
     throw error("`{}` is 0, which leaves nothing of the picture", key)
         .at(entry->place)
         .help("write 1, or leave it out");
   }
-  values.resize(3, values.front());
   return values;
 }
 
@@ -179,15 +182,58 @@ void read_levels(const Entries& entries, PreprocessConfig& config) {
   }
 }
 
+runtime::Filter read_filter(const Entries& entries) {
+  using enum runtime::Filter;
+  const ConfigEntry *resizer = find(entries, "resizer"), *entry = find(entries, "interpolation");
+  const size_t choice =
+      entry != nullptr ? entry->choice({"bilinear", "linear", "bicubic", "cubic", "nearest", "area"}) : 0;
+  if (resizer != nullptr && resizer->choice({"pillow", "pil", "opencv", "cv2"}) >= 2) {
+    return std::array{
+        kOpenCvBilinear, kOpenCvBilinear, kOpenCvBicubic, kOpenCvBicubic, kOpenCvNearest, kOpenCvArea}[choice];
+  }
+  constexpr std::array kPillows{kBilinear, kBilinear, kBicubic, kBicubic, kNearest};
+  if (entry != nullptr && choice >= kPillows.size()) throw entry->is_not("one of Pillow's").help("add resizer: opencv");
+  return kPillows[choice];
+}
+
+std::optional<bool> read_switch(const Entries& entries, const std::string& key) {
+  const ConfigEntry* entry = find(entries, key);
+  if (entry == nullptr) return std::nullopt;
+  if (entry->truth()) return entry->truth();
+  throw entry->is_not("true or false").help(fmt::format("write {}: true; the numbers go with each run", key));
+}
+
+FrameOptions read_frame(const Entries& entries) {
+  FrameOptions frame;
+  if (const ConfigEntry* entry = find(entries, "frame"))
+    frame.format.pixels =
+        static_cast<runtime::Pixels>(entry->choice({std::begin(kPixelsNames), std::end(kPixelsNames)}));
+  const auto yuv_choice = [&](const std::string& key, const std::vector<std::string_view>& names) -> size_t {
+    const ConfigEntry* entry = find(entries, key);
+    if (entry == nullptr) return 0;
+    if (frame.format.is_yuv()) return entry->choice(names);
+    throw error("`{}` is given, but the frame is {}", key, to_string(frame.format))
+        .at(entry->place)
+        .help("name the camera's format, as in frame: nv12");
+  };
+  frame.format.is_bt709 = yuv_choice("yuv_matrix", {"bt601", "bt709", "bt.601", "bt.709", "601", "709"}) % 2 == 1;
+  frame.format.is_full_range = yuv_choice("yuv_range", {"limited", "full"}) == 1;
+  frame.has_pitch = read_switch(entries, "pitch").value_or(false);
+  frame.has_region = read_switch(entries, "region").value_or(frame.has_pitch);
+  if (frame.has_pitch && !frame.has_region) {
+    throw error("with `pitch`, only a region can tell the picture's width")
+        .at(entries.at("region").place)
+        .help("leave `region` out");
+  }
+  frame.has_batch = read_switch(entries, "batch").value_or(false);
+  frame.gives_mapping = read_switch(entries, "mapping").value_or(false);
+  return frame;
+}
+
 void read_choices(const Entries& entries, PreprocessConfig& config) {
   if (const ConfigEntry* entry = find(entries, "input")) {
     if (entry->text.empty()) throw entry->is_not("one name").help("give the name of the input that takes the picture");
     config.input = entry->text;
-  }
-  if (const ConfigEntry* entry = find(entries, "interpolation")) {
-    using enum ResizeFilter;
-    config.interpolation = std::array{kNearest, kBilinear, kBilinear, kBicubic,
-                                      kBicubic}[entry->choice({"nearest", "bilinear", "linear", "bicubic", "cubic"})];
   }
   if (const ConfigEntry* entry = find(entries, "color")) {
     using enum Color;
@@ -209,11 +255,22 @@ PreprocessConfig parse_preprocess_config(std::string_view text, const std::strin
     throw error("the config is empty").at(source).help("for levels of 0 to 255 as they are, write scale: 1");
   }
   check_version(list);
-  const Entries entries = by_key(std::move(list));
   PreprocessConfig config{.source = source};
-  read_geometry(entries, config);
-  read_levels(entries, config);
+  const bool is_hubs = is_hub_config(list);
+  if (is_hubs) {
+    std::vector<ConfigEntry> hubs = list;
+    std::erase_if(hubs, suits_hub_config);
+    read_hub_config(hubs, config);
+    std::erase_if(list, std::not_fn(suits_hub_config));
+  }
+  const Entries entries = by_key(std::move(list));
+  if (!is_hubs) {
+    read_geometry(entries, config);
+    read_levels(entries, config);
+    config.filter = read_filter(entries);
+  }
   read_choices(entries, config);
+  config.frame = read_frame(entries);
   return config;
 }
 

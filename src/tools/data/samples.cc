@@ -75,6 +75,10 @@ NpyArray full_mask(const InputSpec& input, ImageSize canvas) {
   return mask;
 }
 
+bool is_frame_and_region(const std::vector<InputSpec>& inputs) {
+  return inputs.size() == 2 && inputs[0].frame && inputs[1].name == kRegionInput;
+}
+
 /// A sample, and whether it is only one row of a batch.
 struct Piece {
   Batch batch;
@@ -149,10 +153,7 @@ std::vector<InputSpec> input_specs(const KilnSignature& inputs) {
 }
 
 InputSpec input_spec(const KilnTensorInfo& info) {
-  return {info.name,
-          element_type(info.dtype),
-          {info.shape, info.shape + info.ndim},
-          info.ndim == 3 && std::string_view(info.dim_names[0]) == "frame_height"};
+  return {info.name, element_type(info.dtype), {info.shape, info.shape + info.ndim}, find_frame(info)};
 }
 
 std::vector<DLTensor> Batch::tensors(const KilnSignature& inputs) const {
@@ -187,8 +188,13 @@ struct SampleReader::State {
     if (!preprocessing) throw error("it is a picture, and the model has {} inputs", inputs.size());
     const Image image = decode_image(MappedFile(path).bytes());
     const Framing placement = preprocessing->place(image.size);
-    Piece piece{{{preprocessing->apply(image)}, {{path, 0, placement}}}, inputs[0].shape.size() == 4};
-    if (inputs.size() == 2) piece.batch.arrays.push_back(full_mask(inputs[1], placement.canvas));
+    Piece piece{{{preprocessing->apply(image)}, {{path, 0, placement}}}, inputs[0].has_batch()};
+    if (is_frame_and_region(inputs)) {
+      piece.batch.arrays.push_back(
+          whole_region(image.size, piece.is_row ? std::vector<int64_t>{1, 4} : inputs[1].shape));
+    } else if (inputs.size() == 2) {
+      piece.batch.arrays.push_back(full_mask(inputs[1], placement.canvas));
+    }
     return piece;
   }
 
@@ -251,7 +257,8 @@ SampleReader::SampleReader(std::vector<fs::path> files, std::vector<InputSpec> i
   const std::vector<InputSpec>& specs = state_->inputs;
   if (specs.empty()) throw error("the model has no inputs to give data to").help("check that this is the right model");
   if (std::ranges::all_of(state_->files, has_array_extension)) return;
-  if (specs.size() == 1 || (specs.size() == 2 && specs[0].shape.size() == 4 && is_pixel_mask(specs[1]))) {
+  if (specs.size() == 1 || is_frame_and_region(specs) ||
+      (specs.size() == 2 && specs[0].has_batch() && is_pixel_mask(specs[1]))) {
     state_->preprocessing = fit_preprocessing(config, specs[find_image_input(config, {specs[0]})]);
   } else if (std::ranges::none_of(state_->files, has_array_extension)) {
     throw error("the model has {} inputs, and a picture feeds only one", specs.size())
@@ -266,7 +273,7 @@ SampleReader::~SampleReader() = default;
 std::optional<Batch> SampleReader::next() {
   std::optional<Piece> first = state_->next_piece();
   if (!first) return std::nullopt;
-  const int64_t rows = first->is_row ? state_->inputs[0].shape[0] : 1;
+  const int64_t rows = first->is_row ? state_->inputs[is_frame_and_region(state_->inputs) ? 1 : 0].shape[0] : 1;
   if (rows <= 1) return std::move(first->batch);
 
   Batch batch = first->batch;

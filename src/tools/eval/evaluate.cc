@@ -173,6 +173,7 @@ struct Evaluation::State {
     whole.reserve(subjects.size());
     for (const Subject& subject : subjects) {
       whole.push_back(copy_outputs(subject.info->outputs, subject.run(batch.tensors(subject.info->inputs))));
+      if (input.frame) std::erase_if(whole.back(), [](const Output& output) { return output.name == kMappingOutput; });
     }
     for (int64_t row = 0; row < std::ssize(batch.samples); ++row) {
       const Batch::Sample& sample = batch.samples[row];
@@ -180,7 +181,7 @@ struct Evaluation::State {
       std::vector<Outputs> outputs;
       outputs.reserve(whole.size());
       for (const Outputs& each : whole) outputs.push_back(sample_outputs(each, row, batch.rows));
-      if (report.samples++ == 0) choose_scorers(sample, outputs, input.is_frame);
+      if (report.samples++ == 0) choose_scorers(sample, outputs, input.frame.has_value());
       for (const auto& scorer : scorers) scorer->add(sample, outputs);
       if (!options.metric) continue;
       options.metric->observe(
@@ -207,7 +208,8 @@ Report Evaluation::run(const std::vector<Subject>& subjects) {
   const Options& options = state_->options;
   Report& report = state_->report;
   const std::vector<InputSpec> inputs = common_inputs(subjects);
-  if (options.preprocess && std::ranges::any_of(inputs, &InputSpec::is_frame)) {
+  if (options.preprocess &&
+      std::ranges::any_of(inputs, [](const InputSpec& input) { return input.frame.has_value(); })) {
     throw error("{} has its preprocessing built in", quote(subjects.front().name)).help("leave --preprocess out");
   }
   SampleReader reader(state_->files, inputs, options.preprocess);
@@ -215,8 +217,7 @@ Report Evaluation::run(const std::vector<Subject>& subjects) {
     throw error("no picture is given for {} to apply to", quote(options.preprocess->source))
         .help("leave --preprocess out: arrays are taken as they are");
   }
-  if (reader.preprocessing())
-    report.preprocessing = inputs[0].is_frame ? "built in" : to_string(*reader.preprocessing());
+  if (reader.preprocessing()) report.preprocessing = inputs[0].frame ? "built in" : to_string(*reader.preprocessing());
   while (const std::optional<Batch> batch = reader.next()) {
     state_->score(*batch, subjects, inputs.front());
     if (options.progress) options.progress(reader.files_done(), reader.file_count());

@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 /// pictures get about the size of the first, in the multiples that five halvings call for.
 void settle_picture_size(const std::vector<fs::path>& files, const Preprocessing& fit, InputSpec& input) {
   constexpr int64_t kMultiple = 32, kLongest = 640;
-  if (fit.resize != Preprocessing::Resize::kNone || fit.canvas) return;
+  if (fit.geometry.resize != runtime::Resize::kNone || fit.geometry.has_canvas() || fit.geometry.multiple > 1) return;
   for (const fs::path& file : files) {
     ImageSize size;
     try {
