@@ -37,7 +37,8 @@ std::pair<const KilnPort*, fs::path> split_argument(const Model& model, const st
   const size_t equals = argument.find('=');
   if (equals != std::string::npos && !is_file)
     return {&model.input(argument.substr(0, equals)), argument.substr(equals + 1)};
-  if (inputs.size() == 1) return {&inputs.front(), argument};
+  if (inputs.size() == 1 || (inputs.size() == 2 && std::string_view(inputs.back().name) == kRegionInput))
+    return {&inputs.front(), argument};
   throw error("the model has {} inputs, and {} is not said to be for any", inputs.size(), quote(argument))
       .help("write --input NAME=FILE; `kiln inspect` lists the names");
 }

@@ -230,7 +230,7 @@ def test_the_commands_agree_with_the_library(tmp_path: Path, config: str) -> Non
     (tmp_path / "prep.yaml").write_text(config)
     Image.fromarray(noise(33, 71, 3)).save(tmp_path / "photo.png")
     kiln(tmp_path, "compile model.onnx -o inside.so --preprocess prep.yaml")
-    kiln(tmp_path, "run inside.so --input x=photo.png --output inside")
+    kiln(tmp_path, "run inside.so --input photo.png --output inside")
     kiln(tmp_path, "run inside.so --random")
     kiln(tmp_path, "compile model.onnx -o outside.so")
     kiln(tmp_path, "run outside.so --input photo.png --output outside --preprocess prep.yaml")
