@@ -13,8 +13,9 @@ option(KILN_BUILD_TESTS "Build the tests, benchmarks and examples" ON)
 
 include(cmake/dependencies.cmake)
 include(cmake/build_time.cmake)
+include(cmake/embed.cmake)
 include(cmake/layer.cmake)
-include(cmake/aarch64.cmake)
+include(cmake/machines.cmake)
 enable_testing()
 
 # The compiler. Operators and converters register themselves, so every layer's objects go into one library.

@@ -14,6 +14,8 @@ if(SKBUILD)
   # bundle_libraries.py sets the paths on which the binaries find each other.
   install(TARGETS python_runtime python_compiler python_dsl python_commands DESTINATION .)
   install(FILES /usr/share/doc/llvm-22-dev/copyright DESTINATION licenses RENAME llvm OPTIONAL)
+  install(FILES /usr/share/doc/musl/copyright DESTINATION licenses RENAME musl OPTIONAL)
+  install(FILES /usr/share/doc/wasi-libc/copyright DESTINATION licenses RENAME wasi-libc OPTIONAL)
   install(FILES /usr/share/doc/libclc-22/copyright DESTINATION licenses RENAME libclc OPTIONAL)
   file(GLOB halide_licence ${KILN_SITE_PACKAGES}/halide-*.dist-info/licenses/LICENSE.txt)
   install(FILES ${halide_licence} DESTINATION licenses RENAME halide)

@@ -77,6 +77,8 @@ NB_MODULE(_compiler, module) {
       .def("share_converters",
            [](CompileOptions& self, const CompileOptions& other) { self.converters = other.converters; });
   define_session_support(module);
+  module.def("library_suffix",
+             [](const std::vector<std::string>& targets) { return std::string(Target::library_suffix(targets)); });
   module.def("is_torch_program", is_torch_program);
   module.def("compile", compile).def("passes", passes);
 }

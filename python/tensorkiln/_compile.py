@@ -167,4 +167,4 @@ def compile(
         for message in messages:
             warnings.warn(message, RuntimeWarning, stacklevel=4)
 
-    return built_by(write, output)
+    return built_by(write, output, options.targets)

@@ -62,7 +62,7 @@ def gpu_number(gpu: int) -> int:
 def _place(on: str | None) -> str:
     """Gives "" for this process."""
     if on is not None and not (isinstance(on, str) and on.isprintable()):
-        raise Error(f'on must be "qemu", "ssh://[user@]host[:port]" or None, but is {on!r}')
+        raise Error(f'on must be "qemu", "node", "wine", "ssh://[user@]host[:port]" or None, but is {on!r}')
     return on or ""
 
 
@@ -167,10 +167,12 @@ class Model:
         return f"<tensorkiln.Model {self.path or 'with no file'}>"
 
 
-def built_by(write: Callable[[bytes], object], output: StrPath | None, threads: int | None = None) -> Model:
+def built_by(write: Callable[[bytes], object], output: StrPath | None, targets: list[str], threads: int | None = None) -> Model:
     """The model that `write` puts at the path that it is given: `output`, or else one that does not last."""
+    from ._compiler import library_suffix
+
     with ExitStack() as stack:
-        library = os.path.join(temporary_folder(stack), "model.so") if output is None else output
+        library = os.path.join(temporary_folder(stack), "model" + library_suffix(targets)) if output is None else output
         write(encode_path(library, "the output"))
         model = Model(library, threads)
         # So that this is what gets loaded, even if the file is replaced or removed by then.
@@ -185,7 +187,7 @@ def load(path: StrPath, threads: int | None = None, on: str | None = None, gpu: 
     """Loads a library that `compile` or `kiln compile` wrote, and checks that this machine can run it.
 
     `threads` is how many work on one run: by default, one for each CPU that the process may use.
-    With `on`, "qemu" or "ssh://[user@]host[:port]", the model runs there for as long as it exists.
+    With `on`, "qemu", "node", "wine" or "ssh://[user@]host[:port]", the model runs there for as long as it exists.
     `gpu` says which GPU a library that was compiled for one uses, counted from 0.
     """
     encode_path(path, "the library")

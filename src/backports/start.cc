@@ -2,6 +2,8 @@
 
 #ifdef __aarch64__
 __asm__(".symver first_start_main, __libc_start_main@GLIBC_2.17");
+#elif defined(__arm__)
+__asm__(".symver first_start_main, __libc_start_main@GLIBC_2.4");
 #else
 __asm__(".symver first_start_main, __libc_start_main@GLIBC_2.2.5");
 #endif

@@ -62,7 +62,7 @@ std::vector<Option> check_options(Command& command, CheckOptions& check) {
       command.number("--atol", check.atol, 0, 1e30, "The absolute one (default: rtol times a tensor's median size)"),
       command.path("--reproducer", check.reproducer, "DIR", "Where a mismatch is saved (default: MODEL-reproducer)"),
       command.gpu(check.gpu),
-      command.place(check.on, "Run the compiled model under qemu, or on ssh://host"),
+      command.place(check.on, "Run the compiled model under qemu, node or wine, or on ssh://host"),
   };
 }
 

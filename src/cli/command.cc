@@ -186,7 +186,8 @@ void Command::plugins(CompileOptions& options) {
 void Command::compiler_options(CompileOptions& options) {
   shapes(options);
   repeated("--target", options.targets, "TARGET",
-           "native (the default), x86-64-v2, -v3 or -v4, aarch64, amx, amx-sim, opencl, or cuda as in cuda+sm_87. "
+           "native (the default), x86-64-v2, -v3 or -v4, aarch64, armv7, wasm32, x86_64-windows, x86_64-linux-musl, "
+           "aarch64-linux-musl, aarch64-android, aarch64-macos, amx, amx-sim, opencl, or cuda as in cuda+sm_87. "
            "Repeat to serve several machines")
       .for_compiler();
   repeated("--inputs", options.inputs, "A,B", "Start the graph at these tensors").comma_separated().for_compiler();

@@ -2,10 +2,12 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <fstream>
 #include <system_error>
 
 #include "cli/progress.h"
+#include "loader/elf.h"
 #include "support/diagnostic.h"
 #include "support/temporary_folder.h"
 
@@ -18,7 +20,8 @@ bool is_library(const std::filesystem::path& path, const std::string& compiler_f
   if (!std::filesystem::is_regular_file(path, unreadable)) return false;
   std::string magic(SELFMAG, '\0');
   std::ifstream(path, std::ios::binary).read(magic.data(), SELFMAG);
-  if (magic != ELFMAG) return false;
+  const auto is_of = [&](const OtherFormat& format) { return magic.starts_with(format.magic); };
+  if (magic != ELFMAG && std::ranges::none_of(kOtherFormats, is_of)) return false;
   if (!compiler_flag.empty()) {
     throw error("{} has no effect on {}, which is already compiled", compiler_flag, quote(path.string()))
         .help("leave the flag out, or give the ONNX file");
@@ -45,8 +48,8 @@ Model open_model(const fs::path& path, CompileOptions options, const std::string
   if (options.targets.empty()) options.targets = {"native"};
   for (std::string& target : options.targets) target = host.resolve(target);
   const TemporaryFolder folder;
-  compile_with_progress(path, folder.path() / "model.so", options);
-  return host.load(folder.path() / "model.so");
+  compile_with_progress(path, folder.path() / "model", options);
+  return host.load(folder.path() / "model");
 }
 
 }  // namespace kiln::cli

@@ -39,6 +39,13 @@ KilnStatus {0}_next_token(KilnContext* context, int64_t* token);
 const KilnApi* {0}_tensorkiln_api(void);
 )";
 
+constexpr std::string_view kArena = R"(
+/* This object uses no system. Before any other call, give it memory, which it keeps. More may be given later. */
+void {0}_give_arena(void* memory, size_t bytes);
+/* {2} */
+#define {0}_arena_bytes {1}
+)";
+
 /// A comment of one line, in which nothing ends it, opens another or forms a trigraph.
 std::string comment(std::string_view text) {
   std::string result = "/* ";
@@ -75,7 +82,7 @@ std::string constants(std::string_view prefix, std::string_view side, const std:
 
 }  // namespace
 
-std::string header_text(const LibrarySpec& spec) {
+std::string header_text(const LibrarySpec& spec, const std::optional<MemoryNeed>& arena) {
   const std::string& prefix = spec.prefix;
   const Signature signature = signature_of(spec);
   std::string text = "/* A model compiled by tensorkiln. Its own declarations are at the end. */\n";
@@ -85,6 +92,12 @@ std::string header_text(const LibrarySpec& spec) {
   text += constants(prefix, "input", spec.inputs, signature.inputs);
   text += constants(prefix, "output", spec.outputs, signature.outputs);
   text += fmt::format(kFunctions.substr(1), prefix);
+  if (arena) {
+    text +=
+        fmt::format(kArena, prefix, arena->bytes,
+                    arena->may_grow ? "For one context. Runs of this model take more, and fail if that is not there."
+                                    : "Enough for one context and its runs.");
+  }
   return text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
 }
 

@@ -44,11 +44,11 @@ struct KernelBuffer {
 
 /// An object file that defines the hidden function
 ///
-///   int32_t <Kernel::symbol>(void* user_context, void* const* buffers, const int64_t* scalars)
+///   int32_t <Kernel::symbol>(void* user_context, const int64_t* buffers, const int64_t* scalars)
 ///
-/// which gives 0 on success. It may call libm, memcpy, memset, and Halide's hooks halide_do_par_for, halide_malloc,
-/// halide_free and halide_error_out_of_memory. Parallel loops do not nest, and a task allocates through the user
-/// context that halide_do_par_for hands it.
+/// which gives 0, or 1 if a hook failed; the caller then frees its temporaries. It may call libm, memcpy, memset, and
+/// Halide's hooks halide_do_par_for, halide_malloc, halide_free and halide_error_out_of_memory. Parallel loops do not
+/// nest, and a task allocates through the user context that halide_do_par_for hands it.
 ///
 /// For a kernel with launches, `bytes` is PTX or OpenCL C in place of that, as runtime/gpu/interface.h describes.
 struct KernelObject {

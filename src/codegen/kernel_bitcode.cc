@@ -21,8 +21,7 @@ namespace hi = Halide::Internal;
 using HalideTarget = Halide::Target;
 
 HalideTarget halide_target(const Target& target) {
-  const Platform& platform = target.platform();
-  std::string name = fmt::format("{}-{}-linux{}", platform.halide, platform.pointer_bits, target.isa->halide);
+  std::string name = fmt::format("{}{}", target.isa->architecture->halide, target.isa->halide);
   for (const Extension& extension : kExtensions) {
     if (target.has(extension.feature)) name += extension.halide;
   }

@@ -7,11 +7,11 @@
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
 
-#include <cstddef>
 #include <vector>
 
 #include "codegen/accel/bodies.h"
 #include "codegen/dot/instructions.h"
+#include "codegen/failure_checks.h"
 #include "codegen/interleave.h"
 #include "codegen/lane_loads.h"
 #include "codegen/machine.h"
@@ -97,8 +97,8 @@ llvm::Function* add_entry_point(llvm::Module& module, const KernelBitcode& bitco
   entry->setVisibility(llvm::GlobalValue::HiddenVisibility);
   ir.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", entry));
 
-  const auto load = [&](llvm::Type* type, int argument, int index) {
-    return ir.CreateLoad(type, ir.CreateConstGEP1_32(type, entry->getArg(argument), index));
+  const auto load = [&](int argument, int index) {
+    return ir.CreateLoad(ir.getInt64Ty(), ir.CreateConstGEP1_32(ir.getInt64Ty(), entry->getArg(argument), index));
   };
   // Shapes are compiled in, but a read of one may survive unused, so it must not fault.
   auto* shape_type = llvm::ArrayType::get(ir.getInt8Ty(), sizeof(halide_dimension_t) * kMaxRank);
@@ -108,17 +108,20 @@ llvm::Function* add_entry_point(llvm::Module& module, const KernelBitcode& bitco
   no_shape->setConstant(true);
   no_shape->setAlignment(llvm::Align(8));
   const auto buffer = [&](int index) {
-    llvm::AllocaInst* record = ir.CreateAlloca(llvm::ArrayType::get(ir.getInt64Ty(), sizeof(halide_buffer_t) / 8));
-    ir.CreateMemSet(record, ir.getInt8(0), sizeof(halide_buffer_t), llvm::Align(8));
-    ir.CreateStore(load(pointer, 1, index),
-                   ir.CreateConstGEP1_32(ir.getInt8Ty(), record, offsetof(halide_buffer_t, host)));
-    ir.CreateStore(no_shape, ir.CreateConstGEP1_32(ir.getInt8Ty(), record, offsetof(halide_buffer_t, dim)));
+    // The target's halide_buffer_t, which has narrower pointers than ours on a 32-bit one.
+    auto* type = llvm::StructType::get(ir.getInt64Ty(), pointer, pointer, ir.getInt64Ty(), ir.getInt32Ty(),
+                                       ir.getInt32Ty(), pointer, pointer);
+    constexpr unsigned kHost = 2, kDim = 6;
+    llvm::AllocaInst* record = ir.CreateAlloca(type);
+    ir.CreateMemSet(record, ir.getInt8(0), module.getDataLayout().getTypeAllocSize(type), llvm::Align(8));
+    ir.CreateStore(ir.CreateIntToPtr(load(1, index), pointer), ir.CreateStructGEP(type, record, kHost));
+    ir.CreateStore(no_shape, ir.CreateStructGEP(type, record, kDim));
     return record;
   };
 
   std::vector<llvm::Value*> arguments{entry->getArg(0)};
   for (int i = 0; i < bitcode.inputs; ++i) arguments.push_back(buffer(i));
-  for (int i = 0; i < bitcode.scalars; ++i) arguments.push_back(load(ir.getInt64Ty(), 2, i));
+  for (int i = 0; i < bitcode.scalars; ++i) arguments.push_back(load(2, i));
   for (int i = 0; i < bitcode.outputs; ++i) arguments.push_back(buffer(bitcode.inputs + i));
   llvm::Function* pipeline = module.getFunction(bitcode.name);
   ensure(pipeline != nullptr && pipeline->arg_size() == arguments.size(), "Halide's function has other arguments");
@@ -157,6 +160,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     if (target.isa != &kX86V4) store_full_vectors_unmasked(function);
   }
   accel::link_bodies(module, target);  // Last, so that their arithmetic stays as it was written.
+  return_on_failure(module);
 
   if (view == KernelView::kAssembly) return {.bytes = emit_assembly(*machine, module)};
   if (view == KernelView::kLlvm) {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "codegen/host/program.h"
-#include "codegen/link/archive.h"
+#include "codegen/library_kind.h"
 #include "codegen/link/linker.h"
 #include "codegen/object_cache.h"
 #include "codegen/schedule_chooser.h"
@@ -131,13 +131,45 @@ void write_weights(const LibrarySpec& spec, const PerSpace<Weights>& weights, co
   weights.gpu.write(file, start + weights.host.size(), [&](size_t done) { report(weights.host.count() + done); });
 }
 
+void check_fits(const Target& target, int64_t weight_bytes, int64_t memory_bytes) {
+  // A 32-bit Linux process has 3 GB of addresses, and C's sizes there are signed. Mach-O's offsets have 32 bits.
+  constexpr int64_t kMostIn32Bits = 2'000'000'000, kMostInMachO = 4'000'000'000;
+  const char* remedy = "narrow its weights with `kiln quantize --weights int4`, or compile for 64-bit Linux";
+  if (target.pointer_bits() == 32 && weight_bytes + memory_bytes > kMostIn32Bits) {
+    throw error("the model needs {} bytes, and {} has addresses for {}", with_separators(weight_bytes + memory_bytes),
+                target.platform().name, with_separators(kMostIn32Bits))
+        .note(fmt::format("{} of them are its weights, and the rest is for a run", with_separators(weight_bytes)))
+        .help(weight_bytes > memory_bytes ? remedy
+                                          : "give its inputs a smaller --shape, or compile for a 64-bit target");
+  }
+  if (target.platform().system == System::kMacOs && weight_bytes > kMostInMachO) {
+    throw error("the model's weights take {} bytes, and a library for {} holds {}", with_separators(weight_bytes),
+                target.platform().name, with_separators(kMostInMachO))
+        .help(remedy);
+  }
+}
+
+void link(const LinkJob& job, LibraryKind kind) {
+  if (kind == LibraryKind::kObject) return link_elf_object(job);
+  if (kind == LibraryKind::kArchive) return link_elf_archive(job);
+  switch (job.target.platform().system) {
+    case System::kMacOs:
+      return link_dylib(job);
+    default:
+      return link_elf_library(job);
+  }
+}
+
 }  // namespace
 
-void build_library(const LibrarySpec& spec, const std::filesystem::path& output) {
+void build_library(const LibrarySpec& spec, const std::filesystem::path& output,
+                   const std::function<void(const MemoryNeed&)>& write_beside) {
   ensure(!spec.versions.empty(), "a library needs a version");
-  const bool is_archive = output.extension() == ".a";
-  // First, so that a bad path costs no compile.
-  OutputFile file(output, static_cast<std::filesystem::perms>(is_archive ? 0666 : 0777));
+  const LibraryKind kind = kind_of(output);
+  const Target& target = spec.versions.back().target;
+  // First, so that a fault in these costs no compile.
+  const std::vector<std::string_view> linked = system_files(kind, target);
+  OutputFile file(output, static_cast<std::filesystem::perms>(kind == LibraryKind::kShared ? 0777 : 0666));
 
   ScheduleChooser chooser(spec);
   KernelSet kernels(spec.cache);
@@ -154,19 +186,23 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output)
 
   const auto report_linked = start_phase(spec, "linking", 1);
   PerSpace<Weights> weights;
-  const std::string host_program = host::compile_host_program(spec, plans, kernels.gpu_sources(), weights);
+  const host::HostProgram host_program = host::compile_host_program(spec, plans, kernels.gpu_sources(), weights);
   const int64_t weight_bytes = host::weight_bytes(spec, weights);
-  std::vector<std::string_view> objects = kernels.objects();
-  objects.emplace_back(host_program);
-  const std::string image = (is_archive ? link_object : link_library)(objects, spec.versions.back().target, spec.prefix,
-                                                                      output.parent_path());
-  const LibraryParts parts =
-      is_archive ? archive_with_room_for_weights(image, weight_bytes) : make_room_for_weights(image, weight_bytes);
-  report_linked(1);
-
-  write_weights(spec, weights, file, std::ssize(parts.head));
-  file.write(0, std::as_bytes(std::span(parts.head)));
-  file.write(parts.tail_offset, std::as_bytes(std::span(parts.tail)));
+  check_fits(target, weight_bytes, host_program.memory.bytes);
+  LinkJob job{kernels.objects(),
+              linked,
+              target,
+              spec.prefix,
+              output,
+              file,
+              weight_bytes,
+              [&](const OutputFile& to, int64_t start) {
+                report_linked(1);
+                write_weights(spec, weights, to, start);
+              }};
+  job.objects.emplace_back(host_program.object);
+  link(job, kind);
+  if (write_beside) write_beside(host_program.memory);
   file.commit();
 }
 

@@ -49,7 +49,16 @@ struct LibrarySpec {
   Decoder decoder;
 };
 
-/// Writes the shared library at `output`, which is replaced only by a complete file.
-void build_library(const LibrarySpec& spec, const std::filesystem::path& output);
+struct MemoryNeed {
+  /// No less than the runtime takes from the system for one context on one thread, and for its runs.
+  int64_t bytes = 0;
+  /// Whether that leaves out tensors whose sizes are not fixed, or the temporaries of the runtime's operators.
+  bool may_grow = false;
+};
+
+/// Writes the library at `output`, which is replaced only by a complete file. It is of the kind that the suffix names,
+/// and else a shared one. `write_beside` comes before it is replaced, and may still prevent that by throwing.
+void build_library(const LibrarySpec& spec, const std::filesystem::path& output,
+                   const std::function<void(const MemoryNeed&)>& write_beside = {});
 
 }  // namespace kiln

@@ -12,21 +12,19 @@
 namespace kiln {
 namespace {
 
+#define KILN_INITIALIZE_BACKEND(name)                                                                   \
+  LLVMInitialize##name##TargetInfo(), LLVMInitialize##name##Target(), LLVMInitialize##name##TargetMC(), \
+      LLVMInitialize##name##AsmPrinter()
+
 const llvm::Target& find_backend(const llvm::Triple& triple) {
   static std::once_flag initialised;
   std::call_once(initialised, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-    LLVMInitializeNVPTXTargetInfo();
-    LLVMInitializeNVPTXTarget();
-    LLVMInitializeNVPTXTargetMC();
-    LLVMInitializeNVPTXAsmPrinter();
+    KILN_INITIALIZE_BACKEND(X86);
+    KILN_INITIALIZE_BACKEND(AArch64);
+    KILN_INITIALIZE_BACKEND(ARM);
+    KILN_INITIALIZE_BACKEND(WebAssembly);
+    KILN_INITIALIZE_BACKEND(NVPTX);
+    LLVMInitializeARMAsmParser();  // Halide writes some of NEON as assembly.
   });
   std::string problem;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, problem);
@@ -38,10 +36,13 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, std::s
                                                     std::vector<std::string_view> features,
                                                     llvm::CodeGenOptLevel effort) {
   // Only code with no extensions can run on a Cortex-A53, so only it needs the fix for that core's erratum.
-  if (target.is_arm() && features.empty()) features.emplace_back("+fix-cortex-a53-835769");
-  const llvm::Triple triple(target.triple());
+  if (target.isa == &kAarch64 && features.empty()) features.emplace_back("+fix-cortex-a53-835769");
+  if (!target.isa->llvm.empty()) features.push_back(target.isa->llvm);
+  const llvm::Triple triple{llvm::Twine(target.platform().triple)};
+  // A WebAssembly module has its memory to itself.
+  const llvm::Reloc::Model addresses = triple.isWasm() ? llvm::Reloc::Static : llvm::Reloc::PIC_;
   return std::unique_ptr<llvm::TargetMachine>(find_backend(triple).createTargetMachine(
-      triple, cpu, fmt::to_string(fmt::join(features, ",")), {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, effort));
+      triple, cpu, fmt::to_string(fmt::join(features, ",")), {}, addresses, llvm::CodeModel::Small, effort));
 }
 
 std::string emit(llvm::TargetMachine& machine, llvm::Module& module, llvm::CodeGenFileType type) {

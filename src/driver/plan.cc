@@ -16,6 +16,14 @@ void check_gpus_agree(const Target& a, const Target& b) {
   throw std::move(refusal).help("name one GPU target, and beside it only CPUs to fall back to");
 }
 
+void check_device_has_driver(const Target& target) {
+  if (!offloads(target) || (target.platform().system == System::kLinux && target.pointer_bits() == 64)) return;
+  throw error("a library for {} cannot use {}", target.platform().name,
+              target.has_gpu() ? target.gpu_name() : target.accelerator)
+      .note("GPUs and accelerators need 64-bit Linux with glibc")
+      .help(fmt::format("compile for {} alone", target.platform().name));
+}
+
 }  // namespace
 
 void print_warning(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
@@ -26,8 +34,11 @@ std::vector<Target> best_first(const std::vector<std::string>& names) {
   for (const Target& target : Target::parse_all(names)) {
     if (!targets.empty() && &target.platform() != &targets.front().platform()) {
       throw error("one library cannot hold code for both {} and {}", targets.front().name(), target.name())
-          .help("compile once for each architecture");
+          .help(target.isa->architecture != targets.front().isa->architecture
+                    ? "compile once for each architecture"
+                    : "compile once for each system, and name it in every target, as in x86_64-windows+x86-64-v3");
     }
+    check_device_has_driver(target);
     for (const Target& other : targets) {
       check_gpus_agree(other, target);
       if (target.accelerator.empty() || other.accelerator.empty() || target.accelerator == other.accelerator) continue;

@@ -1,6 +1,7 @@
 // The public functions that write a library.
 #include "api/dsl/operator.h"
 #include "codegen/header.h"
+#include "codegen/library_kind.h"
 #include "driver/errors.h"
 #include "entry/compilation.h"
 #include "entry/graph_source.h"
@@ -37,15 +38,18 @@ void compile_modules(const std::function<Modules(const Compilation&)>& import, c
   Paths inputs = option_files(options);
   inputs.push_back(input);
   check_destinations(compile_destinations(output, options), inputs);  // Before a large model is read.
+  check_suffix_suits(output, compilation.plan.targets.front());
   const LibrarySpec spec = compilation.prepare(import(compilation));
   if (approve) approve(spec, offload_report(spec, compilation.plan));
 
   // Both files are complete before either replaces an earlier one.
   OutputFile header(header_path(output), kDataPermissions);
-  std::string declarations = header_text(spec);
-  declarations += seal_for(FileKind::kHeader, {declarations});
-  header.write(0, std::as_bytes(std::span(declarations)));
-  build_library(spec, output);
+  build_library(spec, output, [&](const MemoryNeed& memory) {
+    std::string text =
+        header_text(spec, kind_of(output) == LibraryKind::kObject ? std::optional(memory) : std::nullopt);
+    text += seal_for(FileKind::kHeader, {text});
+    header.write(0, std::as_bytes(std::span(text)));
+  });
   header.commit();
   publish_offload_report(spec, compilation.plan, options);
 } catch (...) {

@@ -11,7 +11,9 @@ namespace {
 
 /// In the order of FileKind.
 constexpr FileFormat kFormats[] = {
-    {"the library", "an ELF library for Linux", ".so .a ", "", "choose another name, which ends in .so or .a"},
+    // codegen/library_kind.h knows which of these suit the target.
+    {"the library", "a library", ".so .a .o .dll .dylib .wasm ", "",
+     "choose another name, which ends in .so, or for another system in .dll, .dylib or .wasm"},
     {"the header", "a C header", ".h ", R"(/\* A model compiled by tensorkiln\.)",
      "give the library another name or folder, since its header goes beside it"},
     {"the offload report", "text, JSON or a DOT graph", ".txt .log .md .json .dot .gv ",

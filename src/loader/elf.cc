@@ -8,8 +8,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -58,16 +58,49 @@ class ElfFile {
   uint64_t size_ = 0;
 };
 
-Elf64_Ehdr read_header(const ElfFile& elf) {
-  if (elf.size() == 0) throw elf.foreign("it is empty");
-  if (elf.size() >= SARMAG && std::memcmp(elf.read<char>(0, SARMAG).data(), ARMAG, SARMAG) == 0)
-    throw elf.foreign("it is a static library, which can be linked into a program but not loaded");
-  if (elf.size() < SELFMAG || std::memcmp(elf.read<char>(0, SELFMAG).data(), ELFMAG, SELFMAG) != 0)
-    throw elf.foreign("it is not a shared library");
-  const Elf64_Ehdr header = elf.read<Elf64_Ehdr>(0, 1)[0];
-  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_type != ET_DYN)
-    throw elf.foreign("it is not a 64-bit shared library");
-  return header;
+template <typename FileHeader, typename SegmentHeader, typename SectionHeader, typename SymbolEntry>
+struct ElfClass {
+  using Header = FileHeader;
+  using Segment = SegmentHeader;
+  using Section = SectionHeader;
+  using Symbol = SymbolEntry;
+};
+using Elf32 = ElfClass<Elf32_Ehdr, Elf32_Phdr, Elf32_Shdr, Elf32_Sym>;
+using Elf64 = ElfClass<Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr, Elf64_Sym>;
+using HostElf = std::conditional_t<sizeof(void*) == 8, Elf64, Elf32>;
+
+/// Of a file that starts as an ELF file does. Up to the machine, both classes have the same header.
+std::string elf_architecture(const ElfFile& elf) {
+  const Elf32_Ehdr header = elf.read<Elf32_Ehdr>(0, 1)[0];
+  if (header.e_type == ET_REL)
+    throw elf.foreign("it is an object file, which can be linked into a program but not loaded");
+  if (header.e_type != ET_DYN) throw elf.foreign("it is not a shared library");
+  const bool is_wide = header.e_ident[EI_CLASS] == ELFCLASS64;
+  if (is_wide && header.e_machine == EM_X86_64) return "x86-64";
+  if (is_wide && header.e_machine == EM_AARCH64) return "aarch64";
+  if (!is_wide && header.e_machine == EM_ARM) return "armv7";
+  throw elf.foreign("it is for none of x86-64, aarch64 and armv7");
+}
+
+template <typename Elf>
+std::string api_symbol(const ElfFile& elf) {
+  const auto header = elf.read<typename Elf::Header>(0, 1)[0];
+  for (const auto& segment : elf.read<typename Elf::Segment>(header.e_phoff, header.e_phnum))
+    elf.require_bytes(segment.p_offset, segment.p_filesz);
+
+  using Symbol = Elf::Symbol;
+  const auto sections = elf.read<typename Elf::Section>(header.e_shoff, header.e_shnum);
+  for (const auto& section : sections) {
+    if (section.sh_type != SHT_DYNSYM || section.sh_link >= sections.size()) continue;
+    auto names = elf.read<char>(sections[section.sh_link].sh_offset, sections[section.sh_link].sh_size);
+    names.push_back('\0');
+    for (const Symbol& symbol : elf.read<Symbol>(section.sh_offset, section.sh_size / sizeof(Symbol))) {
+      if (symbol.st_shndx == SHN_UNDEF || symbol.st_name >= names.size()) continue;
+      const std::string_view name = &names[symbol.st_name];
+      if (name.ends_with(kApiSuffix)) return std::string(name);
+    }
+  }
+  throw elf.foreign("it is a shared library that tensorkiln did not make");
 }
 
 }  // namespace
@@ -81,37 +114,34 @@ Descriptor open_library(const std::string& path) {
 
 std::string library_architecture(int file, const std::string& path) {
   const ElfFile elf(file, path);
-  const Elf64_Ehdr header = read_header(elf);
-  if (header.e_machine == EM_X86_64) return "x86-64";
-  if (header.e_machine == EM_AARCH64) return "aarch64";
-  throw elf.foreign("it is for neither x86-64 nor aarch64");
+  if (elf.size() == 0) throw elf.foreign("it is empty");
+  const std::vector<char> bytes = elf.read<char>(0, std::min<uint64_t>(elf.size(), SARMAG));
+  const std::string_view start(bytes.data(), bytes.size());
+  if (start == ARMAG) throw elf.foreign("it is a static library, which can be linked into a program but not loaded");
+  if (start.starts_with(ELFMAG)) return elf_architecture(elf);
+  for (const auto& [magic, platform] : kOtherFormats)
+    if (start.starts_with(magic)) return std::string(platform);
+  throw elf.foreign("it is not a shared library");
+}
+
+std::string how_to_run(const std::string& architecture) {
+  if (architecture == "aarch64-macos") return "call it from a program on a Mac, or compile it without --target";
+  const char* places = architecture == "wasm32"           ? "node"
+                       : architecture == "x86_64-windows" ? "wine"
+                                                          : "ssh://HOST or --on qemu";
+  return std::string("run it with --on ") + places + " (in Python, load it with on=), or compile it without --target";
 }
 
 std::string find_api_symbol(int file, const std::string& path) {
   const ElfFile elf(file, path);
-  const Elf64_Ehdr header = read_header(elf);
-  for (const Elf64_Phdr& segment : elf.read<Elf64_Phdr>(header.e_phoff, header.e_phnum))
-    elf.require_bytes(segment.p_offset, segment.p_filesz);
-
-  const auto sections = elf.read<Elf64_Shdr>(header.e_shoff, header.e_shnum);
-  for (const Elf64_Shdr& section : sections) {
-    if (section.sh_type != SHT_DYNSYM || section.sh_link >= sections.size()) continue;
-    auto names = elf.read<char>(sections[section.sh_link].sh_offset, sections[section.sh_link].sh_size);
-    names.push_back('\0');
-    for (const Elf64_Sym& symbol : elf.read<Elf64_Sym>(section.sh_offset, section.sh_size / sizeof(Elf64_Sym))) {
-      if (symbol.st_shndx == SHN_UNDEF || symbol.st_name >= names.size()) continue;
-      const std::string_view name = &names[symbol.st_name];
-      if (name.ends_with(kApiSuffix)) return std::string(name);
-    }
-  }
-  throw elf.foreign("it is a shared library that tensorkiln did not make");
+  return library_architecture(file, path) == "armv7" ? api_symbol<Elf32>(elf) : api_symbol<Elf64>(elf);
 }
 
 WeightSegment find_weights(int file, const std::string& path) {
   const ElfFile elf(file, path);
-  const Elf64_Ehdr header = read_header(elf);
-  Elf64_Phdr last{};
-  for (const Elf64_Phdr& segment : elf.read<Elf64_Phdr>(header.e_phoff, header.e_phnum))
+  const auto header = elf.read<HostElf::Header>(0, 1)[0];
+  HostElf::Segment last{};
+  for (const auto& segment : elf.read<HostElf::Segment>(header.e_phoff, header.e_phnum))
     if (segment.p_type == PT_LOAD) last = segment;
   const bool is_weights = last.p_flags == PF_R && last.p_offset == last.p_vaddr && last.p_filesz == last.p_memsz &&
                           last.p_vaddr != 0 && last.p_vaddr % sysconf(_SC_PAGESIZE) == 0;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "support/descriptor.h"
 
@@ -9,17 +10,31 @@ namespace kiln {
 
 #ifdef __aarch64__
 inline constexpr const char* kHostArchitecture = "aarch64";
+#elif defined(__arm__)
+inline constexpr const char* kHostArchitecture = "armv7";
 #else
 inline constexpr const char* kHostArchitecture = "x86-64";
 #endif
 
+/// How the libraries that are not ELF start, and the target that each is for.
+struct OtherFormat {
+  std::string_view magic, platform;
+};
+inline constexpr OtherFormat kOtherFormats[] = {
+    {{"\0asm", 4}, "wasm32"}, {"MZx", "x86_64-windows"}, {"\xcf\xfa\xed\xfe", "aarch64-macos"}};
+
 /// For reading. Throws Error.
 Descriptor open_library(const std::string& path);
 
-/// "x86-64" or "aarch64". Throws Error, about `path`, if the open file is a library for neither.
+/// "x86-64", "aarch64" or "armv7" for Linux, or a platform of kOtherFormats. Throws Error, about `path`, if the open
+/// file is a library for none of them.
 std::string library_architecture(int file, const std::string& path);
 
-/// The name under which the open file exports its KilnApi. Throws Error, about `path`, if it has none or is incomplete.
+/// What a user can do with a library for another machine.
+std::string how_to_run(const std::string& architecture);
+
+/// The name under which the open ELF file exports its KilnApi. Throws Error, about `path`, if it has none or is
+/// incomplete.
 ///
 /// This comes before dlopen, which would run a foreign library's constructors and die of SIGBUS on a truncated one.
 std::string find_api_symbol(int file, const std::string& path);

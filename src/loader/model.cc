@@ -20,10 +20,7 @@ void check_architecture(int file, const std::string& path) {
   const std::string architecture = library_architecture(file, path);
   if (architecture == kHostArchitecture) return;
   throw Error(path + " was compiled for " + architecture + ", and this machine is " + kHostArchitecture)
-      .help(
-          architecture == "aarch64"
-              ? "run it with --on ssh://HOST or --on qemu (in Python, load it with on=), or compile it without --target"
-              : "compile it again with --target aarch64");
+      .help(how_to_run(architecture));
 }
 
 /// Only the bytes of tensors travel to another process.
@@ -56,8 +53,8 @@ KilnOptions options_for(const Model& model, KilnOptions options) {
 
 Model::Model(const std::filesystem::path& path) {
   const Descriptor file = open_library(path.string());
-  const std::string symbol = find_api_symbol(file.get(), path.string());
   check_architecture(file.get(), path.string());
+  const std::string symbol = find_api_symbol(file.get(), path.string());
   library_ = load_private_copy(file.get(), path.string());
 
   const auto get_api = reinterpret_cast<const KilnApi* (*)()>(dlsym(library_.get(), symbol.c_str()));

@@ -1,5 +1,7 @@
 #include "remote/connection.h"
 
+#include <algorithm>
+
 #include "loader/elf.h"
 
 namespace kiln::remote {
@@ -10,7 +12,10 @@ constexpr uint64_t kLargestFrame = uint64_t{1} << 40;
 
 Descriptor open_model(const std::filesystem::path& path) {
   Descriptor file = open_library(path.string());
-  find_api_symbol(file.get(), path.string());
+  // The runners of the other formats check those themselves.
+  const std::string architecture = library_architecture(file.get(), path.string());
+  if (std::ranges::count(kOtherFormats, architecture, &OtherFormat::platform) == 0)
+    find_api_symbol(file.get(), path.string());
   return file;
 }
 
@@ -94,7 +99,8 @@ uint64_t Connection::upload(const std::filesystem::path& library) {
   const Descriptor file = open_model(library);
   if (const std::string built = library_architecture(file.get(), library.string()); built != machine_.architecture) {
     throw Error(library.string() + " was compiled for " + built + ", and " + name_ + " is " + machine_.architecture)
-        .help("compile it with --target " + machine_.target);
+        .help("compile it with --target " + machine_.target)
+        .help("or " + how_to_run(built));
   }
   const uint64_t id = new_id();
   try {

@@ -10,6 +10,7 @@
 namespace kiln::remote {
 
 class Connection;
+struct Engine;
 
 /// Operations and bytes a second, as remote/contest/peak.h measures them.
 struct Peaks {
@@ -22,11 +23,11 @@ std::string resolve_native(const std::string& target, const std::function<std::s
 /// Where models run. It connects when it first needs to.
 class Host {
  public:
-  /// `on` is "qemu", "ssh://[user@]host[:port]", or "" for this process. Anything else is an Error.
+  /// `on` is an Engine's name, "ssh://[user@]host[:port]", or "" for this process. Anything else is an Error.
   explicit Host(std::string on);
 
   /// If so, times mean nothing.
-  [[nodiscard]] bool is_emulator() const { return on_ == "qemu"; }
+  [[nodiscard]] bool is_emulator() const;
 
   /// What the user's `target` means there.
   std::string resolve(const std::string& target);
@@ -42,7 +43,9 @@ class Host {
   const std::shared_ptr<Connection>& connection();
 
   std::string on_;
-  std::string emulated_architecture_ = "aarch64";
+  const Engine* engine_;
+  /// That of the last library, which decides the runner that an engine starts.
+  std::string architecture_ = "aarch64";
   std::shared_ptr<Connection> connection_;
 };
 

@@ -58,14 +58,14 @@ enum class Frame : uint64_t {
   kNextToken,
 };
 
-/// Both architectures are little-endian, so numbers travel as they lie in memory.
+/// Every architecture is little-endian, so numbers travel as they lie in memory.
 struct FrameHeader {
   Frame kind;
   uint64_t size;
 };
 
 struct Machine {
-  /// "x86-64" or "aarch64".
+  /// As library_architecture gives it for the libraries that it loads.
   std::string architecture;
   /// As loader/cpu_name.h gives it.
   std::string cpu;

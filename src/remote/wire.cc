@@ -25,7 +25,7 @@ uint64_t byte_size(const DLTensor& tensor) {
 }  // namespace
 
 std::string_view bytes_of(const DLTensor& tensor) {
-  return {static_cast<const char*>(tensor.data) + tensor.byte_offset, byte_size(tensor)};
+  return {static_cast<const char*>(tensor.data) + tensor.byte_offset, static_cast<size_t>(byte_size(tensor))};
 }
 
 Writer& Writer::text(std::string_view text) {

@@ -1,18 +1,39 @@
-# What is linked into every model. The compiler embeds the archive, so its flags are the same in every kind of build.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-foreach(runtime kiln_runtime kiln_runtime_aarch64)
-  add_library(${runtime} STATIC ${sources})
-  target_include_directories(${runtime} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  # Without fused multiply-adds, every architecture takes the same side of a threshold, as in NMS.
-  target_compile_options(${runtime} PRIVATE
+# What is linked into every model. The compiler embeds the archives, so their flags are the same in every kind of build.
+function(kiln_runtime_archive name machine)
+  add_library(${name} STATIC ${ARGN})
+  kiln_for(${name} ${machine})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  # Without fused multiply-adds, every architecture takes the same side of a threshold, as in NMS. Android has no bcmp.
+  target_compile_options(${name} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers -Wno-missing-designated-field-initializers
-    -O2 -g0 -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections -ffp-contract=off
+    -O2 -g0 -fvisibility=hidden -ffunction-sections -fdata-sections -ffp-contract=off -fno-builtin-bcmp
     -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-stack-protector -fno-lto -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS
-    -fno-sanitize=all -fno-sanitize-coverage=inline-8bit-counters,indirect-calls,trace-cmp,pc-table,stack-depth
     -fno-profile-instr-generate -fno-coverage-mapping)
+endfunction()
+
+file(GLOB portable CONFIGURE_DEPENDS *.cc ops/*.cc)
+list(FILTER portable EXCLUDE REGEX amx_simulator)
+file(GLOB devices CONFIGURE_DEPENDS amx_simulator.cc gpu/*.cc)
+set(linux os/linux.cc os/linux_forks.cc os/cgroups.cc)
+kiln_runtime_archive(kiln_runtime x86_64 ${portable} ${linux} ${devices})
+kiln_runtime_archive(kiln_runtime_aarch64 aarch64 ${portable} ${linux} ${devices})
+
+# These are linked ahead of an archive for Linux, and so stand in for its members.
+foreach(machine x86_64 aarch64)
+  kiln_runtime_archive(kiln_musl_${machine} ${machine} os/linux_forks.cc)
+  target_compile_definitions(kiln_musl_${machine} PRIVATE KILN_MUSL)
 endforeach()
-target_compile_options(kiln_runtime PRIVATE -march=x86-64)
-kiln_for_aarch64(kiln_runtime_aarch64)
+
+if(KILN_ALL_PLATFORMS)
+  foreach(machine x86_64 aarch64 armv7)
+    kiln_runtime_archive(kiln_none_${machine} ${machine} os/none.cc os/heap.cc)
+  endforeach()
+
+  kiln_runtime_archive(kiln_runtime_armv7 armv7 ${portable} ${linux})
+  kiln_runtime_archive(kiln_runtime_macos macos ${portable} os/macos.cc)
+  # There the linker exports only what is visible, and is told which of that.
+  target_compile_options(kiln_runtime_macos PRIVATE -fvisibility=default -fvisibility-inlines-hidden)
+endif()
 
 # The compiler copies the text of the ABI into every model's header.
 set(abi_header ${PROJECT_SOURCE_DIR}/include/kiln/abi.h)

@@ -11,7 +11,7 @@ extern "C" int kiln_accelerator_fault(Worker* worker, const char* message) {
   KilnStatus expected = KILN_OK;
   if (std::atomic_ref(context.status).compare_exchange_strong(expected, KILN_RUN_FAILED))
     context.error << "the accelerator faulted: " << message;
-  worker->abandon();
+  return 1;
 }
 
 }  // namespace kiln::runtime

@@ -1,8 +1,6 @@
 // Creates and destroys contexts. Everything that a run with static shapes needs is reserved here.
 #include "runtime/context.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <new>
@@ -41,7 +39,7 @@ KilnOptions resolve(const KilnOptions* given, const char*& fault) {
       fault = "an allocator needs both `allocate` and `release`";
   }
   if (fault != nullptr) options = kiln_default_options();
-  if (options.threads == 0) options.threads = std::min(available_cpus(), kMaxThreads);
+  if (options.threads == 0) options.threads = std::min(os::available_cpus(), kMaxThreads);
   if (options.allocator.allocate == nullptr) options.allocator = default_allocator();
   return options;
 }
@@ -115,7 +113,7 @@ void lay_out_workspace(Context& context, Layout& layout) {
   layout.take<std::byte>(kAlignment);  // A vector load may pass the end of the last block.
 }
 
-size_t workspace_bytes(Context& context) {
+uint64_t workspace_bytes(Context& context) {
   Layout layout;
   lay_out_workspace(context, layout);
   return layout.size();
@@ -204,24 +202,23 @@ bool open_gpu_or_do_without(Context& context) {
 }
 
 void start(Context& context) {
-  const size_t bytes = workspace_bytes(context);
+  const uint64_t bytes = workspace_bytes(context);
   if (!context.workspace.reset(context.options.allocator, bytes)) return context.fail_for_memory(bytes);
   Layout layout(context.workspace.data);
   lay_out_workspace(context, layout);
   if (context.gpu != nullptr && !open_gpu_or_do_without(context)) return;
   context.pool.start(context.slots, context.options.threads, run_tasks, context.options.parallel_for);
-  // File systems that can will then read and map the weights in huge pages.
-  madvise(const_cast<void*>(kiln_model_info.weights), kiln_model_info.weight_bytes, MADV_HUGEPAGE);
+  os::expect_reads(kiln_model_info.weights, kiln_model_info.weight_bytes);
   context.is_usable = acquire_derived_weights(context);
 }
 
-size_t memory_needed(Context& context, const DLTensor* inputs, int32_t input_count) {
+uint64_t memory_needed(Context& context, const DLTensor* inputs, int32_t input_count) {
   if (!check_cpu(context)) return 0;
-  const size_t reserved = context.tables.size + workspace_bytes(context);
+  const uint64_t reserved = context.tables.size + workspace_bytes(context);
   if (inputs == nullptr && are_static(versions().back().inputs)) return reserved;
   const int64_t arena = prepare(context, inputs, input_count);
   if (arena < 0) return 0;
-  return reserved + (static_cast<size_t>(arena) > context.static_arena.size() ? arena : 0);
+  return reserved + (static_cast<uint64_t>(arena) > context.static_arena.size() ? arena : 0);
 }
 
 }  // namespace
@@ -233,7 +230,7 @@ int64_t static_bytes(const TensorInfo& tensor) {
   return bytes;
 }
 
-void Context::fail_for_memory(size_t bytes) {
+void Context::fail_for_memory(uint64_t bytes) {
   if (status != KILN_OK) return;
   fail(KILN_OUT_OF_MEMORY) << "out of memory: cannot allocate " << static_cast<int64_t>(bytes) << " bytes";
 }
@@ -275,7 +272,7 @@ size_t kiln_export_memory_needed(const KilnOptions* given, const DLTensor* input
   options.allocator = default_allocator();  // The caller's may be waiting for this answer to get its memory.
   Context* const context = fault == nullptr ? new_context(options) : nullptr;
   if (context == nullptr) return 0;
-  const size_t bytes = memory_needed(*context, inputs, input_count);
+  const uint64_t bytes = memory_needed(*context, inputs, input_count);
   delete_context(context);
-  return bytes;
+  return bytes <= SIZE_MAX / 2 ? bytes : 0;
 }

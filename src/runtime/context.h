@@ -138,7 +138,7 @@ struct Context {
     status = reason;
     return error;
   }
-  void fail_for_memory(size_t bytes);
+  void fail_for_memory(uint64_t bytes);
 };
 
 /// Finds the version and the arena size for these inputs, and fills `prepared_sizes`; -1 after an error.
@@ -151,7 +151,7 @@ Context* begin_call(KilnContext* handle);
 void run_bound(Context& context, const DLTensor* inputs, DLTensor* outputs, const StepLimits* limits);
 
 /// Gives null after an error.
-void* reserve_arena(Context& context, size_t bytes);
+void* reserve_arena(Context& context, uint64_t bytes);
 
 /// Fills `strides`, which DLPack requires since version 1.2, unless a size is not known.
 DLTensor describe_output(const TensorInfo& info, void* data, int64_t* shape, int64_t* strides);

@@ -1,9 +1,5 @@
 #pragma once
 
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
-
 #include <cstdint>
 
 #include "runtime/cpu_features.h"
@@ -21,13 +17,6 @@ void write_missing_features(Message& message, CpuFeatures wanted);
 /// Names a target that this machine can run, if there is one.
 void write_best_target(Message& message);
 
-/// The CPUs that affinity and cgroup quotas leave to this process.
-int available_cpus();
-
-/// The tightest quota, rounded up to whole CPUs, of the groups that the file `membership` lists and of their parents
-/// under `root`; 0 if there is none.
-int cgroup_cpu_limit(const char* membership, const char* root);
-
 /// Sets this thread's floating-point mode for a scope: round to nearest and no traps, and perhaps denormals read and
 /// written as zero.
 template <bool kFlushesDenormals>
@@ -44,11 +33,21 @@ class FloatMode {
   static constexpr uint64_t kStandard = 0, kFlush = 1U << 24;
   static uint64_t read() { return __builtin_arm_rsr64("fpcr"); }
   static void write(uint64_t mode) { __builtin_arm_wsr64("fpcr", mode); }
+#elif defined(__arm__)
+  /// NEON flushes denormals whatever this says.
+  static constexpr uint64_t kStandard = 0, kFlush = 1U << 24;
+  static uint64_t read() { return __builtin_arm_get_fpscr(); }
+  static void write(uint64_t mode) { __builtin_arm_set_fpscr(mode); }
+#elif defined(__x86_64__)
+  /// MXCSR's masks of all traps, and its bits FTZ and DAZ.
+  static constexpr uint64_t kStandard = 0x1F80, kFlush = 0x8040;
+  static uint64_t read() { return __builtin_ia32_stmxcsr(); }
+  static void write(uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
 #else
-  static constexpr unsigned kDenormalsAreZero = 0x40;
-  static constexpr uint64_t kStandard = _MM_MASK_MASK, kFlush = _MM_FLUSH_ZERO_ON | kDenormalsAreZero;
-  static uint64_t read() { return _mm_getcsr(); }
-  static void write(uint64_t mode) { _mm_setcsr(mode); }
+  /// WebAssembly has only the standard mode.
+  static constexpr uint64_t kStandard = 0, kFlush = 0;
+  static uint64_t read() { return 0; }
+  static void write(uint64_t /*mode*/) {}
 #endif
   uint64_t saved_;
 };
@@ -60,10 +59,10 @@ using FlushingFloatMode = FloatMode<true>;
 
 /// A short delay for a loop that polls memory.
 inline void spin_briefly() {
-#ifdef __aarch64__
+#if defined(__aarch64__) || defined(__arm__)
   asm volatile("isb");  // `yield` takes no time on cores that have one hardware thread.
-#else
-  _mm_pause();
+#elif defined(__x86_64__)
+  asm volatile("pause");
 #endif
 }
 

@@ -21,6 +21,8 @@ enum CpuFeature : CpuFeatures {
   kDotProd = 1U << 16,
   kI8mm = 1U << 17,
   kFp16 = 1U << 18,
+  /// Optional only on armv7.
+  kNeon = 1U << 19,
 };
 
 inline bool includes(CpuFeatures set, CpuFeatures subset) { return (subset & ~set) == 0; }

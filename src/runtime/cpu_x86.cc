@@ -1,11 +1,10 @@
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <cstdint>
 
 #include "runtime/cpu.h"
+#include "runtime/os/os.h"
 
 namespace kiln::runtime {
 namespace {
@@ -68,20 +67,13 @@ class Cpuid {
   uint32_t words_[kWords] = {};
 };
 
-/// Linux lets a process use the tiles only once it has asked, because they enlarge every signal frame.
-bool obtain_tile_permission() {
-  constexpr long kRequestPermission = 0x1023, kTileData = 18;
-  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-}
-
 }  // namespace
 
 CpuFeatures usable_features(CpuFeatures wanted) {
   const Cpuid cpu;
   for (const Part& part : kParts)
     if (!cpu.has(part)) wanted &= ~part.feature;
-  if (includes(wanted, kAmx) && !obtain_tile_permission()) wanted &= ~kAmx;
-  return wanted;
+  return os::allowed_features(wanted);
 }
 
 void write_missing_features(Message& message, CpuFeatures wanted) {

@@ -1,10 +1,6 @@
 #include "runtime/derived_weights.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <cstring>
-#include <ctime>
 
 #include "runtime/context.h"
 #include "runtime/cpu.h"
@@ -21,16 +17,18 @@ std::atomic<int64_t> users = 0;
 class ProcessLock {
  public:
   ProcessLock() {
-    const pid_t self = getpid();
-    const timespec pause{.tv_nsec = 100'000};
-    while (holder.exchange(self) == self) syscall(SYS_nanosleep, &pause, nullptr);
+    const uint32_t self = os::fork_depth() + 1;
+    while (holder.exchange(self) == self) os::wait(holder, self);
   }
   ProcessLock(const ProcessLock&) = delete;
   ProcessLock& operator=(const ProcessLock&) = delete;
-  ~ProcessLock() { holder.store(0); }
+  ~ProcessLock() {
+    holder.store(0);
+    os::wake_all(holder);
+  }
 
  private:
-  static inline std::atomic<pid_t> holder = 0;
+  static inline std::atomic<uint32_t> holder = 0;
 };
 
 int derive_task(void* /*worker*/, int vector, uint8_t* derivation) {

@@ -1,7 +1,6 @@
 // Presents the host program's tables in the form of the public ABI.
+#include <algorithm>
 #include <atomic>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -43,10 +42,13 @@ const char* describe_targets(Layout& layout) {
   char* const text = layout.take<char>(capacity);
   if (text == nullptr) return nullptr;
   const char* previous = "";
-  for (size_t size = 0; const VersionInfo& version : versions()) {
+  char* end = text;
+  for (const VersionInfo& version : versions()) {
     if (std::strcmp(std::exchange(previous, version.target), version.target) == 0) continue;
-    size += std::snprintf(text + size, capacity - size, "%s%s", size == 0 ? "" : ", ", version.target);
+    if (end != text) end = std::copy_n(", ", 2, end);
+    end = std::copy_n(version.target, std::strlen(version.target), end);
   }
+  *end = '\0';
   return text;
 }
 
@@ -75,7 +77,15 @@ KilnModelInfo* describe(Layout& layout) {
   return place;
 }
 
-__attribute__((destructor)) void free_description() { std::free(description.exchange(nullptr)); }
+size_t description_bytes() {
+  Layout measure;
+  describe(measure);
+  return measure.size();
+}
+
+__attribute__((destructor)) void free_description() {
+  if (KilnModelInfo* const made = description.exchange(nullptr)) os::release(made, description_bytes());
+}
 
 }  // namespace
 }  // namespace kiln::runtime
@@ -85,12 +95,10 @@ using namespace kiln::runtime;
 const KilnModelInfo* kiln_export_describe() {
   KilnModelInfo* existing = description.load();
   if (existing != nullptr) return existing;
-  Layout measure;
-  describe(measure);
-  Layout layout(std::malloc(measure.size()));
+  Layout layout(os::allocate(description_bytes()));
   KilnModelInfo* const made = describe(layout);
   if (description.compare_exchange_strong(existing, made)) return made;
-  std::free(made);
+  if (made != nullptr) os::release(made, description_bytes());
   return existing;
 }
 

@@ -17,7 +17,7 @@ constexpr int64_t kFirstReserve = 2048;
 
 bool has_cache() { return kiln_model_info.state_count > 0; }
 
-bool reserve(Context& context, Region& region, size_t bytes, size_t kept_bytes = 0) {
+bool reserve(Context& context, Region& region, uint64_t bytes, size_t kept_bytes = 0) {
   if (region.size >= bytes) return true;
   Region larger;
   if (!larger.reset(context.options.allocator, bytes)) {
@@ -121,7 +121,7 @@ void reserve_for_last_step(Context& context) {
   if (past < text.fed) return;
   shape_feeds(text, past, 1);
   reserve_for_later_step(context, text.inputs, past - text.fed, {text.reserved_length, 1});
-  const size_t scratch = kFixedScratch + kScratchForEachToken * text.reserved_length;
+  const uint64_t scratch = kFixedScratch + kScratchForEachToken * text.reserved_length;
   context.caller.scratch.reserve(context.options.allocator, scratch);
   for (Worker& worker : std::span(context.workers, context.options.threads))
     worker.scratch.reserve(context.options.allocator, scratch);

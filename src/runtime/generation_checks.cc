@@ -1,7 +1,6 @@
 // Refuses a generation that the model could not carry out.
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <cstring>
 
 #include "runtime/context.h"
@@ -13,9 +12,15 @@ namespace {
 Message& refuse(Context& context) { return context.fail(KILN_INVALID_ARGUMENT); }
 
 void refuse_real(Context& context, const char* rule, double value) {
-  char text[32];
-  std::snprintf(text, sizeof text, "%g", value);
-  refuse(context) << rule << ", but is " << text;
+  Message& message = refuse(context) << rule << ", but is " << (value < 0 ? "-" : "");
+  constexpr int64_t kMillion = 1'000'000;
+  if (!(std::fabs(value) < 1e12)) {
+    message << (std::isnan(value) ? "nan" : "inf");
+    return;
+  }
+  const auto millionths = static_cast<int64_t>(std::round(std::fabs(value) * kMillion));
+  message << millionths / kMillion << (millionths % kMillion != 0 ? "." : "");
+  for (int64_t unit = kMillion; millionths % unit != 0; unit /= 10) message << millionths % unit * 10 / unit;
 }
 
 void check_model(Context& context) {

@@ -4,7 +4,8 @@
 //
 // The runtime is the static library `kiln_runtime`, which the compiler embeds. Only the parts that a model uses are
 // linked. It is built for the baseline of each architecture, position independent, with hidden visibility and a section
-// for each function, and uses no exceptions, RTTI or libstdc++: only those C functions that src/codegen/stubs/ lists.
+// for each function, and uses no exceptions, RTTI or libstdc++: only os/os.h, and the C functions that
+// src/codegen/stubs/functions.cmake lists.
 // A function of it named `kiln_export_NAME` is exported as `<prefix>_NAME`.
 
 #include <cstdint>
@@ -24,12 +25,16 @@ inline constexpr int64_t kAlignment = 64;
 /// As in ir/element_limit.h.
 inline constexpr int64_t kMaxElements = 2'147'000'000;
 
+// The compiler fills in the tables below with its own, 64-bit layout. KILN_WORD starts a member on a multiple of 8
+// bytes, and goes on what follows a pointer, so that a 32-bit runtime has that layout too.
+#define KILN_WORD alignas(8)
+
 /// Dense and row-major. `data` is aligned to the element size and never null: one element must be readable there even
 /// if the tensor has none.
 struct Tensor {
   void* data;
-  const int64_t* shape;
-  int32_t rank;
+  KILN_WORD const int64_t* shape;
+  KILN_WORD int32_t rank;
   /// Numbered as in ONNX's TensorProto. A type narrower than a byte takes a byte.
   int32_t dtype;
 
@@ -43,6 +48,7 @@ struct Tensor {
     return product;
   }
 };
+static_assert(sizeof(Tensor) == 24);
 
 // The tables that describe a model.
 
@@ -52,29 +58,34 @@ struct AxisInfo {
   /// Null for a static axis, else a symbol's name or an expression as text. Input axes of one name must be equal.
   const char* name;
 };
+static_assert(sizeof(AxisInfo) == 24);
 
 struct TensorInfo {
   const AxisInfo* axes;
-  int32_t rank;
+  KILN_WORD int32_t rank;
   int32_t dtype;
   /// Not 0 if the version reads or writes it in a GPU's memory. See gpu/interface.h.
   int64_t is_on_gpu;
 };
+static_assert(sizeof(TensorInfo) == 24);
 
 /// An input or output, carried by consecutive tensors as `Port` in ir/module.h describes.
 struct PortInfo {
   const char* name;
-  int32_t first_tensor, tensor_count;
+  KILN_WORD int32_t first_tensor;
+  int32_t tensor_count;
   int32_t is_sequence, is_optional;
 };
+static_assert(sizeof(PortInfo) == 24);
 
 /// A kernel call or a runtime operator.
 struct StepInfo {
   const char* name;
   /// The names of the model's nodes that it came from.
-  const char* const* nodes;
+  KILN_WORD const char* const* nodes;
   int64_t node_count;
 };
+static_assert(sizeof(StepInfo) == 24);
 
 /// A profiled run adds to these: a step in a loop runs many times, and one with empty results not at all.
 struct StepRecord {
@@ -84,11 +95,11 @@ struct StepRecord {
 /// The model compiled for one target and one family of input shapes.
 struct VersionInfo {
   const TensorInfo* inputs;
-  const TensorInfo* outputs;
-  const StepInfo* steps;
+  KILN_WORD const TensorInfo* outputs;
+  KILN_WORD const StepInfo* steps;
   /// As `--target` spells it. The versions of one target are consecutive.
-  const char* target;
-  int32_t step_count;
+  KILN_WORD const char* target;
+  KILN_WORD int32_t step_count;
   /// The CpuFeature bits that its code needs.
   uint32_t cpu_features;
   /// The host program's variables.
@@ -110,28 +121,29 @@ struct VersionInfo {
   /// `kiln_rt_fail`. The caller has checked the inputs against `inputs`, and that none has over kMaxElements.
   /// Reads only their shapes. Writes the sizes of every output tensor's axes end to end to `output_sizes`, with -1
   /// for one that depends on data. `frame` holds `frame_bytes` and is aligned to 8; its contents do not matter.
-  int64_t (*prepare)(Context* context, void* frame, const Tensor* inputs, int64_t* output_sizes);
+  KILN_WORD int64_t (*prepare)(Context* context, void* frame, const Tensor* inputs, int64_t* output_sizes);
   /// Follows a `prepare` of the same frame and inputs. `arena` is aligned to kAlignment. `profile` is null or has one
   /// record for each step. Gives 0, or 1 after `kiln_rt_fail`.
-  int32_t (*run)(Context* context, void* frame, const Tensor* inputs, void* arena, StepRecord* profile);
+  KILN_WORD int32_t (*run)(Context* context, void* frame, const Tensor* inputs, void* arena, StepRecord* profile);
 
   /// One for each of ModelInfo::states.
-  const StateUse* states;
+  KILN_WORD const StateUse* states;
   /// The indices of those of ModelInfo::derivations whose weights it reads.
-  const int64_t* derivations;
+  KILN_WORD const int64_t* derivations;
   int64_t derivation_count;
 };
+static_assert(sizeof(VersionInfo) == 144);
 
 struct ModelInfo {
   const char* prefix;
-  const PortInfo* inputs;
-  const PortInfo* outputs;
+  KILN_WORD const PortInfo* inputs;
+  KILN_WORD const PortInfo* outputs;
   /// As `describe` gives them.
-  const TensorInfo *input_tensors, *output_tensors;
+  KILN_WORD const TensorInfo *input_tensors, *output_tensors;
   /// A run starts with the first that the CPU and the input shapes fit. The most general come last.
-  const VersionInfo* versions;
+  KILN_WORD const VersionInfo* versions;
   /// Mapped read-only from the library's file, starting on a page.
-  const void* weights;
+  KILN_WORD const void* weights;
   int64_t weight_bytes;
   const Derivation* derivations;
   int64_t derivation_count, derived_bytes;
@@ -142,13 +154,14 @@ struct ModelInfo {
   const GpuInfo* gpu;
 
   /// See state_tables.h.
-  const StateInfo* states;
+  KILN_WORD const StateInfo* states;
   /// One for each input tensor, if there are logits.
-  const InputRole* roles;
-  int32_t state_count;
+  KILN_WORD const InputRole* roles;
+  KILN_WORD int32_t state_count;
   /// The output tensor that generation chooses tokens by, or -1.
   int32_t logits;
 };
+static_assert(sizeof(ModelInfo) == 144);
 
 // What the host program defines.
 extern "C" __attribute__((visibility("hidden"))) const ModelInfo kiln_model_info;

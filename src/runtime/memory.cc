@@ -1,50 +1,25 @@
 #include "runtime/memory.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <new>
+
+#include "runtime/os/os.h"
 
 namespace kiln::runtime {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
-/// From here up a block covers more small pages than a first-level TLB holds, and their random physical addresses
-/// collide in the L2 cache.
-constexpr size_t kHugeThreshold = size_t{384} << 10;
 /// More than any machine has, and far from overflowing.
-constexpr size_t kLargestRequest = size_t{1} << 46;
-
-void* system_allocate(void* /*user*/, size_t size, size_t alignment) {
-  if (size < kHugeThreshold) {
-    void* memory = nullptr;
-    return posix_memalign(&memory, alignment, size) == 0 ? memory : nullptr;
-  }
-  size = round_up(size, kHugePage);
-  void* const mapping = mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  const size_t lead = -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
-  std::byte* const memory = static_cast<std::byte*>(mapping) + lead;
-  if (lead != 0) munmap(mapping, lead);
-  munmap(memory + size, kHugePage - lead);
-  madvise(memory, size, MADV_HUGEPAGE);
-  return memory;
-}
-
-void system_release(void* /*user*/, void* memory, size_t size) {
-  if (size < kHugeThreshold)
-    std::free(memory);
-  else
-    munmap(memory, round_up(size, kHugePage));
-}
+constexpr uint64_t kLargestRequest = std::min<uint64_t>(uint64_t{1} << 46, SIZE_MAX / 2);
 
 }  // namespace
 
-KilnAllocator default_allocator() { return {system_allocate, system_release, nullptr}; }
+KilnAllocator default_allocator() {
+  return {[](void* /*user*/, size_t size, size_t /*alignment*/) { return os::allocate(size); },
+          [](void* /*user*/, void* memory, size_t size) { os::release(memory, size); }, nullptr};
+}
 
-bool Region::reset(const KilnAllocator& allocator, size_t bytes) {
+bool Region::reset(const KilnAllocator& allocator, uint64_t bytes) {
   release(allocator);
   if (bytes <= kLargestRequest) data = static_cast<std::byte*>(allocator.allocate(allocator.user, bytes, kAlignment));
   if (data != nullptr) size = bytes;
@@ -116,7 +91,7 @@ struct alignas(kAlignment) BlockCache::Header {
   }
 };
 
-void* BlockCache::allocate(const KilnAllocator& allocator, size_t bytes) {
+void* BlockCache::allocate(const KilnAllocator& allocator, uint64_t bytes) {
   if (bytes > kLargestRequest) return nullptr;
   // The size is rounded up to 5, 6, 7 or 8 times a power of two.
   const size_t last_byte = std::max<size_t>(bytes, kAlignment) - 1;

@@ -10,16 +10,16 @@ namespace kiln::runtime {
 
 constexpr size_t round_up(size_t size, size_t step = kAlignment) { return (size + step - 1) / step * step; }
 
-/// Puts large blocks on huge pages.
+/// The system's.
 KilnAllocator default_allocator();
 
-/// Memory from an allocator, aligned to kAlignment.
+/// Memory from an allocator, aligned to kAlignment. Requests have 64 bits, so that one that is too large for 32 fails.
 struct Region {
   std::byte* data = nullptr;
   size_t size = 0;
 
   /// Replaces it with uninitialised memory, or leaves it empty and gives false.
-  bool reset(const KilnAllocator& allocator, size_t bytes);
+  bool reset(const KilnAllocator& allocator, uint64_t bytes);
   void release(const KilnAllocator& allocator);
 };
 
@@ -29,16 +29,16 @@ class Layout {
   explicit Layout(void* base = nullptr) : base_(static_cast<std::byte*>(base)) {}
 
   template <typename T>
-  T* take(size_t count) {
-    const size_t offset = size_;
-    size_ += round_up(count * sizeof(T));
+  T* take(uint64_t count) {
+    const uint64_t offset = size_;
+    size_ += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
     return base_ == nullptr ? nullptr : reinterpret_cast<T*>(base_ + offset);
   }
-  [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] uint64_t size() const { return size_; }
 
  private:
   std::byte* base_;
-  size_t size_ = 0;
+  uint64_t size_ = 0;
 };
 
 /// One thread's memory for the temporaries of kernels. Blocks may be freed in any order, and their room comes back
@@ -69,7 +69,7 @@ class ScratchStack {
 /// so that a run like the one before it does not reach the allocator.
 class BlockCache {
  public:
-  void* allocate(const KilnAllocator& allocator, size_t bytes);
+  void* allocate(const KilnAllocator& allocator, uint64_t bytes);
   void recycle(void* block);
   static size_t capacity(const void* block);
   /// Exempts a block from the next `end_run`s. It must still be recycled.

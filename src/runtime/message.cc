@@ -1,8 +1,6 @@
 #include "runtime/message.h"
 
 #include <algorithm>
-#include <cinttypes>
-#include <cstdio>
 #include <cstring>
 
 namespace kiln::runtime {
@@ -15,10 +13,15 @@ Message& Message::operator<<(std::string_view text) {
   return *this;
 }
 
+// Not every system has snprintf.
 Message& Message::operator<<(int64_t number) {
-  char digits[24];
-  std::snprintf(digits, sizeof digits, "%" PRId64, number);
-  return *this << digits;
+  char digits[20];
+  char* first = std::end(digits);
+  uint64_t rest = number < 0 ? 0 - static_cast<uint64_t>(number) : number;
+  do {
+    *--first = static_cast<char>('0' + rest % 10);
+  } while ((rest /= 10) != 0);
+  return *this << (number < 0 ? "-" : "") << std::string_view(first, std::end(digits));
 }
 
 }  // namespace kiln::runtime

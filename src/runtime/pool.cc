@@ -1,54 +1,19 @@
 #include "runtime/pool.h"
 
-#include <linux/futex.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <climits>
-#include <csignal>
-#include <ctime>
 
 #include "runtime/cpu.h"
-
-// What pthread_atfork is made of. It is not in libc.so itself, but in start-up code that a model is linked without.
-extern "C" int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* owner);
-extern "C" void __cxa_finalize(void* owner);
 
 namespace kiln::runtime {
 namespace {
 
 constexpr uint32_t kCallerAsleep = 1U << 31;
-constexpr size_t kStackBytes = size_t{8} << 20;
 
 // Waking a thread takes tens of microseconds, longer than many kernels. So a waiting thread first spins, then offers
 // its CPU to any other thread that wants it, and only then sleeps.
 constexpr int64_t kSpinNanoseconds = 50'000;
 constexpr int64_t kAwakeBetweenRunsNanoseconds = 500'000;
 constexpr int64_t kAwakeInRunNanoseconds = 3'000'000;
-
-/// The forks between this process and the one that loaded the library. Asking for the process id at each run instead
-/// would be a system call, which counts for a small model.
-uint32_t fork_depth = 0;
-
-__attribute__((constructor)) void watch_forks() {
-  __register_atfork(nullptr, nullptr, [] { ++fork_depth; }, &fork_depth);
-}
-
-__attribute__((destructor)) void stop_watching_forks() { __cxa_finalize(&fork_depth); }
-
-void futex_wait(std::atomic<uint32_t>& word, uint32_t expected) {
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, nullptr);
-}
-
-void futex_wake_all(std::atomic<uint32_t>& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX); }
-
-int64_t now() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-}
 
 /// Polls `ready` until it holds, or for as many nanoseconds as `patience` gives.
 template <typename Ready, typename Patience>
@@ -58,10 +23,10 @@ bool poll(Ready ready, Patience patience) {
       if (ready()) return true;
       spin_briefly();
     }
-    const int64_t time = now();
+    const int64_t time = os::nanoseconds();
     if (start == 0) start = time;
     if (time - start > patience()) return false;
-    if (time - start > kSpinNanoseconds) sched_yield();
+    if (time - start > kSpinNanoseconds) os::yield();
   }
 }
 
@@ -81,37 +46,29 @@ void Pool::start(Slot* slots, int count, RunTasks run_tasks, const KilnParallelF
 }
 
 void Pool::start_threads() {
-  process_ = getpid();
-  fork_depth_ = fork_depth;
-  // The threads inherit a full mask, so that the application's signals go to threads of its own.
-  sigset_t all, saved;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &saved);
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, kStackBytes);
+  has_threads_ = true;
+  fork_depth_ = os::fork_depth();
   int started = 1;
   for (; started < count_; ++started) {
     Slot& slot = slots_[started];
     slot.pool = this;
-    if (pthread_create(&slot.thread, &attributes, thread_main, &slot) != 0) break;
+    slot.thread = {thread_main, &slot};
+    if (!os::start(slot.thread)) break;
   }
   count_ = started;
-  pthread_attr_destroy(&attributes);
-  pthread_sigmask(SIG_SETMASK, &saved, nullptr);
 }
 
 void Pool::stop() {
-  if (process_ != getpid()) return;
+  if (!has_threads_ || fork_depth_ != os::fork_depth()) return;
   stopping_.store(true);
   wake_sleepers();
-  for (int worker = 1; worker < count_; ++worker) pthread_join(slots_[worker].thread, nullptr);
-  process_ = 0;
+  for (int worker = 1; worker < count_; ++worker) os::join(slots_[worker].thread);
+  has_threads_ = false;
 }
 
 void Pool::begin() {
-  if (process_ == 0) return;
-  if (fork_depth_ != fork_depth) start_threads();
+  if (!has_threads_) return;
+  if (fork_depth_ != os::fork_depth()) start_threads();
   busy_.store(true, std::memory_order_relaxed);
 }
 
@@ -168,7 +125,7 @@ void Pool::work(int worker) {
   for (int victim = worker;;) {
     if (const uint32_t done = drain(slots_[victim], worker_context, victim != worker)) {
       const uint32_t left = pending_.fetch_sub(done, std::memory_order_acq_rel) - done;
-      if (left == kCallerAsleep) futex_wake_all(pending_);
+      if (left == kCallerAsleep) os::wake_all(pending_);
       if ((left & ~kCallerAsleep) == 0) return;
     }
     victim = victim + 1 == count_ ? 0 : victim + 1;
@@ -181,7 +138,7 @@ void Pool::await_completion() {
   const auto is_done = [&] { return (pending_.load(std::memory_order_acquire) & ~kCallerAsleep) == 0; };
   if (poll(is_done, [] { return kAwakeInRunNanoseconds; })) return;
   for (uint32_t left = 0; (left = pending_.fetch_or(kCallerAsleep) | kCallerAsleep) != kCallerAsleep;)
-    futex_wait(pending_, left);
+    os::wait(pending_, left);
 }
 
 /// Gives false when the pool stops.
@@ -193,7 +150,7 @@ bool Pool::await_share(const Slot& slot) {
   while (!poll(is_ready, patience)) {
     const uint32_t alarm = alarm_.load();
     has_sleepers_.store(true);
-    if (!is_ready()) futex_wait(alarm_, alarm);
+    if (!is_ready()) os::wait(alarm_, alarm);
   }
   return !stopping_.load(std::memory_order_relaxed);
 }
@@ -201,15 +158,14 @@ bool Pool::await_share(const Slot& slot) {
 void Pool::wake_sleepers() {
   has_sleepers_.store(false);
   alarm_.fetch_add(1);
-  futex_wake_all(alarm_);
+  os::wake_all(alarm_);
 }
 
-void* Pool::thread_main(void* slot) {
+void Pool::thread_main(void* slot) {
   const Slot& own = *static_cast<Slot*>(slot);
   Pool& pool = *own.pool;
   const StandardFloatMode mode;
   while (pool.await_share(own)) pool.work(static_cast<int>(&own - pool.slots_));
-  return nullptr;
 }
 
 void Pool::user_job(void* pool, int32_t worker) {

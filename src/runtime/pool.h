@@ -1,12 +1,10 @@
 #pragma once
 
-#include <pthread.h>
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstdint>
 
 #include "kiln/abi.h"
+#include "runtime/os/os.h"
 
 namespace kiln::runtime {
 
@@ -33,9 +31,9 @@ class Pool {
     /// What this worker's tasks are given.
     void* worker_context = nullptr;
     Pool* pool = nullptr;
-    pthread_t thread = {};
+    os::Thread thread;
     /// Prefetchers fetch cache lines in pairs, so neighbours are kept a line apart.
-    alignas(64) char gap[64] = {};
+    char gap[56] = {};
   };
 
   /// The caller of `run` is worker 0. If the system refuses a thread, the pool goes on with those that it has.
@@ -50,7 +48,7 @@ class Pool {
   int run(Task task, int first, int count, uint8_t* closure);
 
  private:
-  static void* thread_main(void* slot);
+  static void thread_main(void* slot);
   static void user_job(void* pool, int32_t worker);
 
   void start_threads();
@@ -64,8 +62,8 @@ class Pool {
   int count_ = 1;
   RunTasks run_tasks_ = nullptr;
   KilnParallelFor parallel_for_ = {};
-  /// The process in which the threads run; 0 if there are none.
-  pid_t process_ = 0;
+  bool has_threads_ = false;
+  /// That of the process in which they run.
   uint32_t fork_depth_ = 0;
   std::atomic<int> failure_ = 0;
   std::atomic<bool> stopping_ = false;

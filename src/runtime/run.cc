@@ -28,7 +28,7 @@ void retire_owned_outputs(Context& context) {
     output.is_wanted = given.data == nullptr || given.data == output.block;
     if (output.block == nullptr) continue;
     low = std::min(low, reinterpret_cast<uintptr_t>(output.block));
-    high = std::max(high, reinterpret_cast<uintptr_t>(output.block) + output.bytes);
+    high = std::max<uintptr_t>(high, reinterpret_cast<uintptr_t>(output.block) + output.bytes);
   }
   const std::span inputs(context.inputs, kiln_model_info.input_tensor_count);
   const bool may_be_read = std::ranges::any_of(inputs, [&](const Tensor& input) {
@@ -70,10 +70,10 @@ StepRecord* records_of(const Context& context, const VersionInfo& version) {
 void execute(Context& context, void* arena) {
   const VersionInfo& version = *context.version;
   context.pool.begin();
-  const int result = context.caller.attempt(
-      [&] { return version.run(&context, context.frame, context.inputs, arena, records_of(context, version)); });
+  const int result = version.run(&context, context.frame, context.inputs, arena, records_of(context, version));
   context.pool.end();
   if (result == 0) return;
+  context.caller.scratch.clear(context.options.allocator);
   if (const size_t bytes = context.refused_scratch.exchange(0)) context.fail_for_memory(bytes);
   if (context.status == KILN_OK) context.fail(KILN_RUN_FAILED) << "a kernel failed";
 }
@@ -180,7 +180,7 @@ DLTensor describe_output(const TensorInfo& info, void* data, int64_t* shape, int
   return {data, {kDLCPU, 0}, info.rank, to_dlpack(info.dtype), shape, strides, 0};
 }
 
-void* reserve_arena(Context& context, size_t bytes) {
+void* reserve_arena(Context& context, uint64_t bytes) {
   if (bytes <= context.static_arena.size()) return context.static_arena.data();
   Region& arena = context.grown_arena;
   if (bytes <= arena.size) return arena.data;
@@ -221,7 +221,7 @@ void* kiln_rt_allocate(Context* context, int64_t bytes) {
 }
 
 void* kiln_rt_extend(Context* context, void* past, int64_t is_block, int64_t used, int64_t bytes) {
-  if (is_block != 0 && BlockCache::capacity(past) >= static_cast<size_t>(bytes)) return past;
+  if (is_block != 0 && BlockCache::capacity(past) >= static_cast<uint64_t>(bytes)) return past;
   void* const block = kiln_rt_allocate(context, bytes);
   if (block != nullptr) std::memcpy(block, past, used);
   return block;

@@ -98,7 +98,7 @@ int64_t slab_bytes(const Context& context, int64_t& room) {
 /// Gives false, with no error, if there is no memory for `room`, or if that is too little for `needed`.
 bool move_to_slab(Context& context, int64_t room, int64_t needed) {
   States& states = context.states;
-  const auto bytes = static_cast<size_t>(slab_bytes(context, room));
+  const auto bytes = static_cast<uint64_t>(slab_bytes(context, room));
   if (room < needed) return false;
   bool is_in_use = false;
   for_each_appended(context, [&](int32_t, const HeldState& state, int32_t axis) {

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "runtime/host_interface.h"
+
 namespace kiln::runtime {
 
 /// The size of one axis of a state before its first step: that of an axis of another input, or `size` if `input` is -1.
@@ -15,10 +17,12 @@ struct StartSize {
 struct StateInfo {
   /// One for each axis.
   const StartSize* start;
-  int32_t input, output;
+  KILN_WORD int32_t input;
+  int32_t output;
   /// -1 if a step makes it no longer.
   int64_t growing_axis;
 };
+static_assert(sizeof(StateInfo) == 24);
 
 /// What one version does with a state.
 struct StateUse {

@@ -1,7 +1,6 @@
 #include "runtime/steps.h"
 
 #include <cstring>
-#include <ctime>
 
 #include "runtime/context.h"
 
@@ -25,12 +24,6 @@ bool should_turn_back(const int64_t* frame, const StepCost& cost) {
 
 }  // namespace
 
-int64_t now_in_nanoseconds() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-}
-
 StepRecord* count_step(const int64_t* frame, const StepCost& cost) {
   if (frame[kProfileSlot] == 0) return nullptr;
   StepRecord* const record = to_pointer<StepRecord>(frame[kProfileSlot]) + cost.record;
@@ -41,11 +34,11 @@ StepRecord* count_step(const int64_t* frame, const StepCost& cost) {
 }
 
 StepTimer::StepTimer(const int64_t* frame, const StepCost& cost) : record_(count_step(frame, cost)) {
-  if (record_ != nullptr) start_ = now_in_nanoseconds();
+  if (record_ != nullptr) start_ = os::nanoseconds();
 }
 
 StepTimer::~StepTimer() {
-  if (record_ != nullptr) record_->nanoseconds += now_in_nanoseconds() - start_;
+  if (record_ != nullptr) record_->nanoseconds += os::nanoseconds() - start_;
 }
 
 int64_t kiln_host_run_kernels(int64_t* frame, const KernelStep* steps, int64_t count) {
@@ -60,12 +53,7 @@ int64_t kiln_host_run_kernels(int64_t* frame, const KernelStep* steps, int64_t c
     context->caller.works_alone = is_too_small_to_share(frame, step->cost);
     context->caller.works_backwards = should_turn_back(frame, step->cost);
     const StepTimer timer(frame, step->cost);
-    const int64_t status =
-        step->function(context, reinterpret_cast<void* const*>(arguments), arguments + step->buffer_count);
-    if (status != 0) {
-      kiln_rt_fail(context, "a kernel stopped with status {}", &status, 1, "");
-      return 0;
-    }
+    if (step->function(context, arguments, arguments + step->buffer_count) != 0) return 0;
   }
   return 1;
 }
@@ -94,9 +82,10 @@ int64_t kiln_host_append(int64_t* frame, int64_t stack, int64_t count, const voi
 }
 
 int64_t kiln_host_sum(const int64_t* frame, const Multiple* terms, int64_t count, int64_t constant) {
-  __int128 sum = constant;
+  using Wide = _BitInt(128);
+  Wide sum = constant;
   for (const Multiple* term = terms; term != terms + count; ++term) {
-    const __int128 product = static_cast<__int128>(term->coefficient) * frame[term->slot];
+    const Wide product = static_cast<Wide>(term->coefficient) * frame[term->slot];
     if (__builtin_add_overflow(sum, product, &sum)) return product > 0 ? INT64_MAX : INT64_MIN;
   }
   if (sum > INT64_MAX) return INT64_MAX;

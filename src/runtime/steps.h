@@ -36,50 +36,57 @@ struct StepCost {
 };
 
 struct KernelStep {
-  int32_t (*function)(void* user_context, void* const* buffers, const int64_t* scalars);
+  int32_t (*function)(void* user_context, const int64_t* buffers, const int64_t* scalars);
   /// The buffers, then the scalars.
-  const SlotSum* arguments;
-  int32_t buffer_count, scalar_count;
+  KILN_WORD const SlotSum* arguments;
+  KILN_WORD int32_t buffer_count;
+  int32_t scalar_count;
   /// The first of the slots in which the arguments are gathered.
   int64_t scratch;
   /// The kernel is skipped if this is 0.
   SlotSum result_elements;
   StepCost cost;
 };
+static_assert(sizeof(KernelStep) == 88);
 
 struct OpOperand {
   /// For a result, 0 asks for a new block.
   SlotSum data;
   /// For a result, -1 leaves an axis to the operator.
   const SlotSum* shape;
-  int32_t rank, dtype;
+  KILN_WORD int32_t rank;
+  int32_t dtype;
   int64_t element_bytes;
   /// The first of `1 + rank` slots that receive its address and sizes.
   int64_t slots;
 };
+static_assert(sizeof(OpOperand) == 48);
 
 struct OpStep {
   bool (*function)(OpCall&);
   /// The inputs, then the results.
-  const OpOperand* operands;
-  const SlotSum* integers;
-  const double* reals;
+  KILN_WORD const OpOperand* operands;
+  KILN_WORD const SlotSum* integers;
+  KILN_WORD const double* reals;
   /// The lines that name the node in an error.
-  const char* trailer;
-  int32_t input_count, result_count, integer_count, real_count;
+  KILN_WORD const char* trailer;
+  KILN_WORD int32_t input_count;
+  int32_t result_count, integer_count, real_count;
   /// The first of the slots in which the inputs' Tensors and the integers are gathered.
   int64_t scratch;
   StepCost cost;
 };
+static_assert(sizeof(OpStep) == 104);
 
 struct Failure {
   const char* message;
-  const char* trailer;
-  const SlotSum* numbers;
+  KILN_WORD const char* trailer;
+  KILN_WORD const SlotSum* numbers;
   int64_t count;
   /// The first of the slots in which the numbers are gathered.
   int64_t scratch;
 };
+static_assert(sizeof(Failure) == 40);
 
 inline int64_t evaluate(const int64_t* frame, const SlotSum& sum) {
   return frame[sum.first] + frame[sum.second] + sum.constant;
@@ -91,8 +98,6 @@ T* to_pointer(int64_t address) {
 }
 
 inline Context* context_of(const int64_t* frame) { return to_pointer<Context>(frame[kContextSlot]); }
-
-int64_t now_in_nanoseconds();
 
 /// Adds a call and its cost, but no time, to a step's record, and gives that; null unless the run is profiled.
 StepRecord* count_step(const int64_t* frame, const StepCost& cost);
@@ -110,7 +115,7 @@ class StepTimer {
   int64_t start_ = 0;
 };
 
-// Every argument and result is 64 bits wide. One that can fail gives 0 once it has recorded the error.
+// One that can fail gives 0 once it has recorded the error.
 extern "C" {
 int64_t kiln_host_run_kernels(int64_t* frame, const KernelStep* steps, int64_t count);
 int64_t kiln_host_run_op(int64_t* frame, const OpStep* step);

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/cpu.h"
+#include "runtime/os/os.h"
 
 namespace kiln {
 
@@ -33,7 +33,7 @@ void run_in_parallel(size_t count, const std::function<void(size_t)>& task,
   };
   {
     std::vector<std::jthread> helpers;
-    const size_t threads = std::min<size_t>(count, runtime::available_cpus());
+    const size_t threads = std::min<size_t>(count, runtime::os::available_cpus());
     try {
       while (helpers.size() + 1 < threads) helpers.emplace_back(work, false);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads only take longer.

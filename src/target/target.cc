@@ -9,6 +9,7 @@
 #include "runtime/cpu.h"
 #include "support/diagnostic.h"
 #include "target/accel/device.h"
+#include "target/platforms.h"
 
 namespace kiln {
 namespace {
@@ -21,7 +22,7 @@ const Core* find_core(std::string_view name) {
 Target generic(const Isa& isa) { return {.isa = &isa, .l2_bytes = isa.l2_kib << 10}; }
 
 bool extends(const Extension& extension, const Isa& isa) {
-  return isa.platform == extension.base->platform && runtime::includes(isa.features, extension.base->features);
+  return isa.architecture == extension.base->architecture && runtime::includes(isa.features, extension.base->features);
 }
 
 /// By the test that a library makes before it runs.
@@ -46,7 +47,7 @@ void set_core(Target& target, const Core& core) {
 Target parse_base(std::string_view name) {
   if (name == "native") return native();
   if (name == "arm64") return generic(kAarch64);
-  std::vector<std::string_view> isas, cores;
+  std::vector<std::string_view> isas, cores, platforms;
   for (const Isa* isa : kIsas) {
     if (isa->name == name) return generic(*isa);
     isas.push_back(isa->name);
@@ -57,7 +58,9 @@ Target parse_base(std::string_view name) {
     return target;
   }
   for (const Core& core : kCores) cores.push_back(core.name);
+  for (const Platform& platform : kPlatforms) platforms.push_back(platform.name);
   throw error("unknown target {}", quote(name))
+      .note(fmt::format("the platforms are {}", fmt::join(platforms, ", ")))
       .note(fmt::format("the ARM CPUs are {}", fmt::join(cores, ", ")))
       .note("the GPUs are cuda and opencl, as in cuda+sm_90 or aarch64+cuda+sm_87")
       .note(fmt::format("the accelerators are {}; --plugin adds others", fmt::join(accel::device_names(), ", ")))
@@ -132,9 +135,56 @@ Target common_part(const Target& a, const Target& b) {
   return common;
 }
 
+/// A name's platform, unless the rest implies it, and the names that the rest stands for there.
+struct Placed {
+  const Platform* platform = nullptr;
+  std::vector<std::string> processors;
+};
+
+bool names_processor(llvm::StringRef word) {
+  const auto is_named = [&](const Isa* isa) { return llvm::StringRef(isa->name) == word; };
+  return word == "native" || word == "arm64" || find_core(word) != nullptr || std::ranges::any_of(kIsas, is_named);
+}
+
+Placed take_platform(std::string_view name) {
+  llvm::SmallVector<llvm::StringRef> words = words_of(name);
+  const auto found =
+      std::ranges::find_if(words, [](auto word) { return !names_processor(word) && find_platform(word) != nullptr; });
+  if (found == words.end()) return {nullptr, {std::string(name)}};
+  Placed placed{find_platform(*found)};
+  words.erase(found);
+  const std::string rest = llvm::join(words, "+");
+  if (std::ranges::any_of(words, names_processor)) return {placed.platform, {rest}};
+  llvm::SmallVector<llvm::StringRef> usual;
+  llvm::StringRef(placed.platform->processors).split(usual, ' ');
+  // Who names a feature has one kind of CPU in mind.
+  const Extension* const named = std::ranges::find_if(
+      kExtensions, [&](const Extension& known) { return llvm::is_contained(words, llvm::StringRef(known.name)); });
+  if (named != std::end(kExtensions) && usual.size() > 1) usual = {named->base->name};
+  for (const llvm::StringRef processor : usual)
+    placed.processors.push_back(processor.str() + (words.empty() ? "" : "+" + rest));
+  return placed;
+}
+
+Target on_platform(const Platform* platform, std::string_view processor) {
+  Target target = Target::parse(processor);
+  if (platform == nullptr || platform == &target.platform()) return target;
+  if (target.named_platform != nullptr)
+    throw error("a target names both {} and {}", platform->name, target.platform().name).help("choose one");
+  if (platform->architecture != target.isa->architecture) {
+    throw error("{} is not a processor for {}", target.name(), platform->name)
+        .help(fmt::format("write {0} alone, or as in {0}+{1}", platform->name,
+                          llvm::StringRef(platform->processors).split(' ').first.str()));
+  }
+  target.named_platform = platform;
+  return target;
+}
+
 }  // namespace
 
 Target Target::parse(std::string_view name) {
+  if (const Placed placed = take_platform(name); placed.platform != nullptr)
+    return on_platform(placed.platform, placed.processors.front());
   const auto two_devices = [&] {
     return error("the target {} names both a GPU and an accelerator", quote(name)).help("choose one");
   };
@@ -162,12 +212,24 @@ bool Target::names_gpu(std::string_view name) {
   return take_gpu(words, name).has_gpu();
 }
 
+std::string_view Target::library_suffix(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    for (const llvm::StringRef word : words_of(name))
+      if (const Platform* platform = find_platform(word)) return platform->suffix;
+  }
+  return kPlatforms[0].suffix;
+}
+
 std::vector<Target> Target::parse_all(const std::vector<std::string>& names) {
-  std::vector<Target> targets;
+  std::vector<Target> targets, plainer;
   std::optional<Target> plainest;
   for (const std::string& name : names) {
-    const Target cpu = targets.emplace_back(parse(name)).host();
-    if (!names_only_gpu(name)) plainest = plainest ? common_part(*plainest, cpu) : cpu;
+    const auto [platform, processors] = take_platform(name);
+    for (const std::string& processor : processors) {
+      const Target cpu =
+          (&processor == processors.data() ? targets : plainer).emplace_back(on_platform(platform, processor)).host();
+      if (!names_only_gpu(name)) plainest = plainest ? common_part(*plainest, cpu) : cpu;
+    }
   }
   for (size_t i = 0; plainest && i < names.size(); ++i) {
     if (!names_only_gpu(names[i])) continue;
@@ -175,10 +237,19 @@ std::vector<Target> Target::parse_all(const std::vector<std::string>& names) {
     plainest->sm = targets[i].sm;
     targets[i] = *plainest;
   }
+  targets.insert(targets.end(), plainer.begin(), plainer.end());
   return targets;
 }
 
+const Platform& Target::platform() const {
+  return named_platform != nullptr ? *named_platform : usual_platform(*isa->architecture);
+}
+
 std::string Target::name() const {
+  return named_platform == nullptr ? processor_name() : fmt::format("{}+{}", named_platform->name, processor_name());
+}
+
+std::string Target::processor_name() const {
   const Core* const core = find_core(cpu);
   std::string text(core != nullptr ? core->name : isa->name);
   const CpuFeatures added = core != nullptr ? extensions & ~core->extensions : extensions;
@@ -200,7 +271,5 @@ Target Target::host() const {
   alone.sm = 0;
   return alone;
 }
-
-std::string Target::triple() const { return fmt::format("{}-unknown-{}", platform().architecture, platform().system); }
 
 }  // namespace kiln

@@ -14,6 +14,8 @@ struct Target {
   enum class Gpu : uint8_t { kNone, kCuda, kOpenCl };
 
   const Isa* isa = &kX86V3;
+  /// Null for the first of the architecture.
+  const Platform* named_platform = nullptr;
   /// Beyond those of `isa`.
   CpuFeatures extensions = 0;
   /// LLVM's name for the CPU to schedule instructions for, such as "cortex-a76"; empty for any.
@@ -36,23 +38,27 @@ struct Target {
   bool uses_templates = true;
 
   /// "native" is the best level that this machine has, with its cache sizes. An unknown name is an Error.
+  /// A platform's name alone gives the best of its processors.
   static Target parse(std::string_view name);
   /// The targets of one library. A GPU that is named without a CPU gets what all the CPUs beside it have, so that the
   /// library uses it wherever it runs at all.
   static std::vector<Target> parse_all(const std::vector<std::string>& names);
-  /// Needs none of the plugins that `parse` may.
+  /// These two need none of the plugins that `parse` may.
   static bool names_gpu(std::string_view name);
+  static std::string_view library_suffix(const std::vector<std::string>& names);
 
   /// Tells apart any two targets that give other code for one schedule, and parses back.
   [[nodiscard]] std::string name() const;
-  [[nodiscard]] std::string triple() const;
+  /// That without the system, which makes no difference to a schedule.
+  [[nodiscard]] std::string processor_name() const;
   /// "cuda+sm_87" or "opencl"; empty for none.
   [[nodiscard]] std::string gpu_name() const;
   [[nodiscard]] bool has_gpu() const { return gpu != Gpu::kNone; }
   /// The CPU alone, without the accelerator or the GPU.
   [[nodiscard]] Target host() const;
-  [[nodiscard]] const Platform& platform() const { return *isa->platform; }
-  [[nodiscard]] bool is_arm() const { return isa == &kAarch64; }
+  [[nodiscard]] const Platform& platform() const;
+  [[nodiscard]] int pointer_bits() const { return isa->architecture->pointer_bits; }
+  [[nodiscard]] bool is_arm() const { return isa->is_arm(); }
   [[nodiscard]] CpuFeatures features() const { return isa->features | extensions; }
   [[nodiscard]] bool has(CpuFeature feature) const { return runtime::includes(features(), feature); }
   /// The instruction set that schedules are sized for.

@@ -6,17 +6,17 @@ namespace kiln::topi::arm {
 namespace {
 
 constexpr int64_t kLanes = 4;
-/// A tile may use this many of NEON's 32. For an in-order core LLVM starts loads early, and spills one that needs 31.
-constexpr int64_t kRegisters = 29;
 constexpr int64_t kMostVectors = 12;
 constexpr int64_t kMostRows = 12;
 
 }  // namespace
 
-std::vector<Tile> possible_tiles() {
+std::vector<Tile> possible_tiles(const Isa& isa) {
+  // For an in-order core LLVM starts loads early, and spills a tile that needs 31 of 32 registers.
+  const int64_t registers = isa.vector_registers - (&isa == &kAarch64 ? 3 : 2);
   std::vector<Tile> tiles;
   for (int64_t vectors = 1; vectors <= kMostVectors; ++vectors) {
-    for (int64_t rows = 1; rows <= kMostRows && rows * vectors + rows + vectors <= kRegisters; ++rows) {
+    for (int64_t rows = 1; rows <= kMostRows && rows * vectors + rows + vectors <= registers; ++rows) {
       tiles.push_back({.rows = rows, .vectors = vectors, .lanes = kLanes, .indexes_lanes = true});
     }
   }

@@ -17,7 +17,7 @@
 namespace kiln::topi::arm {
 
 /// The tiles whose sums and operands fit the 32 registers together.
-std::vector<Tile> possible_tiles();
+std::vector<Tile> possible_tiles(const Isa& isa);
 
 /// The cycles that one step of the reduction takes on a Cortex-A76 or Neoverse N1.
 double step_cycles(const Tile& tile);

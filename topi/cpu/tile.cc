@@ -35,9 +35,9 @@ double Tile::step_cycles() const {
 }
 
 std::vector<Tile> possible_tiles(const Target& target) {
-  if (&target.registers() == &kAarch64) return arm::possible_tiles();
+  if (target.registers().is_arm()) return arm::possible_tiles(target.registers());
   // Without FMA the product needs a register of its own.
-  const int64_t spare = target.isa == &kX86V2 ? 2 : 1;
+  const int64_t spare = target.isa == &kX86V2 || target.isa == &kWasm32 ? 2 : 1;
   std::vector<Tile> tiles;
   for (int64_t vectors = 1; vectors <= kMostVectors; ++vectors) {
     for (int64_t rows = 1; rows <= kMostRows; ++rows) {

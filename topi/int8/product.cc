@@ -45,7 +45,7 @@ struct Panels {
 }  // namespace
 
 Arithmetic arithmetic_for(const Target& target, DType weights) {
-  const bool is_arm = &target.registers() == &kAarch64;
+  const bool is_arm = target.registers().is_arm();
   // Without VNNI, x86 has vpmaddubsw for bytes, but it saturates where two weights add up to more than 128.
   Arithmetic arithmetic{is_arm ? 1 : 2, DType::kI16, DType::kI16, DType::kI32, possible_tiles(target)};
   if (weights == DType::kI8 && multiplies_bytes(target)) {

@@ -82,7 +82,7 @@ class Compiler:
         return options
 
     def compile_file(self, path: str | Path, flags: Sequence[Flag]) -> Model:
-        library = self._scratch / "model.so"
+        library = self._scratch / "model"
         self._compiles += 1
         self._progress("checking, at compile", self._compiles, 0)
         try:

@@ -89,7 +89,7 @@ def build(
     if not isinstance(schedule, Schedule):
         schedule = auto_schedule(schedule, threads=threads, target=targets[0] if targets else "native")
     return Operator(
-        built_by(lambda path: _native.build(schedule, listed(inputs), path, targets, prefix), output, threads)
+        built_by(lambda path: _native.build(schedule, listed(inputs), path, targets, prefix), output, targets, threads)
     )
 
 

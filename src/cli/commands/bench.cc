@@ -158,7 +158,7 @@ void describe_bench(Command& command) {
   command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file for an input (default: made-up values)");
   command.threads(arguments.run.threads);
   command.gpu(arguments.run.gpu);
-  command.place(arguments.on, "Time it on ssh://[user@]host[:port], or run it under qemu");
+  command.place(arguments.on, "Time it on ssh://[user@]host[:port], or run it under qemu, node or wine");
   command.integer("--runs", arguments.runs, 1, 10'000'000,
                   "Runs to time (default: as many as fit in 2 seconds, and at least 10)");
   command.flag("--profile", arguments.profile,

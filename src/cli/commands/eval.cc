@@ -155,7 +155,7 @@ void describe_eval(Command& command) {
                  "Also score each sample by this function of (outputs, label)");
   command.compiler_options(arguments.options);
   command.schedule_options(arguments.options);
-  command.place(arguments.on, "Run under qemu, or on ssh://[user@]host[:port]");
+  command.place(arguments.on, "Run under qemu, node or wine, or on ssh://[user@]host[:port]");
   command.threads(arguments.run.threads);
   command.gpu(arguments.run.gpu);
   command.json(arguments.json);

@@ -239,7 +239,7 @@ void describe_inspect(Command& command) {
       .needs(html);
   command.threads(page.run.threads).needs(html);
   command.gpu(page.run.gpu).needs(html);
-  command.place(page.on, "Time them on ssh://[user@]host[:port], or under qemu").needs(html);
+  command.place(page.on, "Time them on ssh://[user@]host[:port], or under qemu, node or wine").needs(html);
   const Option passes = command.flag("--passes", arguments.passes, "List the passes in order").excludes(model);
   const Option operators =
       command.flag("--operators", arguments.operators, "Print the reference of supported ONNX operators, as Markdown")

@@ -125,7 +125,7 @@ void describe_run(Command& command) {
   command.path("--output", arguments.output, "DIR", "Write each output as a .npy file in this folder");
   command.threads(arguments.run.threads);
   command.gpu(arguments.run.gpu);
-  command.place(arguments.on, "Run under qemu, or on ssh://[user@]host[:port]");
+  command.place(arguments.on, "Run under qemu, node or wine, or on ssh://[user@]host[:port]");
   command.json(arguments.json);
   command.action([&] { run_command(arguments); });
 }

@@ -187,7 +187,11 @@ tune::TuneReport tune_with_progress(const TuneArguments& arguments, const std::v
   options.measurer = measurer.get();
   if (measurer) {
     const std::string named = compile.targets.empty() ? "native" : compile.targets.front();
-    compile.targets = {remote::resolve_native(named, [&] { return measurer->native_target(); })};
+    // A platform's name stands for several processors, of which one can be measured.
+    const std::string native = measurer->native_target();
+    compile.targets = {native.starts_with(named + "+") && Target::parse_all({named}).size() > 1
+                           ? native
+                           : remote::resolve_native(named, [&] { return native; })};
   }
   if (caller() == nullptr) catch_stop_signals();
   const auto start = std::chrono::steady_clock::now();
@@ -230,8 +234,9 @@ void describe_tune(Command& command) {
   command.shapes("--at", options.shapes, "Time an input with open sizes at this shape. Repeat to tune for several");
   command.threads(options.threads);
   command.gpu(options.gpu);
-  command.repeated("--on", arguments.places, "PLACE",
-                   "Measure on ssh://[user@]host[:port], or on each node of a cluster: ray. Repeatable");
+  command.repeated(
+      "--on", arguments.places, "PLACE",
+      "Measure on ssh://[user@]host[:port], on each node of a cluster (ray), or under node, wine or qemu. Repeatable");
   const auto set_time_limit = [&](const std::string& text) {
     options.time_limit = parse_duration(text);
     if (options.time_limit == 0) throw UsageError("the time limit must be above 0");

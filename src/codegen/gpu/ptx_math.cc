@@ -104,7 +104,8 @@ void link_math(llvm::Module& module) {
   };
   if (llvm::none_of(module, is_missing)) return;
 
-  auto library = llvm::getLazyBitcodeModule(llvm::MemoryBufferRef(ptx_math_bitcode(), "libclc"), module.getContext());
+  auto library = llvm::getLazyBitcodeModule(llvm::MemoryBufferRef(embedded_files("ptx_math").front(), "libclc"),
+                                            module.getContext());
   if (!library) throw InternalError("cannot read libclc's bitcode: " + llvm::toString(library.takeError()));
   (*library)->setTargetTriple(module.getTargetTriple());
   (*library)->setDataLayout(module.getDataLayout());

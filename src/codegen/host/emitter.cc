@@ -4,10 +4,10 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 
+#include <algorithm>
 #include <cstring>
 #include <unordered_map>
 
-#include "codegen/link/linker.h"
 #include "codegen/link/weights.h"
 #include "codegen/machine.h"
 #include "support/diagnostic.h"
@@ -16,6 +16,7 @@ namespace kiln::host {
 namespace {
 
 constexpr int kInstructionsPerFunction = 2000;
+using Procedure = int64_t (*)(int64_t frame);
 
 }  // namespace
 
@@ -31,27 +32,39 @@ struct Emitter::State {
     std::vector<llvm::Function*> parts;
   };
 
-  llvm::FunctionType* signature(size_t argument_count) const {
-    return llvm::FunctionType::get(word, std::vector<llvm::Type*>(argument_count, word), false);
+  llvm::Type* type_of(Width width) {
+    if (width == Width::kVoid) return builder.getVoidTy();
+    return width == Width::k32 ? builder.getInt32Ty() : width == Width::k64 ? word : address;
+  }
+  llvm::FunctionType* signature(const Prototype& prototype) {
+    std::vector<llvm::Type*> parameters;
+    parameters.reserve(prototype.parameters.size());
+    for (const Width width : prototype.parameters) parameters.push_back(type_of(width));
+    return llvm::FunctionType::get(type_of(prototype.result), parameters, false);
   }
   llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(context, "", builder.GetInsertBlock()->getParent()); }
+  /// The global, or the place in one, whose address a value is; otherwise null.
+  static llvm::Constant* place_of(Value value) {
+    auto* cast = llvm::dyn_cast<llvm::ConstantExpr>(value);
+    return cast != nullptr && cast->getOpcode() == llvm::Instruction::PtrToInt ? cast->getOperand(0) : nullptr;
+  }
   llvm::Constant* address_of(llvm::Constant* global) const { return llvm::ConstantExpr::getPtrToInt(global, word); }
   Value pointer(Value address) { return builder.CreateIntToPtr(address, builder.getPtrTy()); }
   Value slot_pointer(Slot slot) { return builder.CreateConstGEP1_64(word, pointer(cursor.frame), slot); }
 
-  llvm::Function* start_function(size_t argument_count, unsigned frame_argument) {
-    auto* function = llvm::Function::Create(signature(argument_count), llvm::Function::InternalLinkage, "host", module);
+  llvm::Function* start_function(const Prototype& prototype = Prototype(Procedure{}), unsigned frame_argument = 0) {
+    auto* function = llvm::Function::Create(signature(prototype), llvm::Function::InternalLinkage, "host", module);
     function->setDoesNotThrow();
-    function->setUWTableKind(llvm::UWTableKind::Default);
+    if (machine->getTargetTriple().isArch64Bit()) function->setUWTableKind(llvm::UWTableKind::Default);
     builder.SetInsertPoint(llvm::BasicBlock::Create(context, "", function));
-    cursor.frame = function->getArg(frame_argument);
+    cursor.frame = builder.CreateZExt(function->getArg(frame_argument), word);
     cursor.instructions = 0;
     return function;
   }
 
-  llvm::Function* declare(const std::string& name) {
+  llvm::Function* declare(const std::string& name, const Prototype& prototype) {
     if (llvm::Function* known = module.getFunction(name)) return known;
-    return llvm::Function::Create(signature(0), llvm::Function::ExternalLinkage, name, module);
+    return llvm::Function::Create(signature(prototype), llvm::Function::ExternalLinkage, name, module);
   }
 
   llvm::GlobalVariable* define(llvm::Constant* contents, const std::string& name = {}) {
@@ -69,6 +82,8 @@ struct Emitter::State {
   Builder builder{context, llvm::ConstantFolder(),
                   llvm::IRBuilderCallbackInserter([this](llvm::Instruction*) { ++cursor.instructions; })};
   llvm::IntegerType* word = builder.getInt64Ty();
+  /// As wide as the target's pointers.
+  llvm::IntegerType* address = nullptr;
 
   /// All data without pointers shares one global, which is much cheaper than one each.
   llvm::GlobalVariable* pool = nullptr;
@@ -85,16 +100,19 @@ Emitter::Emitter(const Target& target) : state_(std::make_unique<State>()) {
   s.module.setDataLayout(s.machine->createDataLayout());
   s.module.setPICLevel(llvm::PICLevel::BigPIC);
   s.pool = s.define(s.builder.getInt64(0));
-  s.weights = s.define(s.builder.getInt64(1), "kiln_weights");
-  s.weights->setSection(kWeightSection);
-  s.weights->setAlignment(llvm::Align(target.platform().largest_page_bytes));
+  s.address = s.builder.getIntNTy(target.pointer_bits());
+  s.weights = new llvm::GlobalVariable(s.module, s.word, true, llvm::GlobalValue::ExternalLinkage, nullptr,
+                                       weight_symbol(target));
+  s.weights->setVisibility(llvm::GlobalValue::HiddenVisibility);
 }
 
 Emitter::~Emitter() = default;
 
 Value Emitter::number(int64_t value) { return llvm::ConstantInt::getSigned(state_->word, value); }
 
-Value Emitter::function_address(const std::string& name) { return state_->address_of(state_->declare(name)); }
+Value Emitter::function_address(const std::string& name) {
+  return state_->address_of(state_->declare(name, Prototype(Procedure{})));
+}
 
 Value Emitter::text(const std::string& text) {
   Value& address = state_->texts[text];
@@ -122,12 +140,29 @@ void Emitter::append_words(std::vector<Value>& words, std::span<const std::byte>
 }
 
 Value Emitter::word_table(const std::vector<Value>& words, const std::string& name) {
-  std::vector<llvm::Constant*> constants;
-  constants.reserve(words.size());
-  for (Value word : words) constants.push_back(llvm::cast<llvm::Constant>(word));
-  auto* type = llvm::ArrayType::get(state_->word, words.size());
-  return state_->address_of(state_->define(llvm::ConstantArray::get(type, constants), name));
+  State& s = *state_;
+  const unsigned bits = s.address->getBitWidth();
+  std::vector<llvm::Constant*> parts;
+  for (Value word : words) {
+    llvm::Constant* place = State::place_of(word);
+    const llvm::APInt number = place != nullptr ? llvm::APInt(64, 0) : llvm::cast<llvm::ConstantInt>(word)->getValue();
+    for (unsigned low = 0; low < 64; low += bits) {
+      parts.push_back(place != nullptr && low == 0 ? llvm::ConstantExpr::getPtrToInt(place, s.address)
+                                                   : s.builder.getInt(number.extractBits(bits, low)));
+    }
+  }
+  return s.address_of(s.define(llvm::ConstantArray::get(llvm::ArrayType::get(s.address, parts.size()), parts), name));
 }
+
+Value Emitter::pointer_table(const std::vector<Value>& addresses) {
+  State& s = *state_;
+  std::vector<llvm::Constant*> places(addresses.size());
+  std::ranges::transform(addresses, places.begin(), State::place_of);
+  return s.address_of(
+      s.define(llvm::ConstantArray::get(llvm::ArrayType::get(s.builder.getPtrTy(), places.size()), places)));
+}
+
+int64_t Emitter::pointer_bytes() const { return state_->address->getBitWidth() / 8; }
 
 Value Emitter::weights() { return state_->address_of(state_->weights); }
 
@@ -135,12 +170,12 @@ Value Emitter::procedure(const std::function<void()>& body) {
   State& s = *state_;
   s.cursor.block = s.builder.GetInsertBlock();
   State::Cursor outer = std::exchange(s.cursor, {});
-  s.cursor.parts.push_back(s.start_function(1, 0));
+  s.cursor.parts.push_back(s.start_function());
   body();
   s.builder.CreateRet(number(1));
   llvm::Function* whole = s.cursor.parts.front();
   if (s.cursor.parts.size() > 1) {
-    whole = s.start_function(1, 0);
+    whole = s.start_function();
     for (llvm::Function* part : s.cursor.parts) require(call_procedure(part));
     s.builder.CreateRet(number(1));
   }
@@ -153,15 +188,16 @@ void Emitter::split_point() {
   State& s = *state_;
   if (s.cursor.instructions < kInstructionsPerFunction) return;
   s.builder.CreateRet(number(1));
-  s.cursor.parts.push_back(s.start_function(1, 0));
+  s.cursor.parts.push_back(s.start_function());
 }
 
-Value Emitter::entry_point(int argument_count, const std::function<Value(const std::vector<Value>&)>& body) {
-  llvm::Function* function = state_->start_function(argument_count, 1);
+Value Emitter::entry_point(const Prototype& prototype, const std::function<Value(const std::vector<Value>&)>& body) {
+  llvm::Function* function = state_->start_function(prototype, 1);
   std::vector<Value> arguments;
-  for (llvm::Argument& argument : function->args()) arguments.push_back(&argument);
+  for (llvm::Argument& argument : function->args())
+    arguments.push_back(state_->builder.CreateZExt(&argument, state_->word));
   Value result = body(arguments);
-  state_->builder.CreateRet(result);
+  state_->builder.CreateRet(state_->builder.CreateTrunc(result, function->getReturnType()));
   return state_->address_of(function);
 }
 
@@ -194,6 +230,9 @@ Value Emitter::apply(Arithmetic operation, Value a, Value b) {
 }
 
 Value Emitter::offset(Value address, int64_t bytes) {
+  if (llvm::Constant* place = State::place_of(address))
+    return state_->address_of(llvm::ConstantExpr::getGetElementPtr(
+        state_->builder.getInt8Ty(), place, llvm::ConstantInt::getSigned(state_->address, bytes)));
   return bytes == 0 ? address : apply(Arithmetic::kAdd, address, number(bytes));
 }
 
@@ -210,7 +249,13 @@ Value Emitter::select(Value condition, Value if_true, Value if_false) {
 }
 
 Value Emitter::call(const std::string& function, const std::vector<Value>& arguments) {
-  return state_->builder.CreateCall(state_->signature(arguments.size()), state_->declare(function), arguments);
+  State& s = *state_;
+  llvm::Function* callee = s.declare(function, prototype_of(function));
+  std::vector<Value> narrowed;
+  for (const auto& [argument, parameter] : llvm::zip_equal(arguments, callee->args()))
+    narrowed.push_back(s.builder.CreateTrunc(argument, parameter.getType()));
+  Value result = s.builder.CreateCall(callee, narrowed);
+  return result->getType()->isVoidTy() ? nullptr : s.builder.CreateZExt(result, s.word);
 }
 
 Value Emitter::call_procedure(Value procedure) {

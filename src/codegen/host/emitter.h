@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "codegen/host/routines.h"
 #include "runtime/steps.h"
 #include "target/target.h"
 
@@ -67,8 +68,10 @@ class Emitter {
     for (const Record<T>& row : rows) append_words(words, std::as_bytes(std::span(&row.fields, 1)), row.addresses);
     return word_table(words, name);
   }
-  Value word_table(const std::vector<Value>& words, const std::string& name = {});
-  /// The address of the section, last in the library, that the weights will fill.
+  /// An array of the target's pointers, which have `pointer_bytes`.
+  Value pointer_table(const std::vector<Value>& addresses);
+  [[nodiscard]] int64_t pointer_bytes() const;
+  /// The address of the weights, which the linker provides.
   Value weights();
 
   // Functions.
@@ -77,7 +80,7 @@ class Emitter {
   /// Lets the procedure go on in another function, which keeps LLVM's time linear. Not inside `branch` or `repeat`.
   void split_point();
   /// A function for the runtime to call, whose second argument is the frame. It gives what `body` gives.
-  Value entry_point(int argument_count, const std::function<Value(const std::vector<Value>&)>& body);
+  Value entry_point(const Prototype& prototype, const std::function<Value(const std::vector<Value>&)>& body);
 
   // Instructions.
   Value frame();
@@ -105,6 +108,7 @@ class Emitter {
 
  private:
   Value raw_data(std::span<const std::byte> bytes);
+  Value word_table(const std::vector<Value>& words, const std::string& name);
   void append_words(std::vector<Value>& words, std::span<const std::byte> fields,
                     const std::vector<std::pair<size_t, Value>>& addresses);
 

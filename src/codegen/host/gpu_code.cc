@@ -26,7 +26,7 @@ Value GpuCode::describe(const Target& target, int64_t weight_offset, int64_t wei
                         .weight_bytes = weight_bytes}};
   const char* backend = target.gpu == Target::Gpu::kCuda ? "kiln_cuda_backend" : "kiln_opencl_backend";
   info.point(&GpuInfo::backend, e.function_address(backend)).point(&GpuInfo::name, e.text(target.gpu_name()));
-  info.point(&GpuInfo::sources, e.word_table(texts_)).point(&GpuInfo::functions, e.table(functions_));
+  info.point(&GpuInfo::sources, e.pointer_table(texts_)).point(&GpuInfo::functions, e.table(functions_));
   return e.table<GpuInfo>({info});
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "codegen/host/function_writer.h"
+#include "codegen/host/memory_need.h"
 #include "codegen/host/state_tables.h"
 #include "codegen/machine.h"
 #include "codegen/signature.h"
@@ -80,13 +81,13 @@ Value describe_steps(Emitter& e, const std::vector<Program::ProfiledStep>& steps
   for (const auto& step : steps) {
     for (const auto& node : *step.span) names.push_back(e.text(node->name));
   }
-  Value name_table = e.word_table(names);
+  Value name_table = e.pointer_table(names);
   std::vector<Record<StepInfo>> rows;
   int64_t first = 0;
   for (const auto& step : steps) {
     rows.push_back({{.node_count = std::ssize(*step.span)}});
     rows.back().point(&StepInfo::name, e.text(step.name));
-    rows.back().point(&StepInfo::nodes, e.offset(name_table, first * kWordBytes));
+    rows.back().point(&StepInfo::nodes, e.offset(name_table, first * e.pointer_bytes()));
     first += std::ssize(*step.span);
   }
   return e.table(rows);
@@ -140,7 +141,7 @@ class VersionWriter {
       lay_out_regions(Space::kHost);
       if (uses_gpu_) lay_out_regions(Space::kGpu);
     });
-    return e.entry_point(4, [&](const std::vector<Value>& arguments) {
+    return e.entry_point(Prototype(VersionInfo().prepare), [&](const std::vector<Value>& arguments) {
       e.store(runtime::kZeroSlot, e.number(0));
       e.store(runtime::kContextSlot, arguments[0]);
       e.store(inputs_, arguments[2]);
@@ -162,12 +163,13 @@ class VersionWriter {
       }
       writer_.write_main(params);
     });
-    return e.entry_point(5, [&](const std::vector<Value>& arguments) {
+    return e.entry_point(Prototype(VersionInfo().run), [&](const std::vector<Value>& arguments) {
       e.store(runtime::kContextSlot, arguments[0]);
       e.store(inputs_, arguments[2]);
       e.store(program_.memory.host.arena, arguments[3]);
       e.store(runtime::kProfileSlot, arguments[4]);
-      e.store(program_.memory.host.weights, e.weights());
+      // Through a table, since a program with several models may have more than 2 GB between code and weights.
+      e.store(program_.memory.host.weights, read_pointer(e.pointer_table({e.weights()})));
       e.store(program_.derived_address, e.call("kiln_rt_derived_weights", {}));
       return e.compare(Comparison::kEqual, e.call_procedure(procedure), e.number(0));
     });
@@ -190,8 +192,12 @@ class VersionWriter {
     }
   }
 
+  Value read_pointer(Value address) {
+    return emitter_.read(address, version_.target.pointer_bits(), /*is_signed=*/false);
+  }
+
   Value input_field(size_t input, size_t field) {
-    return emitter_.read(emitter_.offset(emitter_.load(inputs_), static_cast<int64_t>(input * sizeof(Tensor) + field)));
+    return read_pointer(emitter_.offset(emitter_.load(inputs_), static_cast<int64_t>(input * sizeof(Tensor) + field)));
   }
 
   void bind_input_sizes() {
@@ -289,7 +295,7 @@ const Target* gpu_target(const LibrarySpec& spec) {
 
 }  // namespace
 
-std::string compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans,
+HostProgram compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans,
                                  const GpuSources& sources, PerSpace<Weights>& weights) {
   Emitter e(spec.versions.back().target);
   GpuCode gpu_code(e, sources);
@@ -320,7 +326,7 @@ std::string compile_host_program(const LibrarySpec& spec, const std::vector<Vers
   if (const Target* target = gpu_target(spec))
     model.point(&ModelInfo::gpu, gpu_code.describe(*target, weights.host.size(), weights.gpu.size()));
   e.table<ModelInfo>({model}, "kiln_model_info");
-  return e.finish();
+  return {e.finish(), memory_need(signature, model.fields, versions)};
 }
 
 int64_t weight_bytes(const LibrarySpec& spec, const PerSpace<Weights>& weights) {

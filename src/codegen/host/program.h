@@ -18,10 +18,15 @@ struct VersionPlan {
   int64_t task_scratch = 0;
 };
 
-/// The object file that defines `kiln_model_info` and all that it points to (see runtime/host_interface.h), from one
-/// plan for each version. Adds the weights that the program reads to `weights`, in order of use. In the library
-/// those of the GPU must follow those of the host.
-std::string compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans,
+struct HostProgram {
+  /// Defines `kiln_model_info` and all that it points to: see runtime/host_interface.h.
+  std::string object;
+  MemoryNeed memory;
+};
+
+/// From one plan for each version. Adds the weights that the program reads to `weights`, in order of use. In the
+/// library those of the GPU must follow those of the host.
+HostProgram compile_host_program(const LibrarySpec& spec, const std::vector<VersionPlan>& plans,
                                  const GpuSources& sources, PerSpace<Weights>& weights);
 
 /// The bytes that the weights take in the library.

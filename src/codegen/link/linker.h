@@ -1,35 +1,38 @@
 #pragma once
+// Links a model's object files and the runtime, with a file for each format. That needs nothing of this machine but the
+// output's folder to write in, which it leaves as it was. Calls from several threads take turns.
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "support/output_file.h"
 #include "target/target.h"
 
 namespace kiln {
 
-/// Links the object files and the runtime into the image of a shared library that exports the ABI under `prefix`.
-/// Needs nothing of this machine but a `folder` to write in, which it leaves as it was.
-/// Calls from several threads take turns.
-std::string link_library(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
-                         const std::filesystem::path& folder);
-
-/// As link_library, but into one relocatable object, for a static library.
-std::string link_object(const std::vector<std::string_view>& objects, const Target& target, const std::string& prefix,
-                        const std::filesystem::path& folder);
-
-/// The parts of a library's file around its weights.
-struct LibraryParts {
-  /// Starts the file, and the weights follow it.
-  std::string head;
-  std::string tail;
-  int64_t tail_offset = 0;
+struct LinkJob {
+  std::vector<std::string_view> objects;
+  /// The runtime, and the system's libraries or their stubs.
+  std::vector<std::string_view> system_files;
+  Target target;
+  /// Starts the name of every exported function.
+  std::string prefix;
+  /// Where `file` will be.
+  std::filesystem::path path;
+  const OutputFile& file;
+  int64_t weight_bytes = 0;
+  /// Writes the weights to a file, from an offset on. It skips their padding.
+  std::function<void(const OutputFile& file, int64_t start)> write_weights;
 };
 
-/// Makes the placeholder weight section of a linked image `size` bytes long. This way the linker never holds the
-/// weights in memory. Their file offset equals their address, so that the system can map them with huge pages.
-LibraryParts make_room_for_weights(const std::string& image, int64_t size);
+void link_elf_library(const LinkJob& job);
+void link_elf_archive(const LinkJob& job);
+/// One that needs no system, and so has no undefined symbol.
+void link_elf_object(const LinkJob& job);
+void link_dylib(const LinkJob& job);
 
 }  // namespace kiln

@@ -12,8 +12,10 @@
 
 namespace kiln {
 
-/// The linker puts a section of this name after all others, so no distance between code and data grows with it.
-inline constexpr const char* kWeightSection = ".lrodata";
+/// What the host program calls the start of the weights. The linker for Mach-O defines that name itself.
+inline const char* weight_symbol(const Target& target) {
+  return target.platform().system == System::kMacOs ? "\1section$start$__WEIGHTS$__weights" : "kiln_weights";
+}
 
 /// Lays out a library's weights in the order in which they are added. Equal ones are stored once, whichever kernel or
 /// version they come from.

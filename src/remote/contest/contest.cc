@@ -13,7 +13,7 @@
 
 #include "loader/cpu_name.h"
 #include "remote/contest/tensors.h"
-#include "runtime/cpu.h"
+#include "runtime/os/os.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -99,8 +99,9 @@ std::span<const char> weights_of(const Model& model) {
   return query.weights;
 }
 
-void evict(std::span<const char> memory) {
-  constexpr size_t kCacheLine = 64;
+/// On armv7 only the kernel may.
+void evict([[maybe_unused]] std::span<const char> memory) {
+  [[maybe_unused]] constexpr size_t kCacheLine = 64;
 #if defined(__x86_64__)
   unsigned a = 0, b = 0, c = 0, d = 0;
   static const bool can_overlap = __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (b & bit_CLFLUSHOPT) != 0;
@@ -121,7 +122,8 @@ bool is_copy(std::string_view kernel) { return kernel == "to_gpu" || kernel == "
 
 struct Contestant {
   Contestant(const Model& model, KilnOptions options, const Json& rules)
-      : context(model, options), weights(weights_of(model)) {
+      : context(model, options), is_elsewhere(rules.contains("elsewhere")) {
+    if (!is_elsewhere) weights = weights_of(model);
     if (!rules.value("on_gpu", false)) return;
     counts_only_kernels = !rules.at("whole_model");
     options.profile = 0;
@@ -145,9 +147,16 @@ struct Contestant {
     if (unprofiled) run_in(*unprofiled, inputs, outputs);
   }
 
+  /// Without the time that tensors take to get there and back.
+  double time_there(const Runs& inputs) {
+    double total = 0;
+    for (const ContestTensors& run : inputs) total += context.time(run.tensors(), 1, 1, 0).at(0);
+    return total;
+  }
+
   void timed_run(const Runs& inputs, const ContestTensors& outputs) {
     const std::vector<KilnKernelProfile> before(context.profile().begin(), context.profile().end());
-    double total = run_in(context, inputs, outputs);
+    double total = is_elsewhere ? time_there(inputs) : run_in(context, inputs, outputs);
     const std::span<const KilnKernelProfile> after = context.profile();
     if (after.size() != before.size()) throw Error("the kernels that the model runs differ from run to run");
     const auto seconds_of = [&](size_t i) {
@@ -164,6 +173,7 @@ struct Contestant {
   }
 
   Context context;
+  bool is_elsewhere;
   /// Times the whole run on a GPU, since a profiled one waits for each kernel before it launches the next.
   std::optional<Context> unprofiled;
   bool counts_only_kernels = false;
@@ -225,7 +235,7 @@ void compete(std::span<const Model> models, const Json& rules, Json& reply) {
   ContestTensors outputs(models.front().info().outputs);
   // A whole model is timed on its own threads, as users run it. Beside a GPU, spinning threads would only get in the
   // way.
-  const bool shares_threads = !whole_model && !on_gpu;
+  const bool shares_threads = !whole_model && !on_gpu && !rules.contains("elsewhere");
   SharedThreads threads(shares_threads ? options.threads : 1);
   if (shares_threads) options.parallel_for = threads.parallel_for();
 
@@ -252,7 +262,8 @@ void compete(std::span<const Model> models, const Json& rules, Json& reply) {
 std::string run_contest(std::span<const Model> models, std::string_view rules) {
   const Json parsed = Json::parse(rules);
   const int threads = parsed.value("threads", 0);
-  Json reply{{"cpu", cpu_name()}, {"threads", threads > 0 ? threads : runtime::available_cpus()}};
+  Json reply{{"cpu", cpu_name()}, {"threads", threads > 0 ? threads : runtime::os::available_cpus()}};
+  if (parsed.contains("elsewhere")) reply["cpu"] = parsed.at("elsewhere");
   if (!models.empty()) compete(models, parsed, reply);
   return reply.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -23,6 +23,7 @@ namespace kiln {
 ///   shapes         [run][input][axis], for inputs with open sizes. A model's time is that of all these runs.
 ///   gpu            As KilnOptions::gpu.
 ///   on_gpu         The models use it. The time of one that is not whole is then that of its kernels, without copies.
+///   elsewhere      The name of the place where the models run, if they are proxies. Their weights are not evicted.
 ///
 /// So is the reply:
 ///   cpu, threads   This CPU's name, and the threads that ran. With no models, the reply has only these.

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/cpu.h"
+#include "runtime/os/os.h"
 
 namespace kiln {
 namespace {
@@ -25,7 +25,7 @@ constexpr int kChains = 12;
 constexpr int64_t kSteps = 500'000;
 constexpr int kBursts = 100;
 constexpr int kSweeps = 7;
-constexpr size_t kStreamBytes = size_t{512} << 20;
+constexpr size_t kStreamBytes = size_t{sizeof(void*) == 8 ? 512 : 64} << 20;  // 32-bit boards have little memory.
 
 template <int Lanes>
 using Floats [[gnu::vector_size(Lanes * sizeof(float))]] = float;
@@ -37,7 +37,7 @@ template <int Lanes>
   for (int64_t step = 0; step < kSteps; ++step) {
 #pragma GCC unroll 20
     for (auto& sum : sums) {
-#ifdef __aarch64__
+#ifndef __x86_64__
       sum += sum * (seed - 0.5F);  // ARM's instruction accumulates in place, so the other form would cost a move.
 #else
       sum = sum * seed + seed;
@@ -56,7 +56,7 @@ struct Arithmetic {
   float (*run)(float seed);
 };
 
-#ifdef __aarch64__
+#ifndef __x86_64__
 Arithmetic widest_arithmetic() {
   return {4, [](float seed) { return multiply_and_add<4>(seed); }};
 }
@@ -110,7 +110,7 @@ double measure_peak_flops(int threads) {
     opaque = arithmetic.run(opaque);
   };
   // Each thread is timed by itself, so threads that share a CPU would each claim all of it.
-  std::vector<double> rates(std::min(threads, runtime::available_cpus()));
+  std::vector<double> rates(std::min(threads, runtime::os::available_cpus()));
   on_each_thread(static_cast<int>(rates.size()), [&](int thread) {
     rates[thread] = 2.0 * arithmetic.lanes * kChains * kSteps / best_seconds(kBursts, burst);
   });

@@ -15,6 +15,7 @@
 #include "loader/ticker.h"
 #include "remote/runner/server.h"
 #include "runtime/cpu.h"
+#include "runtime/os/os.h"
 #include "support/descriptor.h"
 
 namespace kiln::remote {
@@ -94,7 +95,7 @@ Writer introduction() {
       .text(kHostArchitecture)
       .text(cpu_name())
       .text(target.c_str())
-      .put<int32_t>(runtime::available_cpus());
+      .put<int32_t>(runtime::os::available_cpus());
   writer.put<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return writer;
 }

@@ -2,12 +2,19 @@
 // static libstdc++ and libgcc in it, find these definitions, and those of src/backports, first.
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <span>
 
 #ifdef __aarch64__
 #define KILN_FIRST_VERSION "GLIBC_2.17"
 #define KILN_DLINFO_VERSION "GLIBC_2.17"
+#define KILN_JUMP "b first_\\name"
+#elif defined(__arm__)
+#define KILN_FIRST_VERSION "GLIBC_2.4"
+#define KILN_DLINFO_VERSION "GLIBC_2.4"
 #define KILN_JUMP "b first_\\name"
 #else
 #define KILN_FIRST_VERSION "GLIBC_2.2.5"
@@ -19,7 +26,7 @@
 __asm__(".macro use_first name, version=" KILN_FIRST_VERSION
         "\n"
         ".symver first_\\name, \\name@\\version\n"
-        ".text\n.globl \\name\n.hidden \\name\n.type \\name, @function\n"
+        ".text\n.globl \\name\n.hidden \\name\n.type \\name, %function\n"
         "\\name: " KILN_JUMP
         "\n"
         ".endm\n"
@@ -32,6 +39,10 @@ __asm__(".macro use_first name, version=" KILN_FIRST_VERSION
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
 
+#ifdef __arm__
+// src/backports has it only for 64 bits.
+int fstat64(int file, struct stat64* status) noexcept { return static_cast<int>(syscall(SYS_fstat64, file, status)); }
+#else
 /// The unwinder reads only where the tables of the object that holds `address` are.
 int _dl_find_object(void* address, dl_find_object* result) noexcept {
   *result = {.dlfo_map_start = address};
@@ -49,5 +60,6 @@ int _dl_find_object(void* address, dl_find_object* result) noexcept {
   };
   return dl_iterate_phdr(visit, result) != 0 ? 0 : -1;
 }
+#endif
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

@@ -14,10 +14,10 @@ bool drain_if_profiled(const int64_t* frame) {
 }
 
 bool launch_timed(GpuQueue& queue, const GpuCall& call, StepRecord& record) {
-  const int64_t start = now_in_nanoseconds();
+  const int64_t start = os::nanoseconds();
   int64_t nanoseconds = -1;
   if (!driver().launch(queue, call, &nanoseconds)) return false;
-  record.nanoseconds += nanoseconds >= 0 ? nanoseconds : now_in_nanoseconds() - start;
+  record.nanoseconds += nanoseconds >= 0 ? nanoseconds : os::nanoseconds() - start;
   return true;
 }
 

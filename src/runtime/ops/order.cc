@@ -66,9 +66,9 @@ void load_order_keys(const Tensor& x, int64_t first, int64_t stride, int64_t cou
   };
   const DLDataType type = to_dlpack(x.dtype);
   const auto load_integers = [&]<typename Signed>() {
-    return type.code == kDLInt ? load.operator()<Signed>() : load.operator()<std::make_unsigned_t<Signed>>();
+    return type.code == KILN_INT ? load.operator()<Signed>() : load.operator()<std::make_unsigned_t<Signed>>();
   };
-  if (type.code == kDLFloat) return type.bits == 32 ? load.operator()<float>() : load.operator()<double>();
+  if (type.code == KILN_FLOAT) return type.bits == 32 ? load.operator()<float>() : load.operator()<double>();
   switch (element_bytes(type)) {
     case 1:
       return load_integers.operator()<int8_t>();

@@ -1,5 +1,3 @@
-#include <ctime>
-
 #include "runtime/context.h"
 
 namespace kiln::runtime {
@@ -13,12 +11,6 @@ uint64_t split_mix(uint64_t state, uint64_t position) {
   return bits ^ (bits >> 31);
 }
 
-uint64_t nanoseconds() {
-  timespec now = {};
-  clock_gettime(CLOCK_REALTIME, &now);
-  return static_cast<uint64_t>(now.tv_sec) * 1'000'000'000 + now.tv_nsec;
-}
-
 }  // namespace
 
 // The integers say whether there is a seed, then give it, and then the shape.
@@ -28,8 +20,8 @@ KILN_RUNTIME_OP(random) {
   const Tensor result = {call.result_storage(0, shape, rank), shape, rank};
   if (result.data == nullptr) return false;
   // Two contexts may read the clock in the same tick.
-  const uint64_t seed =
-      call.integers[0] != 0 ? call.integers[1] : split_mix(nanoseconds(), reinterpret_cast<uintptr_t>(call.context));
+  const uint64_t seed = call.integers[0] != 0 ? call.integers[1]
+                                              : split_mix(os::nanoseconds(), reinterpret_cast<uintptr_t>(call.context));
   const uint64_t state = split_mix(split_mix(seed, call.context->options.random_series), call.context->random_draws++);
   const int64_t count = result.count();
   for (int64_t i = 0; i < count; ++i) {

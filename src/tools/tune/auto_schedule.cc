@@ -7,7 +7,7 @@
 #include "autoschedule/gpu.h"
 #include "autoschedule/scheduler.h"
 #include "driver/errors.h"
-#include "runtime/cpu.h"
+#include "runtime/os/os.h"
 #include "tools/tune/operator.h"
 
 namespace kiln {
@@ -28,7 +28,7 @@ dsl::Schedule dsl::auto_schedule(const Tensors& outputs, const TuneOptions& opti
   Pipeline pipeline;
   define_stages(pipeline, plain.state().flat);
   // Another machine's threads are not known yet.
-  const int all_threads = measurer ? 0 : runtime::available_cpus();
+  const int all_threads = measurer ? 0 : runtime::os::available_cpus();
   std::optional<autoschedule::Scheduler> for_cpu;
   if (!target.has_gpu())
     for_cpu.emplace(pipeline, autoschedule::Machine{target, options.threads > 0 ? options.threads : all_threads});

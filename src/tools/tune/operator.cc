@@ -136,7 +136,7 @@ dsl::Tuned tune_operator(const std::function<dsl::Schedule(dsl::Knobs&)>& make, 
   if (options.progress) {
     search.progress = [&](const tune::Status& status) { options.progress(status.trials, status.elapsed); };
   }
-  const tune::TuneReport report = tune::tune_task(task, user.target().name(), search);
+  const tune::TuneReport report = tune::tune_task(task, user.target().processor_name(), search);
   const tune::TaskReport& found = report.tasks.at(0);
   return {dsl::Knobs(found.best.choice.knobs), found.trials, found.default_seconds, found.tuned_seconds};
 }
@@ -149,7 +149,7 @@ std::optional<std::string> logged_winner(const std::function<dsl::Schedule(dsl::
   user.candidate({});
   std::vector<LogEntry> entries = read_tuning_log(options.log, print_warning);
   std::erase_if(entries, [&, workload = user.workload()](const LogEntry& entry) {
-    return entry.workload != workload || entry.target != user.target().name() ||
+    return entry.workload != workload || entry.target != user.target().processor_name() ||
            (options.threads > 0 && entry.threads != options.threads);
   });
   const auto winners = standing_winners(entries);

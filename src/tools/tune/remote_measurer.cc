@@ -13,6 +13,7 @@
 #include "remote/ray.h"
 #include "support/diagnostic.h"
 #include "target/target.h"
+#include "tools/tune/engine_measurer.h"
 
 namespace kiln::tune {
 namespace {
@@ -176,11 +177,13 @@ class RemoteMeasurer final : public Measurer {
 bool is_ray(std::string_view place) { return place == "ray" || place.starts_with("ray://"); }
 
 void check_place(const std::string& place) {
-  if (place == "qemu") throw error("cannot tune under qemu, whose times are meaningless").help("tune on ssh://HOST");
+  if (remote::find_engine(place) != nullptr)
+    throw error("cannot share tuning between {} and other places", place).help("give --on once");
   if (place.starts_with("ssh://")) {
     remote::SshAddress::parse(place);
   } else if (!is_ray(place)) {
-    throw error("cannot tune on {}", quote(place)).help("name ssh://[user@]host[:port], or ray");
+    throw error("cannot tune on {}", quote(place))
+        .help(fmt::format("name ssh://[user@]host[:port], ray, {}", remote::engine_names()));
   }
 }
 
@@ -206,6 +209,16 @@ void keep_commonest_kind(Connections& connections, const Warn& warn) {
 
 std::unique_ptr<Measurer> remote_measurer(const RemoteOptions& options) {
   ensure(!options.places.empty(), "a remote measurer needs a place");
+  if (const remote::Engine* engine = remote::find_engine(options.places[0]);
+      engine != nullptr && options.places.size() == 1) {
+    if (engine->is_emulator) {
+      options.warn(
+          fmt::format("times under {} say nothing about hardware, where these schedules may be slower than the "
+                      "defaults\n  help: tune on ssh://HOST",
+                      engine->name));
+    }
+    return engine_measurer(*engine);
+  }
   std::ranges::for_each(options.places, check_place);
   Connections connections;
   for (const std::string& place : options.places) {

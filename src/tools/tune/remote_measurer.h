@@ -10,7 +10,8 @@
 namespace kiln::tune {
 
 struct RemoteOptions {
-  /// Each is "ssh://[user@]host[:port]", or "ray" or "ray://host:port" for every node of a cluster.
+  /// Each is "ssh://[user@]host[:port]", or "ray" or "ray://host:port" for every node of a cluster. Or the one
+  /// place is a remote::Engine.
   std::vector<std::string> places;
   /// Gives the command that runs a module of the Python package. Only Ray needs it.
   std::function<std::vector<std::string>(const std::string& module)> python_command;

@@ -109,7 +109,7 @@ Subject model_subject(LibrarySpec model, const GivenShapes& shapes, const fs::pa
   spec->progress = nullptr;
   const auto& [code, target, is_alternative] = spec->versions.front();
 
-  Subject subject{.target = target.name(), .has_gpu = target.has_gpu()};
+  Subject subject{.target = target.processor_name(), .has_gpu = target.has_gpu()};
   for (const Run& run : runs) subject.input_shapes.push_back(run.input_shapes);
   std::map<std::string, size_t> task_indices;
   std::map<std::string, Kernel> standards;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "driver/errors.h"
-#include "runtime/cpu.h"
+#include "runtime/os/os.h"
 #include "support/diagnostic.h"
 #include "tools/tune/confirmer.h"
 #include "tools/tune/trials.h"
@@ -13,7 +13,7 @@ namespace {
 
 /// Larger batches keep cores and workers busy, and smaller ones let the search learn sooner.
 int batch_size(const Workbench& bench) {
-  return std::max({10, 2 * runtime::available_cpus(), 2 * bench.measurer().workers()});
+  return std::max({10, 2 * runtime::os::available_cpus(), 2 * bench.measurer().workers()});
 }
 
 /// Confirms now and then too, so that a run that is killed leaves winners.

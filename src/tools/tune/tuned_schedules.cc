@@ -8,7 +8,7 @@
 #include "driver/workloads.h"
 #include "ir/ops/offload.h"
 #include "loader/cpu_name.h"
-#include "runtime/cpu.h"
+#include "runtime/os/os.h"
 
 namespace kiln {
 namespace {
@@ -34,7 +34,7 @@ class Chooser {
   }
 
   const LogEntry* choose(const Binding& kernel, const Version& version) {
-    const std::string target = version.target.name();
+    const std::string target = version.target.processor_name();
     std::string workload = workload_of(kernel, version.code.placements, version.target);
     if (!workloads_.contains(workload)) workload = twin_workload_of(kernel, version.code.placements, version.target);
     has_trials_ = has_trials_ || workloads_.contains(workload);
@@ -100,7 +100,7 @@ class Chooser {
   /// The name of the native target, if that is compiled for.
   std::string native_;
   std::string cpu_ = cpu_name();
-  int cpus_ = runtime::available_cpus();
+  int cpus_ = runtime::os::available_cpus();
 
   bool has_trials_ = false, has_winners_ = false;
   int fewer_threads_ = 0;

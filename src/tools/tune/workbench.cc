@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "runtime/cpu.h"
+#include "runtime/os/os.h"
 #include "support/children.h"
 #include "support/diagnostic.h"
 #include "tools/tune/remote_measurer.h"
@@ -76,7 +76,7 @@ std::vector<Workbench::Built> Workbench::build(const std::vector<Builder>& build
       built[index] = {.failure = result.failure};
     report_progress();
   };
-  run_in_children(builders.size(), {runtime::available_cpus(), time_limit}, work, done);
+  run_in_children(builders.size(), {runtime::os::available_cpus(), time_limit}, work, done);
   return built;
 }
 

@@ -1,18 +1,16 @@
-#include "runtime/cpu.h"
+#include "runtime/os/cgroups.h"
 
 #include <fcntl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
 #include <climits>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
-namespace kiln::runtime {
+namespace kiln::runtime::os {
 namespace {
 
 template <size_t kSize>
@@ -73,14 +71,4 @@ int cgroup_cpu_limit(const char* membership, const char* root) {
   return limit == INT_MAX ? 0 : static_cast<int>(limit);
 }
 
-int available_cpus() {
-  // Not through libc, whose oldest sched_getaffinity, which an unversioned reference gets, has other parameters.
-  uint64_t mask[128] = {};
-  syscall(SYS_sched_getaffinity, 0, sizeof mask, mask);
-  int cpus = 0;
-  for (const uint64_t word : mask) cpus += std::popcount(word);
-  if (const int limit = cgroup_cpu_limit("/proc/self/cgroup", "/sys/fs/cgroup")) cpus = std::min(cpus, limit);
-  return std::max(cpus, 1);
-}
-
-}  // namespace kiln::runtime
+}  // namespace kiln::runtime::os

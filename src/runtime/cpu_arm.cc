@@ -1,7 +1,6 @@
-#ifdef __aarch64__
-#include <sys/auxv.h>
-
+#if defined(__aarch64__) || defined(__arm__)
 #include "runtime/cpu.h"
+#include "runtime/os/os.h"
 
 namespace kiln::runtime {
 namespace {
@@ -12,24 +11,20 @@ struct Extension {
   /// As /proc/cpuinfo spells it.
   const char* flag;
   CpuFeature feature;
-  unsigned long word, bits;
 
-  [[nodiscard]] bool is_present() const { return (getauxval(word) & bits) == bits; }
+  [[nodiscard]] bool is_present() const { return os::allowed_features(feature) != 0; }
 };
 
+#ifdef __aarch64__
 constexpr Extension kExtensions[] = {
-    {"dotprod", "asimddp", kDotProd, AT_HWCAP, HWCAP_ASIMDDP},
-    {"i8mm", "i8mm", kI8mm, AT_HWCAP2, HWCAP2_I8MM},
-    {"fp16", "asimdhp", kFp16, AT_HWCAP, HWCAP_FPHP | HWCAP_ASIMDHP},
-};
+    {"dotprod", "asimddp", kDotProd}, {"i8mm", "i8mm", kI8mm}, {"fp16", "asimdhp", kFp16}};
+#else
+constexpr Extension kExtensions[] = {{"NEON", "neon", kNeon}};
+#endif
 
 }  // namespace
 
-CpuFeatures usable_features(CpuFeatures wanted) {
-  for (const Extension& extension : kExtensions)
-    if (!extension.is_present()) wanted &= ~extension.feature;
-  return wanted;
-}
+CpuFeatures usable_features(CpuFeatures wanted) { return os::allowed_features(wanted); }
 
 void write_missing_features(Message& message, CpuFeatures wanted) {
   const char* separator = "";
@@ -41,9 +36,13 @@ void write_missing_features(Message& message, CpuFeatures wanted) {
 }
 
 void write_best_target(Message& message) {
+#ifdef __aarch64__
   message << "aarch64";
   for (const Extension& extension : kExtensions)
     if (extension.is_present()) message << "+" << extension.name;
+#else
+  if (usable_features(kNeon) != 0) message << "armv7";
+#endif
 }
 
 }  // namespace kiln::runtime

@@ -1,4 +1,4 @@
-#include "runtime/cpu.h"
+#include "runtime/os/cgroups.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -18,7 +18,7 @@ class Cgroups : public testing::Test {
     std::filesystem::create_directories((root_ / name).parent_path());
     std::ofstream(root_ / name) << text;
   }
-  int limit() { return cgroup_cpu_limit((root_ / "membership").c_str(), root_.c_str()); }
+  int limit() { return os::cgroup_cpu_limit((root_ / "membership").c_str(), root_.c_str()); }
 
  private:
   std::filesystem::path root_ = testing::TempDir() + "kiln-cgroups-" + std::to_string(getpid());
