@@ -1,8 +1,10 @@
 // The public functions that write a library.
+#include <list>
+
 #include "api/dsl/operator.h"
-#include "codegen/header.h"
 #include "codegen/library_kind.h"
 #include "driver/errors.h"
+#include "entry/companions.h"
 #include "entry/compilation.h"
 #include "entry/graph_source.h"
 #include "entry/input_files.h"
@@ -42,15 +44,16 @@ void compile_modules(const std::function<Modules(const Compilation&)>& import, c
   const LibrarySpec spec = compilation.prepare(import(compilation));
   if (approve) approve(spec, offload_report(spec, compilation.plan));
 
-  // Both files are complete before either replaces an earlier one.
-  OutputFile header(header_path(output), kDataPermissions);
+  // All files are complete before any replaces an earlier one.
+  std::list<OutputFile> companions;
   build_library(spec, output, [&](const MemoryNeed& memory) {
-    std::string text =
-        header_text(spec, kind_of(output) == LibraryKind::kObject ? std::optional(memory) : std::nullopt);
-    text += seal_for(FileKind::kHeader, {text});
-    header.write(0, std::as_bytes(std::span(text)));
+    for (const auto& [destination, content] : library_companions(output, options)) {
+      std::string bytes = content({spec, output, memory});
+      bytes += seal_for(destination.kind, {bytes});
+      companions.emplace_back(destination.path, kDataPermissions).write(0, std::as_bytes(std::span(bytes)));
+    }
   });
-  header.commit();
+  for (OutputFile& file : companions) file.commit();
   publish_offload_report(spec, compilation.plan, options);
 } catch (...) {
   rethrow_as_kiln_error();

@@ -15,8 +15,6 @@ using Paths = std::vector<std::filesystem::path>;
 /// Those of a file that is not a program. The umask takes its share.
 inline constexpr auto kDataPermissions = static_cast<std::filesystem::perms>(0666);
 
-inline std::filesystem::path header_path(std::filesystem::path library) { return library.replace_extension(".h"); }
-
 struct Destination {
   std::filesystem::path path;
   FileKind kind;

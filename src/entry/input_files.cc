@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "entry/companions.h"
 #include "entry/source.h"
 
 namespace kiln {
@@ -25,7 +26,8 @@ Paths input_files(const fs::path& model, const CompileOptions& options) {
 }
 
 std::vector<Destination> compile_destinations(const fs::path& library, const CompileOptions& options) {
-  std::vector<Destination> destinations{{library, FileKind::kLibrary}, {header_path(library), FileKind::kHeader}};
+  std::vector<Destination> destinations{{library, FileKind::kLibrary}};
+  for (const Companion& companion : library_companions(library, options)) destinations.push_back(companion.destination);
   for (const fs::path& report : options.offload_reports) destinations.push_back({report, FileKind::kOffloadReport});
   return destinations;
 }

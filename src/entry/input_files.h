@@ -14,7 +14,7 @@ Paths option_files(const CompileOptions& options);
 /// Those, the model and its external data. A file that is no ONNX model has none.
 Paths input_files(const std::filesystem::path& model, const CompileOptions& options = {});
 
-/// The library, its header and the offload reports.
+/// The library, its companions and the offload reports.
 std::vector<Destination> compile_destinations(const std::filesystem::path& library, const CompileOptions& options);
 
 }  // namespace kiln

@@ -48,6 +48,7 @@ def digits(tmp_path_factory: pytest.TempPathFactory) -> Path:
     report = kiln_json("compile", DIGITS / "model.onnx", "-o", library)
     assert report["bytes"] == library.stat().st_size
     assert Path(report["header"]) == library.with_suffix(".h")
+    assert report["files"] == [str(library), report["header"]]
     return library
 
 

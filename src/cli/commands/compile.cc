@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/model_file.h"
 #include "cli/report.h"
+#include "entry/companions.h"
 #include "entry/input_files.h"
 #include "support/temporary_folder.h"
 #include "tools/report/offload_text.h"
@@ -51,17 +52,26 @@ void compile_command(const Command& command, const CompileArguments& arguments) 
   const std::chrono::duration<double> elapsed = Clock::now() - start - checking;
 
   const std::string library = arguments.output.string();
-  const std::string header = header_path(library).string();
+  const std::vector<Companion> companions = library_companions(library, options);
   const uintmax_t bytes = std::filesystem::file_size(library);
   if (arguments.json) {
-    Json report = {{"library", library}, {"header", header}, {"bytes", bytes}, {"seconds", elapsed.count()}};
+    Json report = {
+        {"library", library}, {"files", Json::array({library})}, {"bytes", bytes}, {"seconds", elapsed.count()}};
+    for (const Companion& companion : companions) {
+      const auto& [path, kind] = companion.destination;
+      report["files"].push_back(path.string());
+      if (kind == FileKind::kHeader) report["header"] = path.string();
+    }
     if (!offload.empty()) report["offload"] = Json::parse(offload);
     print_json(report);
     return;
   }
   if (!offload.empty()) fmt::print("{}", offload_summary(offload));
-  fmt::print("wrote {} ({:.2f} MB) and {} in {}\n", printable(library), static_cast<double>(bytes) / 1e6,
-             printable(header), duration_text(elapsed.count()));
+  fmt::print("wrote {} ({:.2f} MB)", printable(library), static_cast<double>(bytes) / 1e6);
+  for (const Companion& companion : companions)
+    fmt::print("{} {}", &companion == &companions.back() ? " and" : ",",
+               printable(companion.destination.path.string()));
+  fmt::print(" in {}\n", duration_text(elapsed.count()));
   if (arguments.verify) fmt::print("verified: every output agrees with the reference\n");
 }
 
