@@ -16,6 +16,7 @@ import tensorkiln
 from node_graph import Array, Feeds, NodeGraph, assert_same, ints
 
 KILN = Path(__file__).parents[2] / "build/kiln"
+HAS_AVX_VNNI = "avx_vnni" in Path("/proc/cpuinfo").read_text().split()
 
 
 def extremes(random: np.random.Generator, dtype: type[np.integer[Any]], *shape: int) -> Array:
@@ -69,7 +70,14 @@ def integer_products() -> NodeGraph:
 
 @pytest.mark.parametrize(
     ("target", "on"),
-    [("native", None), ("x86-64-v2", None), ("aarch64", "qemu"), ("aarch64+dotprod", "qemu"), ("aarch64+i8mm", "qemu")],
+    [
+        ("native", None),
+        ("x86-64-v2", None),
+        pytest.param("x86-64-v3+avxvnni", None, marks=pytest.mark.skipif(not HAS_AVX_VNNI, reason="the CPU lacks it")),
+        ("aarch64", "qemu"),
+        ("aarch64+dotprod", "qemu"),
+        ("aarch64+i8mm", "qemu"),
+    ],
 )
 def test_sums_are_exact(target: str, on: str | None, tmp_path: Path) -> None:
     g = integer_products()
