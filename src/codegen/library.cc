@@ -4,6 +4,7 @@
 #include <future>
 #include <unordered_map>
 
+#include "codegen/address_space.h"
 #include "codegen/host/program.h"
 #include "codegen/library_kind.h"
 #include "codegen/link/linker.h"
@@ -131,24 +132,6 @@ void write_weights(const LibrarySpec& spec, const PerSpace<Weights>& weights, co
   weights.gpu.write(file, start + weights.host.size(), [&](size_t done) { report(weights.host.count() + done); });
 }
 
-void check_fits(const Target& target, int64_t weight_bytes, int64_t memory_bytes) {
-  // A 32-bit Linux process has 3 GB of addresses, and C's sizes there are signed. Mach-O's offsets have 32 bits.
-  constexpr int64_t kMostIn32Bits = 2'000'000'000, kMostInMachO = 4'000'000'000;
-  const char* remedy = "narrow its weights with `kiln quantize --weights int4`, or compile for 64-bit Linux";
-  if (target.pointer_bits() == 32 && weight_bytes + memory_bytes > kMostIn32Bits) {
-    throw error("the model needs {} bytes, and {} has addresses for {}", with_separators(weight_bytes + memory_bytes),
-                target.platform().name, with_separators(kMostIn32Bits))
-        .note(fmt::format("{} of them are its weights, and the rest is for a run", with_separators(weight_bytes)))
-        .help(weight_bytes > memory_bytes ? remedy
-                                          : "give its inputs a smaller --shape, or compile for a 64-bit target");
-  }
-  if (target.platform().system == System::kMacOs && weight_bytes > kMostInMachO) {
-    throw error("the model's weights take {} bytes, and a library for {} holds {}", with_separators(weight_bytes),
-                target.platform().name, with_separators(kMostInMachO))
-        .help(remedy);
-  }
-}
-
 void link(const LinkJob& job, LibraryKind kind) {
   if (kind == LibraryKind::kObject) return link_elf_object(job);
   if (kind == LibraryKind::kArchive) return link_elf_archive(job);
@@ -188,7 +171,7 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output,
   PerSpace<Weights> weights;
   const host::HostProgram host_program = host::compile_host_program(spec, plans, kernels.gpu_sources(), weights);
   const int64_t weight_bytes = host::weight_bytes(spec, weights);
-  check_fits(target, weight_bytes, host_program.memory.bytes);
+  check_fits(spec, weight_bytes, host_program.memory.bytes);
   LinkJob job{kernels.objects(),
               linked,
               target,

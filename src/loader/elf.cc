@@ -69,6 +69,17 @@ using Elf32 = ElfClass<Elf32_Ehdr, Elf32_Phdr, Elf32_Shdr, Elf32_Sym>;
 using Elf64 = ElfClass<Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr, Elf64_Sym>;
 using HostElf = std::conditional_t<sizeof(void*) == 8, Elf64, Elf32>;
 
+/// Only there does the C library's name have no version.
+bool is_for_android(const ElfFile& elf) {
+  const Elf64_Ehdr header = elf.read<Elf64_Ehdr>(0, 1)[0];
+  return std::ranges::any_of(elf.read<Elf64_Shdr>(header.e_shoff, header.e_shnum), [&](const Elf64_Shdr& section) {
+    if (section.sh_type != SHT_STRTAB || (section.sh_flags & SHF_ALLOC) == 0) return false;
+    const std::vector<char> names = elf.read<char>(section.sh_offset, section.sh_size);
+    return std::string_view(names.data(), names.size()).find({"\0libc.so", sizeof "\0libc.so"}) !=
+           std::string_view::npos;
+  });
+}
+
 /// Of a file that starts as an ELF file does. Up to the machine, both classes have the same header.
 std::string elf_architecture(const ElfFile& elf) {
   const Elf32_Ehdr header = elf.read<Elf32_Ehdr>(0, 1)[0];
@@ -77,7 +88,7 @@ std::string elf_architecture(const ElfFile& elf) {
   if (header.e_type != ET_DYN) throw elf.foreign("it is not a shared library");
   const bool is_wide = header.e_ident[EI_CLASS] == ELFCLASS64;
   if (is_wide && header.e_machine == EM_X86_64) return "x86-64";
-  if (is_wide && header.e_machine == EM_AARCH64) return "aarch64";
+  if (is_wide && header.e_machine == EM_AARCH64) return is_for_android(elf) ? "aarch64-android" : "aarch64";
   if (!is_wide && header.e_machine == EM_ARM) return "armv7";
   throw elf.foreign("it is for none of x86-64, aarch64 and armv7");
 }
@@ -125,7 +136,8 @@ std::string library_architecture(int file, const std::string& path) {
 }
 
 std::string how_to_run(const std::string& architecture) {
-  if (architecture == "aarch64-macos") return "call it from a program on a Mac, or compile it without --target";
+  if (architecture == "aarch64-macos" || architecture == "aarch64-android")
+    return "call it from a program on that system; to check or time the same kernels, compile for aarch64";
   const char* places = architecture == "wasm32"           ? "node"
                        : architecture == "x86_64-windows" ? "wine"
                                                           : "ssh://HOST or --on qemu";

@@ -26,8 +26,8 @@ inline constexpr OtherFormat kOtherFormats[] = {
 /// For reading. Throws Error.
 Descriptor open_library(const std::string& path);
 
-/// "x86-64", "aarch64" or "armv7" for Linux, or a platform of kOtherFormats. Throws Error, about `path`, if the open
-/// file is a library for none of them.
+/// "x86-64", "aarch64" or "armv7" for Linux, "aarch64-android", or a platform of kOtherFormats. Throws Error, about
+/// `path`, if the open file is a library for none of them.
 std::string library_architecture(int file, const std::string& path);
 
 /// What a user can do with a library for another machine.

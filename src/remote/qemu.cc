@@ -37,7 +37,8 @@ std::unique_ptr<Connection> start_under_qemu(const std::string& architecture) {
                           {"x86-64", "qemu-x86_64"}};
   const Guest* const guest = std::ranges::find(guests, architecture, &Guest::architecture);
   if (guest == std::end(guests))
-    throw Error("qemu cannot run a library for " + architecture).help(how_to_run(architecture));
+    throw Error("the library was compiled for " + architecture + ", which qemu cannot run")
+        .help(how_to_run(architecture));
   std::string program = find_program(guest->program);
   if (program.empty()) program = find_program(guest->program + "-static");
   if (program.empty())

@@ -25,7 +25,8 @@ std::optional<System> system_of(const Triple& triple, std::string_view word) {
 }  // namespace
 
 const Platform* find_platform(std::string_view word) {
-  const Triple given(Triple::normalize(word));
+  Triple given(Triple::normalize(word));
+  if (given.getArchName() == "arm") given.setArchName("armv7");  // As Debian's toolchains mean it.
   const auto is_named = [&](const Platform& platform) {
     const Triple ours{llvm::Twine(platform.triple)};
     return platform.name == word || (given.getArch() == ours.getArch() && given.getSubArch() == ours.getSubArch() &&

@@ -27,6 +27,37 @@ TEST(Target, ANameHasOneSpellingWhichParsesBack) {
   }
 }
 
+TEST(Target, APlatformIsSpeltAsLlvmDoes) {
+  const std::pair<const char*, const char*> spellings[] = {
+      {"x86_64-pc-windows-msvc+x86-64-v3", "x86_64-windows+x86-64-v3"},
+      {"x86_64-w64-mingw32+avxvnni", "x86_64-windows+x86-64-v3+avxvnni"},
+      {"x86_64-alpine-linux-musl+x86-64-v2", "x86_64-linux-musl+x86-64-v2"},
+      {"x86_64-unknown-linux-gnu+x86-64-v2", "x86-64-v2"},
+      {"cortex-a76+aarch64-linux-android", "aarch64-android+cortex-a76"},
+      {"aarch64-linux-gnu", "aarch64"},
+      {"arm64-apple-darwin", "aarch64-macos+aarch64+dotprod+fp16"},
+      {"aarch64-macos+i8mm", "aarch64-macos+aarch64+dotprod+i8mm+fp16"},
+      {"armv7-linux-gnueabihf", "armv7"},
+      {"arm-linux-gnueabihf", "armv7"},
+      {"armv7+cortex-a7", "cortex-a7"},
+      {"wasm32-unknown-unknown", "wasm32"}};
+  for (const auto& [given, name] : spellings) {
+    EXPECT_EQ(Target::parse(given).name(), name);
+    EXPECT_EQ(Target::parse(name).name(), name);
+  }
+  for (const char* other :
+       {"wasm32-wasi", "armv7-linux-gnueabi", "armv6-linux-gnueabihf", "arm64-apple-ios", "i686-windows"})
+    EXPECT_THAT([&] { Target::parse(other); }, ThrowsMessage<Error>(HasSubstr("the platforms are"))) << other;
+  EXPECT_THAT([] { Target::parse("x86_64-windows+cortex-a53"); },
+              ThrowsMessage<Error>(HasSubstr("not a processor for")));
+}
+
+TEST(Target, APlatformAloneServesItsOldAndNewProcessors) {
+  std::vector<std::string> processors;
+  for (const Target& target : Target::parse_all({"x86_64-windows"})) processors.push_back(target.processor_name());
+  EXPECT_THAT(processors, ::testing::ElementsAre("x86-64-v4+vnni", "x86-64-v3", "x86-64-v2"));
+}
+
 TEST(Target, ACpuBringsItsFeatures) {
   const Target target = Target::parse("neoverse-n1");
   EXPECT_TRUE(target.is_arm() && target.has(runtime::kDotProd) && !target.has(runtime::kI8mm));

@@ -26,6 +26,8 @@ void link_dylib(const LinkJob& job) {
                                      "-dead_strip",
                                      "-adhoc_codesign",
                                      "-headerpad_max_install_names",
+                                     "-final_output",
+                                     name,
                                      "-install_name",
                                      "@rpath/" + name,
                                      "-sectcreate",

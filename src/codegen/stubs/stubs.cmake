@@ -30,11 +30,13 @@ function(kiln_glibc platform machine)
 endfunction()
 
 # Where there is no system, the functions of every C library are musl's own. A model keeps those that it calls.
+# Any further arguments are more for add_custom_command.
 function(kiln_musl_functions key triple)
   set(names ${string_functions} ${linux_math_functions})
   list(TRANSFORM names PREPEND --undefined=)
   add_custom_command(OUTPUT ${made}/${key}.o
                      COMMAND ld.lld-22 --relocatable --unique --strip-debug ${names} /usr/lib/${triple}/libc.a -o ${key}.o
+                     ${ARGN}
                      DEPENDS /usr/lib/${triple}/libc.a VERBATIM)
   kiln_embed(linked ${key} ${made}/${key}.o)
 endfunction()
@@ -63,7 +65,8 @@ kiln_embed(linked armv7 kiln_runtime_armv7 ${made}/armv7-libgcc.a)
 kiln_glibc(armv7 armv7)
 
 kiln_embed(linked x86_64-none kiln_none_x86_64 kiln_runtime)
-kiln_musl_functions(x86_64-none x86_64-linux-musl)
+kiln_musl_functions(x86_64-none x86_64-linux-musl
+                    COMMAND ${KILN_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/drop_stack_guards.py x86_64-none.o)
 kiln_embed(linked aarch64-none kiln_none_aarch64 kiln_runtime_aarch64)
 kiln_musl_functions(aarch64-none aarch64-linux-musl)
 kiln_embed(linked armv7-none kiln_none_armv7 kiln_runtime_armv7 ${made}/armv7-libgcc.a)

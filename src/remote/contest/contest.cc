@@ -155,7 +155,8 @@ struct Contestant {
   }
 
   void timed_run(const Runs& inputs, const ContestTensors& outputs) {
-    const std::vector<KilnKernelProfile> before(context.profile().begin(), context.profile().end());
+    const std::span<const KilnKernelProfile> so_far = context.profile();
+    const std::vector<KilnKernelProfile> before(so_far.begin(), so_far.end());
     double total = is_elsewhere ? time_there(inputs) : run_in(context, inputs, outputs);
     const std::span<const KilnKernelProfile> after = context.profile();
     if (after.size() != before.size()) throw Error("the kernels that the model runs differ from run to run");

@@ -57,9 +57,9 @@ struct Arithmetic {
 };
 
 #ifndef __x86_64__
-Arithmetic widest_arithmetic() {
-  return {4, [](float seed) { return multiply_and_add<4>(seed); }};
-}
+[[gnu::target("neon")]] float with_neon(float seed) { return multiply_and_add<4>(seed); }
+
+Arithmetic widest_arithmetic() { return {4, with_neon}; }
 #else
 [[gnu::target("avx512f")]] float with_avx512(float seed) { return multiply_and_add<16>(seed); }
 [[gnu::target("avx2,fma")]] float with_avx2(float seed) { return multiply_and_add<8>(seed); }
