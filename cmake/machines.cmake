@@ -28,6 +28,10 @@ set(KILN_FLAGS_macos --target=arm64-apple-macosx11.0 ${foreign_headers})
 set(KILN_FLAGS_windows --target=x86_64-pc-windows-gnu ${foreign_headers})
 set(KILN_FLAGS_wasm32 --target=wasm32-unknown-unknown -msimd128 -matomics -fno-PIC ${foreign_headers})
 
+# JavaScript is embedded as these files, one after another. A model's ES module and node's runner share the loader.
+set(KILN_WEB ${PROJECT_SOURCE_DIR}/src/runtime/web)
+set(KILN_WEB_LOADER ${KILN_WEB}/module_file.js ${KILN_WEB}/workers.js ${KILN_WEB}/library.js)
+
 # kiln_for(TARGET MACHINE) builds a library or program for the baseline of one of those, without sanitizers in any
 # build. The target must not link anything that is built for another.
 function(kiln_for target machine)

@@ -19,6 +19,8 @@ add_custom_command(OUTPUT ptx_math.bc
                            -P ${CMAKE_CURRENT_SOURCE_DIR}/gpu/math_library.cmake
                    DEPENDS ${KILN_LIBCLC} gpu/math_library.cmake VERBATIM)
 kiln_embed(linked ptx_math ${CMAKE_CURRENT_BINARY_DIR}/ptx_math.bc)
+kiln_embed(linked web_module ${KILN_WEB_LOADER} ${KILN_WEB}/ports.js ${KILN_WEB}/model.js)
+kiln_embed(linked web_types ${KILN_WEB}/model.d.ts)
 kiln_write_embedded(linked kiln::embedded_files)
 add_library(kiln_embedded OBJECT ${CMAKE_CURRENT_BINARY_DIR}/linked.cc)
 target_link_libraries(kiln_embedded PRIVATE kiln_base)

@@ -136,6 +136,8 @@ void link(const LinkJob& job, LibraryKind kind) {
   if (kind == LibraryKind::kObject) return link_elf_object(job);
   if (kind == LibraryKind::kArchive) return link_elf_archive(job);
   switch (job.target.platform().system) {
+    case System::kWeb:
+      return link_wasm(job);
     case System::kMacOs:
       return link_dylib(job);
     default:

@@ -2,6 +2,7 @@
 
 #include "codegen/header.h"
 #include "codegen/library_kind.h"
+#include "codegen/web_module.h"
 
 namespace kiln {
 namespace {
@@ -10,6 +11,9 @@ std::string c_header(const BuiltLibrary& library) {
   const bool takes_arena = kind_of(library.path) == LibraryKind::kObject;
   return header_text(library.spec, takes_arena ? std::optional(library.memory) : std::nullopt);
 }
+
+std::string web_module(const BuiltLibrary& library) { return web_module_text(library.path); }
+std::string web_types(const BuiltLibrary& library) { return web_types_text(library.spec); }
 
 struct Row {
   /// The suffix of the platform's shared libraries.
@@ -21,6 +25,8 @@ struct Row {
 };
 
 constexpr Row kRows[] = {
+    {".wasm", ".mjs", FileKind::kWebModule, web_module}, {".wasm", ".d.mts", FileKind::kWebTypes, web_types},
+
     {".so", ".h", FileKind::kHeader, c_header},
 
     {".dylib", ".h", FileKind::kHeader, c_header},

@@ -20,6 +20,10 @@ constexpr FileFormat kFormats[] = {
      R"((digraph offload \{\s+label=")?.+ takes \d+ of \d+ nodes, with .+ of all FLOPs)"
      R"(|\{\s+"version": \d+,\s+"accelerator": .+\s+"is_gpu": )",
      "give the report another name, which ends in .txt, .json or .dot"},
+    {"the ES module", "JavaScript", ".mjs ", R"(// A model compiled by tensorkiln\.)",
+     "give the library another name or folder, since its ES module goes beside it"},
+    {"the types", "TypeScript", ".mts ", R"(// A model compiled by tensorkiln\.)",
+     "give the library another name or folder, since its types go beside it"},
     {"the quantized model", "an ONNX model", ".onnx .pb ", "", "give -o another name, which ends in .onnx"},
     {"the calibration", "JSON", ".json ", R"(\{\s*"format":\s*"tensorkiln-calibration")",
      "give -o another name or folder, since the calibration goes beside it"},

@@ -12,6 +12,8 @@ enum class FileKind : uint8_t {
   kLibrary,
   kHeader,
   kOffloadReport,
+  kWebModule,
+  kWebTypes,
   kQuantizedModel,
   kCalibration,
   kTuningLog,

@@ -19,6 +19,8 @@ struct Wrapping {
 Wrapping wrapping_of(FileKind kind) {
   switch (kind) {
     case FileKind::kHeader:
+    case FileKind::kWebModule:
+    case FileKind::kWebTypes:
       return {"/* ", " */\n"};
     case FileKind::kPlot:
     case FileKind::kPage:

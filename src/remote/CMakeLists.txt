@@ -25,6 +25,8 @@ if(KILN_ALL_PLATFORMS)
   target_compile_options(kiln_runner_armv7 PRIVATE -Wno-psabi)
   kiln_embed(runners armv7 kiln_runner_armv7)
 endif()
+set(node ${CMAKE_CURRENT_SOURCE_DIR}/runner/node)
+kiln_embed(runners wasm32 ${KILN_WEB_LOADER} ${node}/wire.js ${node}/server.js ${node}/main.js)
 kiln_write_embedded(runners kiln::remote::runner_files)
 
 # The side that stays here. Like the loader, it needs none of the compiler.

@@ -8,6 +8,7 @@ namespace kiln::remote {
 namespace {
 
 constexpr Engine kEngines[] = {
+    {"node", "wasm32", false, start_under_node},
     {"qemu", "aarch64", true, start_under_qemu},
 };
 

@@ -57,7 +57,9 @@ Model Host::load(const std::filesystem::path& library) {
 int Host::cpus() { return on_.empty() ? runtime::os::available_cpus() : connection()->machine().cpus; }
 
 Peaks Host::measure_peaks(int threads) {
-  if (on_.empty()) return {measure_peak_flops(threads), measure_peak_bandwidth(threads)};
+  // An engine that does not emulate has this machine's CPU.
+  if (on_.empty() || (engine_ != nullptr && !engine_->is_emulator))
+    return {measure_peak_flops(threads), measure_peak_bandwidth(threads)};
   Reader reply = connection()->request(Frame::kPeaks, Writer().put<int32_t>(threads));
   return {reply.get<double>(), reply.get<double>()};
 }

@@ -29,6 +29,9 @@ if(KILN_ALL_PLATFORMS)
     kiln_runtime_archive(kiln_none_${machine} ${machine} os/none.cc os/heap.cc)
   endforeach()
 
+  kiln_runtime_archive(kiln_runtime_wasm32 wasm32 ${portable} os/web.cc os/heap.cc)
+  # A worker's stack has no guard page: see codegen/wasm/stack.h.
+  target_compile_options(kiln_runtime_wasm32 PRIVATE -Werror=frame-larger-than -Wframe-larger-than=65536)
   kiln_runtime_archive(kiln_runtime_armv7 armv7 ${portable} ${linux})
   kiln_runtime_archive(kiln_runtime_macos macos ${portable} os/macos.cc)
   # There the linker exports only what is visible, and is told which of that.

@@ -29,6 +29,7 @@ struct LinkJob {
   std::function<void(const OutputFile& file, int64_t start)> write_weights;
 };
 
+void link_wasm(const LinkJob& job);
 void link_elf_library(const LinkJob& job);
 void link_elf_archive(const LinkJob& job);
 /// One that needs no system, and so has no undefined symbol.

@@ -12,8 +12,10 @@
 
 namespace kiln {
 
-/// What the host program calls the start of the weights. The linker for Mach-O defines that name itself.
+/// What the host program calls the start of the weights. The linkers for Mach-O and WebAssembly define that name
+/// themselves.
 inline const char* weight_symbol(const Target& target) {
+  if (target.platform().system == System::kWeb) return "__stack_high";
   return target.platform().system == System::kMacOs ? "\1section$start$__WEIGHTS$__weights" : "kiln_weights";
 }
 
