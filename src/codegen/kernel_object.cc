@@ -16,6 +16,7 @@
 #include "codegen/lane_loads.h"
 #include "codegen/machine.h"
 #include "codegen/scalar_addresses.h"
+#include "codegen/wide_interleaves.h"
 #include "topi/math.h"
 
 namespace kiln {
@@ -156,7 +157,11 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     interleave_stored_chains(function);
     if (bitcode.has_stand_ins) replace_stand_ins(function);
     add_products_in_order(function);
-    if (target.is_arm()) load_broadcasts_together(function);
+    if (target.isa == &kArmV7) expand_wide_interleaves(function);
+    const bool has_lane_tiles = target.is_arm() && load_broadcasts_together(function);
+    // A lane can come only from 8 of armv7's registers. LLVM's usual scheduler there spills 14 times in a 4 x 8 tile,
+    // and this one not at all, though it does in depthwise layers.
+    if (has_lane_tiles && target.isa == &kArmV7) function.addFnAttr("target-features", "+neon,+use-misched");
     if (target.isa != &kX86V4) store_full_vectors_unmasked(function);
   }
   accel::link_bodies(module, target);  // Last, so that their arithmetic stays as it was written.

@@ -57,7 +57,7 @@ class LaneLoads {
     }
   }
 
-  void delete_replaced() { llvm::RecursivelyDeleteTriviallyDeadInstructionsPermissive(replaced_); }
+  bool delete_replaced() { return llvm::RecursivelyDeleteTriviallyDeadInstructionsPermissive(replaced_); }
 
  private:
   void add(const Broadcast& broadcast) {
@@ -111,7 +111,7 @@ class LaneLoads {
 
 }  // namespace
 
-void load_broadcasts_together(llvm::Function& function) {
+bool load_broadcasts_together(llvm::Function& function) {
   const llvm::TargetLibraryInfoImpl known_functions(function.getParent()->getTargetTriple());
   llvm::TargetLibraryInfo library(known_functions);
   llvm::AssumptionCache assumptions(function);
@@ -120,7 +120,7 @@ void load_broadcasts_together(llvm::Function& function) {
   llvm::ScalarEvolution addresses(function, library, assumptions, dominators, loops);
   LaneLoads lane_loads(addresses);
   for (llvm::BasicBlock& block : function) lane_loads.rewrite(block);
-  lane_loads.delete_replaced();
+  return lane_loads.delete_replaced();
 }
 
 }  // namespace kiln

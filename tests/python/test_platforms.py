@@ -126,6 +126,31 @@ def test_armv7_runs_on_cores_with_and_without_vfp4(tmp_path, monkeypatch, cpu):
     assert len(re.findall(r"vmla\.f32\s+q\d+, q\d+, d\d+\[[01]\]", code)) > 50
 
 
+def test_an_armv7_tile_keeps_its_sums_in_registers(tmp_path):
+    model = small_models.parse(
+        "(float[64, 256] x) => (float[64, 64] y) { y = MatMul(x, w) }", w=np.eye(256, 64, dtype="f") / 3
+    )
+    tensorkiln.compile(model, tmp_path / "model.so", target="armv7")
+    code = output_of("llvm-objdump-22", "-d", "--mattr=+neon", tmp_path / "model.so")
+    [tile] = [block for block in re.split(r"\tb(?:ne|eq|lo)\t", code) if block.count("vmla.f32\tq") >= 32]
+    assert not re.search(r"\bvst", tile[tile.index("vmla.f32\tq") :])
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_armv7_interleaves_64_bit_elements(tmp_path, dtype):
+    g = NodeGraph()
+    for count in (2, 3, 4):
+        x = g.input(f"x{count}", np.random.default_rng(count).permutation(8 * count).reshape(4, 2, count).astype(dtype))
+        g("ArgMax", x, axis=0)
+        g("ReduceMax", x, np.array([0]))
+        g("Transpose", x, perm=[2, 1, 0])
+    tensorkiln.compile(g.model(), tmp_path / "model.so", target="armv7")
+    results = tensorkiln.load(tmp_path / "model.so", on="qemu").run(g.feeds).values()
+    expected = onnxruntime.InferenceSession(g.model().SerializeToString()).run(None, g.feeds)
+    for got, want in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
 def test_armv7_says_that_a_cpu_lacks_neon(tmp_path, monkeypatch):
     monkeypatch.setenv("QEMU_CPU", "cortex-a9,neon=off")
     tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", target="armv7")

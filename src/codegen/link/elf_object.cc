@@ -18,6 +18,8 @@ constexpr size_t kSizeDigits = 10;
 constexpr size_t kMagicBytes = 2;
 constexpr int64_t kLargestMember = 9'999'999'998;
 constexpr uint64_t kFileAlignment = 64;
+/// Every linker defines it.
+constexpr const char* kOffsetTable = "_GLOBAL_OFFSET_TABLE_";
 
 std::unique_ptr<llvm::object::ObjectFile> parse(const std::string& object) {
   return expect(llvm::object::ObjectFile::createELFObjectFile(llvm::MemoryBufferRef(object, "model.o")));
@@ -29,8 +31,8 @@ std::string keep_only_exports(const std::string& object, const std::map<std::str
   using namespace llvm::objcopy;
   CommonConfig config;
   const auto pass_on = [](llvm::Error fault) { return fault; };
-  llvm::cantFail(config.UnneededSymbolsToRemove.addMatcher(
-      NameOrPattern::create("_GLOBAL_OFFSET_TABLE_", MatchStyle::Literal, pass_on)));
+  llvm::cantFail(
+      config.UnneededSymbolsToRemove.addMatcher(NameOrPattern::create(kOffsetTable, MatchStyle::Literal, pass_on)));
   for (const auto& [name, new_name] : exports) {
     llvm::cantFail(config.SymbolsToKeepGlobal.addMatcher(NameOrPattern::create(name, MatchStyle::Literal, pass_on)));
     config.SymbolsToRename[name] = new_name;
@@ -89,7 +91,14 @@ std::string pointing_at_weights(const LinkJob& job, std::string object) {
 }  // namespace
 
 void link_elf_object(const LinkJob& job) {
-  write_around_weights(job, pointing_at_weights(job, link_with_placeholder(job)), {});
+  std::string object = link_with_placeholder(job);
+  const auto parsed = parse(object);
+  for (const llvm::object::SymbolRef& symbol : parsed->symbols()) {
+    const std::string name = expect(symbol.getName()).str();
+    const bool is_undefined = (expect(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined) != 0;
+    ensure(!is_undefined || name == kOffsetTable, "the object needs " + name + " of a system");
+  }
+  write_around_weights(job, pointing_at_weights(job, std::move(object)), {});
 }
 
 void link_elf_archive(const LinkJob& job) {
