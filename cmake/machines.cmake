@@ -26,7 +26,9 @@ set(foreign_headers -Wno-builtin-macro-redefined -D__STDC_HOSTED__=0 -nostdlibin
     -idirafter/usr/include/x86_64-linux-musl -include${PROJECT_SOURCE_DIR}/src/runtime/os/foreign_headers.h)
 set(KILN_FLAGS_macos --target=arm64-apple-macosx11.0 ${foreign_headers})
 set(KILN_FLAGS_windows --target=x86_64-pc-windows-gnu ${foreign_headers})
-set(KILN_FLAGS_wasm32 --target=wasm32-unknown-unknown -msimd128 -matomics -fno-PIC ${foreign_headers})
+# A worker's stack has no guard page: see src/codegen/wasm/stack.h.
+set(KILN_FLAGS_wasm32 --target=wasm32-unknown-unknown -msimd128 -matomics -fno-PIC -Wframe-larger-than=65536
+    -Werror=frame-larger-than ${foreign_headers})
 
 # JavaScript is embedded as these files, one after another. A model's ES module and node's runner share the loader.
 set(KILN_WEB ${PROJECT_SOURCE_DIR}/src/runtime/web)

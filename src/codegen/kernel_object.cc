@@ -16,6 +16,8 @@
 #include "codegen/lane_loads.h"
 #include "codegen/machine.h"
 #include "codegen/scalar_addresses.h"
+#include "codegen/wasm/offsets.h"
+#include "codegen/wasm/stack.h"
 #include "codegen/wide_interleaves.h"
 #include "topi/math.h"
 
@@ -163,7 +165,9 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
     // and this one not at all, though it does in depthwise layers.
     if (has_lane_tiles && target.isa == &kArmV7) function.addFnAttr("target-features", "+neon,+use-misched");
     if (target.isa != &kX86V4) store_full_vectors_unmasked(function);
+    if (target.isa == &kWasm32) share_addresses(function);
   }
+  if (target.isa == &kWasm32) check_stack_fits(module);
   accel::link_bodies(module, target);  // Last, so that their arithmetic stays as it was written.
   return_on_failure(module);
 

@@ -29,9 +29,15 @@ if(KILN_ALL_PLATFORMS)
     kiln_runtime_archive(kiln_none_${machine} ${machine} os/none.cc os/heap.cc)
   endforeach()
 
-  kiln_runtime_archive(kiln_runtime_wasm32 wasm32 ${portable} os/web.cc os/heap.cc)
-  # A worker's stack has no guard page: see codegen/wasm/stack.h.
-  target_compile_options(kiln_runtime_wasm32 PRIVATE -Werror=frame-larger-than -Wframe-larger-than=65536)
+  # A page downloads the runtime, so only what loops over tensors is compiled for speed.
+  set(loops ${portable})
+  list(FILTER loops INCLUDE REGEX "/runtime/(ops/[a-z_]+|derivation|sampler)[.]cc$")
+  set(rest ${portable})
+  list(REMOVE_ITEM rest ${loops})
+  kiln_runtime_archive(kiln_loops_wasm32 wasm32 ${loops})
+  kiln_runtime_archive(kiln_runtime_wasm32 wasm32 ${rest} os/web.cc os/heap.cc)
+  target_compile_options(kiln_runtime_wasm32 PRIVATE -Oz)
+
   kiln_runtime_archive(kiln_runtime_armv7 armv7 ${portable} ${linux})
   kiln_runtime_archive(kiln_runtime_macos macos ${portable} os/macos.cc)
   # There the linker exports only what is visible, and is told which of that.

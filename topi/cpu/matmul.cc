@@ -115,7 +115,7 @@ void build_dense(FusedCall& call, int64_t k_stride, int64_t n_stride) {
   }
   Tile accumulator = tile;
   // ARM's loads reach only a little way from a register, too little for the next plane of a channels-first input.
-  accumulator.unrolls = !tile.indexes_lanes || x_merges || call.operand_strides(0).back().is(1);
+  accumulator.unrolls &= !tile.indexes_lanes || x_merges || call.operand_strides(0).back().is(1);
   schedule_accumulator(schedule, out, "tile", accumulator, panels_outside && block > 1 ? weight_buffer : "",
                        depth * tile.width());
   if (!is_single_row.is(0)) add_single_row(call, weights, columns, is_single_row);

@@ -22,6 +22,17 @@ double cycles_to_cover(const Tile& tile, const Dim& rows, const Dim& columns) {
   return static_cast<double>(tiles) * tile.step_cycles();
 }
 
+/// V8 makes all the loads of a block before its arithmetic, so a step holds both operands and a product, and unrolled
+/// steps would spill. Either kind of spill halves the speed. It unrolls a short loop by itself, block by block.
+std::vector<Tile> wasm_tiles() {
+  std::vector<Tile> tiles;
+  for (int64_t vectors = 1; vectors <= kMostVectors; ++vectors) {
+    for (int64_t rows = 1; rows * vectors + rows + vectors + 1 <= kWasm32.vector_registers; ++rows)
+      tiles.push_back({.rows = rows, .vectors = vectors, .lanes = kWasm32.vector_bytes / 4, .unrolls = false});
+  }
+  return tiles;
+}
+
 }  // namespace
 
 double Tile::step_cycles() const {
@@ -36,8 +47,9 @@ double Tile::step_cycles() const {
 
 std::vector<Tile> possible_tiles(const Target& target) {
   if (target.registers().is_arm()) return arm::possible_tiles(target.registers());
+  if (&target.registers() == &kWasm32) return wasm_tiles();
   // Without FMA the product needs a register of its own.
-  const int64_t spare = target.isa == &kX86V2 || target.isa == &kWasm32 ? 2 : 1;
+  const int64_t spare = target.isa == &kX86V2 ? 2 : 1;
   std::vector<Tile> tiles;
   for (int64_t vectors = 1; vectors <= kMostVectors; ++vectors) {
     for (int64_t rows = 1; rows <= kMostRows; ++rows) {

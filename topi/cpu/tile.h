@@ -12,7 +12,7 @@ struct Tile {
   int64_t rows = 1, vectors = 1, lanes = 1;
   /// The left operand is loaded as vectors too, and multiplied lane by lane: see topi/arm/tile.h.
   bool indexes_lanes = false;
-  /// Unset where each unrolled step of each row would take an address register.
+  /// Unset where each unrolled step of each row would take a register.
   bool unrolls = true;
 
   [[nodiscard]] int64_t width() const { return vectors * lanes; }

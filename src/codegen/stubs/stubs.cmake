@@ -61,7 +61,7 @@ endif()
 add_custom_command(OUTPUT ${made}/wasm32-libc.a
                    COMMAND llvm-strip-22 --strip-debug /usr/lib/wasm32-wasi/libc.a -o wasm32-libc.a
                    DEPENDS /usr/lib/wasm32-wasi/libc.a VERBATIM)
-kiln_embed(linked wasm32 kiln_runtime_wasm32 ${made}/wasm32-libc.a ${KILN_WASM_BUILTINS})
+kiln_embed(linked wasm32 kiln_runtime_wasm32 kiln_loops_wasm32 ${made}/wasm32-libc.a ${KILN_WASM_BUILTINS})
 
 # armv7 has no instructions for 64-bit division and conversions.
 execute_process(COMMAND ${CMAKE_C_COMPILER} ${KILN_FLAGS_armv7} -print-libgcc-file-name OUTPUT_VARIABLE armv7_libgcc
