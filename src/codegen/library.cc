@@ -185,6 +185,7 @@ void build_library(const LibrarySpec& spec, const std::filesystem::path& output,
                 report_linked(1);
                 write_weights(spec, weights, to, start);
               }};
+  job.can_generate = spec.decoder.logits >= 0;
   job.objects.emplace_back(host_program.object);
   link(job, kind);
   if (write_beside) write_beside(host_program.memory);

@@ -29,12 +29,13 @@ if(KILN_ALL_PLATFORMS)
     kiln_runtime_archive(kiln_none_${machine} ${machine} os/none.cc os/heap.cc)
   endforeach()
 
-  # A page downloads the runtime, so only what loops over tensors is compiled for speed.
+  # A page downloads the runtime, so it is compiled for size. Only what loops over tensors is also vectorized.
   set(loops ${portable})
   list(FILTER loops INCLUDE REGEX "/runtime/(ops/[a-z_]+|derivation|sampler)[.]cc$")
   set(rest ${portable})
   list(REMOVE_ITEM rest ${loops})
   kiln_runtime_archive(kiln_loops_wasm32 wasm32 ${loops})
+  target_compile_options(kiln_loops_wasm32 PRIVATE -Os)
   kiln_runtime_archive(kiln_runtime_wasm32 wasm32 ${rest} os/web.cc os/heap.cc)
   target_compile_options(kiln_runtime_wasm32 PRIVATE -Oz)
 

@@ -27,6 +27,7 @@ struct LinkJob {
   int64_t weight_bytes = 0;
   /// Writes the weights to a file, from an offset on. It skips their padding.
   std::function<void(const OutputFile& file, int64_t start)> write_weights;
+  bool can_generate = false;
 };
 
 void link_wasm(const LinkJob& job);

@@ -1,5 +1,6 @@
 // WebAssembly modules. The memory holds the caller's stack, which traps when it overflows, then the weights, the
 // runtime's own data, and the heap. It is imported, so that runtime/web can choose one that threads share.
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/BinaryFormat/Wasm.h>
 #include <llvm/Support/LEB128.h>
 #include <llvm/Support/MathExtras.h>
@@ -18,9 +19,15 @@ constexpr int64_t kMostMemoryBytes = int64_t{1} << 31;
 /// The magic number and the version.
 constexpr size_t kPreambleBytes = 8;
 
-constexpr const char* kExports[] = {
-    "__stack_pointer",       "__wasm_call_ctors", "kiln_web_allocate", "kiln_web_release",    "kiln_web_allow_blocking",
-    "kiln_web_report_crash", "kiln_web_create",   "kiln_web_new_seat", "kiln_web_offer_seat", "kiln_web_serve"};
+/// Only what runtime/web calls, since a page downloads all that these reach. Each module has its names to itself, so
+/// they need no prefix.
+constexpr std::string_view kExports =
+    "__stack_pointer __wasm_call_ctors kiln_web_allocate kiln_web_release kiln_web_allow_blocking "
+    "kiln_web_report_crash "
+    "kiln_web_create kiln_web_new_seat kiln_web_offer_seat kiln_web_serve kiln_export_describe kiln_export_run "
+    "kiln_export_last_error kiln_export_destroy kiln_export_output_shapes kiln_export_profile kiln_export_step "
+    "kiln_export_reset_states kiln_export_get_state kiln_export_set_state";
+constexpr std::string_view kGenerationExports = " kiln_export_begin_generation kiln_export_next_token";
 
 uint64_t take_number(std::string_view& bytes) {
   unsigned length = 0;
@@ -80,10 +87,8 @@ void link_wasm(const LinkJob& job) {
       files.add_all(job.objects),
       "--no-whole-archive"};
   for (const std::string_view file : job.system_files) arguments.push_back(files.add(file));
-  // Each module has its names to itself, so they need no prefix.
-  for (const std::string& function : exported_names(job.system_files, "kiln"))
-    arguments.push_back(fmt::format("--export={}{}", kExportMarker, function));
-  for (const char* name : kExports) arguments.push_back(fmt::format("--export={}", name));
+  const std::string exports = fmt::format("{}{}", kExports, job.can_generate ? kGenerationExports : "");
+  for (const llvm::StringRef name : llvm::split(exports, ' ')) arguments.push_back("--export=" + name.str());
   arguments.insert(arguments.end(), {"-o", ""});
   write_with_weights(job, lld_output(std::move(arguments)));
 }

@@ -60,9 +60,9 @@ void share(const Group& group) {
   shared->setDoesNotAccessMemory();
   for (const auto& [instruction, distance] : group.accesses) {
     ir.SetInsertPoint(instruction);
-    instruction->setOperand(
-        llvm::isa<llvm::StoreInst>(instruction) ? 1 : 0,
-        ir.CreatePtrAdd(shared, ir.getInt32(distance - lowest), "", llvm::GEPNoWrapFlags::noUnsignedWrap()));
+    instruction->setOperand(llvm::isa<llvm::StoreInst>(instruction) ? 1 : 0,
+                            ir.CreatePtrAdd(shared, ir.getInt32(distance - lowest), "",
+                                            llvm::GEPNoWrapFlags::inBounds() | llvm::GEPNoWrapFlags::noUnsignedWrap()));
   }
 }
 

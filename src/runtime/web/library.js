@@ -162,6 +162,7 @@ class Library {
       throw new Error(`${name} has ABI version ${version}, not ${kAbiVersion}\n  help: compile the model again`);
     }
     library.description = library.heap.description(description);
+    library.canGenerate = "kiln_export_begin_generation" in library.#exports;
     return library;
   }
 
@@ -268,6 +269,12 @@ class Context {
   }
 
   beginGeneration(generation) {
+    if (!this.#library.canGenerate) {
+      throw new Error(
+        'the model cannot generate: it needs an integer input "input_ids" and a float output "logits"\n' +
+          "  help: compile a decoder with its language-model head",
+      );
+    }
     // The inputs must last until the text ends, and a request that is refused may leave the one before it going.
     let unused = new Arguments(this.#library);
     try {
