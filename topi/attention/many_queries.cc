@@ -27,7 +27,8 @@ Division divide(FusedCall& call, const Dim& is_taken) {
           .strips = tile.vectors,
           .places = tile.lanes,
           .members = tile.rows,
-          .block_keys = call.schedule().knob("block", 96, {48, 64, 128, 192, 256})};
+          .block_keys = call.schedule().knob("block", 96, {48, 64, 128, 192, 256}),
+          .unrolls = tile.unrolls};
 }
 
 class ManyQueries : public Path {
@@ -223,7 +224,8 @@ class ManyQueries : public Path {
     product.compute_tile_at(scores, "group", kBlockAxes + 1).reorder({"part", "column", "member", "strip", "lane"});
     for (Stage loops : {product, product.initial()}) loops.unroll({"member", "strip"}).vectorize("lane");
     constexpr int kUnrolled = 4;
-    product.split("column", "steps", "step", std::min(kUnrolled, part_), Tail::kNone).unroll({"step"});
+    if (division_.unrolls)
+      product.split("column", "steps", "step", std::min(kUnrolled, part_), Tail::kNone).unroll({"step"});
     const int64_t keys_ahead = call_.schedule().step_knob("prefetch", 96, {0, 16, 192});
     prefetch(scores, kKey, "group", division_.members, keys_ahead);
     prefetch(stage("mixed"), kValue, "group", division_.members, keys_ahead);

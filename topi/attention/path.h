@@ -27,6 +27,8 @@ struct Division {
   int64_t strips, places;
   /// A block's keys are groups of `members`, and about `block_keys` at most.
   int64_t members, block_keys;
+  /// As Tile::unrolls.
+  bool unrolls = true;
 };
 
 class Path {

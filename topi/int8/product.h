@@ -26,7 +26,9 @@ class IntegerProduct final : public Product {
   [[nodiscard]] bool widens() const { return arithmetic().input == DType::kI16; }
 
   /// One vector of several registers, which the epilogue narrows to bytes together.
-  [[nodiscard]] Tile staged(const Tile& tile) const override { return {.rows = tile.rows, .lanes = tile.width()}; }
+  [[nodiscard]] Tile staged(const Tile& tile) const override {
+    return {.rows = tile.rows, .lanes = tile.width(), .unrolls = tile.unrolls};
+  }
   [[nodiscard]] Value converted(const Value& element) const override;
   [[nodiscard]] Value padding() const override;
   [[nodiscard]] Value padded(const Value& converted, const Value& inside) const override;

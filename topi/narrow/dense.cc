@@ -105,7 +105,8 @@ class Dense {
     keep_in_registers(dots_stage.compute_tile_at(sum_stage, "group", 3), {"word"});
     // Where registers are few, LLVM would order a longer body so that it spills.
     const int least = std::max(8 / layout_.bits, tile.indexes_lanes ? 4 : 2);
-    const int unrolled = tile.rows == 1 || &call_.target().registers() == &kX86V4 ? words : least;
+    const bool has_room = tile.rows == 1 || &call_.target().registers() == &kX86V4;
+    const int unrolled = !tile.unrolls ? 8 / layout_.bits : has_room ? words : least;
     dots_stage.split("word", "steps", "step", unrolled, Tail::kNone).unroll({"step"});
     return {sum, sum_stage};
   }
@@ -219,6 +220,9 @@ std::vector<Tile> tiles_for(const Target& target, bool is_for_bytes) {
   if (!is_for_bytes) return tiles;
   constexpr int64_t kSpare = 3, kLeastRows = 4;
   std::erase_if(tiles, [&](const Tile& tile) {
+    // WebAssembly multiplies 16 bits at a time, so each operand takes two registers.
+    if (target.isa == &kWasm32)
+      return tile.rows * tile.vectors + 2 * (tile.rows + tile.vectors) + kSpare > target.vector_registers();
     const bool ints_fit = (tile.rows + 1) * tile.vectors + kSpare <= target.vector_registers();
     const bool all_fit = (2 * tile.rows + 1) * tile.vectors + kSpare <= target.vector_registers();
     return !all_fit && !(ints_fit && tile.rows <= kLeastRows);
