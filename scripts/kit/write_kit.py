@@ -23,6 +23,7 @@ import kit_reference
 import tensorkiln
 from kit_models import Feeds
 
+USUAL_FOLDER = Path(__file__).resolve().parents[2] / "build/hardware-kit"
 SIMULATED_AMX = "x86-64-v4+vnni+amx-sim"
 # A GPU's host is the plainest CPU, so that nothing but the GPU decides whether its library runs.
 TARGETS = [
@@ -102,7 +103,7 @@ def read_case(text: str) -> Case:
     ]
     random = np.random.default_rng(0)
     data_sets = data_sets or [{value.name: made_up(value, shapes.get(value.name), random) for value in inputs}]
-    name = path.absolute().name if path.is_dir() else path.stem
+    name = path.resolve().name if path.is_dir() else path.stem
     return Case(name, model, data_sets, kit_reference.relative_tolerance(model), shapes or None)
 
 
@@ -200,7 +201,14 @@ def write_kit(folder: Path, models: list[str], targets: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/hardware-kit", description=__doc__)
-    parser.add_argument("folder", metavar="FOLDER", type=Path, help="where to write it: a new or empty folder")
+    parser.add_argument(
+        "folder",
+        metavar="FOLDER",
+        type=Path,
+        nargs="?",
+        default=USUAL_FOLDER,
+        help="a new or empty one (default: build/hardware-kit)",
+    )
     parser.add_argument(
         "models",
         metavar="MODEL",
