@@ -22,6 +22,7 @@ import kit_models
 import kit_reference
 import tensorkiln
 from kit_models import Feeds
+from tensorkiln._compiler import library_suffix
 
 USUAL_FOLDER = Path(__file__).resolve().parents[2] / "build/hardware-kit"
 SIMULATED_AMX = "x86-64-v4+vnni+amx-sim"
@@ -180,6 +181,9 @@ def describe(target: str, targets: list[str]) -> dict[str, Any]:
 
 
 def write_kit(folder: Path, models: list[str], targets: list[str]) -> None:
+    for target in targets:
+        if library_suffix([target]) != ".so":
+            raise Refusal(f"a kit runs on Linux, and {target} is not for that\n  help: use `kiln check --on`")
     cases = {}
     for text in models:
         print(text, flush=True)
@@ -229,7 +233,7 @@ def main() -> None:
             folder.mkdir(exist_ok=True)
             for entry in draft.iterdir():
                 entry.rename(folder / entry.name)
-    except (Refusal, OSError) as error:
+    except (Refusal, OSError, tensorkiln.Error) as error:
         sys.exit(f"error: {error}")
     size = sum(file.stat().st_size for file in folder.rglob("*"))
     print(f"wrote {args.folder} ({size / 1e6:.1f} MB): copy it to the machine, and run its run.py with Python")

@@ -115,6 +115,7 @@ def test_a_refusal_leaves_every_file_as_it_was(original: Path, tmp_path: Path) -
         ([tmp_path / "kit", model], 'the input "x" has open sizes'),
         ([tmp_path / "kit", f"{model}@z=1x40"], 'there is no input "z"'),
         ([tmp_path / "kit", "suppression", "--target", "cudda"], "cudda"),
+        ([tmp_path / "kit", "--target", "wasm32"], "a kit runs on Linux"),
     ]:
         done = write_kit(*arguments)
         assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
