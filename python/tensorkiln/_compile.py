@@ -119,7 +119,8 @@ def compile(
 
     Args:
         model: The path of an .onnx, .tflite or .pt2 file, a ModelProto or its bytes, a Graph or an ExportedProgram.
-        output: Where to write the library, with its C header beside it. Without it, no file is left behind.
+        output: Where to write the library, with its C header beside it. Without it, no file is left behind,
+            and a model for another platform runs under node, wine or qemu.
         target: As for `kiln compile`, such as "x86-64-v3" or "aarch64". Given several, the best that fits is run.
         shapes: By input name. One shape fixes the input; a list makes a version for each, beside the general one.
         inputs: Tensors at which the graph is to start, in place of its own inputs.

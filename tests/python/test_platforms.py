@@ -137,15 +137,14 @@ def test_an_armv7_tile_keeps_its_sums_in_registers(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int64])
-def test_armv7_interleaves_64_bit_elements(tmp_path, dtype):
+def test_armv7_interleaves_64_bit_elements(dtype):
     g = NodeGraph()
     for count in (2, 3, 4):
         x = g.input(f"x{count}", np.random.default_rng(count).permutation(8 * count).reshape(4, 2, count).astype(dtype))
         g("ArgMax", x, axis=0)
         g("ReduceMax", x, np.array([0]))
         g("Transpose", x, perm=[2, 1, 0])
-    tensorkiln.compile(g.model(), tmp_path / "model.so", target="armv7")
-    results = tensorkiln.load(tmp_path / "model.so", on="qemu").run(g.feeds).values()
+    results = tensorkiln.compile(g.model(), target="armv7").run(g.feeds).values()
     expected = onnxruntime.InferenceSession(g.model().SerializeToString()).run(None, g.feeds)
     for got, want in zip(results, expected, strict=True):
         np.testing.assert_array_equal(got, want)
