@@ -12,7 +12,7 @@ set(KILN_WASM_BUILTINS ${LLVM_LIBRARY_DIR}/clang/22/lib/wasi/libclang_rt.builtin
 set(KILN_ALL_PLATFORMS TRUE)
 foreach(file ${libcxx}/__config_site ${KILN_WASM_BUILTINS} /usr/arm-linux-gnueabihf/include/c++/*/vector
              /usr/lib/wasm32-wasi/libc.a /usr/lib/x86_64-linux-musl/libc.a /usr/lib/aarch64-linux-musl/libc.a
-             /usr/lib/arm-linux-musleabihf/libc.a)
+             /usr/lib/arm-linux-musleabihf/libc.a /usr/lib/gcc/x86_64-w64-mingw32/*/include/c++/vector)
   file(GLOB found CONFIGURE_DEPENDS ${file})
   if(NOT found AND SKBUILD)
     message(FATAL_ERROR "A wheel is for every platform, and there is no ${file}: run scripts/setup --system")
@@ -29,6 +29,8 @@ set(KILN_FLAGS_windows --target=x86_64-pc-windows-gnu ${foreign_headers})
 # A worker's stack has no guard page: see src/codegen/wasm/stack.h.
 set(KILN_FLAGS_wasm32 --target=wasm32-unknown-unknown -msimd128 -matomics -fno-PIC -Wframe-larger-than=65536
     -Werror=frame-larger-than ${foreign_headers})
+# For the runner alone, which uses MinGW's C++ library.
+set(KILN_FLAGS_mingw --target=x86_64-w64-mingw32)
 
 # JavaScript is embedded as these files, one after another. A model's ES module and node's runner share the loader.
 set(KILN_WEB ${PROJECT_SOURCE_DIR}/src/runtime/web)

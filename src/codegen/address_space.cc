@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kMostIn32Bits = 2'000'000'000;
 /// Offsets in such a file have 32 bits.
 constexpr int64_t kMostInMachO = 4'000'000'000;
+/// Windows loads no image of more than 0x77000000 bytes, and the code needs some of those.
+constexpr int64_t kMostInDll = 1'900'000'000;
 
 }  // namespace
 
@@ -25,9 +27,11 @@ void check_fits(const LibrarySpec& spec, int64_t weight_bytes, int64_t memory_by
         .help(weight_bytes > memory_bytes ? narrow
                                           : "give its inputs a smaller --shape, or compile for a 64-bit target");
   }
-  if (target.platform().system == System::kMacOs && weight_bytes > kMostInMachO) {
+  const System system = target.platform().system;
+  const int64_t most = system == System::kMacOs ? kMostInMachO : system == System::kWindows ? kMostInDll : INT64_MAX;
+  if (weight_bytes > most) {
     throw error("the model's weights take {} bytes, and a library for {} holds {}", with_separators(weight_bytes),
-                target.platform().name, with_separators(kMostInMachO))
+                target.platform().name, with_separators(most))
         .help(narrow);
   }
 }

@@ -86,6 +86,8 @@ void store_full_vectors_unmasked(llvm::Function& function) {
 void retarget(llvm::Function& function, const Target& target, llvm::StringRef cpu) {
   function.removeFnAttr("target-features");
   function.removeFnAttr("reciprocal-estimates");
+  // Windows walks a stack by these tables alone, for debuggers, profilers and crash handlers.
+  if (target.platform().system == System::kWindows) function.setUWTableKind(llvm::UWTableKind::Default);
   function.addFnAttr("target-cpu", cpu);
   function.addFnAttr("tune-cpu", target.cpu.empty() ? cpu : llvm::StringRef(target.cpu));
   function.addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes()));

@@ -138,6 +138,8 @@ void link(const LinkJob& job, LibraryKind kind) {
   switch (job.target.platform().system) {
     case System::kWeb:
       return link_wasm(job);
+    case System::kWindows:
+      return link_dll(job);
     case System::kMacOs:
       return link_dylib(job);
     default:

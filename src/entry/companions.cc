@@ -2,6 +2,7 @@
 
 #include "codegen/header.h"
 #include "codegen/library_kind.h"
+#include "codegen/link/import_library.h"
 #include "codegen/web_module.h"
 
 namespace kiln {
@@ -10,6 +11,10 @@ namespace {
 std::string c_header(const BuiltLibrary& library) {
   const bool takes_arena = kind_of(library.path) == LibraryKind::kObject;
   return header_text(library.spec, takes_arena ? std::optional(library.memory) : std::nullopt);
+}
+
+std::string imports(const BuiltLibrary& library) {
+  return import_library(library.path, library.spec.versions.back().target, library.spec.prefix);
 }
 
 std::string web_module(const BuiltLibrary& library) { return web_module_text(library.path); }
@@ -31,7 +36,7 @@ constexpr Row kRows[] = {
 
     {".dylib", ".h", FileKind::kHeader, c_header},
 
-    {".dll", ".h", FileKind::kHeader, c_header},
+    {".dll", ".h", FileKind::kHeader, c_header},         {".dll", ".lib", FileKind::kImportLibrary, imports},
 };
 
 }  // namespace

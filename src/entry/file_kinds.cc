@@ -20,6 +20,9 @@ constexpr FileFormat kFormats[] = {
      R"((digraph offload \{\s+label=")?.+ takes \d+ of \d+ nodes, with .+ of all FLOPs)"
      R"(|\{\s+"version": \d+,\s+"accelerator": .+\s+"is_gpu": )",
      "give the report another name, which ends in .txt, .json or .dot"},
+    // Only the seal tells it from any other archive.
+    {"the import library", "an import library", ".lib ", "!<arch>\n",
+     "give the library another name or folder, since its import library goes beside it"},
     {"the ES module", "JavaScript", ".mjs ", R"(// A model compiled by tensorkiln\.)",
      "give the library another name or folder, since its ES module goes beside it"},
     {"the types", "TypeScript", ".mts ", R"(// A model compiled by tensorkiln\.)",

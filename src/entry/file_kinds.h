@@ -12,6 +12,7 @@ enum class FileKind : uint8_t {
   kLibrary,
   kHeader,
   kOffloadReport,
+  kImportLibrary,
   kWebModule,
   kWebTypes,
   kQuantizedModel,

@@ -77,7 +77,8 @@ bool may_replace(const Destination& destination) {
   const auto& [path, kind] = destination;
   if (!is_ours(path, kind)) return false;
   const Seal seal = find_seal(path, kind);
-  return seal == Seal::kIntact || (seal == Seal::kAbsent && kind != FileKind::kModelPart);
+  return seal == Seal::kIntact ||
+         (seal == Seal::kAbsent && kind != FileKind::kModelPart && kind != FileKind::kImportLibrary);
 }
 
 fs::path keep_copy(const fs::path& file) {

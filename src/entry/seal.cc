@@ -29,6 +29,13 @@ Wrapping wrapping_of(FileKind kind) {
       return {",\n  \"seal\": \"", "\"\n}\n"};
     case FileKind::kModelPart:  // The field producer_version, of 32 bytes.
       return {"\x1a\x20", ""};
+    case FileKind::kImportLibrary: {  // One more member, which is an object file with no sections.
+      using namespace std::string_view_literals;
+      return {
+          "seal.obj/       0           0     0     644     52        `\n"
+          "\x64\x86\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"sv,
+          ""};
+    }
     default:
       return {};
   }

@@ -21,7 +21,7 @@ struct OtherFormat {
   std::string_view magic, platform;
 };
 inline constexpr OtherFormat kOtherFormats[] = {
-    {{"\0asm", 4}, "wasm32"}, {"MZx", "x86_64-windows"}, {"\xcf\xfa\xed\xfe", "aarch64-macos"}};
+    {{"\0asm", 4}, "wasm32"}, {"MZ", "x86_64-windows"}, {"\xcf\xfa\xed\xfe", "aarch64-macos"}};
 
 /// For reading. Throws Error.
 Descriptor open_library(const std::string& path);

@@ -1,27 +1,16 @@
 #include "kiln/model.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <chrono>
 #include <new>
 #include <string>
 #include <utility>
 
-#include "loader/elf.h"
-#include "loader/private_copy.h"
+#include "loader/library.h"
 #include "loader/proxy.h"
 
 namespace kiln {
 namespace {
-
-/// For another architecture's library, dlopen would say that there is no such file.
-void check_architecture(int file, const std::string& path) {
-  const std::string architecture = library_architecture(file, path);
-  if (architecture == kHostArchitecture) return;
-  throw Error(path + " was compiled for " + architecture + ", and this machine is " + kHostArchitecture)
-      .help(how_to_run(architecture));
-}
 
 /// Only the bytes of tensors travel to another process.
 void require_cpu_memory(std::span<const DLTensor> tensors) {
@@ -52,14 +41,9 @@ KilnOptions options_for(const Model& model, KilnOptions options) {
 }  // namespace
 
 Model::Model(const std::filesystem::path& path) {
-  const Descriptor file = open_library(path.string());
-  check_architecture(file.get(), path.string());
-  const std::string symbol = find_api_symbol(file.get(), path.string());
-  library_ = load_private_copy(file.get(), path.string());
-
-  const auto get_api = reinterpret_cast<const KilnApi* (*)()>(dlsym(library_.get(), symbol.c_str()));
-  if (get_api == nullptr) throw Error(path.string() + " changed while it was being loaded").help("load it again");
-  api_ = get_api();
+  Library library = load_library(path.string());
+  library_ = std::move(library.handle);
+  api_ = library.api;
   if (const uint32_t version = api_->abi_version; version < kOldestAbiVersion || version > KILN_ABI_VERSION) {
     throw Error(path.string() + " has ABI version " + std::to_string(version) +
                 ", and this tensorkiln loads versions " + std::to_string(kOldestAbiVersion) + " to " +

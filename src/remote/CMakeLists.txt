@@ -24,6 +24,16 @@ if(KILN_ALL_PLATFORMS)
   target_compile_definitions(kiln_runner_armv7 PRIVATE _FILE_OFFSET_BITS=64)
   target_compile_options(kiln_runner_armv7 PRIVATE -Wno-psabi)
   kiln_embed(runners armv7 kiln_runner_armv7)
+
+  add_executable(kiln_runner_windows runner/windows/main.cc runner/windows/library.cc runner/server.cc wire.cc ../loader/model.cc)
+  kiln_for(kiln_runner_windows mingw)
+  set_target_properties(kiln_runner_windows PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} SUFFIX .exe
+                                                       POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(kiln_runner_windows PRIVATE ${warnings} -O2 -g0 -D_WIN32_WINNT=0x0A00)
+  # With the stack that Microsoft's linker gives a program, a model that runs here has enough there.
+  target_link_options(kiln_runner_windows PRIVATE -static -s LINKER:--gc-sections,--no-insert-timestamp,--stack,1048576)
+  target_link_libraries(kiln_runner_windows PRIVATE kiln_runtime_windows synchronization)
+  kiln_embed(runners x86_64-windows kiln_runner_windows)
 endif()
 set(node ${CMAKE_CURRENT_SOURCE_DIR}/runner/node)
 kiln_embed(runners wasm32 ${KILN_WEB_LOADER} ${node}/wire.js ${node}/server.js ${node}/main.js)

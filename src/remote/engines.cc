@@ -10,6 +10,7 @@ namespace {
 constexpr Engine kEngines[] = {
     {"node", "wasm32", false, start_under_node},
     {"qemu", "aarch64", true, start_under_qemu},
+    {"wine", "x86_64-windows", false, start_under_wine},
 };
 
 }  // namespace

@@ -22,6 +22,7 @@ struct SshAddress {
 std::unique_ptr<Connection> connect_by_ssh(const SshAddress& address);
 
 std::unique_ptr<Connection> start_under_node(const std::string& architecture);
+std::unique_ptr<Connection> start_under_wine(const std::string& architecture);
 std::unique_ptr<Connection> start_under_qemu(const std::string& architecture);
 
 /// On this machine, in a process that has none of this one's state.

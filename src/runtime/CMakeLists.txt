@@ -40,6 +40,8 @@ if(KILN_ALL_PLATFORMS)
   target_compile_options(kiln_runtime_wasm32 PRIVATE -Oz)
 
   kiln_runtime_archive(kiln_runtime_armv7 armv7 ${portable} ${linux})
+  kiln_runtime_archive(kiln_runtime_windows windows ${portable} os/windows.cc os/windows_startup.cc)
+  set_source_files_properties(os/windows_startup.cc PROPERTIES COMPILE_OPTIONS -fno-builtin)
   kiln_runtime_archive(kiln_runtime_macos macos ${portable} os/macos.cc)
   # There the linker exports only what is visible, and is told which of that.
   target_compile_options(kiln_runtime_macos PRIVATE -fvisibility=default -fvisibility-inlines-hidden)

@@ -35,6 +35,7 @@ void link_elf_library(const LinkJob& job);
 void link_elf_archive(const LinkJob& job);
 /// One that needs no system, and so has no undefined symbol.
 void link_elf_object(const LinkJob& job);
+void link_dll(const LinkJob& job);
 void link_dylib(const LinkJob& job);
 
 }  // namespace kiln

@@ -55,14 +55,14 @@ std::string Workspace::add(std::string_view bytes) {
   return path;
 }
 
-std::string Workspace::add_all(const std::vector<std::string_view>& objects) {
+std::string archive_of(const std::vector<std::string_view>& objects, std::string_view name) {
   std::vector<llvm::NewArchiveMember> members;
   members.reserve(objects.size());
-  for (const std::string_view object : objects) members.emplace_back(llvm::MemoryBufferRef(object, "model.o"));
-  return add(
-      expect(llvm::writeArchiveToBuffer(members, llvm::SymtabWritingMode::NormalSymtab, llvm::object::Archive::K_GNU,
-                                        /*Deterministic=*/true, /*Thin=*/false))
-          ->getBuffer());
+  for (const std::string_view object : objects) members.emplace_back(llvm::MemoryBufferRef(object, name));
+  return expect(llvm::writeArchiveToBuffer(members, llvm::SymtabWritingMode::NormalSymtab, llvm::object::Archive::K_GNU,
+                                           /*Deterministic=*/true, /*Thin=*/false))
+      ->getBuffer()
+      .str();
 }
 
 std::vector<std::string> exported_names(const std::vector<std::string_view>& files, const std::string& prefix) {

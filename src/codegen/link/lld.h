@@ -13,6 +13,9 @@ namespace kiln {
 /// Starts the runtime's name for each function that a library exports under its prefix.
 inline constexpr std::string_view kExportMarker = "kiln_export_";
 
+/// With an index of their symbols. Every member gets that name.
+std::string archive_of(const std::vector<std::string_view>& objects, std::string_view name);
+
 /// lld takes its inputs by path. This holds them for the few milliseconds of a link.
 class Workspace {
  public:
@@ -21,7 +24,7 @@ class Workspace {
   std::filesystem::path new_path() { return folder_.path() / std::to_string(file_count_++); }
   std::string add(std::string_view bytes);
   /// As one archive, which is quicker to write than a file for each kernel.
-  std::string add_all(const std::vector<std::string_view>& objects);
+  std::string add_all(const std::vector<std::string_view>& objects) { return add(archive_of(objects, "model.o")); }
 
  private:
   TemporaryFolder folder_;

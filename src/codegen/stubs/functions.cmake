@@ -18,6 +18,13 @@ set(macos_functions ${string_functions} ${math_functions} ${thread_functions} bz
     memset_pattern16 posix_memalign pthread_atfork sched_yield sysctlbyname __cxa_atexit __sincos_stret __sincosf_stret
     __ulock_wait __ulock_wake)
 
+set(kernel32_functions CloseHandle CreateThread GetActiveProcessorCount GetProcessAffinityMask QueryPerformanceCounter
+    QueryPerformanceFrequency SwitchToThread VirtualAlloc VirtualFree WaitForSingleObject)
+set(synch_functions WaitOnAddress WakeByAddressAll)
+set(ucrt_functions ${string_functions} ${math_functions} _aligned_free _aligned_malloc _hypot _hypotf)
+# Windows has the first few only in its headers, so the runtime defines them. The rest give a long of 32 bits there.
+list(REMOVE_ITEM ucrt_functions fabsf frexpf hypot hypotf ldexpf lrint lrintf lround lroundf)
+
 # For GPUs and accelerators.
 set(device_functions abort bcmp calloc getenv getpid malloc realloc strncmp __errno_location)
 set(device_thread_functions pthread_mutex_lock pthread_mutex_unlock)

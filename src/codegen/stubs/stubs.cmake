@@ -78,6 +78,18 @@ kiln_musl_functions(aarch64-none aarch64-linux-musl)
 kiln_embed(linked armv7-none kiln_none_armv7 kiln_runtime_armv7 ${made}/armv7-libgcc.a)
 kiln_musl_functions(armv7-none arm-linux-musleabihf)
 
+function(kiln_windows_stub dll)
+  list(JOIN ARGN "\n" names)
+  file(CONFIGURE OUTPUT ${made}/${dll}.def CONTENT "LIBRARY ${dll}.dll\nEXPORTS\n${names}\n")
+  add_custom_command(OUTPUT ${made}/${dll}.lib COMMAND llvm-dlltool-22 -m i386:x86-64 -d ${dll}.def -l ${dll}.lib
+                     DEPENDS ${made}/${dll}.def VERBATIM)
+  kiln_embed(linked x86_64-windows ${made}/${dll}.lib)
+endfunction()
+kiln_embed(linked x86_64-windows kiln_runtime_windows)
+kiln_windows_stub(kernel32 ${kernel32_functions})
+kiln_windows_stub(api-ms-win-core-synch-l1-2-0 ${synch_functions})
+kiln_windows_stub(ucrtbase ${ucrt_functions})
+
 list(TRANSFORM macos_functions PREPEND _)
 list(JOIN macos_functions ", " macos_symbols)
 file(CONFIGURE OUTPUT ${made}/libSystem.tbd CONTENT [[--- !tapi-tbd

@@ -13,7 +13,7 @@
 #include "loader/cpu_name.h"
 #include "loader/elf.h"
 #include "loader/ticker.h"
-#include "remote/runner/server.h"
+#include "remote/runner/linux_system.h"
 #include "runtime/cpu.h"
 #include "runtime/os/os.h"
 #include "support/descriptor.h"
@@ -106,21 +106,15 @@ Writer introduction() {
   link.send(Frame::kReply, introduction().bytes());
   std::thread([&link] { link.beat(); }).detach();
 
-  for (Server server({Link::has_input, &link});;) {
+  LinuxSystem system;
+  for (Server server(system, {Link::has_input, &link});;) {
     FrameHeader header{};
     Link::receive(&header, sizeof header);
     if (header.kind == Frame::kCancel) continue;
     link.is_busy = true;
     std::string payload(header.size, '\0');
     Link::receive(payload.data(), payload.size());
-    try {
-      Reader request(std::move(payload));
-      link.send(Frame::kReply, server.answer(header.kind, request).bytes());
-    } catch (const std::bad_alloc&) {
-      link.send(Frame::kError, "there is not enough memory where the model runs");
-    } catch (const std::exception& fault) {
-      link.send(Frame::kError, fault.what());
-    }
+    server.serve(header.kind, std::move(payload), [&](Frame kind, std::string_view reply) { link.send(kind, reply); });
     link.is_busy = false;
   }
 }

@@ -1,19 +1,28 @@
 #include "remote/runner/server.h"
 
-#include <sys/mman.h>
-
-#include "remote/contest/contest.h"
-#include "remote/contest/peak.h"
-#include "support/children.h"
+#include <new>
 
 namespace kiln::remote {
+
+void Server::serve(Frame kind, std::string payload, const std::function<void(Frame, std::string_view)>& send) {
+  try {
+    Reader request(std::move(payload));
+    send(Frame::kReply, answer(kind, request).bytes());
+  } catch (const std::bad_alloc&) {
+    send(Frame::kError, "there is not enough memory where the model runs");
+  } catch (const std::exception& fault) {
+    send(Frame::kError, fault.what());
+  }
+}
 
 Writer Server::answer(Frame kind, Reader& request) {
   Writer reply;
   switch (kind) {
-    case Frame::kAppend:
-      append(request);
+    case Frame::kAppend: {
+      const auto id = request.get<uint64_t>();
+      system_.append(id, request.text());
       break;
+    }
     case Frame::kLoad:
       load(request, reply);
       break;
@@ -38,33 +47,21 @@ Writer Server::answer(Frame kind, Reader& request) {
       const auto id = request.get<uint64_t>();
       instances_.erase(id);
       models_.erase(id);
-      files_.erase(id);
+      system_.remove(id);
       break;
     }
-    case Frame::kPeaks: {
-      const auto threads = request.get<int32_t>();
-      reply.put(measure_peak_flops(threads)).put(measure_peak_bandwidth(threads));
-      break;
-    }
+    case Frame::kPeaks:
     case Frame::kContest:
-      contest(request, reply);
-      break;
+      return system_.measure(kind, request);
     default:
       throw InternalError("the runner got a request that it does not know");
   }
   return reply;
 }
 
-void Server::append(Reader& request) {
-  Descriptor& file = files_[request.get<uint64_t>()];
-  if (!file.is_open()) file = Descriptor(memfd_create("model", MFD_CLOEXEC));
-  if (!file.is_open() || !write_all(file.get(), request.text()))
-    throw system_failure("hold the library in memory there");
-}
-
 void Server::load(Reader& request, Writer& reply) {
   const auto id = request.get<uint64_t>();
-  const std::string path = files_.at(id).path();
+  const std::string path = system_.path(id);
   const std::string_view name = request.text();
   try {
     reply.description(models_.try_emplace(id, path).first->second.info());
@@ -80,6 +77,7 @@ void Server::create(Reader& request, Writer& reply) {
   const auto id = request.get<uint64_t>();
   KilnOptions options = kiln_default_options();
   options.threads = request.get<int32_t>();
+  if (options.threads == 0) options.threads = default_threads_;
   options.profile = request.get<int32_t>();
   options.gpu = request.get<int64_t>();
   options.random_series = request.get<int32_t>();
@@ -131,19 +129,6 @@ void Server::use_states(Frame kind, Reader& request, Writer& reply) {
   } else {
     reply.put(context.next_token().value_or(-1));
   }
-}
-
-void Server::contest(Reader& request, Writer& reply) const {
-  std::vector<std::string> paths;
-  for (const uint64_t id : request.list<uint64_t>()) paths.push_back(files_.at(id).path());
-  const std::string_view rules = request.text();
-  const auto work = [&](size_t) {
-    const std::vector<Model> models(paths.begin(), paths.end());
-    return run_contest(models, rules);
-  };
-  run_in_children(1, {.seconds = request.get<double>()}, work, [&](size_t, const JobResult& result) {
-    reply.put<uint8_t>(result.failure.empty()).text(result.failure.empty() ? result.reply : result.failure);
-  });
 }
 
 }  // namespace kiln::remote
