@@ -41,6 +41,17 @@ class ZeroOrigins : public hi::IRMutator {
   }
 };
 
+/// For WebAssembly, Halide would choose between x and 0 - x, which is slower and leaves the sign of -0 and of NaN.
+class ClearedSigns : public hi::IRMutator {
+  using IRMutator::visit;
+  Halide::Expr visit(const hi::Call* call) override {
+    if (!call->is_intrinsic(hi::Call::abs) || !call->type.is_float()) return IRMutator::visit(call);
+    const Halide::Type bits = call->type.with_code(Halide::Type::UInt);
+    const Halide::Expr mask = hi::make_const(bits, (uint64_t{1} << (bits.bits() - 1)) - 1);
+    return Halide::reinterpret(call->type, Halide::reinterpret(bits, mutate(call->args[0])) & mask);
+  }
+};
+
 class ScratchMeter : public hi::IRVisitor {
  public:
   int64_t shared = 0, task = 0;
@@ -80,6 +91,7 @@ class LastPass : public hi::IRMutator {
     result = block_long_sums(result, pipeline_);
     result = lower_word_dots(result, target_);
     result = lower_vector_math(result);
+    if (target_.isa == &kWasm32) result = ClearedSigns().mutate(result);
     has_stand_ins = use_stand_ins(result, target_);
     result.accept(&scratch);
     return result;

@@ -11,7 +11,9 @@ namespace {
 
 /// Enough pixels to hide the latency of the sums, and few enough to leave registers for a row of weights.
 int64_t choose_pixels(const Conv2d& conv, const Target& target) {
-  const int64_t most = std::clamp<int64_t>(target.vector_registers() - conv.x.taps - 3, 4, 10);
+  // V8 loads all the pixels of a row of windows at once.
+  const int64_t most =
+      target.isa == &kWasm32 ? 4 : std::clamp<int64_t>(target.vector_registers() - conv.x.taps - 3, 4, 10);
   const int64_t width = conv.x.output.value_or(8 * 64);
   int64_t best = 1;
   const auto cost = [&](int64_t pixels) { return ceil_divide(width, pixels) * (pixels + 3); };
@@ -90,8 +92,8 @@ bool depthwise(FusedCall& call) {
       .reorder({"ky", "kx", "pixel", "lane"})
       .unroll({"pixel"})
       .vectorize("lane");
-  if (conv.y.taps <= 3 && schedule.step_knob("unroll_rows", call.target().is_arm() ? 0 : 1, {0, 1}) != 0)
-    sums.unroll({"ky"});
+  const bool is_x86 = call.target().isa->architecture == &kX86;
+  if (conv.y.taps <= 3 && schedule.step_knob("unroll_rows", is_x86 ? 1 : 0, {0, 1}) != 0) sums.unroll({"ky"});
   if (conv.x.taps <= kMostUnrolledTaps) sums.reorder({"pixel", "kx"}).unroll({"kx"});
   sums.initial().unroll({"pixel"}).vectorize("lane");
   return true;
