@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,9 +13,9 @@ from onnx import helper, numpy_helper
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
-from selenium.webdriver.common.proxy import Proxy, ProxyType
 
 import tensorkiln
+from chromium import open_chromium
 from command import run
 from small_models import parse
 from stand_ins import detector, weight, yolov7_with_bad_reshape
@@ -30,26 +29,7 @@ MARKUP = [
 
 @pytest.fixture(scope="module")
 def browser() -> Iterator[webdriver.Chrome]:
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert chromium and driver, "run scripts/setup"
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    # The sandbox cannot start as root. No name resolves, so neither the page nor the browser reaches a network.
-    for flag in (
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-dev-shm-usage",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--remote-debugging-pipe",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        "--window-size=1400,900",
-    ):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    options.proxy = Proxy({"proxyType": ProxyType.DIRECT})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+    with open_chromium() as opened:
         yield opened
 
 
