@@ -2,6 +2,7 @@
 
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 
 #include <mutex>
@@ -32,11 +33,22 @@ const llvm::Target& find_backend(const llvm::Triple& triple) {
   return *backend;
 }
 
+/// This rule of LLVM 22's register coalescer crashes on armv7, for vectors with an undefined lane. The switch is one
+/// for the whole process, so it is left alone until then.
+void turn_off_terminal_rule() {
+  static std::once_flag done;
+  std::call_once(done, [] {
+    if (llvm::cl::Option* rule = llvm::cl::getRegisteredOptions().lookup("terminal-rule"))
+      rule->addOccurrence(0, rule->ArgStr, "false");
+  });
+}
+
 std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, std::string_view cpu,
                                                     std::vector<std::string_view> features,
                                                     llvm::CodeGenOptLevel effort) {
   // Only code with no extensions can run on a Cortex-A53, so only it needs the fix for that core's erratum.
   if (target.isa == &kAarch64 && features.empty()) features.emplace_back("+fix-cortex-a53-835769");
+  if (target.isa == &kArmV7) turn_off_terminal_rule();
   if (!target.isa->llvm.empty()) features.push_back(target.isa->llvm);
   const llvm::Triple triple{llvm::Twine(target.platform().triple)};
   // A WebAssembly module has its memory to itself.

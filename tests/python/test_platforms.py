@@ -150,6 +150,16 @@ def test_armv7_interleaves_64_bit_elements(dtype):
         np.testing.assert_array_equal(got, want)
 
 
+def test_armv7_rounds_vectors_of_three_to_float16():
+    g = NodeGraph()
+    x = g.input("x", np.random.default_rng(0).normal(size=(2, 3, 4, 4)).astype(np.float16), ["n", 3, 4, 4])
+    g("AveragePool", x, kernel_shape=[2, 2], pads=[1, 0, 0, 0])
+    g("Softmax", x, axis=1)
+    results = tensorkiln.compile(g.model(), target="armv7").run(g.feeds).values()
+    for got, want in zip(results, g.run().values(), strict=True):
+        np.testing.assert_allclose(got, want, atol=2e-3)
+
+
 def test_armv7_says_that_a_cpu_lacks_neon(tmp_path, monkeypatch):
     monkeypatch.setenv("QEMU_CPU", "cortex-a9,neon=off")
     tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", target="armv7")
