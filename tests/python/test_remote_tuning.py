@@ -140,9 +140,9 @@ def test_without_ray_the_error_says_what_to_install(tmp_path: Path, monkeypatch:
     assert result.returncode == 1 and "pip install 'tensorkiln[ray]'" in result.stderr
 
 
-def test_tuning_under_qemu_is_refused(tmp_path: Path) -> None:
-    result = subprocess.run(Tuner(tmp_path, ["qemu"]).command, capture_output=True, text=True)
-    assert result.returncode == 1 and "meaningless" in result.stderr
+def test_an_engine_shares_tuning_with_no_other_place(tmp_path: Path) -> None:
+    result = subprocess.run(Tuner(tmp_path, ["qemu", "ssh://board"]).command, capture_output=True, text=True)
+    assert result.returncode == 1 and "give --on once" in result.stderr
 
 
 def schedule_a_product(on: str, log: Path) -> None:

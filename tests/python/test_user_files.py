@@ -182,7 +182,7 @@ def test_no_output_replaces_a_plugin() -> None:
 @pytest.mark.parametrize(
     "line",
     [
-        *(f"compile net.onnx -o x.{suffix}" for suffix in ("dll", "DLL", "dylib", "wasm", "o", "c", "lib", "onnx")),
+        *(f"compile net.onnx -o x.{suffix}" for suffix in ("dll", "DLL", "dylib", "wasm", "obj", "c", "lib", "onnx")),
         f"{OFFLOAD} x.svg",
         f"{TUNE} net.jsonl --plot x.png",
         "quantize net.onnx --data x.npy -o x.so",
