@@ -102,7 +102,8 @@ bool is_constant_index(const Value& index) {
 /// Turns a nest of a sum's loops into blocks, if it adds to the same elements in every iteration.
 class NestBlocker : public hi::IRMutator {
  public:
-  NestBlocker(const StageDefinition& stage, const Blocking& blocking) : stage_(stage.name), blocking_(blocking) {}
+  NestBlocker(const StageDefinition& stage, const Blocking& blocking, bool has_fixed_size)
+      : stage_(stage.name), blocking_(blocking), has_fixed_size_(has_fixed_size) {}
 
   std::optional<Stmt> run(const Stmt& nest) {
     Stmt code = mutate(nest);
@@ -195,13 +196,15 @@ class NestBlocker : public hi::IRMutator {
     if (found == accumulators_.end())
       found = accumulators_.insert(found, {index, access.param, {"part", type}, {"total", type}});
     // On a GPU, a scalar at a constant index may still belong to another thread.
-    if ((is_conditional_ || !hi::is_const_one(access.predicate)) && (type.is_scalar() || !is_constant_index(index)))
-      found->surely_exists = false;
+    const bool is_in_any_tile = has_fixed_size_ && type.is_vector() && is_constant_index(index);
+    if ((is_conditional_ || !hi::is_const_one(access.predicate)) && !is_in_any_tile) found->surely_exists = false;
     return found - accumulators_.begin();
   }
 
   std::string stage_;
   Blocking blocking_;
+  /// If not, the stage has no memory for the rows that a last, partial tile leaves out.
+  bool has_fixed_size_;
   std::vector<Accumulator> accumulators_;
   /// The iterations since a block last ended.
   Variable pending_{"pending", Halide::Int(32)};
@@ -220,14 +223,21 @@ class SumBlocker : public hi::IRMutator {
 
  private:
   using IRMutator::visit;
+  Stmt visit(const hi::Allocate* allocation) override {
+    if (allocation->name != stage_.name) return IRMutator::visit(allocation);
+    const hi::ScopedValue<bool> inside(has_fixed_size_, allocation->constant_allocation_size() > 0);
+    return IRMutator::visit(allocation);
+  }
+
   Stmt visit(const hi::For* loop) override {
     if (!loop->name.starts_with(stage_.name + ".s1.")) return IRMutator::visit(loop);
-    const std::optional<Stmt> blocked = NestBlocker(stage_, blocking_).run(loop);
+    const std::optional<Stmt> blocked = NestBlocker(stage_, blocking_, has_fixed_size_).run(loop);
     return blocked ? *blocked : IRMutator::visit(loop);
   }
 
   const StageDefinition& stage_;
   Blocking blocking_;
+  bool has_fixed_size_ = false;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 
 #include "codegen/accel/tensorize.h"
 #include "codegen/dot/stand_ins.h"
+#include "codegen/rounding.h"
 #include "schedule/lanes.h"
 #include "schedule/vector_math.h"
 #include "schedule/word_dots.h"
@@ -92,6 +93,7 @@ class LastPass : public hi::IRMutator {
     result = lower_word_dots(result, target_);
     result = lower_vector_math(result);
     if (target_.isa == &kWasm32) result = ClearedSigns().mutate(result);
+    if (target_.isa == &kArmV7) result = lower_rounding(result);
     has_stand_ins = use_stand_ins(result, target_);
     result.accept(&scratch);
     return result;

@@ -11,6 +11,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
+import small_models
 import tensorkiln
 from command import run, saved
 from text_models import check_with_peer, normal, text_model
@@ -259,3 +260,14 @@ def test_a_tensor_past_the_element_limit_is_refused() -> None:
     compiled = tensorkiln.compile(text_model("(uint8[n] x) => (uint8[n] y) { y = Add(x, x) }"))
     with pytest.raises(tensorkiln.Error, match="at most 2147000000 elements"):
         compiled.run({"x": np.zeros(2**31 - 1, np.uint8)})  # Its pages are never touched.
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3", "native"])
+def test_a_long_sum_stays_inside_a_partial_tile(tmp_path: Path, target: str) -> None:
+    model = small_models.parse(
+        "(float[a, b, 4] x, int64[2] axes) => (float[?] y) { y = ReduceSum<keepdims=0>(x, axes) }"
+    )
+    tensorkiln.compile(model, tmp_path / "model.so", target=target)
+    program = Path(__file__).parent / "c/fenced_memory.c"
+    subprocess.run(["gcc", "-I.", program, tmp_path / "model.so"], cwd=tmp_path, check=True)
+    subprocess.run([tmp_path / "a.out"], check=True)

@@ -160,6 +160,15 @@ def test_armv7_rounds_vectors_of_three_to_float16():
         np.testing.assert_allclose(got, want, atol=2e-3)
 
 
+def test_armv7_rounds_every_float():
+    x = np.array([-np.inf, -3e9, -8388607.5, -2.5, -0.2, -0.0, 0.5, 1.5, 8388609, 1e30, np.inf, np.nan])
+    g = NodeGraph()
+    for name in ("float32", "float64"):
+        g("Round", g.input(name, x.astype(name)))
+    for got in tensorkiln.compile(g.model(), target="armv7").run(g.feeds).values():
+        assert got.tobytes() == np.round(x.astype(got.dtype)).tobytes()
+
+
 def test_armv7_says_that_a_cpu_lacks_neon(tmp_path, monkeypatch):
     monkeypatch.setenv("QEMU_CPU", "cortex-a9,neon=off")
     tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", target="armv7")
