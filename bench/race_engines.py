@@ -20,6 +20,7 @@ import numpy as np
 import tensorkiln
 from entrants import Feeds, Job, shapes_of
 
+KILN = Path(__file__).resolve().parents[1] / "build/kiln"
 # Of the norm of an output. Without fused multiply-adds, sums round differently.
 TOLERANCE = 1e-2
 
@@ -33,7 +34,7 @@ def agree(ours: Feeds, native: Feeds) -> bool:
 
 
 def milliseconds(library: Path, flags: list[str]) -> float:
-    command = [sys.executable, "-m", "tensorkiln", "bench", str(library), "--json", *flags]
+    command = [str(KILN), "bench", str(library), "--json", *flags]
     return float(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["median_ms"])
 
 

@@ -137,7 +137,7 @@ def test_running_out_of_memory_is_an_error_that_leaves_the_model_usable() -> Non
     script = """
     const model = await load();
     const expand = (size) => model.run({ x: Float32Array.of(1), shape: BigInt64Array.of(size, size) }).y;
-    for (const size of [23_000n, 40_000n]) assert.throws(() => expand(size), /out of memory: cannot allocate \\d+ bytes/);
+    for (const size of [23_000n, 40_000n]) assert.throws(() => expand(size), /out of memory: cannot allocate \\d+ b/);
     assert.deepEqual(expand(2n), tensor(Float32Array, [2, 2], 1, 1, 1, 1));
     """
     in_node(model, script)

@@ -28,7 +28,8 @@ std::vector<Tile> wasm_tiles() {
   std::vector<Tile> tiles;
   for (int64_t vectors = 1; vectors <= kMostVectors; ++vectors) {
     for (int64_t rows = 1; rows * vectors + rows + vectors + 1 <= kWasm32.vector_registers; ++rows)
-      tiles.push_back({.rows = rows, .vectors = vectors, .lanes = kWasm32.vector_bytes / 4, .unrolls = false});
+      tiles.push_back(
+          {.rows = rows, .vectors = vectors, .lanes = kWasm32.vector_bytes / 4, .unrolls = false, .fuses = false});
   }
   return tiles;
 }
@@ -39,7 +40,8 @@ double Tile::step_cycles() const {
   if (indexes_lanes) return arm::step_cycles(*this);
   // Two multiply-adds and two loads a cycle, and four cycles before a sum can be added to again. Loads also cost a
   // little when they are not the limit, and past three vectors a step, weights arrive from further away too slowly.
-  const auto accumulators = static_cast<double>(rows * vectors);
+  // Two instructions take twice as long on Intel's cores and ARM's, and no longer on AMD's.
+  const auto accumulators = static_cast<double>(rows * vectors) * (fuses ? 1 : 1.5);
   const auto loads = static_cast<double>(rows + vectors);
   return std::max({accumulators / 2, loads / 2, 4.4}) + 0.04 * loads +
          0.4 * static_cast<double>(std::max<int64_t>(vectors - 3, 0));

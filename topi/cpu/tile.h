@@ -14,6 +14,8 @@ struct Tile {
   bool indexes_lanes = false;
   /// Unset where each unrolled step of each row would take a register.
   bool unrolls = true;
+  /// Unset where a product and its sum are two instructions.
+  bool fuses = true;
 
   [[nodiscard]] int64_t width() const { return vectors * lanes; }
   /// The cycles that one step of the reduction takes.

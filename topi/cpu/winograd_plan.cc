@@ -43,8 +43,9 @@ double estimate_cycles(const Conv2d& conv, const WinogradPlan& plan, int64_t til
   const double block_bytes = points * static_cast<double>(plan.groups * plan.tile.rows) *
                              (bytes * channels + 4 * static_cast<double>(plan.tile.width()));
   double cycles = products + transforms + cycles_per_byte(plan.tile) * weight_bytes / used;
-  // The first block gets the weights from memory, which its own arithmetic partly hides.
-  const double first_products = products / static_cast<double>(blocks);
+  // The first block gets the weights from memory, which its own arithmetic partly hides. Only unrolled steps prefetch,
+  // and otherwise the first tile waits for them all.
+  const double first_products = products / static_cast<double>(plan.tile.unrolls ? blocks : groups);
   cycles += std::max(weight_bytes / kMemoryBytes - 0.7 * first_products, 0.0);
   if (weight_bytes + block_bytes > 0.8 * cache)
     cycles += 0.4 * static_cast<double>(blocks) * weight_bytes / kSharedCacheBytes;
