@@ -30,9 +30,11 @@ void check_fits(const LibrarySpec& spec, int64_t weight_bytes, int64_t memory_by
   const System system = target.platform().system;
   const int64_t most = system == System::kMacOs ? kMostInMachO : system == System::kWindows ? kMostInDll : INT64_MAX;
   if (weight_bytes > most) {
-    throw error("the model's weights take {} bytes, and a library for {} holds {}", with_separators(weight_bytes),
-                target.platform().name, with_separators(most))
-        .help(narrow);
+    Error fault = error("the model's weights take {} bytes, and a library for {} holds {}",
+                        with_separators(weight_bytes), target.platform().name, with_separators(most));
+    if (system == System::kWindows && spec.versions.front().target.isa != target.isa)
+      fault = std::move(fault).help("each processor has a copy, so name one: --target x86_64-windows+x86-64-v3");
+    throw std::move(fault).help(narrow);
   }
 }
 

@@ -22,7 +22,7 @@ constexpr int kPrefixSetupSeconds = 300;
 constexpr const char* kScript = R"sh(
 wine=$1 runner=$2
 shift 2
-trap : HUP TERM
+trap 'kill -KILL $!' HUP TERM
 folder=$(mktemp -d --tmpdir kiln-wine-XXXXXX) && folder=$(realpath "$folder") || exit
 unwanted=mscoree,mshtml,winemenubuilder.exe,winedbg.exe
 if [ -z "$WINEPREFIX" ]; then
@@ -35,14 +35,16 @@ exec 9<&0
 mkdir "$folder/drive_c" && cd "$folder/drive_c" && cat "$runner" >kiln-runner.exe &&
   exec "$wine" ./kiln-runner.exe "$@" <&9 9<&- &
 exec <&- >/dev/null 9<&-
-wait $! || { status=$?; kill -KILL $! 2>/dev/null; }
+wait $!
+status=$?
+trap '' HUP TERM
 if [ "$WINEPREFIX" = "$folder" ]; then
   "${wine%/*}/wineserver" -k 2>/dev/null
   server=$(printf server-%x-%x $(stat -c '%d %i' "$folder"))
   rm -rf "/tmp/.wine-$(id -u)/$server" "/run/user/$(id -u)/wine/$server"
 fi
 rm -rf "$folder"
-exit ${status:-0}
+exit $status
 )sh";
 
 }  // namespace

@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import small_models
 import tensorkiln
-from command import report, run, saved
+from command import ROOT, report, run, saved
 from test_generate import feeds_for
 from test_platforms import PROGRAMS, build, network, output_of
 from tiny_decoder import assert_greedy, decoder, some_text
@@ -92,11 +93,38 @@ def test_it_asks_for_protection_and_only_for_what_windows_has(built):
         assert f"IMAGE_DLL_CHARACTERISTICS_{flag}" in text
     # MinGW's import libraries list what Windows exports.
     lists = {"kernel32": "kernel32", "ucrtbase": "ucrtbase", "api-ms-win-core-synch-l1-2-0": "synchronization"}
-    imports = dict(re.findall(r"Import \{\s+Name: (\S+)\.dll(.*?)\}", text, re.DOTALL))
-    assert imports.keys() == lists.keys()
-    for dll, block in imports.items():
-        known = output_of("llvm-nm-22", output_of(GCC, f"-print-file-name=lib{lists[dll]}.a").strip())
-        assert set(re.findall(r"Symbol: (\S+)", block)) <= set(re.findall(r" I __imp_(\S+)", known))
+    assert set(re.findall(r"Import \{\s+Name: (\S+)\.dll", text)) == lists.keys()
+    for dll, library in lists.items():
+        known = output_of("llvm-nm-22", output_of(GCC, f"-print-file-name=lib{library}.a").strip())
+        allowed = (ROOT / f"build/src/codegen/{dll}.def").read_text().partition("EXPORTS")[2].split()
+        assert allowed
+        assert not set(allowed) - set(re.findall(r" I __imp_(\S+)", known))
+
+
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_the_functions_of_c_are_there(dtype):
+    graph = f"""({dtype}[9] x) => ({dtype}[9] y) {{
+      s = Sin(x) c = Cos(x) t = Tan(x) a = Atanh(x) p = Pow(x, s) m = Mod<fmod = 1>(t, c) r = Round(t)
+      y = Sum(s, c, a, p, m, r)
+    }}"""
+    tensorkiln.compile(small_models.parse(graph), "math.dll", target="x86_64-windows+x86-64-v2")
+    x = np.linspace(0.1, 0.9, 9, dtype={"float": np.float32, "double": np.float64}[dtype])
+    s, c, t = np.sin(x), np.cos(x), np.tan(x)
+    want = s + c + np.arctanh(x) + x**s + np.fmod(t, c) + np.round(t)
+    got = tensorkiln.load("math.dll", on="wine").run({"x": x})["y"]
+    np.testing.assert_allclose(got, want, rtol=100 * np.finfo(x.dtype).eps)
+
+
+def test_weights_that_no_dll_holds_are_refused_with_their_size():
+    model = small_models.parse("(int64[1] i) => (float[1] y) { y = Gather(table, i) }")
+    table = model.graph.initializer.add(name="table", dims=[480_000_000], data_type=onnx.TensorProto.FLOAT)
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.bin")
+    with open("table.bin", "wb") as file:
+        file.truncate(1_920_000_000)
+    with pytest.raises(tensorkiln.Error, match=r"weights take 1,920,000,\d+ bytes, .* holds 1,900,000,000"):
+        tensorkiln.compile(saved(model), "model.dll", target=TARGET)
+    assert not list(Path().glob("model.[dlh]*"))
 
 
 def test_it_is_reproducible_and_its_import_library_replaces_only_our_own(built):
@@ -132,9 +160,8 @@ def test_the_commands_work_through_wine():
     run("check", model, "--target", TARGET, "--on", "wine")
     run("tune", model, "--on", "wine", "--budget", "3", "--tuning-log", "log.jsonl")
     assert '"cpu":"wine on ' in Path("log.jsonl").read_text()
-    run("compile", model, "--target", TARGET)
-    kernels = report("bench", "model.dll", "--on", "wine", "--runs", "5")["kernels"]
-    assert kernels
+    run("compile", model, "-o", "model.dll", "--target", TARGET)
+    assert report("bench", "model.dll", "--on", "wine", "--runs", "5")["kernels"]
 
 
 def test_wrong_files_are_refused_before_they_run(built):
