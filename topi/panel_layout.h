@@ -6,7 +6,7 @@
 
 namespace kiln::topi {
 
-/// Float32 weights in panels. A library stores those of one `order` once, whatever the vectors in a panel.
+/// Float32 weights in panels. A library stores those of one `order` once, whatever the tile.
 struct PanelLayout {
   std::string order;
   runtime::Panels stored;

@@ -100,7 +100,8 @@ Tensor KernelBuilder::packed_bytes(int index, const std::string& format, const T
 
 Tensor KernelBuilder::packed_panels(int index, const topi::PanelLayout& layout, const TensorType& type,
                                     std::function<void(std::byte*)> write) {
-  const std::string format = fmt::format("{} in panels of {}", layout.order, layout.stored.vectors);
+  const std::string format =
+      fmt::format("{} in panels of {} x {}", layout.order, layout.stored.vectors, layout.stored.lanes);
   return packed_input(type, {head_->args.at(index), format, layout.stored.size() * sizeof(float), std::move(write),
                              DType::kF32, layout});
 }

@@ -2,52 +2,76 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 
 namespace kiln::runtime {
 namespace {
 
 constexpr int kMostTaps = WeightTransform::kMostTaps, kMostLanes = WeightTransform::kMostLanes;
 
-/// One vector of stored columns.
+/// The stored columns that one derived vector has.
 class StoredVector {
  public:
   StoredVector(const Derivation& derivation, int64_t vector, const std::byte* stored)
-      : encoding_(derivation.encoding), lanes_(derivation.stored.lanes), codes_(stored + derivation.codes) {
-    const Panels& panels = derivation.stored;
-    vector = std::min(vector, panels.vector_count() - 1);
-    first_ = panels.offset(vector, 0);
-    stride_ = panels.vectors * lanes_;
-    shifts_ = reinterpret_cast<const float*>(stored + derivation.factors) + vector * lanes_;
-    scales_ = shifts_ + panels.vector_count() * lanes_;
+      : encoding_(derivation.encoding),
+        stride_(derivation.stored.vectors * derivation.stored.lanes),
+        codes_(stored + derivation.codes),
+        shifts_(reinterpret_cast<const float*>(stored + derivation.factors)),
+        scales_(shifts_ + derivation.stored.vector_count() * derivation.stored.lanes) {
+    const Panels &from = derivation.stored, &to = derivation.derived;
+    const int64_t vectors = to.vector_count() / derivation.groups, columns = derivation.columns;
+    const int64_t first_of_group = vector / vectors * (from.vector_count() / derivation.groups);
+    for (int64_t lane = 0; lane < to.lanes; lane += runs_[run_count_++].count) {
+      const int64_t column = column_in_group(vector % vectors * to.lanes + lane, to.lanes, columns);
+      const int64_t holder = column / from.lanes, start = column_in_group(holder * from.lanes, from.lanes, columns);
+      const int64_t source = first_of_group + holder, source_lane = column - start;
+      runs_[run_count_] = {from.offset(source, 0) + source_lane, source * from.lanes + source_lane,
+                           std::min({to.lanes - lane, from.lanes - source_lane, columns - column})};
+    }
   }
 
   void read(int64_t step, float* __restrict to) const {
-    const int64_t at = first_ + step * stride_;
-    switch (encoding_) {
-      case Encoding::kFloat32:
-        std::copy_n(reinterpret_cast<const float*>(codes_) + at, lanes_, to);
-        return;
-      case Encoding::kBytes:
-        return read_codes<Encoding::kBytes, uint8_t>(at, to);
-      case Encoding::kFloat16:
-        return read_codes<Encoding::kFloat16, uint16_t>(at, to);
-      case Encoding::kBfloat16:
-        return read_codes<Encoding::kBfloat16, uint16_t>(at, to);
+    for (const Run& run : std::span(runs_, run_count_)) {
+      const int64_t at = run.first + step * stride_;
+      switch (encoding_) {
+        case Encoding::kFloat32:
+          std::copy_n(reinterpret_cast<const float*>(codes_) + at, run.count, to);
+          break;
+        case Encoding::kBytes:
+          read_codes<Encoding::kBytes, uint8_t>(run, at, to);
+          break;
+        case Encoding::kFloat16:
+          read_codes<Encoding::kFloat16, uint16_t>(run, at, to);
+          break;
+        case Encoding::kBfloat16:
+          read_codes<Encoding::kBfloat16, uint16_t>(run, at, to);
+          break;
+      }
+      to += run.count;
     }
   }
 
  private:
+  /// Lanes that lie side by side in one stored vector.
+  struct Run {
+    /// Among the codes of the first step, and among the shifts and the scales.
+    int64_t first, factor;
+    int64_t count;
+  };
+
   template <Encoding kEncoding, typename Code>
-  void read_codes(int64_t at, float* __restrict to) const {
+  void read_codes(const Run& run, int64_t at, float* __restrict to) const {
     const Code* codes = reinterpret_cast<const Code*>(codes_) + at;
-    for (int64_t lane = 0; lane < lanes_; ++lane)
-      to[lane] = decode(kEncoding, codes[lane], shifts_[lane], scales_[lane]);
+    for (int64_t lane = 0; lane < run.count; ++lane)
+      to[lane] = decode(kEncoding, codes[lane], shifts_[run.factor + lane], scales_[run.factor + lane]);
   }
 
   Encoding encoding_;
-  int64_t lanes_, first_ = 0, stride_ = 0;
+  int64_t stride_;
   const std::byte* codes_;
-  const float *shifts_ = nullptr, *scales_ = nullptr;
+  const float *shifts_, *scales_;
+  Run runs_[kMostLanes];
+  size_t run_count_ = 0;
 };
 
 /// Every target's vectors are a multiple of this, which the baseline of each architecture has in a register.
@@ -123,25 +147,10 @@ void transform_vector(const Derivation& derivation, const StoredVector& source, 
   }
 }
 
-void spread_group(const Derivation& derivation, int64_t vector, const std::byte* stored, std::byte* to) {
-  const Panels& panels = derivation.derived;
-  const int64_t vectors = panels.vector_count() / derivation.stored.panels, columns = derivation.stored.lanes;
-  const StoredVector source(derivation, vector / vectors, stored);
-  const int64_t first = column_in_group(vector % vectors * panels.lanes, panels.lanes, columns);
-  float row[kMostLanes];
-  for (int64_t step = 0; step < panels.steps; ++step) {
-    source.read(step, row);
-    float* const lanes = reinterpret_cast<float*>(to) + panels.offset(vector, step);
-    for (int64_t lane = 0; lane < panels.lanes; ++lane) lanes[lane] = row[std::min(first + lane, columns - 1)];
-  }
-}
-
 }  // namespace
 
 void derive_vector(const Derivation& derivation, int64_t vector, const void* stored, void* derived) {
   std::byte* const to = static_cast<std::byte*>(derived) + derivation.destination;
-  if (derivation.stored.lanes != derivation.derived.lanes)
-    return spread_group(derivation, vector, static_cast<const std::byte*>(stored), to);
   const StoredVector source(derivation, vector, static_cast<const std::byte*>(stored));
   const WeightTransform& transform = derivation.transform;
   if (transform.points == 0) {

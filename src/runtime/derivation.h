@@ -61,9 +61,9 @@ struct Derivation {
   /// Offsets among the stored weights: the codes, and each column's shift followed by each column's scale.
   int64_t codes = 0, factors = 0;
   Encoding encoding = Encoding::kFloat32;
-  /// If the lanes are the same in both, a vector past the stored ones repeats the last. If not, each stored panel is
-  /// one vector of a group's columns, which `column_in_group` spreads over that group's derived panels.
+  /// Each holds so many groups of so many columns, as `column_in_group` spreads them over a group's vectors.
   Panels stored, derived;
+  int64_t groups = 1, columns = 1;
   WeightTransform transform;
   /// The offset among the derived weights.
   int64_t destination = 0;

@@ -140,3 +140,20 @@ def test_unloading_gives_the_memory_back(tmp_path):
     for _ in range(20):
         use()
     assert mapped_bytes() - before < 10 * WEIGHTS * 4
+
+
+@pytest.mark.parametrize("cpu", ["Nehalem", "Haswell"])
+def test_lesser_cpus_derive_their_weights_from_the_best_ones(tmp_path, monkeypatch, cpu):
+    g = NodeGraph()
+    x = g.input("x", noise(1, 96, 12, 12))
+    filters = [noise(70, 96, 3, 3), noise(203, 96, 1, 1), noise(3, 96, 3, 3), noise(21, 32, 3, 3), noise(57, 32, 1, 1)]
+    for w in filters:
+        g("Conv", x, w / 40, pads=[w.shape[2] // 2] * 4, group=96 // w.shape[1])
+    halves = (noise(300, 96, 3, 3) / 40).astype(np.float16)
+    g("Conv", x, g("Cast", halves, to=onnx.TensorProto.FLOAT), strides=[3, 3])
+    g("MatMul", g("Flatten", x, axis=2), noise(144, 3001) / 12)
+    tensorkiln.compile(g.model(), tmp_path / "all.so", target="x86_64-linux")
+    stored = sum(w.nbytes for w in filters) + halves.nbytes + 144 * 3001 * 4
+    assert (tmp_path / "all.so").stat().st_size < stored + 800_000
+    monkeypatch.setenv("QEMU_CPU", cpu)
+    check(tmp_path / "all.so", g, "qemu")

@@ -22,8 +22,7 @@ Tensor define(FusedCall& call, const WeightLayout& layout, PanelLayout panels, c
 
 std::string WeightLayout::order() const {
   const std::string_view bytes(reinterpret_cast<const char*>(offsets.data()), offsets.size() * sizeof(int64_t));
-  return fmt::format("{} groups of {} columns {} apart, {} lanes, {} vectors, order {:x}", groups, columns.count,
-                     column_stride, columns.tile.lanes, groups > 1 ? columns.tile.vectors : 0,
+  return fmt::format("{} groups of {} columns {} apart, order {:x}", groups, columns.count, column_stride,
                      std::hash<std::string_view>()(bytes));
 }
 

@@ -19,7 +19,7 @@ struct WeightLayout {
   /// For each member of each word in the order of the sum, the distance from the column's first weight, or kNoWeight.
   Ints offsets;
 
-  /// Tells layouts apart, but for the vectors in a panel wherever those leave each vector's columns the same.
+  /// Tells layouts apart, but for their tiles.
   [[nodiscard]] std::string order() const;
   /// Writes one panel as [offset, position]. Floats hold every integer weight exactly.
   void fill(const Expr& weights, int64_t panel, float* packed) const;

@@ -73,6 +73,8 @@ DerivedWeights::Place DerivedWeights::add(const PackedWeights& packed) {
   if (is_new) {
     const std::optional<PackedWeights> exact = without_repeats(packed);
     family.source = exact ? store(*exact, exact->panels->stored) : store(packed, panels);
+    family.source.groups = packed.panels ? packed.panels->groups : 1;
+    family.source.columns = packed.panels ? packed.panels->group_columns : panels.lanes;
   }
   if (packed.panels && packed.panels->transform.points != 0)
     return derive(family, packed.panels->transformed, packed.panels->transform);

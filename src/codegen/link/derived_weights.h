@@ -4,7 +4,7 @@
 //
 //   - Winograd's transformed weights;
 //   - float32 that the model's file had in fewer bits;
-//   - panels of a second width, where kernels with different tiles share their weights.
+//   - panels of a second width, where kernels with different tiles, or for different CPUs, share their weights.
 
 #include <map>
 #include <optional>
