@@ -1,11 +1,14 @@
-#include "runtime/os/cgroups.h"
+#include "runtime/cpu.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
+#include <xmmintrin.h>
 
 #include <filesystem>
 #include <fstream>
 #include <string>
+
+#include "runtime/os/cgroups.h"
 
 namespace kiln::runtime {
 namespace {
