@@ -87,7 +87,11 @@ void join(Thread& thread) {
 
 uint32_t fork_depth() { return 0; }
 
-void yield() {}
+// The shortest sleep is WebAssembly's only way, and takes too long for the caller, on whom every loop waits.
+void yield() {
+  std::atomic<uint32_t> unwatched = 0;
+  if (!is_caller()) sleep(unwatched, 0, 10'000);
+}
 
 // A page's main thread may not block, so it polls.
 void wait(std::atomic<uint32_t>& word, uint32_t expected) {
