@@ -3,13 +3,13 @@
     bench/race_engines.py resnet18.onnx yolov5s.onnx@images=1x3x640x640 --target wasm32 --on node
     bench/race_engines.py resnet18.onnx --target x86_64-windows --on wine --against native
 
-The two take turns, and `kiln bench` times each where it runs, so sending tensors there is not counted. The speed is the
-median, over the rounds, of the native time divided by the engine's. The outputs of the two are compared first.
+The two take turns, and `kiln bench` times each where it runs, so sending tensors there is not counted. Each one's
+time is that of its fastest run, since other work on the machine interrupts long runs more often than short ones. The
+outputs of the two are compared first.
 """
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -35,11 +35,11 @@ def agree(ours: Feeds, native: Feeds) -> bool:
 
 def milliseconds(library: Path, flags: list[str]) -> float:
     command = [str(KILN), "bench", str(library), "--json", *flags]
-    return float(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["median_ms"])
+    return float(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["fastest_ms"])
 
 
-def race(job: Job, folder: Path, args: argparse.Namespace) -> tuple[float, float, float]:
-    """Gives the engine's time, the native one, and the speed."""
+def race(job: Job, folder: Path, args: argparse.Namespace) -> tuple[float, float]:
+    """Gives the engine's time and the native one."""
     feeds = job.make_feeds()
     flags = ["--threads", str(args.threads)]
     for index, (name, array) in enumerate(feeds.items()):
@@ -55,8 +55,7 @@ def race(job: Job, folder: Path, args: argparse.Namespace) -> tuple[float, float
     runs = max(round(1000 * args.seconds / milliseconds(native, [*flags, "--runs", "3"])), 5)
     flags += ["--runs", str(runs)]
     rounds = [(milliseconds(ours, [*flags, "--on", args.on]), milliseconds(native, flags)) for _ in range(args.rounds)]
-    there, here = (statistics.median(times) for times in zip(*rounds, strict=True))
-    return there, here, statistics.median(native_time / time for time, native_time in rounds)
+    return min(there for there, _ in rounds), min(here for _, here in rounds)
 
 
 def main() -> None:
@@ -73,8 +72,8 @@ def main() -> None:
     print(f"| Model | {args.target} in {args.on}, ms | {args.against}, ms | Speed |\n|---|--:|--:|--:|")
     for job in args.jobs:
         with tempfile.TemporaryDirectory() as folder:
-            there, here, speed = race(job, Path(folder), args)
-        print(f"| {job.name} | {there:.3g} | {here:.3g} | {speed:.0%} |", flush=True)
+            there, here = race(job, Path(folder), args)
+        print(f"| {job.name} | {there:.3g} | {here:.3g} | {here / there:.0%} |", flush=True)
 
 
 if __name__ == "__main__":
