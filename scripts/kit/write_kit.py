@@ -40,6 +40,7 @@ TARGETS = [
     "aarch64+dotprod",
     "aarch64+i8mm",
     "aarch64+cuda",
+    "armv7",
 ]
 
 

@@ -196,9 +196,12 @@ def test_tuning_under_qemu_warns_and_gives_a_log_that_compiles(tmp_path):
 
 @pytest.mark.parametrize(
     "signature",
-    ["(float[600000000] x) => (float[1] y) { y = ReduceSum(x) }", "(float[30000, 1] x) => (float[?] y) { t = Transpose(x)"
-     " p = MatMul(x, t) s = Softmax(p) y = ReduceSum<keepdims=0>(s, axes) }"],
-)  # fmt: skip
+    [
+        "(float[600000000] x) => (float[1] y) { y = ReduceSum(x) }",
+        """(float[30000, 1] x) => (float[?] y) {
+            t = Transpose(x)  p = MatMul(x, t)  s = Softmax(p)  y = ReduceSum<keepdims=0>(s, axes) }""",
+    ],
+)
 def test_a_model_too_large_for_32_bits_is_refused_with_its_size(tmp_path, signature):
     model = small_models.parse(signature, axes=np.array([0]))
     with pytest.raises(tensorkiln.Error, match=r"needs [2-9],\d\d\d,\d\d\d,\d\d\d bytes, and armv7 has"):
