@@ -48,8 +48,15 @@ Model open_model(const fs::path& path, CompileOptions options, const std::string
   if (options.targets.empty()) options.targets = {"native"};
   for (std::string& target : options.targets) target = host.resolve(target);
   const TemporaryFolder folder;
-  compile_with_progress(path, folder.path() / "model", options);
-  return host.load(folder.path() / "model");
+  const std::string library = folder.path() / "model";
+  compile_with_progress(path, library, options);
+  try {
+    return host.load(library);
+  } catch (const Error& failure) {  // The user has never seen that file.
+    std::string text = failure.what();
+    if (!text.starts_with(library)) throw;
+    throw Error(text.replace(0, library.size(), "the model"));
+  }
 }
 
 }  // namespace kiln::cli

@@ -169,6 +169,14 @@ def test_armv7_rounds_every_float():
         assert got.tobytes() == np.round(x.astype(got.dtype)).tobytes()
 
 
+@pytest.mark.parametrize("words", [["check"], ["bench"], ["compile", "-o", "model.so", "--verify"]])
+def test_a_command_says_where_another_platforms_model_runs(tmp_path, words):
+    onnx.save(small_models.scaler(2), tmp_path / "model.onnx")
+    command = [ROOT / "build/kiln", *words, "model.onnx", "--target", "armv7"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and re.search("error: the model was compiled for armv7.*\n.*--on qemu", done.stderr)
+
+
 def test_armv7_says_that_a_cpu_lacks_neon(tmp_path, monkeypatch):
     monkeypatch.setenv("QEMU_CPU", "cortex-a9,neon=off")
     tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", target="armv7")

@@ -95,7 +95,10 @@ class Compiler:
 
     def open(self, library: Path, offload: str | bytes) -> Model:
         self.offload = json.loads(offload or "{}")
-        model = load(library, **self._place)
+        try:
+            model = load(library, **self._place)
+        except Error as failure:  # The user has never seen this file.
+            raise Error(str(failure).replace(str(library), "the model")) from None
         if self.offload.get("is_gpu") and model.gpu_name is None:
             self.warnings.append("no GPU can run the model, so it runs on the CPU")
         return model
