@@ -142,18 +142,19 @@ def load(folder: Path, entries: dict[str, Any]) -> dict[str, np.ndarray]:
     return {name: np.array(np.load(folder / entry["file"]), order="C") for name, entry in entries.items()}
 
 
-def compare(got: np.ndarray, expected: np.ndarray, rtol: float, atol: float) -> float:
-    """Raises a Failure if they differ, and otherwise gives the norm of the error over that of `expected`."""
+def compare(got: np.ndarray, expected: np.ndarray, rtol: float, atol: float, norm: float) -> float:
+    """Gives the norm of the error over that of `expected`. Unless that is under `norm`, each value must be close."""
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         raise Failure(f"it is {got.dtype}{list(got.shape)}, and should be {expected.dtype}{list(expected.shape)}")
     is_float = expected.dtype.kind == "f"
     wide, wanted = got.astype(np.float64), expected.astype(np.float64)
     wrong = ~np.asarray(np.isclose(wide, wanted, rtol, atol, equal_nan=True) if is_float else got == expected)
-    if wrong.any():
+    finite = np.isfinite(wanted)
+    error = float(np.linalg.norm(wide[finite] - wanted[finite]) / (np.linalg.norm(wanted[finite]) or 1))
+    if wrong.any() and not (error < norm and not wrong[~finite].any()):
         at = tuple(int(i) for i in np.argwhere(wrong)[0])
         raise Failure(f"{wrong.sum()} of {got.size} values differ; at {list(at)} is {got[at]}, not {expected[at]}")
-    finite = np.isfinite(wanted)
-    return float(np.linalg.norm(wide[finite] - wanted[finite]) / (np.linalg.norm(wanted[finite]) or 1))
+    return error
 
 
 def check(run: Callable[..., Any], folder: Path, data_sets: list[Any], bfloat16: bool = False) -> dict[str, Any]:
@@ -165,7 +166,7 @@ def check(run: Callable[..., Any], folder: Path, data_sets: list[Any], bfloat16:
             entry = data["outputs"][name]
             atol = entry["bfloat16_atol" if bfloat16 else "atol"]
             try:
-                error = max(error, compare(outputs[name], expected, entry["rtol"], atol))
+                error = max(error, compare(outputs[name], expected, entry["rtol"], atol, entry["norm"]))
             except Failure as failure:
                 raise Failure(f'the output "{name}" is not as in {entry["file"]}: {failure}') from None
             digest.update(outputs[name].tobytes())

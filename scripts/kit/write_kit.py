@@ -111,9 +111,8 @@ def read_case(text: str) -> Case:
 
 def write_data(case: Case, folder: Path, uses_bfloat16: bool) -> list[dict[str, Any]]:
     expected = kit_reference.run_reference(case.model, case.data_sets)
-    rounded = expected
-    if uses_bfloat16:
-        rounded = kit_reference.run_reference(kit_reference.with_bfloat16_operands(case.model), case.data_sets)
+    disturbed = kit_reference.run_with_other_last_bits(case.model, case.data_sets) or expected
+    rounded = kit_reference.run_with_bfloat16(case.model, case.data_sets) if uses_bfloat16 else expected
 
     def save(file: str, value: np.ndarray) -> dict[str, Any]:
         np.save(folder / file, value)
@@ -123,7 +122,8 @@ def write_data(case: Case, folder: Path, uses_bfloat16: bool) -> list[dict[str, 
         {
             "inputs": {name: save(f"input_{n}_{k}.npy", x) for k, (name, x) in enumerate(feeds.items())},
             "outputs": {
-                name: save(f"expected_{n}_{k}.npy", x) | kit_reference.tolerance(x, case.rtol, rounded[n][name])
+                name: save(f"expected_{n}_{k}.npy", x)
+                | kit_reference.tolerance(x, case.rtol, disturbed[n][name], rounded[n][name])
                 for k, (name, x) in enumerate(expected[n].items())
             },
         }

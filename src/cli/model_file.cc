@@ -48,7 +48,7 @@ Model open_model(const fs::path& path, CompileOptions options, const std::string
   if (options.targets.empty()) options.targets = {"native"};
   for (std::string& target : options.targets) target = host.resolve(target);
   const TemporaryFolder folder;
-  const std::string library = folder.path() / "model";
+  const std::string library = folder.path() / fmt::format("model{}", Target::library_suffix(options.targets));
   compile_with_progress(path, library, options);
   try {
     return host.load(library);

@@ -34,7 +34,12 @@ void check_suffix_suits(const std::filesystem::path& library, const Target& targ
   if (kind != LibraryKind::kShared && platform.suffix != ".so")
     throw refusal(fmt::format("{} files are ELF, which {} does not link", suffix, platform.name));
   const Platform* const promised = std::ranges::find(kPlatforms, suffix, &Platform::suffix);
-  if (promised == std::end(kPlatforms) || suffix == platform.suffix) return;
+  if (suffix == platform.suffix) return;
+  if (promised == std::end(kPlatforms)) {
+    // Linux has libmodel.so.1, while Windows would look for a name with none as if it ended in .dll.
+    if (platform.suffix == ".so") return;
+    throw refusal(fmt::format("a library for {} has the extension {}", platform.name, platform.suffix));
+  }
   throw refusal(fmt::format("the extension {} promises a library for {}, and the target is {}",
                             library.extension().string(), promised->name, platform.name))
       .help(fmt::format("or compile with --target {}", promised->name));

@@ -39,8 +39,8 @@ void compile_modules(const std::function<Modules(const Compilation&)>& import, c
   const Compilation compilation(options);
   Paths inputs = option_files(options);
   inputs.push_back(input);
-  check_destinations(compile_destinations(output, options), inputs);  // Before a large model is read.
   check_suffix_suits(output, compilation.plan.targets.front());
+  check_destinations(compile_destinations(output, options), inputs);  // Before a large model is read.
   const LibrarySpec spec = compilation.prepare(import(compilation));
   if (approve) approve(spec, offload_report(spec, compilation.plan));
 

@@ -13,7 +13,7 @@ namespace {
 constexpr FileFormat kFormats[] = {
     // codegen/library_kind.h knows which of these suit the target.
     {"the library", "a library", ".so .a .o .dll .dylib .wasm ", "",
-     "choose another name, which ends in .so, or for another system in .dll, .dylib or .wasm"},
+     "choose another name, which ends in .so, .a or .o, or as its platform's libraries do"},
     {"the header", "a C header", ".h ", R"(/\* A model compiled by tensorkiln\.)",
      "give the library another name or folder, since its header goes beside it"},
     {"the offload report", "text, JSON or a DOT graph", ".txt .log .md .json .dot .gv ",

@@ -104,6 +104,8 @@ void* BlockCache::allocate(const KilnAllocator& allocator, uint64_t bytes) {
     idle_[size_class] = header->next;
   } else {
     const size_t size = sizeof(Header) + round_up(steps << shift);
+    // With 32-bit addresses, the idle blocks of earlier shapes would soon leave no room for anything else.
+    if (size > kLargestRequest / 64) free_idle_blocks(allocator, 0);
     Region memory;
     if (!memory.reset(allocator, size)) {
       free_idle_blocks(allocator, 0);

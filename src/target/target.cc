@@ -8,6 +8,7 @@
 
 #include "runtime/cpu.h"
 #include "support/diagnostic.h"
+#include "support/suggest.h"
 #include "target/accel/device.h"
 #include "target/platforms.h"
 
@@ -59,11 +60,16 @@ Target parse_base(std::string_view name) {
   }
   for (const Core& core : kCores) cores.push_back(core.name);
   for (const Platform& platform : kPlatforms) platforms.push_back(platform.name);
+  std::vector<std::string_view> all = platforms;
+  all.insert(all.end(), cores.begin(), cores.end());
+  std::ranges::copy_if(isas, std::back_inserter(all),
+                       [&](auto isa) { return std::ranges::count(platforms, isa) == 0; });
   throw error("unknown target {}", quote(name))
       .note(fmt::format("the platforms are {}", fmt::join(platforms, ", ")))
       .note(fmt::format("the ARM CPUs are {}", fmt::join(cores, ", ")))
       .note("the GPUs are cuda and opencl, as in cuda+sm_90 or aarch64+cuda+sm_87")
       .note(fmt::format("the accelerators are {}; --plugin adds others", fmt::join(accel::device_names(), ", ")))
+      .help(suggest(name, all))
       .help(fmt::format("use native, {} or an ARM CPU, with features as in aarch64+dotprod", fmt::join(isas, ", ")));
 }
 

@@ -14,6 +14,7 @@ import pytest
 
 from command import ROOT
 from cuda_simulator import CudaSimulator
+from node_graph import NodeGraph
 from small_models import parse
 
 PLAIN, CUDA, ARM, ROUNDING = "x86-64-v2", "x86-64-v2+cuda", "aarch64", "amx-sim"
@@ -120,3 +121,21 @@ def test_a_refusal_leaves_every_file_as_it_was(original: Path, tmp_path: Path) -
         done = write_kit(*arguments)
         assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
     assert list(tmp_path.iterdir()) == [] and (original / "kit.json").exists()
+
+
+def test_a_dynamically_quantized_model_passes_by_its_norm_and_can_still_fail(tmp_path: Path) -> None:
+    g, random = NodeGraph(), np.random.default_rng(0)
+    x = g.input("x", np.zeros((256, 128), np.float32))
+    for _ in range(6):
+        codes, scale, zero = g.multi("DynamicQuantizeLinear", 3, x)
+        sums = g("MatMulInteger", codes, random.integers(-60, 60, (128, 128), np.int8), zero)
+        x = g("Tanh", g("Mul", g("Cast", sums, to=onnx.TensorProto.FLOAT), g("Div", scale, np.float32(300))))
+    model = g.model()
+    model.graph.ClearField("output")
+    model.graph.output.append(onnx.helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, [256, 128]))
+    onnx.save(model, tmp_path / "net.onnx")
+    assert write_kit(tmp_path / "kit", tmp_path / "net.onnx", "--target", "native").returncode == 0
+    assert run_kit(tmp_path / "kit")["passed"]
+    [expected] = (tmp_path / "kit").rglob("expected_*.npy")
+    np.save(expected, np.load(expected) * np.float32(1.2))
+    assert not run_kit(tmp_path / "kit")["passed"]

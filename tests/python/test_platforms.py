@@ -177,6 +177,11 @@ def test_a_command_says_where_another_platforms_model_runs(tmp_path, words):
     assert done.returncode == 1 and re.search("error: the model was compiled for armv7.*\n.*--on qemu", done.stderr)
 
 
+def test_another_platforms_library_is_inspected_where_it_runs(tmp_path):
+    tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", target="armv7")
+    assert "targets: armv7" in output_of(ROOT / "build/kiln", "inspect", tmp_path / "model.so", "--on", "qemu")
+
+
 def test_armv7_says_that_a_cpu_lacks_neon(tmp_path, monkeypatch):
     monkeypatch.setenv("QEMU_CPU", "cortex-a9,neon=off")
     tensorkiln.compile(small_models.scaler(2), tmp_path / "model.so", target="armv7")
@@ -276,6 +281,8 @@ def test_a_dylib_holds_its_weights_where_its_code_looks(tmp_path):
         ("native", "model.dll", r"promises a library for x86_64-windows.*\n.*ends in \.so"),
         ("wasm32", "model.SO", r"the target is wasm32\n.*ends in \.wasm"),
         ("x86_64-windows", "model.dylib", r"ends in \.dll"),
+        ("x86_64-windows", "model", r"has the extension \.dll"),
+        ("wasm32", "model.js", r"has the extension \.wasm"),
         ("aarch64-macos", "model.a", r"ends in \.dylib"),
         ("cuda", "model.o", "uses no system"),
         ("aarch64-android+opencl", "model.so", "cannot use opencl"),

@@ -143,6 +143,19 @@ def test_running_out_of_memory_is_an_error_that_leaves_the_model_usable() -> Non
     in_node(model, script)
 
 
+def test_growing_shapes_reuse_the_memory_of_smaller_ones() -> None:
+    model = parse(
+        "(float[1] x, int64[1] n) => (float[1] y) { z = Expand(x, n)  c = CumSum(z, zero)  y = ReduceMax(c) }",
+        zero=np.array(0),
+    )
+    script = """
+    const model = await load(undefined, { threads: 1 });
+    for (let n = 10_000_000n; n <= 100_000_000n; n += 15_000_000n)
+      assert.equal(model.run({ x: Float32Array.of(0), n: BigInt64Array.of(n) }).y.data[0], 0);
+    """
+    in_node(model, script)
+
+
 def test_every_type_has_its_array() -> None:
     classes = {
         "FLOAT": "Float32", "DOUBLE": "Float64", "FLOAT16": "Uint16", "BFLOAT16": "Uint16", "BOOL": "Uint8",

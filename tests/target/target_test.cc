@@ -52,6 +52,11 @@ TEST(Target, APlatformIsSpeltAsLlvmDoes) {
               ThrowsMessage<Error>(HasSubstr("not a processor for")));
 }
 
+TEST(Target, ASlipGetsTheNearestPlatform) {
+  EXPECT_THAT([] { Target::parse("x86-64-windows"); },
+              ThrowsMessage<Error>(HasSubstr("did you mean \"x86_64-windows\"")));
+}
+
 TEST(Target, APlatformAloneServesItsOldAndNewProcessors) {
   std::vector<std::string> processors;
   for (const Target& target : Target::parse_all({"x86_64-windows"})) processors.push_back(target.processor_name());

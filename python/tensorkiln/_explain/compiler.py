@@ -82,13 +82,12 @@ class Compiler:
         return options
 
     def compile_file(self, path: str | Path, flags: Sequence[Flag]) -> Model:
-        library = self._scratch / "model"
+        options = self._options(flags)
+        library = self._scratch / f"model{_compiler.library_suffix(options.targets)}"
         self._compiles += 1
         self._progress("checking, at compile", self._compiles, 0)
         try:
-            self.warnings, offload = _compiler.compile(
-                os.fsencode(path), True, bytes(library), self._options(flags), True
-            )
+            self.warnings, offload = _compiler.compile(os.fsencode(path), True, bytes(library), options, True)
         except (RuntimeError, MemoryError) as failure:  # On a part, it must not end a search that has its verdict.
             raise Error("there is not enough memory" if isinstance(failure, MemoryError) else str(failure)) from None
         return self.open(library, offload)

@@ -11,6 +11,7 @@
 #include "ir/reference.h"
 #include "ir/text.h"
 #include "kiln/model.h"
+#include "remote/host.h"
 #include "runtime/dtype.h"
 #include "tools/report/offload.h"
 #include "tools/report/offload_text.h"
@@ -70,7 +71,7 @@ Json ports_json(const KilnSignature& signature) {
 }
 
 Json describe_library(const InspectArguments& arguments) {
-  const Model model(arguments.model);
+  const Model model = remote::Host(arguments.page.on).load(arguments.model);
   const KilnModelInfo& info = model.info();
   Json report = {{"inputs", ports_json(info.inputs)}, {"outputs", ports_json(info.outputs)}, {"targets", info.targets}};
   for (const KilnState& state : model.states())
@@ -205,6 +206,7 @@ void inspect_command(const InspectArguments& arguments) {
 
   const bool has_shapes = !arguments.options.shapes.empty();
   const bool compiled = is_library(arguments.model, has_shapes ? "--shape" : arguments.compiler_flag);
+  if (!compiled && !arguments.page.on.empty()) throw UsageError("--on requires --html, or a compiled library");
   const Json report = compiled ? describe_library(arguments) : describe_model(arguments);
   deliver(report, arguments.json, [&] { print_description(report); });
 }
@@ -239,7 +241,7 @@ void describe_inspect(Command& command) {
       .needs(html);
   command.threads(page.run.threads).needs(html);
   command.gpu(page.run.gpu).needs(html);
-  command.place(page.on, "Time them on ssh://[user@]host[:port], or under qemu, node or wine").needs(html);
+  command.place(page.on, "Time them, or load a library, on ssh://[user@]host[:port] or under qemu, node or wine");
   const Option passes = command.flag("--passes", arguments.passes, "List the passes in order").excludes(model);
   const Option operators =
       command.flag("--operators", arguments.operators, "Print the reference of supported ONNX operators, as Markdown")

@@ -77,7 +77,9 @@ std::string link_with_placeholder(const LinkJob& job) {
                                      "-wholearchive:" + files.add_all(job.objects),
                                      files.add(export_table(job))};
   for (const std::string_view file : job.system_files) arguments.push_back(files.add(file));
-  arguments.insert(arguments.end(), {files.add(weight_placeholder(job.target, kWeights)), "-out:"});
+  arguments.insert(
+      arguments.end(),
+      {files.add(weight_placeholder(job.target, kWeights, job.target.platform().largest_page_bytes)), "-out:"});
   return lld_output(std::move(arguments));
 }
 

@@ -13,21 +13,22 @@ std::string link_with_placeholder(const LinkJob& job) {
     exports += fmt::format("\"{}_{}\"; ", job.prefix, name);
   }
   Workspace files(job);
-  std::vector<std::string> arguments{"ld.lld",
-                                     "--shared",
-                                     "--threads=1",
-                                     "--gc-sections",
-                                     "--eh-frame-hdr",
-                                     "--hash-style=gnu",
-                                     "-znow",
-                                     "-znoexecstack",
-                                     "--version-script=" + files.add("{ global: " + exports + "local: *; };"),
-                                     "--whole-archive",
-                                     files.add_all(job.objects),
-                                     "--no-whole-archive",
-                                     files.add(weight_placeholder(job.target, kWeightSection)),
-                                     files.add(aliases),
-                                     "--as-needed"};
+  std::vector<std::string> arguments{
+      "ld.lld",
+      "--shared",
+      "--threads=1",
+      "--gc-sections",
+      "--eh-frame-hdr",
+      "--hash-style=gnu",
+      "-znow",
+      "-znoexecstack",
+      "--version-script=" + files.add("{ global: " + exports + "local: *; };"),
+      "--whole-archive",
+      files.add_all(job.objects),
+      "--no-whole-archive",
+      files.add(weight_placeholder(job.target, kWeightSection, job.target.platform().largest_page_bytes)),
+      files.add(aliases),
+      "--as-needed"};
   for (const std::string_view file : job.system_files) arguments.push_back(files.add(file));
   for (const char* option : {"max-page-size", "common-page-size"})
     arguments.push_back(fmt::format("-z{}={}", option, platform.largest_page_bytes));

@@ -9,6 +9,7 @@
 #include "codegen/link/elf.h"
 #include "codegen/link/expect.h"
 #include "codegen/link/lld.h"
+#include "runtime/host_interface.h"
 
 namespace kiln {
 namespace {
@@ -50,7 +51,7 @@ std::string keep_only_exports(const std::string& object, const std::map<std::str
   return result;
 }
 
-std::string link_with_placeholder(const LinkJob& job) {
+std::string link_with_placeholder(const LinkJob& job, int64_t alignment) {
   Workspace files(job);
   // --force-group-allocation removes COMDAT groups, so that a later link does not merge this runtime's inline functions
   // with those of another model or of the program.
@@ -62,7 +63,7 @@ std::string link_with_placeholder(const LinkJob& job) {
                                      "--whole-archive",
                                      files.add_all(job.objects),
                                      "--no-whole-archive",
-                                     files.add(weight_placeholder(job.target, kWeightSection))};
+                                     files.add(weight_placeholder(job.target, kWeightSection, alignment))};
   for (const std::string_view file : job.system_files) {
     if (llvm::identify_magic(file) != llvm::file_magic::elf_shared_object) arguments.push_back(files.add(file));
   }
@@ -91,7 +92,8 @@ std::string pointing_at_weights(const LinkJob& job, std::string object) {
 }  // namespace
 
 void link_elf_object(const LinkJob& job) {
-  std::string object = link_with_placeholder(job);
+  // No system maps its weights, so they need no page of their own.
+  std::string object = link_with_placeholder(job, runtime::kAlignment);
   const auto parsed = parse(object);
   for (const llvm::object::SymbolRef& symbol : parsed->symbols()) {
     const std::string name = expect(symbol.getName()).str();
@@ -102,7 +104,7 @@ void link_elf_object(const LinkJob& job) {
 }
 
 void link_elf_archive(const LinkJob& job) {
-  const std::string object = link_with_placeholder(job);
+  const std::string object = link_with_placeholder(job, job.target.platform().largest_page_bytes);
   const int64_t member_size = std::ssize(object) + job.weight_bytes;
   if (member_size > kLargestMember) {
     throw error("the model takes {} bytes, and a static library holds at most {}", member_size, kLargestMember)

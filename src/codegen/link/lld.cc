@@ -88,7 +88,7 @@ std::vector<std::string> exported_names(const std::vector<std::string_view>& fil
   return names;
 }
 
-std::string weight_placeholder(const Target& target, std::string_view section) {
+std::string weight_placeholder(const Target& target, std::string_view section, int64_t alignment) {
   llvm::LLVMContext context;
   llvm::Module module("weights", context);
   const auto machine = make_baseline_machine(target, llvm::CodeGenOptLevel::None);
@@ -100,7 +100,7 @@ std::string weight_placeholder(const Target& target, std::string_view section) {
   weights->setConstant(true);
   weights->setVisibility(llvm::GlobalValue::HiddenVisibility);
   weights->setSection(section);
-  weights->setAlignment(llvm::Align(target.platform().largest_page_bytes));
+  weights->setAlignment(llvm::Align(alignment));
   return emit_object(*machine, module);
 }
 

@@ -37,7 +37,7 @@ std::vector<std::string> exported_names(const std::vector<std::string_view>& fil
 
 /// An object file that defines the weights' symbol, with 8 bytes in a section of that name. Making that section longer
 /// after the link spares the linker holding the weights in memory.
-std::string weight_placeholder(const Target& target, std::string_view section);
+std::string weight_placeholder(const Target& target, std::string_view section, int64_t alignment);
 
 /// Runs the lld that the first argument names, and gives what it wrote. The output's path is appended to the
 /// last argument, such as "--output=".

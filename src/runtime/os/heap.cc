@@ -45,6 +45,13 @@ void* Heap::allocate(size_t bytes) {
   return nullptr;
 }
 
+size_t Heap::free_bytes_before(uintptr_t end) {
+  const SpinLock lock(is_locked_);
+  for (const Gap* gap = gaps_; gap != nullptr; gap = gap->next)
+    if (reinterpret_cast<uintptr_t>(gap) + gap->bytes == end) return gap->bytes;
+  return 0;
+}
+
 void Heap::release(void* memory, size_t bytes) {
   const SpinLock lock(is_locked_);
   Gap *below = nullptr, **link = &gaps_;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 namespace kiln::runtime::os {
 
@@ -13,6 +14,8 @@ class Heap {
   void add(void* memory, size_t bytes);
   void* allocate(size_t bytes);
   void release(void* memory, size_t bytes);
+  /// Of the gap that ends at this address, if there is one. Memory that is added there joins it.
+  size_t free_bytes_before(uintptr_t end);
 
  private:
   /// Lies at the start of the free memory that it describes.

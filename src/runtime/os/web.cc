@@ -55,7 +55,9 @@ void sleep(std::atomic<uint32_t>& word, uint32_t expected, int64_t nanoseconds) 
 void* allocate(size_t bytes) {
   for (;;) {  // Another thread may take what this one adds.
     if (void* const memory = heap.allocate(bytes)) return memory;
-    const size_t pages = std::max(bytes / kPageBytes + 1, kLeastGrowth);
+    // The memory never shrinks, so what is free at its end must count.
+    const size_t there = std::min(heap.free_bytes_before(__builtin_wasm_memory_size(0) * kPageBytes), bytes);
+    const size_t pages = std::max((bytes - there) / kPageBytes + 1, kLeastGrowth);
     const size_t first = __builtin_wasm_memory_grow(0, pages);
     if (first == SIZE_MAX) return nullptr;
     heap.add(reinterpret_cast<void*>(first * kPageBytes), pages * kPageBytes);
