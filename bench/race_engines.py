@@ -21,6 +21,7 @@ import tensorkiln
 from entrants import Feeds, Job, shapes_of
 
 KILN = Path(__file__).resolve().parents[1] / "build/kiln"
+SUFFIXES = {"node": ".wasm", "wine": ".dll"}
 # Of the norm of an output. Without fused multiply-adds, sums round differently.
 TOLERANCE = 1e-2
 
@@ -45,8 +46,7 @@ def race(job: Job, folder: Path, args: argparse.Namespace) -> tuple[float, float
     for index, (name, array) in enumerate(feeds.items()):
         np.save(folder / f"{index}.npy", array)
         flags += ["--input", f"{name}={folder / f'{index}.npy'}"]
-    # A name without a suffix suits every target.
-    ours, native = folder / "ours", folder / "native"
+    ours, native = folder / f"ours{SUFFIXES.get(args.on, '.so')}", folder / "native.so"
     for library, target in ((ours, args.target), (native, args.against)):
         tensorkiln.compile(job.model, library, target=target, shapes=shapes_of(feeds))
     if not agree(tensorkiln.load(ours, on=args.on).run(feeds), tensorkiln.load(native).run(feeds)):
