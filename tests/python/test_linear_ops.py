@@ -226,7 +226,7 @@ def test_dilations_that_reach_past_the_image() -> None:
 def test_a_tap_that_never_meets_the_image_is_not_stored(tmp_path: Path) -> None:
     g = NodeGraph()
     g("Conv", g.input("x", noise(1, 256, 8, 8)), noise(256, 256, 3, 3), dilations=[8, 8], pads=[8] * 4)
-    tensorkiln.compile(g.model(), tmp_path / "m.so")
+    tensorkiln.compile(g.model(), tmp_path / "m.so", target="native")
     assert (tmp_path / "m.so").stat().st_size < 256 * 256 * 4 * 3
 
 
