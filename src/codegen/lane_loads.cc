@@ -1,11 +1,7 @@
 #include "codegen/lane_loads.h"
 
-#include <llvm/Analysis/AssumptionCache.h>
-#include <llvm/Analysis/LoopInfo.h>
 #include <llvm/Analysis/ScalarEvolution.h>
-#include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/VectorUtils.h>
-#include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/Module.h>
@@ -14,6 +10,8 @@
 #include <algorithm>
 #include <map>
 #include <vector>
+
+#include "codegen/address_analysis.h"
 
 namespace kiln {
 namespace {
@@ -112,13 +110,8 @@ class LaneLoads {
 }  // namespace
 
 bool load_broadcasts_together(llvm::Function& function) {
-  const llvm::TargetLibraryInfoImpl known_functions(function.getParent()->getTargetTriple());
-  llvm::TargetLibraryInfo library(known_functions);
-  llvm::AssumptionCache assumptions(function);
-  llvm::DominatorTree dominators(function);
-  llvm::LoopInfo loops(dominators);
-  llvm::ScalarEvolution addresses(function, library, assumptions, dominators, loops);
-  LaneLoads lane_loads(addresses);
+  AddressAnalysis addresses(function);
+  LaneLoads lane_loads(addresses.evolution());
   for (llvm::BasicBlock& block : function) lane_loads.rewrite(block);
   return lane_loads.delete_replaced();
 }

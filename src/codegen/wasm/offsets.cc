@@ -1,10 +1,6 @@
 #include "codegen/wasm/offsets.h"
 
-#include <llvm/Analysis/AssumptionCache.h>
-#include <llvm/Analysis/LoopInfo.h>
 #include <llvm/Analysis/ScalarEvolution.h>
-#include <llvm/Analysis/TargetLibraryInfo.h>
-#include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
@@ -12,6 +8,8 @@
 #include <algorithm>
 #include <ranges>
 #include <vector>
+
+#include "codegen/address_analysis.h"
 
 namespace kiln {
 namespace {
@@ -69,14 +67,9 @@ void share(const Group& group) {
 }  // namespace
 
 void share_addresses(llvm::Function& function) {
-  const llvm::TargetLibraryInfoImpl functions(function.getParent()->getTargetTriple());
-  llvm::TargetLibraryInfo library(functions);
-  llvm::AssumptionCache assumptions(function);
-  llvm::DominatorTree dominators(function);
-  llvm::LoopInfo loops(dominators);
-  llvm::ScalarEvolution evolution(function, library, assumptions, dominators, loops);
+  AddressAnalysis addresses(function);
   for (llvm::BasicBlock& block : function) {
-    for (const Group& group : groups_in(block, evolution))
+    for (const Group& group : groups_in(block, addresses.evolution()))
       if (group.accesses.size() > 1) share(group);
   }
 }
