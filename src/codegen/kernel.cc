@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codegen/accel/tensorize.h"
+#include "codegen/armv7/products.h"
 #include "codegen/compute_text.h"
 #include "codegen/flops.h"
 #include "codegen/gpu/kernel.h"
@@ -34,6 +35,7 @@ struct ScheduledPipeline {
   std::vector<KernelBuffer> buffers;
   Trace trace;
   std::optional<gpu::ScheduledKernel> on_gpu;
+  bool sums_flush = false;
 };
 
 std::string name_of(const Function& body, const std::string& variant) {
@@ -78,6 +80,7 @@ std::shared_ptr<ScheduledPipeline> schedule_kernel(const Binding& call, const Pl
     throw RefusedSchedule(refusal.what());
   }
   code->buffers = builder.buffers();
+  code->sums_flush = target.isa == &kArmV7 && sums_products(*call.bodies[0], code->pipeline);
   code->trace.remarks = code->schedule.automatic().remarks;
   code->trace.knobs = code->schedule.knobs();
   code->trace.steps = code->schedule.steps();
@@ -97,8 +100,8 @@ std::string identity_of(ScheduledPipeline& code, const Target& target) {
   const std::string machine = code.on_gpu ? code.on_gpu->identity() : target.host().name();
   const std::string device = code.on_gpu ? "" : accel::device_identity(code.schedule, target);
   const std::string definitions = code.pipeline.text();
-  return fmt::format("{}{}\n{}{}{}", device, machine, definitions, to_string(Trace{.steps = code.trace.steps}),
-                     code.pipeline.scalars().size());
+  return fmt::format("{}{}{}\n{}{}{}", device, machine, code.sums_flush ? " flushing" : "", definitions,
+                     to_string(Trace{.steps = code.trace.steps}), code.pipeline.scalars().size());
 }
 
 /// Compiles a kernel. With `view`, the result's bytes are that view's text instead of object code.
@@ -107,7 +110,9 @@ KernelObject generate(const ScheduledPipeline& code, const std::string& symbol, 
   return reporting_halide_errors(span, [&]() -> KernelObject {
     try {
       if (code.on_gpu) return {.bytes = code.on_gpu->source(symbol, view == KernelView::kLlvm)};
-      return assemble_kernel(emit_bitcode(code.pipeline, code.schedule, target), symbol, target, view);
+      KernelBitcode bitcode = emit_bitcode(code.pipeline, code.schedule, target);
+      bitcode.sums_flush = code.sums_flush;
+      return assemble_kernel(bitcode, symbol, target, view);
     } catch (const Halide::Error& refusal) {
       if (!code.schedule.wanted().steps || code.schedule.steps().empty()) throw;
       throw step_error(step_to_blame(code.schedule.steps(), refusal.what()), "no code can be made for this schedule")

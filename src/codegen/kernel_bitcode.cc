@@ -8,8 +8,8 @@
 #include <sstream>
 
 #include "codegen/accel/tensorize.h"
+#include "codegen/armv7/rounding.h"
 #include "codegen/dot/stand_ins.h"
-#include "codegen/rounding.h"
 #include "schedule/lanes.h"
 #include "schedule/vector_math.h"
 #include "schedule/word_dots.h"

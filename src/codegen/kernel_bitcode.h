@@ -18,6 +18,8 @@ struct KernelBitcode {
   int64_t shared_scratch = 0, task_scratch = 0;
   /// See dot/stand_ins.h.
   bool has_stand_ins = false;
+  /// See armv7/products.h.
+  bool sums_flush = false;
 };
 
 /// The loops as Halide leaves them, before any is replaced by an intrinsic.

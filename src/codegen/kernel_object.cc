@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "codegen/accel/bodies.h"
+#include "codegen/armv7/denormals.h"
+#include "codegen/armv7/wide_interleaves.h"
 #include "codegen/dot/instructions.h"
 #include "codegen/failure_checks.h"
 #include "codegen/interleave.h"
@@ -18,7 +20,6 @@
 #include "codegen/scalar_addresses.h"
 #include "codegen/wasm/offsets.h"
 #include "codegen/wasm/stack.h"
-#include "codegen/wide_interleaves.h"
 #include "topi/math.h"
 
 namespace kiln {
@@ -143,8 +144,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
   if (!parsed) throw InternalError("cannot read Halide's bitcode: " + llvm::toString(parsed.takeError()));
   llvm::Module& module = **parsed;
   const auto machine = make_machine(target, llvm::CodeGenOptLevel::Default);
-  module.setTargetTriple(machine->getTargetTriple());
-  module.setDataLayout(machine->createDataLayout());
+  set_machine(module, *machine);
 
   const llvm::Function* entry = add_entry_point(module, bitcode, symbol);
   for (llvm::Function& function : module) {
@@ -154,6 +154,7 @@ KernelObject assemble_kernel(const KernelBitcode& bitcode, const std::string& sy
       function.setComdat(nullptr);
     }
     retarget(function, target, machine->getTargetCPU());
+    if (target.isa == &kArmV7) keep_denormals(function, bitcode.sums_flush);
     allow_fused_multiply_add(function);
     define_negative_zero(function);
     prefetch_to_second_level(function);

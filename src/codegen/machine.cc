@@ -1,6 +1,7 @@
 #include "codegen/machine.h"
 
 #include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
@@ -100,6 +101,11 @@ runtime::CpuFeatures required_features(const Target& target) {
   if (device != nullptr && device->description.llvm_features.find("+amx-") != std::string::npos)
     features |= runtime::kAmx;
   return features;
+}
+
+void set_machine(llvm::Module& module, const llvm::TargetMachine& machine) {
+  module.setTargetTriple(machine.getTargetTriple());
+  module.setDataLayout(machine.createDataLayout());
 }
 
 std::string emit_object(llvm::TargetMachine& machine, llvm::Module& module) {

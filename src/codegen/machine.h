@@ -23,6 +23,8 @@ std::unique_ptr<llvm::TargetMachine> make_ptx_machine(int sm);
 runtime::CpuFeatures required_features(const Target& target);
 
 /// The bytes of an object file with the module's code.
+void set_machine(llvm::Module& module, const llvm::TargetMachine& machine);
+
 std::string emit_object(llvm::TargetMachine& machine, llvm::Module& module);
 std::string emit_assembly(llvm::TargetMachine& machine, llvm::Module& module);
 

@@ -169,6 +169,29 @@ def test_armv7_rounds_every_float():
         assert got.tobytes() == np.round(x.astype(got.dtype)).tobytes()
 
 
+def test_armv7_keeps_denormals_outside_sums_of_products():
+    values = np.float32([1e-40, -1e-40, 3e-40, -2e-39, 0, -0.0, 1e-20, 1.3e-38, -1.2e-38, -92, 1, np.nan, -np.inf])
+    g = NodeGraph()
+    x, y = (g.input(name, grid) for name, grid in zip("xy", np.meshgrid(values, values), strict=True))
+    for operator in ("Add", "Sub", "Mul", "Div", "Max", "Min", "Less", "LessOrEqual", "Equal", "PRelu"):
+        g(operator, x, y)
+    for operator in ("Relu", "LeakyRelu", "Sign", "Exp", "Sigmoid", "Tanh", "Erf", "Ceil", "Floor", "Softsign", "Sin"):
+        g(operator, x)
+    small = g.input("small", np.random.default_rng(0).normal(size=(2, 8, 8, 8)).astype(np.float32) * np.float32(1e-40))
+    for operator in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean"):
+        for axis in (1, 3):
+            g(operator, small, np.array([axis]))
+    g("ArgMax", small, axis=1)
+    for operator in ("MaxPool", "AveragePool"):
+        g(operator, small, kernel_shape=[2, 2])
+    g("MatMul", g("Exp", small), np.full((8, 8), 1e-40, np.float32))
+    g("Add", g("Relu", g("MatMul", g("Exp", small), -np.ones((8, 8), np.float32))), small)
+    g("Sigmoid", g("MatMul", g("Exp", small), np.full((8, 8), -11.5, np.float32)))
+    results = tensorkiln.compile(g.model(), target="armv7").run(g.feeds)
+    for name, want in g.run().items():
+        np.testing.assert_allclose(results[name], want, rtol=1e-4, atol=3e-45, err_msg=name)
+
+
 @pytest.mark.parametrize("words", [["check"], ["bench"], ["compile", "-o", "model.so", "--verify"]])
 def test_a_command_says_where_another_platforms_model_runs(tmp_path, words):
     onnx.save(small_models.scaler(2), tmp_path / "model.onnx")

@@ -51,8 +51,7 @@ void translate(const Program& program, llvm::TargetMachine& machine, llvm::Modul
     throw error("a kernel takes {} arguments, and CUDA allows {}", count, kMostArguments)
         .help("split the operator that has so many inputs into several");
   }
-  module.setTargetTriple(machine.getTargetTriple());
-  module.setDataLayout(machine.createDataLayout());
+  set_machine(module, machine);
   for (const Entry& entry : program.entries) add_ptx_entry(module, program, entry);
   std::string problems;
   if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(module, &stream))

@@ -96,8 +96,7 @@ Emitter::Emitter(const Target& target) : state_(std::make_unique<State>()) {
   State& s = *state_;
   // Without optimisation LLVM uses its fast instruction selector. The program spends its time in kernels.
   s.machine = make_baseline_machine(target, llvm::CodeGenOptLevel::None);
-  s.module.setTargetTriple(s.machine->getTargetTriple());
-  s.module.setDataLayout(s.machine->createDataLayout());
+  set_machine(s.module, *s.machine);
   s.module.setPICLevel(llvm::PICLevel::BigPIC);
   s.pool = s.define(s.builder.getInt64(0));
   s.address = s.builder.getIntNTy(target.pointer_bits());

@@ -92,8 +92,7 @@ std::string weight_placeholder(const Target& target, std::string_view section, i
   llvm::LLVMContext context;
   llvm::Module module("weights", context);
   const auto machine = make_baseline_machine(target, llvm::CodeGenOptLevel::None);
-  module.setTargetTriple(machine->getTargetTriple());
-  module.setDataLayout(machine->createDataLayout());
+  set_machine(module, *machine);
   llvm::Constant* word = llvm::IRBuilder<>(context).getInt64(1);
   auto* weights = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(weight_symbol(target), word->getType()));
   weights->setInitializer(word);

@@ -1,4 +1,4 @@
-#include "codegen/rounding.h"
+#include "codegen/armv7/rounding.h"
 
 namespace kiln {
 namespace {

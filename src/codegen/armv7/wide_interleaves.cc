@@ -1,4 +1,4 @@
-#include "codegen/wide_interleaves.h"
+#include "codegen/armv7/wide_interleaves.h"
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
