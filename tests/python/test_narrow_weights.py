@@ -92,7 +92,14 @@ def test_bitsandbytes(tmp_path):
 
 @pytest.mark.parametrize(
     ("target", "on"),
-    [("native", None), ("x86-64-v3", None), ("aarch64", "qemu"), ("aarch64+dotprod", "qemu"), ("opencl", None)],
+    [
+        ("native", None),
+        ("x86-64-v3", None),
+        ("aarch64", "qemu"),
+        ("aarch64+dotprod", "qemu"),
+        ("opencl", None),
+        ("wasm32", "node"),
+    ],
 )
 def test_inputs_are_rounded_only_where_the_file_allows_it(target, on, tmp_path):
     g = Layers(128)
@@ -103,8 +110,9 @@ def test_inputs_are_rounded_only_where_the_file_allows_it(target, on, tmp_path):
     g.nbits(*weights[0][0], accuracy_level=1)
     halves = g.normal(128, 128).astype(np.float16).astype(np.float32)
     g("MatMul", g.x, halves)
-    tensorkiln.compile(g.model(), tmp_path / "model.so", target=target)
-    model = tensorkiln.load(tmp_path / "model.so", on=on)
+    library = tmp_path / ("model.wasm" if on == "node" else "model.so")
+    tensorkiln.compile(g.model(), library, target=target)
+    model = tensorkiln.load(library, on=on)
 
     def widened(codes, scales, bits):
         whole = codes if bits == 8 else np.stack([codes & 15, codes >> 4], -1).reshape(*scales.shape, -1)

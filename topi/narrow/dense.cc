@@ -4,6 +4,7 @@
 //                  a few rows, which wait for memory         many rows
 //   float32 input  each weight is widened in a register      a panel is widened once for a block of rows
 //   rounded input  the codes meet bytes as they are loaded   the same, for a tile of rows
+//   as int16       the same                                  a panel is widened once for a block of rows
 #include <algorithm>
 
 #include "schedule/word_dots.h"
@@ -75,18 +76,37 @@ class Dense {
     stage.reorder(loops).unroll({"row", "vector"}).vectorize("lane");
   }
 
+  [[nodiscard]] WordDot dot_kind() const {
+    if (layout_.factor_bits == 16) return WordDot::kS16S16;
+    if (layout_.bits <= 4) return WordDot::kU4S8;
+    return call_.target().is_arm() ? WordDot::kS8S8 : WordDot::kU8S8;
+  }
+
+  /// At 16 bits, unpacking in the tile would take a third of its instructions, and more registers than there are.
+  [[nodiscard]] bool widens_codes(const Tile& tile) const { return layout_.factor_bits == 16 && tile.rows > 1; }
+
   Sums sum_bytes(const Axes& outer, const Tile& tile) {
     const auto row = [&](const Value& index, const Value& within) {
       return row_of(pipeline_, index, within, tile.rows, rows_);
     };
-    const WordDot of_bytes = call_.target().is_arm() ? WordDot::kS8S8 : WordDot::kU8S8;
-    const WordDot kind = layout_.bits > 4 ? of_bytes : WordDot::kU4S8;
-    const int words = layout_.group / 4;
+    const WordDot kind = dot_kind();
+    const int words = layout_.input_words_in_group();
+    const auto codes = [&](const Value& panel, const Value& word, const Value& vector, const Value& lane) {
+      return panels_.bytes(column_of(panel, vector, lane), word);
+    };
+    std::optional<Tensor> widened;
+    if (widens_codes(tile)) {
+      const Axes axes{outer[0], {"k", layout_.groups() * words}, {"vector", tile.vectors}, {"lane", tile.lanes}};
+      widened = pipeline_.map("widened", DType::kU32, axes,
+                              [&](const Indices& at) { return codes(at[0], at[1], at[2], at[3]); });
+    }
     const Axis groups{"group", layout_.groups()};
     const Tensor dots = pipeline_.reduce(
         "dots", DType::kI32, with_tile_axes({outer[0], outer[1], groups}, tile), {{"word", words}}, 0,
         [&](const Value& so_far, const Indices& at, const Indices& word) {
-          return add_word_dot(so_far, panels_.bytes(column_of(at[0], at[4], at[5]), at[2] * words + word[0]),
+          const Value index = at[2] * words + word[0];
+          return add_word_dot(so_far,
+                              widened ? (*widened)({at[0], index, at[4], at[5]}) : codes(at[0], index, at[4], at[5]),
                               rounded_->words({row(at[1], at[3]), at[2], word[0]}), kind);
         });
     Stage dots_stage = newest_stage();
@@ -104,9 +124,10 @@ class Dense {
     keep_in_registers(sum_stage, {"group"});
     keep_in_registers(dots_stage.compute_tile_at(sum_stage, "group", 3), {"word"});
     // Where registers are few, LLVM would order a longer body so that it spills.
-    const int least = std::max(8 / layout_.bits, tile.indexes_lanes ? 4 : 2);
+    if (widened) return {sum, sum_stage};
+    const int least = std::max(layout_.planes(), tile.indexes_lanes ? 4 : 2);
     const bool has_room = tile.rows == 1 || &call_.target().registers() == &kX86V4;
-    const int unrolled = !tile.unrolls ? 8 / layout_.bits : has_room ? words : least;
+    const int unrolled = !tile.unrolls ? layout_.planes() : has_room ? words : least;
     dots_stage.split("word", "steps", "step", unrolled, Tail::kNone).unroll({"step"});
     return {sum, sum_stage};
   }
@@ -154,10 +175,17 @@ class Dense {
     return newest_stage().unroll({"row", "vector"}).vectorize("lane");
   }
 
+  /// Widens a panel for each task, a stored word at a time, which gives `members` points of "k".
+  void schedule_widened(const Stage& out, int members) {
+    Stage widened = schedule_.stage("widened");
+    widened.compute_tile_at(out, "task", 1).split("k", "word", "member", members, Tail::kNone);
+    widened.reorder({"word", "vector", "member", "lane"}).unroll({"vector", "member"}).vectorize("lane");
+  }
+
   void add_many_rows(const Dim& tiles) {
     const Tile& tile = columns_.tile;
     // A block of rows stays in the second-level cache while the panels pass.
-    const int64_t row_bytes = int64_t{layout_.positions()} * (rounded_ ? 1 : 4);
+    const int64_t row_bytes = int64_t{layout_.positions()} * (rounded_ ? layout_.factor_bits / 8 : 4);
     constexpr int64_t kLeastRows = 128;
     int64_t block = ceil_divide(std::max(call_.target().l2_bytes / 2 / row_bytes, kLeastRows), tile.rows);
     if (tiles.is_static())
@@ -170,12 +198,11 @@ class Dense {
     out.fuse("block", "panel", "task").parallel("task");
     if (rounded_) {
       sums.stage.compute_tile_at(out, "tile", 2);
+      if (widens_codes(tile)) schedule_widened(out, layout_.planes());
       return;
     }
     schedule_accumulator(schedule_, out, "tile", tile);
-    Stage widened = schedule_.stage("widened");
-    widened.compute_tile_at(out, "task", 1).split("k", "word", "member", layout_.members, Tail::kNone);
-    widened.reorder({"word", "vector", "member", "lane"}).unroll({"vector", "member"}).vectorize("lane");
+    schedule_widened(out, layout_.members);
     // The next panel arrives while the first two tiles of rows use this one.
     const auto unrolled = std::ranges::find(schedule_.knobs(), "unroll", &Knob::name);
     if (unrolled == schedule_.knobs().end()) return;
@@ -217,12 +244,9 @@ class Dense {
 /// The tiles that the arithmetic has registers for. Bytes need an integer sum beside each float one.
 std::vector<Tile> tiles_for(const Target& target, bool is_for_bytes) {
   std::vector<Tile> tiles = possible_tiles(target);
-  if (!is_for_bytes) return tiles;
+  if (!is_for_bytes || target.isa == &kWasm32) return tiles;
   constexpr int64_t kSpare = 3, kLeastRows = 4;
   std::erase_if(tiles, [&](const Tile& tile) {
-    // WebAssembly multiplies 16 bits at a time, so each operand takes two registers.
-    if (target.isa == &kWasm32)
-      return tile.rows * tile.vectors + 2 * (tile.rows + tile.vectors) + kSpare > target.vector_registers();
     const bool ints_fit = (tile.rows + 1) * tile.vectors + kSpare <= target.vector_registers();
     const bool all_fit = (2 * tile.rows + 1) * tile.vectors + kSpare <= target.vector_registers();
     return !all_fit && !(ints_fit && tile.rows <= kLeastRows);

@@ -59,10 +59,11 @@ void deal_codes(const Expr& codes, const Columns& columns, const Layout& layout,
 
 }  // namespace
 
-Layout::Layout(const NarrowAttrs& attrs)
+Layout::Layout(const NarrowAttrs& attrs, const Target& target)
     : bits(bit_width(attrs.coding)),
       members(attrs.coding == Coding::kF16 ? 1 : 32 / bits),
       is_for_bytes(attrs.rounds_input),
+      factor_bits(target.isa == &kWasm32 ? 16 : 8),  // WebAssembly's only dot product is of int16.
       depth(static_cast<int>(attrs.depth)),
       block(is_float(attrs.coding) ? depth : static_cast<int>(std::min(attrs.block, attrs.depth))) {
   constexpr int kLeastByteGroup = 16, kLargestGroup = 32, kLargestFloatGroup = 8;
@@ -84,7 +85,7 @@ Panels::Panels(FusedCall& call, const Columns& columns)
     : call_(call),
       columns_(columns),
       coding_(call.head().attrs.as<NarrowAttrs>().coding),
-      layout_(call.head().attrs.as<NarrowAttrs>()) {
+      layout_(call.head().attrs.as<NarrowAttrs>(), call.target()) {
   const NarrowWeights weights = NarrowWeights::of(call.head());
   if (!is_float(coding_)) pack_scales_and_zeros(weights);
   pack_words(weights);
@@ -204,11 +205,12 @@ Value Panels::word_product(const Column& column, const Value& word,
 }
 
 Value Panels::bytes(const Column& column, const Value& input_word) const {
-  const int planes = 8 / layout_.bits;
+  const int planes = layout_.planes();
   const Value word = words_({column.panel, input_word / planes, column.offset});
   // ARM multiplies signed bytes only.
   if (planes == 1) return call_.target().is_arm() ? word ^ Value(uint32_t{0x80808080}) : word;
-  return word >> as_u32(input_word % planes * layout_.bits) & Value(0x01010101U * ((1U << layout_.bits) - 1));
+  const uint32_t ones = ~0U / ((1U << layout_.factor_bits) - 1);
+  return word >> as_u32(input_word % planes * layout_.bits) & Value(ones * ((1U << layout_.bits) - 1));
 }
 
 Value Panels::byte_zero(const Column& column, const Value& block) const {

@@ -13,30 +13,35 @@
 namespace kiln::topi::narrow {
 
 struct Layout {
-  explicit Layout(const NarrowAttrs& attrs);
+  Layout(const NarrowAttrs& attrs, const Target& target);
 
   int bits, members;
   bool is_for_bytes;
+  /// For those, the width at which a code and a rounded input are multiplied.
+  int factor_bits;
   int depth, block, padded_block, blocks, group;
 
   [[nodiscard]] int positions() const { return blocks * padded_block; }
   [[nodiscard]] int groups() const { return positions() / group; }
   [[nodiscard]] int words_in_group() const { return group / members; }
+  [[nodiscard]] int input_words_in_group() const { return group * factor_bits / 32; }
+  /// How many words of the rounded input one word of codes meets.
+  [[nodiscard]] int planes() const { return factor_bits / bits; }
   [[nodiscard]] bool is_padded() const { return positions() != depth; }
   [[nodiscard]] Value block_of(const Value& position) const { return blocks == 1 ? 0 : position / padded_block; }
 
   /// The word that holds weight `k` of a column, and how far up in it.
   ///
-  /// For products of bytes, one mask must take from a word the four codes that meet a word of the input. That holds an
-  /// element from each quarter of a group, since whole vectors of such words can be made without shuffles.
+  /// For products of bytes, one mask must take from a word the codes that meet a word of the input. That holds an
+  /// element from each quarter (or half) of a group, since whole vectors of such words can be made without shuffles.
   template <typename Index>
   [[nodiscard]] std::pair<Index, Index> place_of(const Index& k) const {
     const Index position = k / block * padded_block + k % block;
     if (!is_for_bytes) return {position / members, position % members * bits};
-    const int quarter = group / 4, planes = 8 / bits;
-    const Index within = position % quarter;
-    return {position / group * words_in_group() + within / planes,
-            position % group / quarter * 8 + within % planes * bits};
+    const int part = input_words_in_group();
+    const Index within = position % part;
+    return {position / group * words_in_group() + within / planes(),
+            position % group / part * factor_bits + within % planes() * bits};
   }
 };
 
@@ -65,7 +70,7 @@ class Panels {
   [[nodiscard]] Value word_product(const Column& column, const Value& word,
                                    const std::function<Value(const Value& position)>& input) const;
 
-  /// For products of bytes: the four codes that meet a word of the input, a byte each.
+  /// For products of bytes: the codes that meet a word of the input, in `factor_bits` each.
   [[nodiscard]] Value bytes(const Column& column, const Value& input_word) const;
   [[nodiscard]] Value scale(const Column& column, const Value& block) const;
   /// The zero point of what `bytes` gives.

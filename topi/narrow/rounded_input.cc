@@ -21,33 +21,34 @@ Value tree(int first, int count, Combine combine, const std::function<Value(int)
 RoundedInput::RoundedInput(FusedCall& call, const Layout& layout, const Dim& rows,
                            const std::function<Value(const Value&, const Value&)>& input) {
   Pipeline& pipeline = call.pipeline();
-  const int quarter = layout.group / 4;
-  const Axis row{"row", rows}, block{"block", layout.blocks}, group{"group", layout.groups()}, lane{"lane", quarter};
+  const int span = layout.input_words_in_group(), bits = layout.factor_bits, members = 32 / bits;
+  const Axis row{"row", rows}, block{"block", layout.blocks}, group{"group", layout.groups()}, lane{"lane", span};
   const auto block_of = [&](const Value& group_index) { return layout.block_of(group_index * layout.group); };
 
   const Tensor peak_lanes =
-      pipeline.reduce("peak_lanes", DType::kI32, {row, block, lane}, {{"k", layout.padded_block / quarter}}, 0,
+      pipeline.reduce("peak_lanes", DType::kI32, {row, block, lane}, {{"k", layout.padded_block / span}}, 0,
                       [&](const Value& so_far, const Indices& at, const Indices& k) {
-                        const Value position = at[1] * layout.padded_block + k[0] * quarter + at[2];
+                        const Value position = at[1] * layout.padded_block + k[0] * span + at[2];
                         return larger(so_far, magnitude_bits(input(at[0], position)));
                       });
   const Tensor peak = pipeline.map("peak", DType::kI32, {row, block}, [&](const Indices& at) {
-    return tree(0, quarter, larger, [&](int i) { return peak_lanes({at[0], at[1], i}); });
+    return tree(0, span, larger, [&](int i) { return peak_lanes({at[0], at[1], i}); });
   });
   words = pipeline.map("rounded", DType::kU32, {row, group, lane}, [&](const Indices& at) {
     const Value factor = steps_in_one(peak({at[0], block_of(at[1])}));
     Value word = Halide::cast<uint32_t>(0);
-    for (int i = 0; i < 4; ++i) {
-      const Value steps = whole_steps(input(at[0], at[1] * layout.group + i * quarter + at[2]), factor);
-      word = word | (Halide::cast<uint32_t>(steps) & 0xFF) << (8 * i);
+    for (int i = 0; i < members; ++i) {
+      const Value steps = whole_steps(input(at[0], at[1] * layout.group + i * span + at[2]), factor);
+      word = word | (Halide::cast<uint32_t>(steps) & ((1 << bits) - 1)) << (bits * i);
     }
     return word;
   });
   const Tensor total_lanes = pipeline.map("total_lanes", DType::kI32, {row, group, lane}, [&](const Indices& at) {
-    return tree(0, 4, plus, [&](int i) { return Halide::reinterpret<int32_t>(words(at) << (8 * i)) >> 24; });
+    return tree(0, members, plus,
+                [&](int i) { return Halide::reinterpret<int32_t>(words(at) << (bits * i)) >> (32 - bits); });
   });
   summaries = pipeline.map("summaries", DType::kF32, {row, group, {"part", 2}}, [&](const Indices& at) {
-    const Value total = tree(0, quarter, plus, [&](int i) { return total_lanes({at[0], at[1], i}); });
+    const Value total = tree(0, span, plus, [&](int i) { return total_lanes({at[0], at[1], i}); });
     return Halide::select(at[2] == 0, step_for(peak({at[0], block_of(at[1])})), Halide::cast<float>(total));
   });
 
