@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loader/elf.h"
+#include "support/children.h"
 
 namespace kiln::remote {
 namespace {
@@ -80,6 +81,7 @@ Reader Connection::request(Frame kind, const Writer& payload, KilnCancel cancel)
   try {
     send(kind, payload.bytes());
     auto [answer, reply] = receive([&] {
+      if (std::chrono::steady_clock::now() - limit_start_ > limit_) lose(Error(passed_time_limit(limit_.count())));
       if (cancel.is_requested == nullptr || cancel.is_requested(cancel.user) == 0) return;
       cancel = {};
       send(Frame::kCancel, {});
@@ -93,6 +95,11 @@ Reader Connection::request(Frame kind, const Writer& payload, KilnCancel cancel)
   } catch (const std::bad_alloc&) {
     lose(Error("there is not enough memory for the reply from " + name_));  // The rest of it is still to come.
   }
+}
+
+void Connection::limit_time(double seconds) {
+  limit_start_ = std::chrono::steady_clock::now();
+  limit_ = std::chrono::duration<double>(seconds);
 }
 
 uint64_t Connection::upload(const std::filesystem::path& library) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <filesystem>
+#include <limits>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -26,6 +28,9 @@ class Connection {
   Reader request(Frame kind, const Writer& payload, KilnCancel cancel = {});
   [[nodiscard]] bool is_lost() const { return is_lost_; }
 
+  /// A request that is still waiting `seconds` from now ends the runner. Infinity lifts the limit.
+  void limit_time(double seconds);
+
   /// For a file or a context.
   uint64_t new_id() { return ++last_id_; }
   /// Copies a model's library there, and gives its id. Throws Error if it is not one that the machine could load.
@@ -45,6 +50,8 @@ class Connection {
   std::atomic<uint64_t> last_id_ = 0;
   std::atomic<bool> is_lost_ = false;
   std::optional<Error> loss_;
+  std::chrono::steady_clock::time_point limit_start_;
+  std::chrono::duration<double> limit_{std::numeric_limits<double>::infinity()};
 };
 
 /// "x86-64" or "aarch64". Throws Error unless the file is a whole library that tensorkiln made.

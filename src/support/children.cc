@@ -104,8 +104,7 @@ class Child {
                                                       : "it exited with status " + std::to_string(WEXITSTATUS(status))};
     }
     if (seconds() < time_limit) return std::nullopt;
-    std::snprintf(block, sizeof block, "it passed the time limit of %.3g s", time_limit);
-    return JobResult{.failure = block};
+    return JobResult{.failure = passed_time_limit(time_limit)};
   }
 
   [[nodiscard]] int socket() const { return socket_.get(); }

@@ -2,6 +2,7 @@
 // The runner compiles this in too, so it uses none of the compiler.
 
 #include <cstddef>
+#include <cstdio>
 #include <functional>
 #include <string>
 
@@ -13,6 +14,13 @@ struct JobResult {
   /// If there is no reply, why: the process threw, crashed or ran out of time.
   std::string failure;
 };
+
+/// The failure of work that ran out of time.
+inline std::string passed_time_limit(double seconds) {
+  char text[64];
+  std::snprintf(text, sizeof text, "it passed the time limit of %.3g s", seconds);
+  return text;
+}
 
 struct ChildLimits {
   /// Processes at once.

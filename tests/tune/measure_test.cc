@@ -7,6 +7,7 @@
 #include "ir/text.h"
 #include "passes/passes.h"
 #include "support/children.h"
+#include "tools/tune/engine_measurer.h"
 #include "tools/tune/timing.h"
 
 namespace kiln::tune {
@@ -57,13 +58,17 @@ TEST(Ratio, DoesNotTakeLuckForAGain) {
 
 class Contest : public testing::Test {
  protected:
-  ScratchFile scaler(const std::string& factor) {
-    const Function function = parse_function(
-        fmt::format("fn(%x: f32[64]) {{\n %k = const f32[] [{}]\n %y = mul(%x, %k)\n return %y\n}}", factor));
+  ScratchFile scaler(const std::string& factor, const std::string& target = "native") {
+    return library_of(
+        fmt::format("fn(%x: f32[64]) {{\n %k = const f32[] [{}]\n %y = mul(%x, %k)\n return %y\n}}", factor), target);
+  }
+
+  ScratchFile library_of(const std::string& text, const std::string& target) {
+    const Function function = parse_function(text);
     const ScratchFile library = scratch_.new_library();
     build_library({.inputs = {{"x"}},
                    .outputs = {{"y"}},
-                   .versions = {{place(function, true), Target::parse("native")}},
+                   .versions = {{place(function, true), Target::parse(target)}},
                    .prefix = "kiln",
                    .cache = scratch_.folder()},
                   *library);
@@ -91,6 +96,25 @@ TEST_F(Contest, AcceptsRoundingAndRefusesWrongOutputs) {
   const Timings whole = hold({standard}, /*whole_model=*/true);
   EXPECT_THAT(whole.kernels, ElementsAre(ElementsAre("mul")));
   EXPECT_THAT(whole.kernel_seconds, ElementsAre(ElementsAre(SizeIs(3))));
+}
+
+TEST_F(Contest, UnderAnEngineEndsAtTheTimeLimitAndTheNextGoesOn) {
+  const ScratchFile endless = library_of(R"(fn(%x: f32[64]) {
+    %trips = const i64[] [1000000000000]
+    %go = const bool[] [1]
+    %y = loop(%trips, %go, %x) {carried=1} fn(%i: i64[], %going: bool[], %h: f32[64]) {
+      %next = mul(%h, %h)
+      return %going, %next }
+    return %y })",
+                                         "aarch64");
+  const ScratchFile quick = scaler("3", "aarch64");
+  const Rules rules{.threads = 1};
+  const std::vector jobs{make_job({endless}, rules, 0.2), make_job({quick}, rules, 600)};
+  std::vector<std::string> failures;
+  engine_measurer(*remote::find_engine("qemu"))->run(jobs, [&](size_t, const JobResult& result) {
+    failures.push_back(read_timings(result).failure);
+  });
+  EXPECT_THAT(failures, ElementsAre(HasSubstr("time limit of 0.2 s"), ""));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "tools/tune/engine_measurer.h"
 
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "loader/cpu_name.h"
@@ -35,10 +36,12 @@ class EngineMeasurer final : public Measurer {
       std::vector<Model> models;
       models.reserve(job.libraries.size());
       for (const auto& library : job.libraries) models.push_back(remote::load_model(connection_, library));
+      if (connection_) connection_->limit_time(job.time_limit);
       result.reply = run_contest(models, rules.dump());
     } catch (const Error& fault) {
       result.failure = fault.what();
     }
+    if (connection_) connection_->limit_time(std::numeric_limits<double>::infinity());
     return result;
   }
 
