@@ -45,14 +45,6 @@ const Converters* read_script(const std::filesystem::path& path) {
   }
 }
 
-/// What runs a library for these targets on this machine; empty if this process can.
-std::string engine_for(const std::vector<std::string>& targets) {
-  const Platform& platform = best_first(targets).front().platform();
-  if (platform.system == System::kWeb) return "node";
-  if (platform.system == System::kWindows) return "wine";
-  return platform.architecture->name == kX86.name ? "" : "qemu";
-}
-
 std::vector<std::string> passes() {
   std::vector<std::string> names;
   for (const PassInfo& pass : list_passes()) names.push_back(pass.name);
@@ -87,7 +79,6 @@ NB_MODULE(_compiler, module) {
   define_session_support(module);
   module.def("library_suffix",
              [](const std::vector<std::string>& targets) { return std::string(Target::library_suffix(targets)); });
-  module.def("engine_for", engine_for);
   module.def("is_torch_program", is_torch_program);
   module.def("compile", compile).def("passes", passes);
 }

@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
+#include "loader/elf.h"
 #include "remote/host.h"
 #include "runner.h"
 #include "stream.h"
@@ -56,6 +57,9 @@ NB_MODULE(_runtime, module) {
       .def("reserve", &Runner::reserve)
       .def("gpu_name", &Runner::gpu_name)
       .def("run", &Runner::run);
+  module.def("engine_for", [](const std::filesystem::path& library) {
+    return std::string(engine_for(library_architecture(kiln::open_library(library).get(), library)));
+  });
   nb::class_<Request>(module, "Request")
       .def(nb::init<std::vector<int64_t>, int64_t, std::vector<int64_t>, std::vector<int64_t>, double, int64_t, double,
                     uint64_t, std::vector<int32_t>, nb::list>());

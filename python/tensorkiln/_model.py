@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from . import _runtime
 from ._error import Error
 from ._generation import Ids, generate, make_request
 from ._library import Library
@@ -171,13 +172,14 @@ def built_by(
     write: Callable[[bytes], object], output: StrPath | None, targets: list[str], threads: int | None = None
 ) -> Model:
     """The model that `write` puts at the path that it is given: `output`, or else one that does not last."""
-    from ._compiler import engine_for, library_suffix
+    from ._compiler import library_suffix
 
     with ExitStack() as stack:
         library = os.path.join(temporary_folder(stack), "model" + library_suffix(targets)) if output is None else output
-        write(encode_path(library, "the output"))
+        path = encode_path(library, "the output")
+        write(path)
         # With no file, there is no other way to say where it runs.
-        model = Model(library, threads, engine_for(targets) if output is None else None)
+        model = Model(library, threads, _runtime.engine_for(path) if output is None else None)
         # So that this is what gets loaded, even if the file is replaced or removed by then.
         model._file = os.open(library, os.O_RDONLY)
         weakref.finalize(model, os.close, model._file)

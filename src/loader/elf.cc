@@ -130,18 +130,24 @@ std::string library_architecture(int file, const std::string& path) {
   const std::string_view start(bytes.data(), bytes.size());
   if (start == ARMAG) throw elf.foreign("it is a static library, which can be linked into a program but not loaded");
   if (start.starts_with(ELFMAG)) return elf_architecture(elf);
-  for (const auto& [magic, platform] : kOtherFormats)
-    if (start.starts_with(magic)) return std::string(platform);
+  for (const OtherFormat& format : kOtherFormats)
+    if (start.starts_with(format.magic)) return std::string(format.platform);
   throw elf.foreign("it is not a shared library");
 }
 
+std::string_view engine_for(std::string_view architecture) {
+  const auto* const format = std::ranges::find(kOtherFormats, architecture, &OtherFormat::platform);
+  if (format != std::end(kOtherFormats)) return format->engine;
+  return architecture == kHostArchitecture || architecture == "aarch64-android" ? "" : "qemu";
+}
+
 std::string how_to_run(const std::string& architecture) {
-  if (architecture == "aarch64-macos" || architecture == "aarch64-android")
+  if (architecture == kHostArchitecture) return "run it here, without --on";
+  const std::string engine(engine_for(architecture));
+  if (engine.empty())
     return "call it from a program on that system; to check or time the same kernels, compile for aarch64";
-  const char* places = architecture == "wasm32"           ? "node"
-                       : architecture == "x86_64-windows" ? "wine"
-                                                          : "ssh://HOST or --on qemu";
-  return std::string("run it with --on ") + places + " (in Python, load it with on=), or compile it without --target";
+  return "run it with --on " + (engine == "qemu" ? "ssh://HOST or --on qemu" : engine) +
+         " (in Python, load it with on=), or compile it without --target";
 }
 
 std::string find_api_symbol(int file, const std::string& path) {

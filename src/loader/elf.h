@@ -16,12 +16,12 @@ inline constexpr const char* kHostArchitecture = "armv7";
 inline constexpr const char* kHostArchitecture = "x86-64";
 #endif
 
-/// How the libraries that are not ELF start, and the target that each is for.
+/// How the libraries that are not ELF start, the target that each is for, and the engine that runs it, if any.
 struct OtherFormat {
-  std::string_view magic, platform;
+  std::string_view magic, platform, engine;
 };
 inline constexpr OtherFormat kOtherFormats[] = {
-    {{"\0asm", 4}, "wasm32"}, {"MZ", "x86_64-windows"}, {"\xcf\xfa\xed\xfe", "aarch64-macos"}};
+    {{"\0asm", 4}, "wasm32", "node"}, {"MZ", "x86_64-windows", "wine"}, {"\xcf\xfa\xed\xfe", "aarch64-macos", ""}};
 
 /// For reading. Throws Error.
 Descriptor open_library(const std::string& path);
@@ -29,6 +29,9 @@ Descriptor open_library(const std::string& path);
 /// "x86-64", "aarch64" or "armv7" for Linux, "aarch64-android", or a platform of kOtherFormats. Throws Error, about
 /// `path`, if the open file is a library for none of them.
 std::string library_architecture(int file, const std::string& path);
+
+/// What `--on` names to run such a library on this machine. Empty if it needs no engine, or there is none.
+std::string_view engine_for(std::string_view architecture);
 
 /// What a user can do with a library for another machine.
 std::string how_to_run(const std::string& architecture);

@@ -6,10 +6,16 @@
 
 namespace kiln::remote {
 
+Descriptor hold_in_memory(const std::vector<std::string_view>& parts) {
+  Descriptor file(memfd_create("kiln-runner", MFD_CLOEXEC));
+  for (const std::string_view part : parts) {
+    if (!file.is_open() || !write_all(file.get(), part)) throw system_failure("hold the runner in memory");
+  }
+  return file;
+}
+
 Channel start_runner(std::vector<std::string> command, const std::string& architecture) {
-  const Descriptor runner(memfd_create("kiln-runner", MFD_CLOEXEC));
-  if (!runner.is_open() || !write_all(runner.get(), runner_program(architecture)))
-    throw system_failure("hold the runner in memory");
+  const Descriptor runner = hold_in_memory({runner_program(architecture)});
   command.push_back(runner.path());
   return Channel(std::make_unique<Process>(command, runner.get()));
 }

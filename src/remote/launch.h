@@ -28,6 +28,9 @@ std::unique_ptr<Connection> start_under_qemu(const std::string& architecture);
 /// On this machine, in a process that has none of this one's state.
 std::unique_ptr<Connection> start_here();
 
+/// A file with no name that holds a runner's parts, one after the other.
+Descriptor hold_in_memory(const std::vector<std::string_view>& parts);
+
 /// Runs `command`, which may be empty, with the path of a runner as its last word.
 Channel start_runner(std::vector<std::string> command, const std::string& architecture);
 

@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include "loader/cpu_name.h"
 #include "remote/embedded.h"
 #include "remote/launch.h"
@@ -10,10 +8,7 @@ namespace kiln::remote {
 std::unique_ptr<Connection> start_under_node(const std::string& /*architecture*/) {
   const std::string node = find_program("node");
   if (node.empty()) throw Error("there is no node on the PATH").help("install version 18 or later: apt install nodejs");
-  const Descriptor script(memfd_create("kiln-runner", MFD_CLOEXEC));
-  for (const std::string_view part : runner_files("wasm32")) {
-    if (!script.is_open() || !write_all(script.get(), part)) throw system_failure("hold the runner in memory");
-  }
+  const Descriptor script = hold_in_memory(runner_files("wasm32"));
   // node cannot start from a file that has no name.
   const std::string start = "eval(require('fs').readFileSync('" + script.path() + "', 'utf8'))";
   // Without the baseline compiler, the first run is as fast as the later ones that a page would see.

@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include <cstdlib>
 
 #include "loader/cpu_name.h"
@@ -52,9 +50,7 @@ exit $status
 std::unique_ptr<Connection> start_under_wine(const std::string& /*architecture*/) {
   const std::string wine = find_program("wine");
   if (wine.empty()) throw Error("there is no wine on the PATH").help("install it: apt install wine wine64");
-  const Descriptor runner(memfd_create("kiln-runner", MFD_CLOEXEC));
-  if (!runner.is_open() || !write_all(runner.get(), runner_program("x86_64-windows")))
-    throw system_failure("hold the runner in memory");
+  const Descriptor runner = hold_in_memory({runner_program("x86_64-windows")});
 
   const std::vector<std::string> command{"/bin/sh",
                                          "-c",

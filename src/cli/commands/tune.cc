@@ -15,7 +15,6 @@
 #include "cli/report.h"
 #include "entry/compilation.h"
 #include "entry/input_files.h"
-#include "remote/host.h"
 #include "tools/tune/plot.h"
 #include "tools/tune/remote_measurer.h"
 #include "tools/tune/tuning_log.h"
@@ -185,14 +184,7 @@ tune::TuneReport tune_with_progress(const TuneArguments& arguments, const std::v
                             ? nullptr
                             : tune::remote_measurer({arguments.places, python_command, options.warn, compile.targets});
   options.measurer = measurer.get();
-  if (measurer) {
-    const std::string named = compile.targets.empty() ? "native" : compile.targets.front();
-    // A platform's name stands for several processors, of which one can be measured.
-    const std::string native = measurer->native_target();
-    compile.targets = {native.starts_with(named + "+") && Target::parse_all({named}).size() > 1
-                           ? native
-                           : remote::resolve_native(named, [&] { return native; })};
-  }
+  if (measurer) compile.targets = {tune::target_on(*measurer, compile.targets.empty() ? "native" : compile.targets[0])};
   if (caller() == nullptr) catch_stop_signals();
   const auto start = std::chrono::steady_clock::now();
   const Compilation compilation(compile);

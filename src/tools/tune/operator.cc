@@ -10,7 +10,6 @@
 #include "api/dsl/schedule.h"
 #include "driver/errors.h"
 #include "driver/pipeline.h"
-#include "remote/host.h"
 #include "tools/tune/remote_measurer.h"
 #include "tools/tune/tune.h"
 #include "tools/tune/tuning_log.h"
@@ -108,7 +107,7 @@ std::unique_ptr<tune::Measurer> connect_for(dsl::TuneOptions& options) {
   if (options.on.empty()) return nullptr;
   const auto command = [python = options.python](const std::string& module) { return Names{python, "-m", module}; };
   auto measurer = tune::remote_measurer({options.on, command, print_warning, {options.target}});
-  options.target = remote::resolve_native(options.target, [&] { return measurer->native_target(); });
+  options.target = tune::target_on(*measurer, options.target);
   return measurer;
 }
 

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <thread>
 
+#include "remote/host.h"
 #include "remote/launch.h"
 #include "remote/ray.h"
 #include "support/diagnostic.h"
@@ -233,6 +234,13 @@ std::unique_ptr<Measurer> remote_measurer(const RemoteOptions& options) {
   }
   keep_commonest_kind(connections, options.warn);
   return std::make_unique<RemoteMeasurer>(std::move(connections), options.warn);
+}
+
+std::string target_on(const Measurer& measurer, const std::string& target) {
+  if (Target::parse_all({target}).size() > 1) {
+    if (std::string native = measurer.native_target(); native.starts_with(target + "+")) return native;
+  }
+  return remote::resolve_native(target, [&] { return measurer.native_target(); });
 }
 
 std::unique_ptr<Measurer> runner_measurer() {

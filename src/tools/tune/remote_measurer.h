@@ -24,6 +24,10 @@ struct RemoteOptions {
 /// Connects to all the places. Where their CPUs differ, it keeps the most common kind.
 std::unique_ptr<Measurer> remote_measurer(const RemoteOptions& options);
 
+/// The one target that a user's stands for on the measurer's machine. "native" is its processor, and so is the name of
+/// its platform, if that has several.
+std::string target_on(const Measurer& measurer, const std::string& target);
+
 /// Measures on this machine, in children of a runner. A GPU's driver that has started does not work after a fork, and
 /// the caller may have started one.
 std::unique_ptr<Measurer> runner_measurer();
