@@ -100,10 +100,12 @@ Tensor KernelBuilder::packed_bytes(int index, const std::string& format, const T
 
 Tensor KernelBuilder::packed_panels(int index, const topi::PanelLayout& layout, const TensorType& type,
                                     std::function<void(std::byte*)> write) {
+  const runtime::Panels& stored = layout.stored;
   const std::string format =
-      fmt::format("{} in panels of {} x {}", layout.order, layout.stored.vectors, layout.stored.lanes);
-  return packed_input(type, {head_->args.at(index), format, layout.stored.size() * sizeof(float), std::move(write),
-                             DType::kF32, layout});
+      fmt::format("{} in panels of {} x {} x {}", topi::order_of(layout.matrix, layout.weight_of_step), stored.vectors,
+                  stored.lanes, stored.members);
+  const size_t size = stored.size() * byte_size(layout.dtype);
+  return packed_input(type, {head_->args.at(index), format, size, std::move(write), layout.dtype, layout});
 }
 
 Tensor KernelBuilder::packed_input(const TensorType& type, PackedWeights weights) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <type_traits>
 
 namespace kiln::runtime {
 namespace {
@@ -14,8 +15,9 @@ class StoredVector {
  public:
   StoredVector(const Derivation& derivation, int64_t vector, const std::byte* stored)
       : encoding_(derivation.encoding),
-        stride_(derivation.stored.vectors * derivation.stored.lanes),
+        panels_(derivation.stored),
         codes_(stored + derivation.codes),
+        step_sources_(reinterpret_cast<const int32_t*>(stored + derivation.step_sources)),
         shifts_(reinterpret_cast<const float*>(stored + derivation.factors)),
         scales_(shifts_ + derivation.stored.vector_count() * derivation.stored.lanes) {
     const Panels &from = derivation.stored, &to = derivation.derived;
@@ -25,14 +27,27 @@ class StoredVector {
       const int64_t column = column_in_group(vector % vectors * to.lanes + lane, to.lanes, columns);
       const int64_t holder = column / from.lanes, start = column_in_group(holder * from.lanes, from.lanes, columns);
       const int64_t source = first_of_group + holder, source_lane = column - start;
-      runs_[run_count_] = {from.offset(source, 0) + source_lane, source * from.lanes + source_lane,
+      runs_[run_count_] = {from.offset(source, 0) + source_lane * from.members, source * from.lanes + source_lane,
                            std::min({to.lanes - lane, from.lanes - source_lane, columns - column})};
     }
   }
 
-  void read(int64_t step, float* __restrict to) const {
+  template <typename Integer, typename Result>
+  void read_integers(int64_t step, Result* __restrict to, int64_t to_stride) const {
+    const int32_t source = step_sources_[step];
+    const Integer* const codes = reinterpret_cast<const Integer*>(codes_) + panels_.distance_to(std::max(source, 0));
     for (const Run& run : std::span(runs_, run_count_)) {
-      const int64_t at = run.first + step * stride_;
+#pragma clang loop unroll(disable) vectorize(disable)  // Every library has this code, and few run it.
+      for (int64_t lane = 0; lane < run.count; ++lane, to += to_stride)
+        *to = static_cast<Result>(source < 0 ? 0 : codes[run.first + lane * panels_.members]);
+    }
+  }
+
+  void read(int64_t step, float* __restrict to) const {
+    if (encoding_ == Encoding::kInt8) return read_integers<int8_t>(step, to, 1);
+    if (encoding_ == Encoding::kInt16) return read_integers<int16_t>(step, to, 1);
+    for (const Run& run : std::span(runs_, run_count_)) {
+      const int64_t at = run.first + panels_.distance_to(step);
       switch (encoding_) {
         case Encoding::kFloat32:
           std::copy_n(reinterpret_cast<const float*>(codes_) + at, run.count, to);
@@ -43,7 +58,7 @@ class StoredVector {
         case Encoding::kFloat16:
           read_codes<Encoding::kFloat16, uint16_t>(run, at, to);
           break;
-        case Encoding::kBfloat16:
+        default:
           read_codes<Encoding::kBfloat16, uint16_t>(run, at, to);
           break;
       }
@@ -67,8 +82,9 @@ class StoredVector {
   }
 
   Encoding encoding_;
-  int64_t stride_;
+  Panels panels_;
   const std::byte* codes_;
+  const int32_t* step_sources_;
   const float *shifts_, *scales_;
   Run runs_[kMostLanes];
   size_t run_count_ = 0;
@@ -108,8 +124,8 @@ template <int kTaps>
 void transform_vector(const Derivation& derivation, const StoredVector& source, int64_t vector, std::byte* to) {
   const WeightTransform transform = derivation.transform;
   const Panels panels = derivation.derived;
-  const int64_t channels = derivation.stored.steps / (transform.taps * transform.taps);
-  const int64_t depth = transform.stride * transform.stride * channels;
+  const int64_t depth = panels.steps / (transform.points * transform.points);
+  const int64_t channels = depth / (transform.stride * transform.stride);
   const int64_t width = panels.vectors * panels.lanes, quads = panels.lanes / kQuadLanes;
   const int64_t panel_start = vector / panels.vectors * panels.steps * width;
   const int64_t position = vector % panels.vectors * panels.lanes;
@@ -147,6 +163,17 @@ void transform_vector(const Derivation& derivation, const StoredVector& source, 
   }
 }
 
+template <typename Element>
+void move_vector(const Panels& panels, const StoredVector& source, int64_t vector, std::byte* to) {
+  Element* const first = reinterpret_cast<Element*>(to) + panels.offset(vector, 0);
+  for (int64_t step = 0; step < panels.steps; ++step) {
+    if constexpr (std::is_integral_v<Element>)
+      source.read_integers<Element>(step, first + panels.distance_to(step), panels.members);
+    else
+      source.read(step, first + panels.distance_to(step));
+  }
+}
+
 }  // namespace
 
 void derive_vector(const Derivation& derivation, int64_t vector, const void* stored, void* derived) {
@@ -154,10 +181,16 @@ void derive_vector(const Derivation& derivation, int64_t vector, const void* sto
   const StoredVector source(derivation, vector, static_cast<const std::byte*>(stored));
   const WeightTransform& transform = derivation.transform;
   if (transform.points == 0) {
-    const Panels& panels = derivation.derived;
-    float* const first = reinterpret_cast<float*>(to) + panels.offset(vector, 0);
-    for (int64_t step = 0; step < panels.steps; ++step) source.read(step, first + step * panels.vectors * panels.lanes);
-    return;
+    switch (derivation.encoding) {
+      case Encoding::kInt8:
+        return move_vector<int8_t>(derivation.derived, source, vector, to);
+      case Encoding::kInt16:
+        return move_vector<int16_t>(derivation.derived, source, vector, to);
+      case Encoding::kInt32:
+        return move_vector<int32_t>(derivation.derived, source, vector, to);
+      default:
+        return move_vector<float>(derivation.derived, source, vector, to);
+    }
   }
   switch ((transform.taps + transform.stride - 1) / transform.stride) {
     case 2:

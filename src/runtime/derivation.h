@@ -11,12 +11,19 @@ namespace kiln::runtime {
 /// The columns of a product's weights, as [panel, step of the sum, vector, lane].
 struct Panels {
   int64_t panels = 1, steps = 1, vectors = 1, lanes = 1;
+  /// Of integers, so many steps lie side by side in each lane. It is a power of two.
+  int64_t members = 1;
 
   [[nodiscard]] int64_t vector_count() const { return panels * vectors; }
   [[nodiscard]] int64_t size() const { return vector_count() * steps * lanes; }
   /// Of the first lane, with vectors counted across the panels.
   [[nodiscard]] int64_t offset(int64_t vector, int64_t step) const {
-    return ((vector / vectors * steps + step) * vectors + vector % vectors) * lanes;
+    return (vector / vectors * steps * vectors + vector % vectors * members) * lanes + distance_to(step);
+  }
+  /// From a lane's first step.
+  [[nodiscard]] int64_t distance_to(int64_t step) const {
+    const int64_t member = step & (members - 1);
+    return (step - member) * vectors * lanes + member;
   }
   bool operator==(const Panels&) const = default;
 };
@@ -27,9 +34,9 @@ constexpr int64_t column_in_group(int64_t position, int64_t lanes, int64_t colum
   return std::min(std::min(position - lane, std::max<int64_t>(columns - lanes, 0)) + lane, columns - 1);
 }
 
-/// How float32 weights are stored. Each but the first gives a number, to which a column's shift is added and which is
-/// then multiplied by its scale.
-enum class Encoding : int64_t { kFloat32, kBytes, kFloat16, kBfloat16 };
+/// How weights are stored. kBytes, kFloat16 and kBfloat16 stand for float32: each gives a number, to which a column's
+/// shift is added and which is then multiplied by its scale. Integers are only moved, or transformed.
+enum class Encoding : int64_t { kFloat32, kBytes, kFloat16, kBfloat16, kInt8, kInt16, kInt32 };
 
 inline float decode(Encoding encoding, uint32_t code, float shift, float scale) {
   if (encoding == Encoding::kBytes) return (static_cast<float>(static_cast<int32_t>(code)) + shift) * scale;
@@ -60,6 +67,8 @@ struct WeightTransform {
 struct Derivation {
   /// Offsets among the stored weights: the codes, and each column's shift followed by each column's scale.
   int64_t codes = 0, factors = 0;
+  /// For integers, the offset of an int32 for each step that is read: the stored step that it is, or -1 for zeros.
+  int64_t step_sources = 0;
   Encoding encoding = Encoding::kFloat32;
   /// Each holds so many groups of so many columns, as `column_in_group` spreads them over a group's vectors.
   Panels stored, derived;

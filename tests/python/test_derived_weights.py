@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import tensorkiln
-from node_graph import NodeGraph
+from node_graph import NodeGraph, assert_same
 
 CHANNELS = 192
 WEIGHTS = 2 * CHANNELS * CHANNELS * 9
@@ -157,3 +157,34 @@ def test_lesser_cpus_derive_their_weights_from_the_best_ones(tmp_path, monkeypat
     assert (tmp_path / "all.so").stat().st_size < stored + 800_000
     monkeypatch.setenv("QEMU_CPU", cpu)
     check(tmp_path / "all.so", g, "qemu")
+
+
+@pytest.mark.parametrize(
+    ("target", "cpus"),
+    [
+        ("x86_64-linux", ["Nehalem", "Haswell"]),
+        (["aarch64+i8mm", "aarch64+dotprod", "aarch64"], ["cortex-a76", "cortex-a53"]),
+    ],
+)
+def test_lesser_cpus_derive_integer_and_narrow_weights_too(tmp_path, monkeypatch, target, cpus):
+    random = np.random.default_rng(0)
+    g = NodeGraph()
+    image = g.input("image", random.integers(0, 256, (1, 66, 24, 24), np.uint8))
+    rows = g.input("rows", random.integers(0, 256, (5, 1001), np.uint8))
+    zero = np.array(3, np.uint8)
+    for shape in ((700, 66, 3, 3), (203, 66, 1, 1), (21, 22, 3, 3), (66, 1, 3, 3)):
+        g("ConvInteger", image, random.integers(-127, 128, shape, np.int8), zero, group=66 // shape[1])
+    g("MatMulInteger", rows, random.integers(-127, 128, (1001, 1003), np.int8), zero)
+    x = g.input("x", noise(5, 1024))
+    codes, zeros = random.integers(0, 256, (2001, 32, 16), np.uint8), random.integers(0, 256, (2001, 16), np.uint8)
+    sizes = {"K": 1024, "N": 2001, "bits": 4, "block_size": 32}
+    g("MatMulNBits", x, codes, noise(2001, 32) / 64, zeros, domain="com.microsoft", **sizes)
+    g("MatMul", x, (noise(1024, 501) / 32).astype(np.float16).astype(np.float32))
+    expected = g.run()
+    for name, targets in (("best.so", "x86-64-v4+vnni" if target == "x86_64-linux" else target[0]), ("all.so", target)):
+        tensorkiln.compile(g.model(), tmp_path / name, target=targets)
+    assert (tmp_path / "all.so").stat().st_size < (tmp_path / "best.so").stat().st_size + 400_000
+    for cpu in cpus:
+        monkeypatch.setenv("QEMU_CPU", cpu)
+        for name, got in tensorkiln.load(tmp_path / "all.so", on="qemu").run(g.feeds).items():
+            assert_same(got, expected[name], f"{name} on {cpu}", atol=3e-4)

@@ -4,10 +4,9 @@
 #include <string>
 
 #include "topi/cpu/tile.h"
+#include "topi/panel_layout.h"
 
 namespace kiln::topi {
-
-inline constexpr int64_t kNoWeight = -1;
 
 /// Where a kernel's weights lie in their constant, which is operand 1.
 struct WeightLayout {
@@ -25,8 +24,9 @@ struct WeightLayout {
   void fill(const Expr& weights, int64_t panel, float* packed) const;
 };
 
-/// Packs float32 weights as [group and panel, offset, position], and gives them as a tensor of `shape`.
-Tensor pack_panels(FusedCall& call, const WeightLayout& layout, const Ints& shape);
+/// Packs the weights at their own width as [group and panel, word, position, member], and gives them as a tensor of
+/// `shape`.
+Tensor pack_panels(FusedCall& call, const WeightLayout& layout, const Ints& shape, int64_t members = 1);
 
 /// Gives the transform of weights in `layout`, as a tensor of `shape` whose first axis is the panels of `columns`.
 Tensor transform_panels(FusedCall& call, const WeightLayout& layout, const runtime::WeightTransform& transform,

@@ -14,34 +14,6 @@ bool multiplies_bytes(const Target& target) {
   return target.has(runtime::kDotProd) || target.has(target.isa == &kX86V4 ? runtime::kAvx512Vnni : runtime::kAvxVnni);
 }
 
-/// The sizes of packed weights, whose shape is [panel, word, position, member].
-struct Panels {
-  int64_t count, words, width, members;
-  WeightLayout layout;
-  Expr source;
-
-  /// Calls `visit(panel and position, weight)` in the order of that shape.
-  template <typename Visit>
-  void for_each(const Visit& visit) const {
-    std::vector<float> weights(words * members * width);
-    for (int64_t panel = 0; panel < count; ++panel) {
-      layout.fill(source, panel, weights.data());
-      for (int64_t word = 0; word < words; ++word) {
-        for (int64_t position = 0; position < width; ++position) {
-          for (int64_t member = 0; member < members; ++member)
-            visit(panel * width + position, static_cast<int>(weights[(word * members + member) * width + position]));
-        }
-      }
-    }
-  }
-
-  template <typename Integer>
-  void write(std::byte* bytes) const {
-    auto* packed = reinterpret_cast<Integer*>(bytes);
-    for_each([&](int64_t /*column*/, int weight) { *packed++ = static_cast<Integer>(weight); });
-  }
-};
-
 }  // namespace
 
 Arithmetic arithmetic_for(const Target& target, DType weights) {
@@ -89,21 +61,24 @@ Value IntegerProduct::padded(const Value& converted, const Value& inside) const 
 
 void IntegerProduct::pack(const WeightLayout& layout) {
   const Ints shape = packed_shape(layout);
-  const Panels panels{shape[0], shape[1], shape[2], shape[3], layout, call().head().args[1]};
-  const std::string format = layout.order();
-  const auto write = [panels](std::byte* packed) {
-    panels.source.dtype() == DType::kI8 ? panels.write<int8_t>(packed) : panels.write<int16_t>(packed);
-  };
-  set_weights(call().packed_bytes(1, format, {panels.source.dtype(), to_shape(shape)}, write));
+  const int64_t panels = shape[0], width = shape[2];
+  set_weights(pack_panels(call(), layout, shape, arithmetic().members));
 
   if (Halide::Internal::is_const_zero(Halide::Internal::simplify(padding()))) return;
-  const auto add_up = [panels, copies = static_cast<int32_t>(copies_)](std::byte* packed) {
-    auto* totals = reinterpret_cast<int32_t*>(packed);
-    std::fill_n(totals, panels.count * panels.width, 0);
-    panels.for_each([&](int64_t column, int weight) { totals[column] += weight; });
-    for (int32_t& total : std::span(totals, panels.count * panels.width)) total /= copies;
+  const auto add_up = [=, source = call().head().args[1], copies = static_cast<int32_t>(copies_)](std::byte* packed) {
+    std::vector<float> weights(layout.offsets.size() * width);
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      layout.fill(source, panel, weights.data());
+      const std::span totals(reinterpret_cast<int32_t*>(packed) + panel * width, width);
+      std::ranges::fill(totals, 0);
+      for (const float* step = weights.data(); step != weights.data() + weights.size(); step += width) {
+        for (int64_t position = 0; position < width; ++position)
+          totals[position] += static_cast<int32_t>(step[position]);
+      }
+      for (int32_t& total : totals) total /= copies;
+    }
   };
-  totals_ = call().packed_bytes(1, "totals of " + format, {DType::kI32, {panels.count, panels.width}}, add_up);
+  totals_ = call().packed_bytes(1, "totals of " + layout.order(), {DType::kI32, {panels, width}}, add_up);
 }
 
 Value IntegerProduct::result(const Value& sum, const Value& panel, const Value& position) const {

@@ -57,6 +57,19 @@ void deal_codes(const Expr& codes, const Columns& columns, const Layout& layout,
   });
 }
 
+/// Operand `index` as `write` deals it, with `entries` for each column.
+Tensor dealt(FusedCall& call, int index, const Columns& columns, const std::string& matrix, DType dtype,
+             int64_t entries, std::function<void(std::byte*)> write) {
+  PanelLayout layout{.matrix = fmt::format("{} columns of {}", columns.count, matrix),
+                     .weight_of_step = Ints(entries),
+                     .dtype = dtype,
+                     .stored = {columns.panels(), entries, columns.tile.vectors, columns.tile.lanes},
+                     .group_columns = columns.count};
+  std::iota(layout.weight_of_step.begin(), layout.weight_of_step.end(), 0);
+  return call.packed_panels(index, layout, {dtype, {columns.panels(), entries, columns.tile.width()}},
+                            std::move(write));
+}
+
 }  // namespace
 
 Layout::Layout(const NarrowAttrs& attrs, const Target& target)
@@ -93,24 +106,23 @@ Panels::Panels(FusedCall& call, const Columns& columns)
 
 void Panels::pack_words(const NarrowWeights& weights) {
   const DType dtype = coding_ == Coding::kF32 ? DType::kF32 : coding_ == Coding::kF16 ? DType::kU16 : DType::kU32;
-  const TensorType type{dtype, {columns_.panels(), layout_.positions() / layout_.members, columns_.tile.width()}};
-  const std::string format = fmt::format("{} of {} in blocks of {} for {}, {} lanes", layout_.depth, to_string(coding_),
-                                         layout_.block, layout_.is_for_bytes, columns_.tile.lanes);
-  words_ = call_.packed_bytes(
-      1, format, type, [codes = weights.codes(), columns = columns_, layout = layout_](std::byte* packed) {
-        if (layout.members > 1) return deal_codes(codes, columns, layout, packed);
-        (layout.bits == 32 ? deal_floats<float> : deal_floats<uint16_t>)(codes, columns, layout.depth, packed);
-      });
+  const std::string format = fmt::format("{} of {} in blocks of {} for {}", layout_.depth, to_string(coding_),
+                                         layout_.block, layout_.is_for_bytes);
+  words_ =
+      dealt(call_, 1, columns_, format, dtype, layout_.positions() / layout_.members,
+            [codes = weights.codes(), columns = columns_, layout = layout_](std::byte* packed) {
+              if (layout.members > 1) return deal_codes(codes, columns, layout, packed);
+              (layout.bits == 32 ? deal_floats<float> : deal_floats<uint16_t>)(codes, columns, layout.depth, packed);
+            });
   buffer_ = call_.pipeline().inputs().back().name;
 }
 
 void Panels::pack_scales_and_zeros(const NarrowWeights& weights) {
   const int64_t blocks = layout_.blocks;
-  const Shape shape{columns_.panels(), blocks, columns_.tile.width()};
-  const std::string format = fmt::format("{} bits, {} lanes", layout_.bits, columns_.tile.lanes);
+  const std::string format = fmt::format("{} blocks of {} bits", blocks, layout_.bits);
   scale_coding_ = narrowest_coding(weights.scales().elements<float>());
-  scales_ = call_.packed_bytes(
-      2, "scales for " + format, {scale_coding_ == Coding::kF32 ? DType::kF32 : DType::kU16, shape},
+  scales_ = dealt(
+      call_, 2, columns_, "scales for " + format, scale_coding_ == Coding::kF32 ? DType::kF32 : DType::kU16, blocks,
       [scales = weights.scales(), columns = columns_, blocks, coding = scale_coding_](std::byte* packed) {
         const auto scale = [&, all = scales.elements<float>()](int64_t n, int64_t b) { return all[n * blocks + b]; };
         if (coding == Coding::kF32) return deal<float>(columns, blocks, packed, scale);
@@ -124,13 +136,13 @@ void Panels::pack_scales_and_zeros(const NarrowWeights& weights) {
   });
   common_zero_ = zeros.front();
   if (std::ranges::count(zeros, common_zero_) == std::ssize(zeros) || weights.zeros().rank() == 0) return;
-  zeros_ = call_.packed_bytes(3, "zeros for " + format, {has_whole_zeros_ ? DType::kU8 : DType::kF32, shape},
-                              [weights, columns = columns_, blocks, are_whole = has_whole_zeros_](std::byte* packed) {
-                                const std::vector<float> all = weights.zero_of_each_block();
-                                const auto zero = [&](int64_t n, int64_t b) { return all[n * blocks + b]; };
-                                if (are_whole) return deal<uint8_t>(columns, blocks, packed, zero);
-                                deal<float>(columns, blocks, packed, zero);
-                              });
+  zeros_ = dealt(call_, 3, columns_, "zeros for " + format, has_whole_zeros_ ? DType::kU8 : DType::kF32, blocks,
+                 [weights, columns = columns_, blocks, are_whole = has_whole_zeros_](std::byte* packed) {
+                   const std::vector<float> all = weights.zero_of_each_block();
+                   const auto zero = [&](int64_t n, int64_t b) { return all[n * blocks + b]; };
+                   if (are_whole) return deal<uint8_t>(columns, blocks, packed, zero);
+                   deal<float>(columns, blocks, packed, zero);
+                 });
 }
 
 Value Panels::widened(const Value& stored, Coding coding) const {

@@ -1,6 +1,7 @@
 #include "codegen/link/derived_weights.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "codegen/link/weight_encoding.h"
 #include "runtime/memory.h"
@@ -54,6 +55,26 @@ std::optional<PackedWeights> without_repeats(const PackedWeights& packed) {
   return result;
 }
 
+/// For each of the `wanted` steps, the stored one with the same weight. Nothing if one has none.
+std::optional<std::vector<int32_t>> step_sources(const Ints& stored, const Ints& wanted) {
+  std::unordered_map<int64_t, int32_t> step_of{{topi::kNoWeight, -1}};
+  for (int32_t step = 0; step < std::ssize(stored); ++step) step_of.try_emplace(stored[step], step);
+  std::vector<int32_t> sources;
+  for (const int64_t weight : wanted) {
+    const auto found = step_of.find(weight);
+    if (found == step_of.end()) return std::nullopt;
+    sources.push_back(found->second);
+  }
+  return sources;
+}
+
+/// What a kernel with that layout reads, as a derivation from `source`.
+Derivation as_read(Derivation source, const topi::PanelLayout& layout) {
+  source.transform = layout.transform;
+  source.derived = layout.transform.points != 0 ? layout.transformed : layout.stored;
+  return source;
+}
+
 }  // namespace
 
 DerivedWeights::Place DerivedWeights::add(const Expr& constant) {
@@ -65,22 +86,54 @@ DerivedWeights::Place DerivedWeights::add(const Expr& constant) {
 
 DerivedWeights::Place DerivedWeights::add(const PackedWeights& packed) {
   if (!packed.panels && !may_be_narrower(packed)) return {stored_.add(packed)};
-  const Panels panels = packed.panels ? packed.panels->stored : as_lines(packed.size);
-  const std::string order =
-      fmt::format("{} {} {}", packed.source.type(), panels.steps, packed.panels ? packed.panels->order : packed.format);
+  if (packed.dtype != DType::kF32) return add_integers(packed);
+  const Panels lines = as_lines(packed.size);
+  const topi::PanelLayout layout =
+      packed.panels.value_or(topi::PanelLayout{.matrix = packed.format, .stored = lines, .group_columns = lines.lanes});
+  const std::string order = fmt::format("{} {} {}", packed.source.type(), layout.stored.steps,
+                                        topi::order_of(layout.matrix, layout.weight_of_step));
   const auto [entry, is_new] = families_.try_emplace({stored_.content_id(packed.source), order});
   Family& family = entry->second;
   if (is_new) {
     const std::optional<PackedWeights> exact = without_repeats(packed);
-    family.source = exact ? store(*exact, exact->panels->stored) : store(packed, panels);
-    family.source.groups = packed.panels ? packed.panels->groups : 1;
-    family.source.columns = packed.panels ? packed.panels->group_columns : panels.lanes;
+    family.source = exact ? store(*exact, exact->panels->stored) : store(packed, layout.stored);
+    family.source.groups = layout.groups;
+    family.source.columns = layout.group_columns;
   }
-  if (packed.panels && packed.panels->transform.points != 0)
-    return derive(family, packed.panels->transformed, packed.panels->transform);
-  if (family.source.encoding == runtime::Encoding::kFloat32 && family.source.stored == panels)
+  if (layout.transform.points == 0 && family.source.encoding == runtime::Encoding::kFloat32 &&
+      family.source.stored == layout.stored)
     return {family.source.codes};
-  return derive(family, panels, {});
+  return derive(family, as_read(family.source, layout), sizeof(float));
+}
+
+DerivedWeights::Place DerivedWeights::add_integers(const PackedWeights& packed) {
+  const topi::PanelLayout& layout = packed.panels.value();
+  const int64_t bytes = byte_size(packed.dtype);
+  const auto read_from = [&](Family& family) -> std::optional<Place> {
+    if (layout.transform.points == 0 && family.source.stored == layout.stored &&
+        family.weight_of_step == layout.weight_of_step)
+      return Place{family.source.codes};
+    const auto sources = step_sources(family.weight_of_step, layout.weight_of_step);
+    if (!sources) return std::nullopt;
+    Derivation wanted = as_read(family.source, layout);
+    wanted.step_sources = stored_.add(Expr::constant(DType::kI32, {std::ssize(*sources)}, *sources));
+    return derive(family, wanted, bytes);
+  };
+
+  const std::pair key(stored_.content_id(packed.source), fmt::format("{} {}", packed.source.type(), layout.matrix));
+  for (auto [entry, end] = integer_families_.equal_range(key); entry != end; ++entry) {
+    if (const std::optional<Place> place = read_from(entry->second)) return *place;
+  }
+  using enum runtime::Encoding;
+  const Derivation source{.codes = stored_.add(packed),
+                          .encoding = bytes == 1   ? kInt8
+                                      : bytes == 2 ? kInt16
+                                                   : kInt32,
+                          .stored = layout.stored,
+                          .groups = layout.groups,
+                          .columns = layout.group_columns};
+  const auto entry = integer_families_.emplace(key, Family{.source = source, .weight_of_step = layout.weight_of_step});
+  return read_from(entry->second).value();
 }
 
 Derivation DerivedWeights::store(const PackedWeights& packed, const Panels& panels) {
@@ -97,19 +150,19 @@ Derivation DerivedWeights::store(const PackedWeights& packed, const Panels& pane
   return {.codes = stored_.add(packed), .stored = panels};
 }
 
-DerivedWeights::Place DerivedWeights::derive(Family& family, const Panels& panels,
-                                             const runtime::WeightTransform& transform) {
+DerivedWeights::Place DerivedWeights::derive(Family& family, Derivation wanted, int64_t element_bytes) {
   for (const int64_t index : family.members) {
     const Derivation& known = derivations_[index];
-    if (known.derived == panels && known.transform == transform) return {known.destination, index};
+    if (known.derived == wanted.derived && known.transform == wanted.transform &&
+        known.step_sources == wanted.step_sources)
+      return {known.destination, index};
   }
   family.members.push_back(std::ssize(derivations_));
-  Derivation& derivation = derivations_.emplace_back(family.source);
-  derivation.derived = panels;
-  derivation.transform = transform;
-  derivation.destination = end_;
-  end_ += static_cast<int64_t>(runtime::round_up(panels.size() * transform.result_bytes()));
-  return {derivation.destination, family.members.back()};
+  wanted.destination = end_;
+  derivations_.push_back(wanted);
+  if (wanted.transform.points != 0) element_bytes = wanted.transform.result_bytes();
+  end_ += static_cast<int64_t>(runtime::round_up(wanted.derived.size() * element_bytes));
+  return {wanted.destination, family.members.back()};
 }
 
 }  // namespace kiln

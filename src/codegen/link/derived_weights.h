@@ -4,7 +4,8 @@
 //
 //   - Winograd's transformed weights;
 //   - float32 that the model's file had in fewer bits;
-//   - panels of a second width, where kernels with different tiles, or for different CPUs, share their weights.
+//   - panels of a second width, where kernels with different tiles, or for different CPUs, share their weights;
+//   - integers in a second order, as each instruction for dot products has its own.
 
 #include <map>
 #include <optional>
@@ -38,13 +39,19 @@ class DerivedWeights {
     /// Says only what is stored.
     runtime::Derivation source;
     std::vector<int64_t> members;
+    /// For integers, as in PanelLayout.
+    Ints weight_of_step;
   };
 
   runtime::Derivation store(const PackedWeights& packed, const runtime::Panels& panels);
-  Place derive(Family& family, const runtime::Panels& panels, const runtime::WeightTransform& transform);
+  Place add_integers(const PackedWeights& packed);
+  /// `wanted` has all but its destination.
+  Place derive(Family& family, runtime::Derivation wanted, int64_t element_bytes);
 
   Weights& stored_;
   std::map<std::pair<size_t, std::string>, Family> families_;
+  /// The phases of a transposed convolution each have a part of one matrix.
+  std::multimap<std::pair<size_t, std::string>, Family> integer_families_;
   std::vector<runtime::Derivation> derivations_;
   int64_t end_ = 0;
 };
