@@ -42,6 +42,8 @@ const KilnApi* {0}_tensorkiln_api(void);
 constexpr std::string_view kArena = R"(
 /* This object uses no system. Before any other call, give it memory, which it keeps. More may be given later. */
 void {0}_give_arena(void* memory, size_t bytes);
+/* The size of arena in which the calls so far would have fitted. Of several, all but the last count whole. */
+size_t {0}_arena_used(void);
 /* {2} */
 #define {0}_arena_bytes {1}
 )";
@@ -93,10 +95,9 @@ std::string header_text(const LibrarySpec& spec, const std::optional<MemoryNeed>
   text += constants(prefix, "output", spec.outputs, signature.outputs);
   text += fmt::format(kFunctions.substr(1), prefix);
   if (arena) {
-    text +=
-        fmt::format(kArena, prefix, arena->bytes,
-                    arena->may_grow ? "For one context. Runs of this model take more, and fail if that is not there."
-                                    : "Enough for one context and its runs.");
+    text += fmt::format(kArena, prefix, arena->bytes,
+                        arena->may_grow ? "For one context. Runs of this model take more, which arena_used measures."
+                                        : "Enough for one context and its runs.");
   }
   return text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
 }

@@ -83,6 +83,28 @@ def test_an_object_runs_with_no_system_in_the_arena_that_its_header_names(tmp_pa
     assert {name for name in symbols if not name.startswith("kiln_")} <= {"_GLOBAL_OFFSET_TABLE_"}
 
 
+def test_an_object_of_open_sizes_measures_the_arena_that_it_needs(tmp_path):
+    graph = "(float[1, 64, h, w] x) => (float[1, 64, 1, 1] y) { c = Conv(x, f)  y = GlobalAveragePool(c) }"
+    model = small_models.parse(graph, f=np.random.default_rng(0).normal(size=(64, 64, 3, 3)).astype(np.float32))
+    (tmp_path / "input.inc").write_text("[64 * 30 * 30 - 1] = 1")
+    flags = ["-DSHAPE=((int64_t[]){1, 64, 30, 30})", "-DOUTPUT_ELEMENTS=64"]
+    for target in ("native", "armv7"):
+        tensorkiln.compile(model, tmp_path / "model.o", target=target)
+        ample = run_without_system(tmp_path, target, *flags, "-DARENA_BYTES=50000000")
+        [used] = struct.unpack("I", ample.stderr)
+        assert run_without_system(tmp_path, target, *flags, f"-DARENA_BYTES={used}").stdout == ample.stdout != b""
+        assert b"out of memory" in run_without_system(tmp_path, target, *flags, f"-DARENA_BYTES={used // 2}").stderr
+
+
+def test_an_armv7_object_has_the_routine_that_a_large_frame_names_for_unwinding(tmp_path):
+    g = NodeGraph()
+    image = g.input("image", np.zeros((1, 64, 28, 28), np.float32))
+    filters = np.random.default_rng(0).normal(size=(64, 64, 3, 3)).astype(np.float32)
+    g("Relu", g("Add", g("Conv", image, filters, filters[:, 0, 0, 0], pads=[1] * 4), image))
+    tensorkiln.compile(g.model(), tmp_path / "model.o", target="armv7")
+    assert " t __aeabi_unwind_cpp_pr1" in output_of("llvm-nm-22", tmp_path / "model.o")
+
+
 def test_an_object_says_that_its_arena_or_its_cpu_is_too_small(tmp_path):
     build(tmp_path, "model.o", "aarch64+dotprod")
     done = run_without_system(tmp_path, "aarch64+dotprod", "-DARENA_BYTES=40000")

@@ -1,4 +1,5 @@
 // No system at all: memory is what the caller has given, and there is one thread and no clock.
+#include "runtime/memory.h"
 #include "runtime/os/heap.h"
 #include "runtime/os/os.h"
 
@@ -7,9 +8,24 @@ namespace {
 
 constinit Heap heap;
 
+/// The arena that was given last, and the bytes of those before it.
+std::byte *arena_start = nullptr, *arena_end = nullptr;
+size_t earlier_bytes = 0;
+/// How far into that arena a block has reached. The heap takes the first gap that fits, so none needs more.
+std::atomic<size_t> reach = 0;
+
 }  // namespace
 
-void* allocate(size_t bytes) { return heap.allocate(bytes); }
+void* allocate(size_t bytes) {
+  auto* const block = static_cast<std::byte*>(heap.allocate(bytes));
+  if (block < arena_start || block >= arena_end) return block;
+  // With room to align an arena that lies elsewhere.
+  const size_t end = block - arena_start + round_up(bytes) + kAlignment;
+  for (size_t known = reach.load(); known < end && !reach.compare_exchange_weak(known, end);) {
+  }
+  return block;
+}
+
 void release(void* memory, size_t bytes) { heap.release(memory, bytes); }
 void expect_reads(const void* /*memory*/, size_t /*bytes*/) {}
 
@@ -39,11 +55,21 @@ CpuFeatures allowed_features(CpuFeatures wanted) {
 }
 
 #ifdef __arm__
-// What libgcc's divisions name. Nothing divides by zero, and nothing unwinds.
+// What libgcc's divisions and the tables for unwinding name. Nothing divides by zero, and nothing unwinds.
 extern "C" void raise(int /*signal*/) { __builtin_trap(); }
 extern "C" void __aeabi_unwind_cpp_pr0() { __builtin_trap(); }
+extern "C" void __aeabi_unwind_cpp_pr1() { __builtin_trap(); }
+extern "C" void __aeabi_unwind_cpp_pr2() { __builtin_trap(); }
 #endif
 
-extern "C" void kiln_export_give_arena(void* memory, size_t bytes) { heap.add(memory, bytes); }
+extern "C" void kiln_export_give_arena(void* memory, size_t bytes) {
+  earlier_bytes += arena_end - arena_start;
+  arena_start = static_cast<std::byte*>(memory);
+  arena_end = arena_start + bytes;
+  reach = 0;
+  heap.add(memory, bytes);
+}
+
+extern "C" size_t kiln_export_arena_used() { return earlier_bytes + reach; }
 
 }  // namespace kiln::runtime::os

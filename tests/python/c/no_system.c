@@ -1,9 +1,14 @@
-/* Runs model.o with no C library and no start-up code, on input.inc, and writes the first output's bytes. Linux serves
- * only to show them and to end. */
+/* Runs model.o with no C library and no start-up code, on input.inc, and writes the first output's bytes, and to the
+ * standard error the arena's use. Linux serves only to show them and to end. */
 #include "model.h"
 
 #ifndef ARENA_BYTES
 #define ARENA_BYTES kiln_arena_bytes
+#endif
+
+#ifndef SHAPE
+#define SHAPE NULL
+#define OUTPUT_ELEMENTS kiln_output0_elements
 #endif
 
 #ifdef __x86_64__
@@ -43,7 +48,7 @@ __attribute__((force_align_arg_pointer))
 void _start(void) {
   kiln_give_arena(arena + 1, ARENA_BYTES);
   if (kiln_describe() == NULL) fail("no description");
-  input = kiln_tensor(kiln_describe()->inputs.tensors, image, NULL);
+  input = kiln_tensor(kiln_describe()->inputs.tensors, image, SHAPE);
   /* The second context fits only if the first gave everything back. */
   for (int turn = 0; turn < 2; ++turn) {
     KilnContext* context;
@@ -53,8 +58,10 @@ void _start(void) {
       output.data = NULL;
       if (kiln_run(context, &input, 1, &output, 1) != KILN_OK) fail(kiln_last_error(context));
     }
-    if (turn == 1) call_linux(WRITE, 1, output.data, kiln_output0_elements * (long)sizeof(float));
+    if (turn == 1) call_linux(WRITE, 1, output.data, OUTPUT_ELEMENTS * (long)sizeof(float));
     kiln_destroy(context);
   }
+  const uint32_t used = (uint32_t)kiln_arena_used();
+  call_linux(WRITE, 2, &used, sizeof used);
   call_linux(EXIT, 0, NULL, 0);
 }
