@@ -10,8 +10,17 @@ from onnx import TensorProto, helper, numpy_helper
 
 from kit_models import Feeds
 
-PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "RNN", "GRU", "LSTM"}
-DYNAMIC_QUANTIZERS = {"DynamicQuantizeLinear"}
+# The positions of some operators' operands.
+Operands = dict[str, tuple[int, ...]]
+PRODUCTS: Operands = dict.fromkeys(
+    ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "RNN", "GRU", "LSTM"), (0, 1, 2)
+)
+QUANTIZERS: Operands = {
+    "QuantizeLinear": (0,),
+    "DynamicQuantizeLinear": (0,),
+    "QLinearConv": (1,),
+    "QLinearMatMul": (1,),
+}
 # Another order of sums, or an operand that rounds the other way, gives another draw of the same noise.
 NOISE_MARGIN = 3
 
@@ -26,7 +35,7 @@ def run_reference(model: onnx.ModelProto, data_sets: list[Feeds]) -> list[Feeds]
     return [dict(zip(names, session.run(names, feeds), strict=True)) for feeds in data_sets]
 
 
-def round_operands(graph: onnx.GraphProto, operators: set[str], bits: int, types: dict[str, int]) -> None:
+def round_operands(graph: onnx.GraphProto, operators: Operands, bits: int, types: dict[str, int]) -> None:
     splitter = numpy_helper.from_array(np.array(2 ** (24 - bits) + 1, "f"))
     types = types | {value.name: value.type.tensor_type.elem_type for value in [*graph.input, *graph.value_info]}
     types |= {weight.name: weight.data_type for weight in graph.initializer}
@@ -35,8 +44,8 @@ def round_operands(graph: onnx.GraphProto, operators: set[str], bits: int, types
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 round_operands(attribute.g, operators, bits, types)
-        for k, x in enumerate(node.input[:3] if node.op_type in operators else []):
-            if x and types.get(x, TensorProto.FLOAT) == TensorProto.FLOAT:
+        for k, x in enumerate(node.input):
+            if k in operators.get(node.op_type, ()) and x and types.get(x, TensorProto.FLOAT) == TensorProto.FLOAT:
                 # Veltkamp's split keeps that many bits, and unlike a Cast to bfloat16 is in every opset.
                 factor, large, rest, high = (f"{''.join(node.output)}/operand {k}/{step}" for step in range(4))
                 nodes += [
@@ -51,7 +60,7 @@ def round_operands(graph: onnx.GraphProto, operators: set[str], bits: int, types
     graph.node.extend(nodes)
 
 
-def run_rounded(model: onnx.ModelProto, data_sets: list[Feeds], operators: set[str], bits: int) -> list[Feeds]:
+def run_rounded(model: onnx.ModelProto, data_sets: list[Feeds], operators: Operands, bits: int) -> list[Feeds]:
     """With those operators' float operands rounded to so many significant bits."""
     rounded = onnx.shape_inference.infer_shapes(model)
     round_operands(rounded.graph, operators, bits, {})
@@ -63,11 +72,11 @@ def run_with_bfloat16(model: onnx.ModelProto, data_sets: list[Feeds]) -> list[Fe
 
 
 def run_with_other_last_bits(model: onnx.ModelProto, data_sets: list[Feeds]) -> list[Feeds] | None:
-    """What another order of sums does to a dynamically quantized model, where one step that rounds the other way
-    changes every later scale. None for any other model."""
-    if not any(node.op_type in DYNAMIC_QUANTIZERS for node in model.graph.node):
+    """What another order of sums does to a quantized model, where one step that rounds the other way moves
+    many in each later layer. None for any other model."""
+    if not any(node.op_type in QUANTIZERS for node in model.graph.node):
         return None
-    return run_rounded(model, data_sets, DYNAMIC_QUANTIZERS, 20)
+    return run_rounded(model, data_sets, QUANTIZERS, 20)
 
 
 def relative_tolerance(model: onnx.ModelProto) -> float:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 import kit_models
@@ -56,6 +57,8 @@ class Case:
     rtol: float
     # The sizes that the libraries are compiled for, where the model leaves them open.
     shapes: dict[str, list[int]] | None = None
+    # Whether no value that it quantizes could round either way.
+    is_exact: bool = False
 
 
 def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -77,7 +80,7 @@ def made_up(value: onnx.ValueInfoProto, shape: list[int] | None, random: np.rand
 
 def read_case(text: str) -> Case:
     if text in kit_models.MODELS:
-        return Case(text, *kit_models.MODELS[text](), rtol=0.001)
+        return Case(text, *kit_models.MODELS[text](), rtol=0.001, is_exact=True)
     shapes = {}
     while not Path(text).exists() and (sized := re.fullmatch(r"(.+)@([^@]+)=(\d+(?:x\d+)*)", text)):
         text, shapes[sized[2]] = sized[1], [int(size) for size in sized[3].split("x")]
@@ -85,7 +88,10 @@ def read_case(text: str) -> Case:
     file = path / "model.onnx" if path.is_dir() else path
     if not file.is_file():
         raise Refusal(f'there is no file "{file}"\n  note: the built-in models are {", ".join(kit_models.MODELS)}')
-    model = onnx.load(file, format="protobuf")
+    try:
+        model = onnx.load(file, format="protobuf")
+    except DecodeError:
+        raise Refusal("it is not a whole ONNX model, and a kit takes no other format") from None
     inputs = fed_inputs(model)
     if unknown := set(shapes) - {value.name for value in inputs}:
         raise Refusal(f'there is no input "{min(unknown)}"\n  note: it has {", ".join(x.name for x in inputs)}')
@@ -111,7 +117,7 @@ def read_case(text: str) -> Case:
 
 def write_data(case: Case, folder: Path, uses_bfloat16: bool) -> list[dict[str, Any]]:
     expected = kit_reference.run_reference(case.model, case.data_sets)
-    disturbed = kit_reference.run_with_other_last_bits(case.model, case.data_sets) or expected
+    disturbed = (not case.is_exact and kit_reference.run_with_other_last_bits(case.model, case.data_sets)) or expected
     rounded = kit_reference.run_with_bfloat16(case.model, case.data_sets) if uses_bfloat16 else expected
 
     def save(file: str, value: np.ndarray) -> dict[str, Any]:

@@ -113,6 +113,33 @@ def test_a_value_between_two_steps_may_round_either_way() -> None:
     assert report(*command, FAULTS, status=1, FAULTY_OPERATOR="Sin")["fault"]["op"] == "Sin"
 
 
+def test_steps_that_round_either_way_do_not_add_up_to_a_fault() -> None:
+    random = np.random.default_rng(0)
+    g = MicrosoftGraph()
+    grid = np.float32(0.03), np.uint8(128)
+    x = g.input("x", np.zeros((2048, 128), np.float32))
+    for _ in range(10):
+        weights = g("DequantizeLinear", random.integers(-127, 128, (128, 128), np.int8), np.float32(0.0013))
+        x = g("MatMul", g("DequantizeLinear", g("QuantizeLinear", x, *grid), *grid), weights)
+    g("Sin", g("DequantizeLinear", g("QuantizeLinear", x, *grid), *grid))
+    command = ("check", saved(g.model()))
+    assert any(run["has_ties"] for run in report(*command)["runs"])
+    assert report(*command, FAULTS, "--rtol", "0.001", status=1, FAULTY_OPERATOR="Sin")["fault"]["op"] == "Sin"
+
+
+def test_integers_that_are_made_one_hot_vary_over_their_classes() -> None:
+    graph = """(int64[99, 1] a, int64[99] b, int64[99] c) => (bool[99, 5] x, float[99, 7] y, bool[99] z) {
+        x = Equal(a, classes)  y = OneHot(b, depth, off_on)  z = Equal(c, depth) }"""
+    model = parse(graph, classes=np.arange(5), depth=np.array(7), off_on=np.float32([0, 1]))
+    feeds = next(made_up(model, list(map(port_of, model.graph.input)), {}, {}, signed=False))
+    assert [set(feeds[name].flat) for name in "abc"] == [set(range(5)), set(range(7)), {1}]
+
+
+def test_a_picture_is_not_called_a_pickle() -> None:
+    Path("photo.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    assert "it is not one NumPy array" in run("check", chain(), "--input", "photo.png", status=1).stderr
+
+
 def test_a_made_up_cache_is_empty() -> None:
     graph = """(float[1, n] x, float[1, total] mask, float[1, length] past) => (float[1, total] present) {
         joined = Concat<axis = 1>(past, x)  present = Mul(joined, mask) }"""

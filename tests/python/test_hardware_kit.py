@@ -123,11 +123,16 @@ def test_a_refusal_leaves_every_file_as_it_was(original: Path, tmp_path: Path) -
     assert list(tmp_path.iterdir()) == [] and (original / "kit.json").exists()
 
 
-def test_a_dynamically_quantized_model_passes_by_its_norm_and_can_still_fail(tmp_path: Path) -> None:
+@pytest.mark.parametrize("is_dynamic", [True, False])
+def test_a_quantized_model_passes_by_its_norm_and_can_still_fail(tmp_path: Path, is_dynamic: bool) -> None:
     g, random = NodeGraph(), np.random.default_rng(0)
     x = g.input("x", np.zeros((256, 128), np.float32))
     for _ in range(6):
-        codes, scale, zero = g.multi("DynamicQuantizeLinear", 3, x)
+        if is_dynamic:
+            codes, scale, zero = g.multi("DynamicQuantizeLinear", 3, x)
+        else:
+            scale, zero = np.float32(0.0079), np.uint8(128)
+            codes = g("QuantizeLinear", x, scale, zero)
         sums = g("MatMulInteger", codes, random.integers(-60, 60, (128, 128), np.int8), zero)
         x = g("Tanh", g("Mul", g("Cast", sums, to=onnx.TensorProto.FLOAT), g("Div", scale, np.float32(300))))
     model = g.model()

@@ -47,6 +47,17 @@ class _Tables:
             return None
         return int(numpy_helper.to_array(other).max(initial=0))
 
+    def _classes(self, node: onnx.NodeProto, position: int) -> int | None:
+        """How many a one-hot encoding has, which exporters also write as an Equal with 0, 1, 2 and so on."""
+        is_encoding = node.op_type == "Equal" or (node.op_type == "OneHot" and position == 0)
+        other = self._constants.get(node.input[1 - position]) if is_encoding else None
+        if other is None:
+            return None
+        values = numpy_helper.to_array(other).ravel().tolist()
+        if node.op_type == "OneHot":
+            return int(values[0])
+        return len(values) if len(values) > 1 and values == list(range(len(values))) else None
+
     def limits(self, start: str) -> Iterator[int]:
         seen = set()
         stack = [(start, 0)]
@@ -62,6 +73,8 @@ class _Tables:
                     shape = self._shape(node.input[table])
                     if -len(shape) <= axis < len(shape):
                         yield shape[axis] - offset
+                elif (classes := self._classes(node, position)) is not None:
+                    yield classes - offset
                 elif node.op_type == "Concat" or (node.op_type in MOVING and position == 0):
                     stack.append((node.output[0], offset))
                 elif (addend := self._addend(node, position)) is not None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.lib.format import MAGIC_PREFIX
 from onnx import helper, numpy_helper
 
 from .._error import Error
@@ -41,9 +42,10 @@ def declaration(port: Port) -> onnx.ValueInfoProto:
 def _read(path: Path, port: Port) -> Any:
     try:
         if path.suffix != ".pb":
+            with path.open("rb") as file:
+                if file.read(len(MAGIC_PREFIX)) != MAGIC_PREFIX:
+                    raise ValueError("it is not one NumPy array")
             array = np.load(path, allow_pickle=False)
-            if not isinstance(array, np.ndarray):
-                raise ValueError("it holds several arrays")
             if array.dtype.kind == "V" and array.dtype.itemsize == port.dtype.itemsize:
                 return array.view(port.dtype)
             return array.astype(array.dtype.newbyteorder("="))
