@@ -88,6 +88,8 @@ TEST(PreprocessConfig, RescaleAndStdFoldIntoMeanAndScale) {
   EXPECT_THAT(config.mean, Each(DoubleEq(127.5)));
   EXPECT_THAT(config.scale, Each(DoubleEq(4.0 / 255)));
   EXPECT_THAT(config.warnings, testing::IsEmpty());
+  EXPECT_THAT(parse("rescale: 1/255\nmean: 123.675").warnings,
+              testing::ElementsAre(testing::HasSubstr("above every level")));
   EXPECT_THAT(parse("std: 0.25\nmean: 0.5").warnings,
               ElementsAre(AllOf(HasSubstr("line 2"), HasSubstr("rescale: 1/255"))));
 }

@@ -109,6 +109,7 @@ def test_floats_need_a_config_or_a_preset(tmp_path: Path) -> None:
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     got = np.load(tmp_path / "y.npy")
     assert_within_a_level(got[0] * 255, noise(20, 30).resize((8, 9), FILTERS["bilinear"]).convert("L"))
+    subprocess.run([KILN, "bench", library, "--input", picture, "--preprocess", "unit", "--runs", "1"], check=True)
 
 
 def test_a_frame_goes_in_as_decoded(tmp_path: Path) -> None:

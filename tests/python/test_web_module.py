@@ -85,6 +85,7 @@ def test_shapes_may_vary_and_faults_are_exceptions() -> None:
       [{ a, b: a.subarray(1) }, /has 5 elements, and the shape \\[2, 3\\] has 6/],
       [{ a, b: { data: a, shape: [-2, -3] } }, /must be an array of whole numbers/],
       [{ a, b: { data: a, shape: [3, 2] } }, /"b".*3, 2/s],
+      [{ a, b: { data: a, dims: [3, 2] } }, /"b".*3, 2/s],
     ]) assert.throws(() => model.run(feeds), message);
     assert.throws(() => model.generate([1]), /cannot generate/);
     assert.deepEqual(model.run({ a: new Float32Array(0), b: new Float32Array(0) }).sum.shape, [0, 3]);

@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct BenchArguments {
-  std::filesystem::path model;
+  std::filesystem::path model, preprocess;
   CompileOptions options;
   /// The first flag given that only means something for an ONNX file.
   std::string compiler_flag;
@@ -127,7 +127,7 @@ Json measurement_json(const Measurement& measured) {
 void bench_command(const BenchArguments& arguments) {
   remote::Host host(arguments.on);
   const Model model = open_model(arguments.model, arguments.options, arguments.compiler_flag, host);
-  const Feeds feeds(model, arguments.feeds, true, arguments.options.shapes);
+  const Feeds feeds(model, arguments.feeds, true, arguments.options.shapes, read_preprocess_flag(arguments.preprocess));
 
   Measurement measured;
   for (const KilnPort& port : ports(model.info().inputs)) {
@@ -155,7 +155,9 @@ void describe_bench(Command& command) {
   auto& arguments = command.keep<BenchArguments>();
   command.example("kiln bench yolo.onnx --shape images=1x3x640x640 --threads 1 --profile");
   command.path("model", arguments.model, "FILE", "A compiled library, or an ONNX file to compile").required();
-  command.repeated("--input", arguments.feeds, "NAME=FILE", "A .npy file for an input (default: made-up values)");
+  command.repeated("--input", arguments.feeds, "NAME=FILE",
+                   "A .npy file or a picture for an input (default: made-up values)");
+  command.path("--preprocess", arguments.preprocess, "CONFIG", "How a picture becomes the input, as for kiln run");
   command.threads(arguments.run.threads);
   command.gpu(arguments.run.gpu);
   command.place(arguments.on, "Time it on ssh://[user@]host[:port], or run it under qemu, node or wine");

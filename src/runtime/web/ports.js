@@ -42,14 +42,14 @@ function impliedShape(shape, count, what) {
   return shape.map((size) => (size >= 0 ? size : Math.ceil(count / (volume(fixed) || 1))));
 }
 
-/** Takes a typed array, or { data, shape }. */
+/** Takes a typed array, or { data, shape }, whose shape ONNX Runtime's tensors call dims. */
 function toTensor(value, { type, shape: declared }, what) {
   const { Elements, alternative, dtype } = kTypes.get(type);
   const data = ArrayBuffer.isView(value) ? value : (value?.data ?? value);
   if (kindOf(data) !== Elements.name && kindOf(data) !== alternative) {
     throw new Error(`${what} is ${dtype}, so its data must be of the class ${Elements.name}, not ${kindOf(data)}`);
   }
-  const shape = value.shape ?? impliedShape(declared, data.length, what);
+  const shape = value.shape ?? value.dims ?? impliedShape(declared, data.length, what);
   if (!Array.isArray(shape) || !shape.every((size) => Number.isSafeInteger(size) && size >= 0)) {
     throw new Error(`the shape of ${what} must be an array of whole numbers, but is ${String(shape)}`);
   }

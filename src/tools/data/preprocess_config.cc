@@ -176,6 +176,12 @@ void read_levels(const Entries& entries, PreprocessConfig& config) {
                               ": `mean` is below 1, but is taken from levels of 0 to 255; "
                               "if it is meant for levels of 0 to 1, write rescale: 1/255");
   }
+  if (entries.contains("rescale") && rescale[0] > 0 &&
+      std::ranges::all_of(config.mean, [&](double mean) { return mean > 255 * rescale[0]; })) {
+    config.warnings.push_back(entries.at("mean").place +
+                              ": `mean` is above every level, since it is taken after `rescale`; "
+                              "if it is meant for levels of 0 to 255, leave `rescale` out");
+  }
   for (size_t c = 0; c < rescale.size(); ++c) {
     config.mean[c] /= rescale[c];
     config.scale[c] *= rescale[c] / deviation[c];
