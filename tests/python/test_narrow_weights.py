@@ -130,6 +130,16 @@ def test_inputs_are_rounded_only_where_the_file_allows_it(target, on, tmp_path):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
 
 
+def test_rounded_inputs_meet_every_width_as_int16_as_they_do_as_bytes():
+    g = Layers(72)
+    for bits, block in ((2, 16), (2, 32), (4, 16), (8, 16), (4, 128)):
+        g.nbits(*g.blocks(21, bits, block), bits=bits, accuracy_level=4)
+    in_wasm, native = tensorkiln.compile(g.model(), target="wasm32"), g.compile()
+    for feeds in (g.feeds, *g.row_counts()):
+        for (name, got), want in zip(in_wasm.run(feeds).items(), native.run(feeds).values(), strict=True):
+            assert_same(got, want, name, 1e-4, 1e-4)
+
+
 def test_extreme_inputs_stay_in_their_rows():
     g = Layers(64)
     codes, scales = g.blocks(8)

@@ -123,8 +123,8 @@ class Dense {
     Stage sum_stage = newest_stage();
     keep_in_registers(sum_stage, {"group"});
     keep_in_registers(dots_stage.compute_tile_at(sum_stage, "group", 3), {"word"});
-    // Where registers are few, LLVM would order a longer body so that it spills.
     if (widened) return {sum, sum_stage};
+    // Where registers are few, LLVM would order a longer body so that it spills.
     const int least = std::max(layout_.planes(), tile.indexes_lanes ? 4 : 2);
     const bool has_room = tile.rows == 1 || &call_.target().registers() == &kX86V4;
     const int unrolled = !tile.unrolls ? layout_.planes() : has_room ? words : least;

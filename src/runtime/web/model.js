@@ -18,7 +18,8 @@ function checkKeys(given, known, what) {
 function wholeNumber(value, what, least, most = 2 ** 63 - 1024) {
   if ((Number.isInteger(value) || typeof value === "bigint") && value >= least && value <= most) return value;
   const limits = most < 2 ** 53 ? `from ${least} to ${most}` : `of at least ${least}`;
-  throw new Error(`${what} must be a whole number ${limits}, but is ${typeof value === "string" ? `the string "${value}"` : String(value)}`);
+  const given = typeof value === "string" ? `the string "${value}"` : String(value);
+  throw new Error(`${what} must be a whole number ${limits}, but is ${given}`);
 }
 
 function tokenIds(ids, what) {
