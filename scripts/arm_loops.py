@@ -19,6 +19,8 @@ from pathlib import Path
 import tensorkiln
 
 LEAST_SHARE = 0.85
+# Fewer sums cannot fill the pipes. Winograd's kernels have such loops, for the rare tile that is summed directly.
+LEAST_TILE = 8
 ITERATIONS = 50
 INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\s+([^/<\n]+)", re.MULTILINE)
 BRANCH = re.compile(r"(?:b|b\.\w+|cbn?z|tbn?z)\s.*?0x([0-9a-f]+)$")
@@ -62,7 +64,9 @@ def kind_of(loop: Loop, before: Loop | None) -> str:
     lanes = [line.rsplit(maxsplit=1)[-1] for line in loop.body if re.match(r"fmla.*\]$", line)]
     if loop.multiply_adds in (len(set(lanes)), loop.count(r"ldu?r\s+s")):
         return "one column"
-    return "remainder" if before and before.multiply_adds == 4 * loop.multiply_adds else "tile"
+    if before and before.multiply_adds == 4 * loop.multiply_adds:
+        return "remainder"
+    return "tile" if loop.multiply_adds >= LEAST_TILE else "few sums"
 
 
 def innermost_loops(function: str) -> Iterator[Loop]:
@@ -105,7 +109,7 @@ def check(name: str, library: Path, cpu: str, list_all: bool) -> bool:
     found = list(reduction_loops(library))
     shares = shares_of_peak([loop for loop, _ in found], cpu)
     rated = [(loop, kind, share) for (loop, kind), share in zip(found, shares, strict=True)]
-    for wanted in ("tile", "remainder", "one row", "one column", "depthwise"):
+    for wanted in ("tile", "remainder", "one row", "one column", "few sums", "depthwise"):
         if shares := [share for _, kind, share in rated if kind == wanted]:
             spills = sum(loop.spills for loop, kind in found if kind == wanted)
             print(f"{name}: {wanted}: {len(shares)} loops, {spills} spills, {min(shares):.0%} to {max(shares):.0%}")

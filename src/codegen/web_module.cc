@@ -17,6 +17,16 @@ constexpr std::string_view kMark = "// A model compiled by tensorkiln.";
 
 std::string embedded_text(std::string_view key) { return fmt::to_string(fmt::join(embedded_files(key), "\n")); }
 
+/// Every visitor of a page downloads the module, and its comments are a tenth of it.
+std::string without_comment_lines(const std::string& script) {
+  std::string code;
+  for (const llvm::StringRef line : llvm::split(llvm::StringRef(script).rtrim(), '\n')) {
+    const llvm::StringRef text = line.trim();
+    if (!text.starts_with("//") && !(text.starts_with("/**") && text.ends_with("*/"))) code.append(line).append("\n");
+  }
+  return code;
+}
+
 std::string relative_url(const std::string& file_name) {
   std::string url = "./";
   for (const char c : file_name) {
@@ -107,7 +117,7 @@ std::string web_module_text(const std::filesystem::path& library) {
   return fmt::format(
       "{} It exports `load`, which is at the end.\n\n"
       "const defaultSource = () => new URL(\"{}\", import.meta.url);\n\n{}",
-      kMark, relative_url(library.filename()), embedded_text("web_module"));
+      kMark, relative_url(library.filename()), without_comment_lines(embedded_text("web_module")));
 }
 
 std::string web_types_text(const LibrarySpec& spec) {

@@ -273,4 +273,5 @@ def test_a_lenet_is_small() -> None:
         x8 = MatMul(x7, c) x9 = Relu(x8) x10 = MatMul(x9, d) x11 = Relu(x10) x12 = MatMul(x11, e) y = Softmax(x12)
     }}"""
     tensorkiln.compile(parse(graph, **weights), "model.wasm", target="wasm32")
-    assert Path("model.wasm").stat().st_size - sum(weight.nbytes for weight in weights.values()) < 100_000
+    download = Path("model.wasm").stat().st_size + Path("model.mjs").stat().st_size
+    assert download - sum(weight.nbytes for weight in weights.values()) < 100_000
