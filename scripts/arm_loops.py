@@ -19,7 +19,7 @@ from pathlib import Path
 import tensorkiln
 
 LEAST_SHARE = 0.85
-# Fewer sums cannot fill the pipes. Winograd's kernels have such loops, for the rare tile that is summed directly.
+# Winograd's kernels have loops of fewer sums, which load each input alone, for the rare tile that is summed directly.
 LEAST_TILE = 8
 ITERATIONS = 50
 INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\s+([^/<\n]+)", re.MULTILINE)
@@ -66,7 +66,7 @@ def kind_of(loop: Loop, before: Loop | None) -> str:
         return "one column"
     if before and before.multiply_adds == 4 * loop.multiply_adds:
         return "remainder"
-    return "tile" if loop.multiply_adds >= LEAST_TILE else "few sums"
+    return "few sums" if loop.multiply_adds < LEAST_TILE and loop.count(r"ldu?r\s+[sw]") > 0 else "tile"
 
 
 def innermost_loops(function: str) -> Iterator[Loop]:
