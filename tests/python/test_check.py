@@ -127,6 +127,26 @@ def test_steps_that_round_either_way_do_not_add_up_to_a_fault() -> None:
     assert report(*command, FAULTS, "--rtol", "0.001", status=1, FAULTY_OPERATOR="Sin")["fault"]["op"] == "Sin"
 
 
+def test_a_library_may_round_otherwise_than_the_layers_that_are_compared() -> None:
+    random = np.random.default_rng(0)
+    g = MicrosoftGraph()
+
+    def rounded(x: str, scale: float) -> str:
+        grid = np.float32(scale), np.uint8(128)
+        return g("DequantizeLinear", g("QuantizeLinear", x, *grid), *grid)
+
+    # Half of these sums lie between two steps.
+    a, b = (rounded(g.input(name, np.zeros((256, 128), np.float32)), 0.03) for name in "ab")
+    x = rounded(g("Add", rounded(g("Add", a, b), 0.06), b), 0.06)
+    for _ in range(4):
+        weights = g("DequantizeLinear", random.integers(-127, 128, (128, 128), np.int8), np.float32(0.0013))
+        x = rounded(g("MatMul", x, weights), 0.06)
+    g("Relu", g("Neg", x))
+    command = ("check", saved(g.model()))
+    assert "each layer agrees" in str(report(*command)["warnings"])
+    assert not report(*command, FAULTS, status=1, FAULTY_PASS="fuse")["agrees"]
+
+
 def test_integers_that_are_made_one_hot_vary_over_their_classes() -> None:
     graph = """(int64[99, 1] a, int64[99] b, int64[99] c) => (bool[99, 5] x, float[99, 7] y, bool[99] z) {
         x = Equal(a, classes)  y = OneHot(b, depth, off_on)  z = Equal(c, depth) }"""

@@ -16,7 +16,7 @@ import onnx
 from .._error import Error
 from . import values
 from .checker import Check, Run
-from .compare import Comparison, Tolerance, Values, compare, disagreements
+from .compare import SPREADS, Comparison, Tolerance, Values, compare, disagreements
 from .litert import File, LiteRT
 from .text import quote
 
@@ -24,7 +24,6 @@ from .text import quote
 CHOOSING = {"TFLite_Detection_PostProcess", "ARG_MAX", "ARG_MIN", "TOPK_V2"}
 # A sixteenth of an 8-bit step.
 INT16_STEPS = 16
-SPREADS = 3
 
 
 @dataclass(frozen=True)

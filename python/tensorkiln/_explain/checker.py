@@ -13,12 +13,12 @@ import onnx
 from .._error import Error
 from . import graph, non_finite, reproducer, values
 from .choices import Cut, cut_at_choices
-from .compare import Tolerance, Values, compare, disagreements
+from .compare import SPREADS, Tolerance, Values, compare, disagreements
 from .compiler import Compiler, flags_for, words
 from .locate import Search, Trial
 from .made_up import made_up, missing
 from .reference import Reference, Refusal
-from .text import command_line, listed, type_text
+from .text import command_line, listed, quote, type_text
 
 
 @dataclass
@@ -141,7 +141,28 @@ class Check:
                 return replace(run, cut=cut)
         except Error:
             return run
-        return replace(run, expected={name: expected[name] for name in run.expected}, cut=cut, has_ties=True)
+        expected = {name: expected[name] for name in run.expected}
+        tolerances = (
+            {}
+            if disagreements(cut.outputs, {**cut.outputs, **expected}, self.tolerance)
+            else self._by_spread(run, expected)
+        )
+        return replace(run, expected=expected, cut=cut, has_ties=True, tolerances=tolerances)
+
+    def _by_spread(self, run: Run, second: Values) -> dict[str, Tolerance]:
+        """Every layer is right. But the library fuses what we showed apart, and so rounds in a third way."""
+        if not self.tolerance.steps or self.request["rtol"] is not None or self.request["atol"] is not None:
+            return {}
+        tolerances = {}
+        for name in disagreements({name: run.got[name] for name in second}, second, self.tolerance):
+            spread = compare(second[name], run.expected[name], self.tolerance).largest_difference
+            if spread and np.isfinite(spread):
+                tolerances[name] = replace(self.tolerance, atol=SPREADS * spread)
+                self.reference.setback = (
+                    f"each layer agrees, and rounding either way moves {quote(name)} by {spread:.2g}, "
+                    f"so {SPREADS} times that is allowed"
+                )
+        return tolerances
 
     def _describe(self, run: Run) -> dict[str, Any]:
         outputs = []

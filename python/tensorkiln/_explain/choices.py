@@ -43,6 +43,8 @@ class Cut:
     feeds: Values
     #: Ours, by the names of the outputs.
     scores: Values
+    #: The model's own outputs, as we compute them along with those.
+    outputs: Values
 
 
 def cut_at_choices(model: onnx.ModelProto, feeds: Values, compiler: Compiler, reference: Reference) -> Cut | None:
@@ -72,4 +74,5 @@ def cut_at_choices(model: onnx.ModelProto, feeds: Values, compiler: Compiler, re
             cut.graph.input.append(declaration(port._replace(name=stand_ins[port.name], shape=got[port.name].shape)))
     for node in cut.graph.node:
         node.input[:] = [stand_ins.get(n, n) if _chooses(node) or n in rounded else n for n in node.input]
-    return Cut(cut, {**feeds, **{stand_ins[name]: value for name, value in scores.items()}}, scores)
+    outputs = {name: got[name] for name in graph.output_names(model)}
+    return Cut(cut, {**feeds, **{stand_ins[name]: value for name, value in scores.items()}}, scores, outputs)

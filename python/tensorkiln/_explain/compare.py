@@ -21,6 +21,8 @@ QUANTIZING = {
     *("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"),
 }
 INT8_ACCURACY_LEVEL = 4
+# Where two right answers are some way apart, a third may be so many times as far from either.
+SPREADS = 3
 MOST_SAMPLED = 100_000
 
 
