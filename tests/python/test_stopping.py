@@ -24,9 +24,10 @@ ENDLESS = """(float[8] x) => (float[8] y) {
 
 def descendants(process: int) -> list[int]:
     found: list[int] = []
-    for listing in Path(f"/proc/{process}/task").glob("*/children"):
-        with suppress(OSError):
-            found += map(int, listing.read_text().split())
+    with suppress(OSError):  # The process may end at any time, and so may each thread.
+        for thread in list(Path(f"/proc/{process}/task").iterdir()):
+            with suppress(OSError):
+                found += map(int, (thread / "children").read_text().split())
     return found + [grandchild for child in found for grandchild in descendants(child)]
 
 
